@@ -1,0 +1,37 @@
+"""gzip, bzip2 and xz through Python's own modules, so that the example needs nothing installed."""
+
+import importlib
+import sys
+import sysconfig
+from pathlib import Path
+
+MODULES = {"gzip": "gzip", "bzip2": "bz2", "xz": "lzma"}
+PACKAGES = ("asyncio", "email", "http", "importlib", "json", "logging", "multiprocessing", "xml")
+
+
+def collect(archive: str) -> None:
+    """Packs a part of Python's standard library: about 2 MB of text."""
+    import tarfile
+
+    library = Path(sysconfig.get_path("stdlib"))
+    with tarfile.open(archive, "w") as tar:
+        for package in PACKAGES:
+            for path in sorted((library / package).rglob("*.py")):
+                tar.add(path, path.relative_to(library))
+
+
+def compress(archive: str, tool: str, level: str) -> None:
+    strength = {"preset" if tool == "xz" else "compresslevel": int(level)}
+    packed = importlib.import_module(MODULES[tool]).compress(Path(archive).read_bytes(), **strength)
+    Path(f"{archive}.packed").write_bytes(packed)
+    print(f"compressed to {len(packed)} bytes")
+
+
+def verify(archive: str, tool: str) -> None:
+    packed = Path(f"{archive}.packed").read_bytes()
+    if importlib.import_module(MODULES[tool]).decompress(packed) != Path(archive).read_bytes():
+        sys.exit("the data did not survive the round trip")
+
+
+if __name__ == "__main__":
+    {"collect": collect, "compress": compress, "verify": verify}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,92 @@
+"""The `run_sweep` flow."""
+
+from concurrent.futures import wait
+from typing import Annotated, Any, cast
+
+from prefect import flow
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Failed
+from pydantic import WithJsonSchema
+
+from prefect_sweep import operations
+from prefect_sweep.blocks.lookup import backend_block, secret_value, store_named
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.results import SweepFailed, SweepResult
+from prefect_sweep.enqueue import enqueue_sweep
+from prefect_sweep.flows.cancellation import cancel_jobs, cancel_was_requested
+from prefect_sweep.flows.mirror import mirroring, unfinished_jobs
+from prefect_sweep.loading import Plan, load, name_of
+from prefect_sweep.report.failures import headline
+from prefect_sweep.store import Store
+from prefect_sweep.store.runs import Run
+from prefect_sweep.tasks import write_results
+from prefect_sweep.tasks.artifacts import ProgressArtifact
+from prefect_sweep.tasks.lineage import waiting_flow_runs
+from prefect_sweep.tasks.logs import forwarding_logs
+from prefect_sweep.watch import Watch
+
+# How often the progress artifact is updated and the server is asked about a cancel, in seconds.
+_GLANCE = 3
+
+# These shape the UI's form. The loader does the checking, so that mistakes come with their line.
+_TEXT_OR_MAPPING = [{"type": "string", "title": "Name"}, {"type": "object", "title": "Mapping"}]
+SpecParameter = Annotated[
+    Any, WithJsonSchema({"anyOf": [{"type": "string", "title": "Path"}, _TEXT_OR_MAPPING[1]]})
+]
+BackendParameter = Annotated[Any, WithJsonSchema({"anyOf": [*_TEXT_OR_MAPPING, {"type": "null"}]})]
+
+
+@flow(
+    name="run-sweep",
+    flow_run_name=lambda: name_of(flow_run.parameters.get("spec")),
+    validate_parameters=False,
+    on_cancellation=[cancel_jobs],
+)
+def run_sweep(
+    spec: SpecParameter,
+    backend: BackendParameter = None,
+    overrides: list[str] | None = None,
+    fresh: bool = False,
+    store: str | None = None,
+) -> SweepResult:
+    """Runs the jobs of a sweep that are missing, then stores its results and speedups.
+
+    Args:
+        spec: The path of a YAML spec as the worker sees it, or the spec itself as a mapping.
+        backend: Replaces the spec's backend: a type such as slurm, or a block's type/name.
+        overrides: Changes to the spec, each like resources.memory=4GB.
+        fresh: Start a new run, in which every job runs again. Set this on a schedule.
+        store: The name of a Sweep Store block, in place of the store in the settings.
+    """
+    try:
+        plan = load(spec, backend_block, backend, overrides or ())
+        ending = _run(plan, store_named(store), fresh, store)
+    except SweepError as error:
+        # Returned and not raised, so that the logs show the message without a traceback.
+        ending = Failed(message=str(error), data=error)
+    return cast(SweepResult, ending)
+
+
+def _run(plan: Plan, store: Store, fresh: bool, store_name: str | None) -> object:
+    with forwarding_logs(plan.name):
+        run = enqueue_sweep(store, plan, secret_value, fresh=fresh, flow_runs=waiting_flow_runs())
+        if not _follow(store, run):
+            return Cancelled(message="Its jobs are cancelled.")
+        result = write_results(run.name, run=run.number, store=store_name)
+    if not result.succeeded:
+        raise SweepFailed(headline(run.name, result.counts), result)
+    return result
+
+
+def _follow(store: Store, run: Run) -> bool:
+    """Waits for every job, as a task of its own. False if the flow run was cancelled first."""
+    jobs, progress = unfinished_jobs(store, run), ProgressArtifact(run.name)
+    with Watch(store, run, secret_value) as watch, mirroring(watch, jobs):
+        while not wait([watch.finished], _GLANCE).done:
+            progress.show(watch.counts)
+            if cancel_was_requested():
+                operations.cancel(store, run, None, secret_value)
+                return False
+        watch.finished.result()
+        progress.show(watch.counts)
+    return True

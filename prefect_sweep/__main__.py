@@ -1,0 +1,3 @@
+from prefect_sweep.cli import main
+
+main()

@@ -1,0 +1,107 @@
+"""What the driver needs from a scheduler.
+
+A backend builds commands and parses text. It holds no policy and never sleeps.
+"""
+
+import hashlib
+import secrets
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+from prefect_sweep.backends import templates
+from prefect_sweep.core.admission import Site
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.lifecycle import Outcome
+from prefect_sweep.core.request import Request
+from prefect_sweep.core.verdict import Sighting
+
+NODE_SCRIPTS = ("wrapper.sh", "stages.sh")
+
+
+class Unreachable(SweepError):
+    """There was no clear answer. What was asked for may have happened all the same."""
+
+
+class Rejected(SweepError):
+    """The scheduler refuses this request, and always will."""
+
+
+class Full(SweepError):
+    """The scheduler took none of the batch, but will take jobs when others have left."""
+
+
+def new_token() -> str:
+    return "sweep-" + secrets.token_hex(8)
+
+
+@cache
+def _scripts_version() -> str:
+    """Jobs in the queue keep the wrapper that they were submitted with across an upgrade."""
+    return hashlib.sha256("".join(map(templates.source, NODE_SCRIPTS)).encode()).hexdigest()[:8]
+
+
+@dataclass(frozen=True)
+class Batch:
+    token: str
+    root: str  # the run's directory
+    request: Request
+    size: int
+    created_at: float
+    cluster: str | None = None
+
+    @property
+    def directory(self) -> Path:
+        return Path(self.root, "batches", self.token[-2:], self.token)
+
+    @property
+    def scripts(self) -> Path:
+        return Path(self.root, f"wrapper-{_scripts_version()}")
+
+    @property
+    def submit_file(self) -> Path:
+        return self.directory / "submit.sh"
+
+
+# For each batch, the members in question, with the scheduler's ids where they are known.
+Members = Mapping[Batch, Mapping[int, str | None]]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    native_ids: list[str]
+    cluster: str | None = None
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One look at a scheduler. A member that it leaves out is not there."""
+
+    sightings: dict[tuple[str, int], Sighting] = field(default_factory=dict)
+    # All the user's queued and running jobs, ours or not, by name.
+    active: Counter[str] = field(default_factory=Counter)
+
+
+class Backend(Protocol):
+    def site(self) -> Site: ...
+
+    def render(self, batch: Batch) -> str:
+        """The submit file."""
+
+    def enforces(self, limit: int) -> bool:
+        """Whether the scheduler keeps this time limit exactly. If not, the wrapper does."""
+
+    def submit(self, batch: Batch, environment: Mapping[str, str]) -> Receipt:
+        """Raises Rejected, Full or Unreachable."""
+
+    def observe(self, members: Members) -> Observation:
+        """Finds members by their batch's token, so it works without a receipt."""
+
+    def cancel(self, members: Members) -> None:
+        """Asks for them to stop. The driver repeats this until it sees that they have."""
+
+    def diagnose(self, log: str) -> Outcome | None:
+        """An ending that the scheduler announced in a job's log."""

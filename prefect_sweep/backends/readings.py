@@ -1,0 +1,48 @@
+"""Reads metrics and outputs from the files that an attempt left."""
+
+import glob
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from prefect_sweep.backends.workspace import STDOUT, WORK, read_end
+from prefect_sweep.core.expansion import Recipe
+from prefect_sweep.core.metrics import extract
+from prefect_sweep.core.spec import Sweep
+
+# A metric is looked for in this much of the end of its file.
+SEARCHED_BYTES = 64 * 2**20
+
+
+@dataclass
+class Readings:
+    values: dict[str, float] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    file_missing: bool = False
+
+    @property
+    def message(self) -> str | None:
+        return "; ".join(self.problems) or None
+
+
+def read_metrics(
+    spec: Sweep, recipe: Recipe, attempt: str, redact: Callable[[str], str]
+) -> Readings:
+    readings = Readings()
+    for name, metric in spec.metrics.items():
+        file = recipe.metric_files.get(name)
+        path = Path(attempt, WORK, file) if file else Path(attempt, STDOUT)
+        try:
+            text = read_end(path, Path(attempt).parent, SEARCHED_BYTES)
+            readings.values[name] = extract(metric.regex, text)
+        except (OSError, ValueError) as error:
+            readings.file_missing |= isinstance(error, FileNotFoundError)
+            why = redact(getattr(error, "strerror", None) or str(error))[:100]
+            readings.problems.append(f"no `{name}` in {file or 'standard output'}: {why}")
+    return readings
+
+
+def has_outputs(recipe: Recipe, attempt: str) -> bool:
+    work = Path(attempt, WORK)
+    found = (glob.iglob(pattern, root_dir=work, recursive=True) for pattern in recipe.outputs)
+    return work.is_dir() and all(any(matches) for matches in found)

@@ -1,0 +1,131 @@
+"""Finds a spec's inputs, and keeps a copy of them as they were when the run started."""
+
+import glob
+import hashlib
+import os
+import re
+import secrets
+import shutil
+import stat
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from prefect_sweep.core.errors import Mistake, SweepError, suggest
+from prefect_sweep.core.spec import Input
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: Path  # where it appears in a job's directory
+    source: Path
+    link: bool = False
+
+
+def expand_path(text: str, base: Path) -> Path:
+    """A path from a spec, with `~` and variables filled in. A relative one starts at `base`."""
+    for name in re.findall(r"\$\{?([A-Za-z_]\w*)", text):
+        if name not in os.environ and not (base / text).exists():
+            raise ValueError(f"${name} is not set here")
+    return Path(os.path.abspath(base / os.path.expanduser(os.path.expandvars(text))))
+
+
+def find(inputs: Sequence[Input], base: Path, skip: Collection[Path]) -> list[Entry]:
+    """Every file, link and directory to give a job. `skip` holds our own directories."""
+    entries: dict[Path, Entry] = {}
+    skipped = {path.resolve() for path in skip}
+    for at, item in enumerate(inputs):
+        try:
+            for source in _matches(item.path, base):
+                name = source.relative_to(base) if source.is_relative_to(base) else source.name
+                found = Entry(Path(name), source, item.link)
+                for entry in [found] if item.link else _walk(found, skipped):
+                    if (other := entries.setdefault(entry.name, entry)) != entry:
+                        raise ValueError(f"would appear as `{entry.name}`, like {other.source}")
+        except (ValueError, OSError) as error:
+            raise Mistake(str(error), ("inputs", at)) from None
+    for link in (entry for entry in entries.values() if entry.link):
+        if not link.name.name or any(link.name in name.parents for name in entries):
+            raise Mistake(f"`{link.name}` is a link, so no input can lie inside it", ("inputs",))
+    return [entries[name] for name in sorted(entries)]
+
+
+def _matches(text: str, base: Path) -> list[Path]:
+    if "{{" in text:
+        raise ValueError("cannot hold a placeholder; list every file, and choose one in `command`")
+    path = expand_path(text, base)
+    if path.exists():
+        return [path]
+    pattern = os.path.expanduser(os.path.expandvars(text))
+    if matches := sorted(glob.glob(pattern, root_dir=base, recursive=True)):
+        return [Path(os.path.abspath(base / match)) for match in matches]
+    hint = suggest(path.name, sorted(os.listdir(path.parent))) if path.parent.is_dir() else ""
+    raise ValueError(f"{path} does not exist" + (f"; {hint}" if "did you" in hint else ""))
+
+
+def _walk(entry: Entry, skipped: set[Path]) -> Iterator[Entry]:
+    real = entry.source.resolve()
+    if not (real.is_dir() or real.is_file()) or not os.access(real, os.R_OK):
+        raise ValueError(f"{entry.source} is not a file or directory that can be read")
+    yield entry
+    if real.is_dir():
+        for child in entry.source.iterdir():
+            # Python rewrites its caches as it pleases, which would repeat finished work.
+            if child.name != "__pycache__" and child.resolve() not in skipped | {real}:
+                yield from _walk(Entry(entry.name / child.name, child), skipped | {real})
+
+
+def digest(entries: Sequence[Entry]) -> str | None:
+    whole = hashlib.sha256()
+    for entry in entries:
+        whole.update(os.fsencode(f"{entry.name}\0{_content(entry)}\0"))
+    return whole.hexdigest()[:16] if entries else None
+
+
+def _content(entry: Entry) -> str:
+    if entry.link:
+        return f"link to {entry.source}"
+    status = entry.source.stat()
+    if stat.S_ISDIR(status.st_mode):
+        return "directory"
+    # Timestamps are too coarse to tell two quick writes of a small file apart.
+    read = _hash_file if status.st_size > 2**22 else _hash_file.__wrapped__
+    version = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return f"{read(entry.source, version)} {bool(status.st_mode & stat.S_IXUSR)}"
+
+
+@lru_cache(maxsize=4096)
+def _hash_file(path: Path, version: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def save(entries: Sequence[Entry], directory: Path) -> None:
+    """Copies the inputs to a directory that is named after their digest."""
+    if directory.exists():
+        return
+    draft = directory.with_name(f".{secrets.token_hex(4)}")
+    try:
+        for entry in entries:
+            _copy(entry, draft / entry.name)
+        copies = [e if e.link else Entry(e.name, draft / e.name) for e in entries]
+        if digest(copies) != directory.name:
+            raise SweepError("an input changed while it was being copied; run again")
+        try:
+            draft.rename(directory)
+        except OSError:
+            if not directory.exists():  # otherwise another process saved the same inputs
+                raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _copy(entry: Entry, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    if entry.link:
+        copy.symlink_to(entry.source)
+    elif entry.source.is_dir():
+        copy.mkdir(exist_ok=True)
+    else:
+        shutil.copy2(entry.source, copy)

@@ -1,0 +1,20 @@
+"""The scripts that run on nodes, and the templates of submit files."""
+
+import shlex
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined, Template
+
+_JINJA = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+_JINJA.filters["word"] = lambda value: shlex.quote("" if value is None else str(value))
+
+
+@cache
+def source(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def template(name: str) -> Template:
+    return _JINJA.from_string(source(name))

@@ -1,0 +1,104 @@
+# shellcheck shell=bash disable=SC1090,SC1091,SC2154,SC2317
+# The user's part of an attempt: setup, build, command, outputs and validate, in one shell.
+# Our names start with _sweep_, to stay out of the way of the user's.
+
+source "$1"
+_sweep_directory=$2
+set --
+
+_sweep_note() { printf '%s\n' "$1" >>"$_sweep_directory/progress"; }
+
+# Both are shell functions, which only a login shell defines.
+if ! type module >/dev/null 2>&1; then
+    module() {
+        unset -f module
+        local file
+        for file in "${MODULESHOME:-/usr/share/modules}/init/bash" /usr/share/lmod/lmod/init/bash \
+            /etc/profile.d/*modules.sh /etc/profile.d/*lmod.sh; do
+            [ -r "$file" ] && source "$file" && type module >/dev/null 2>&1 && break
+        done
+        module "$@"
+    }
+fi
+if [ "$(type -t conda)" != function ]; then
+    conda() {
+        unset -f conda
+        eval "$("${CONDA_EXE:-conda}" shell.bash hook)"
+        conda "$@"
+    }
+fi
+
+# A `set -eu` in setup is meant for the user's commands, and must not cut our own steps short.
+_sweep_run() (
+    [ -z "$_sweep_warning" ] || trap : "$_sweep_warning"
+    [[ $_sweep_flags != *e* ]] || set -e
+    [[ $_sweep_flags != *u* ]] || set -u
+    _sweep_script=$1
+    set --
+    eval "$_sweep_script"
+)
+
+_sweep_exists() (
+    cd "$_sweep_directory/work" || exit
+    IFS=
+    set +f
+    shopt -u nullglob failglob
+    shopt -s globstar 2>/dev/null
+    # shellcheck disable=SC2086
+    for path in $1; do [ -e "$path" ] && exit 0; done
+    exit 1
+)
+
+[ -z "$_sweep_warning" ] || trap : "$_sweep_warning"
+cd "$_sweep_directory/work" || exit
+[ -z "$_sweep_inputs" ] || cp -RPp "$_sweep_inputs/." . || exit
+_sweep_export
+
+_sweep_note stage=setup
+for _sweep_line in "${_sweep_setup[@]}"; do
+    eval "$_sweep_line"
+    _sweep_status=$?
+    [ "$_sweep_status" = 0 ] || exit "$_sweep_status"
+done
+_sweep_flags=$-
+set +eu
+
+if [ -n "$_sweep_build" ]; then
+    _sweep_note stage=build
+    _sweep_run "$_sweep_build"
+    _sweep_status=$?
+    [ "$_sweep_status" = 0 ] || exit "$_sweep_status"
+fi
+
+_sweep_note stage=command
+_sweep_status=1
+{
+    TIMEFORMAT='times=%3R %3U %3S'
+    _sweep_start=$EPOCHREALTIME
+    time _sweep_run "$_sweep_command" >&3 2>&4 3>&- 4>&-
+    _sweep_status=$?
+    _sweep_note "clock=$_sweep_start $EPOCHREALTIME"
+} 3>"$_sweep_directory/stdout.log" 4>"$_sweep_directory/stderr.log" 2>>"$_sweep_directory/progress"
+[ "$_sweep_status" = 0 ] || exit "$_sweep_status"
+
+_sweep_note stage=outputs
+_sweep_deadline=$((SECONDS + _sweep_grace))
+for _sweep_pattern in "${_sweep_outputs[@]}"; do
+    until _sweep_exists "$_sweep_pattern"; do
+        if ((SECONDS >= _sweep_deadline)); then
+            _sweep_note "missing=${_sweep_pattern//$'\n'/ }"
+            exit 1
+        fi
+        sleep 1
+        ls "$_sweep_directory/work" >/dev/null # makes NFS look again
+    done
+done
+
+if [ -n "$_sweep_validate" ]; then
+    _sweep_note stage=validate
+    SWEEP_STDOUT=$_sweep_directory/stdout.log _sweep_run "$_sweep_validate"
+    _sweep_status=$?
+    [ "$_sweep_status" = 0 ] || exit "$_sweep_status"
+fi
+
+_sweep_note stage=done

@@ -1,0 +1,54 @@
+"""The `prefect-sweep` command. Data goes to standard output; all else to standard error."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from prefect_sweep.cli import looking, managing, running, terminal
+from prefect_sweep.core.errors import SweepError, UsageError
+
+app = App(
+    name="prefect-sweep",
+    help="Run parameter sweeps from one YAML file, locally or on Slurm.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=(), show_default=False),
+    result_action="return_value",
+)
+_COMMANDS: Sequence[Callable[..., int | None]] = (
+    running.run,
+    looking.status,
+    looking.results,
+    looking.logs,
+    managing.cancel,
+    running.retry,
+    running.advance,
+    managing.priority,
+    managing.delete,
+)
+for order, function in enumerate(_COMMANDS):
+    app.command(function, sort_key=order)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    try:
+        status = app(arguments, exit_on_error=False, print_error=False) or 0
+        sys.stdout.flush()
+    except CycloptsError as error:
+        status = _complain(f"{error}\nSee: prefect-sweep --help", 2)
+    except SweepError as error:
+        status = _complain(str(error), 2 if isinstance(error, UsageError) else 1)
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        # The reader has had enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    sys.exit(status)
+
+
+def _complain(message: str, status: int) -> int:
+    terminal.report_error(message)
+    return status

@@ -1,0 +1,73 @@
+"""The commands that change sweeps without running jobs: cancel, priority and delete."""
+
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+from loguru import logger
+
+from prefect_sweep import operations
+from prefect_sweep.cli import terminal
+from prefect_sweep.cli.common import DEFAULTS, Common, chosen_jobs, find_run, secret_value
+from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.wording import count
+from prefect_sweep.store import runs
+
+
+def cancel(sweep: str, /, *jobs: int, common: Common = DEFAULTS) -> None:
+    """Cancel a sweep's jobs, and wait until they have stopped.
+
+    Args:
+        sweep: The sweep's name.
+        jobs: The ids of the jobs. The default is all that are unfinished.
+    """
+    store = common.start()
+    run = find_run(store, sweep)
+    cancelled = operations.cancel(store, run, chosen_jobs(store, run, jobs), secret_value)
+    logger.bind(sweep=sweep).info("cancelled {}", count(cancelled, "job"))
+
+
+def priority(
+    sweep: str,
+    n: Annotated[int, Parameter(validator=validators.Number(gte=-(10**9), lte=10**9))],
+    /,
+    *,
+    common: Common = DEFAULTS,
+) -> None:
+    """Change the priority of a sweep's jobs that are still waiting.
+
+    Args:
+        sweep: The sweep's name.
+        n: The new priority. Higher goes first.
+    """
+    store = common.start()
+    run = find_run(store, sweep)
+    with store.write() as connection:
+        runs.change(connection, run.id, priority=n)
+    logger.bind(sweep=sweep).info("its priority is now {}", n)
+
+
+def delete(sweep: str, /, *, yes: bool = False, common: Common = DEFAULTS) -> None:
+    """Remove every run of a sweep from the store, and their directories.
+
+    Args:
+        sweep: The sweep's name.
+        yes: Do not ask first.
+    """
+    store = common.start()
+    with store.read() as connection:
+        editions = runs.named(connection, runs.current_owner(), sweep)
+    operations.refuse_unfinished(editions)
+    if not yes:
+        directories = operations.directories_of(store, editions)
+        terminal.errors.print(f"This deletes {count(len(editions), 'run')} of {sweep}, with:")
+        for line in ("all their results in the store", *directories):
+            terminal.errors.print(f"  {line}")
+        terminal.errors.print("Delete them? [y/N] ", end="")
+        answer = sys.stdin.readline()
+        if not answer:
+            raise UsageError("there was no answer, so nothing was deleted; add --yes")
+        if answer.strip().lower() not in ("y", "yes"):
+            raise SweepError("nothing was deleted")
+    operations.delete(store, editions)
+    logger.bind(sweep=sweep).info("deleted")

@@ -1,0 +1,168 @@
+"""The commands that make jobs run: run, retry and advance."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+from loguru import logger
+
+from prefect_sweep import operations
+from prefect_sweep.backends import target_of, workspace
+from prefect_sweep.cli import prefect_api, terminal
+from prefect_sweep.cli.common import (
+    DEFAULTS,
+    Common,
+    backend_block,
+    chosen_jobs,
+    find_run,
+    secret_value,
+)
+from prefect_sweep.cli.looking import print_results
+from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.wording import command, count
+from prefect_sweep.dry_run import write_batches
+from prefect_sweep.enqueue import enqueue_sweep
+from prefect_sweep.loading import Plan, load
+from prefect_sweep.report.failures import explain, headline
+from prefect_sweep.store import Store, results, runs
+from prefect_sweep.store.runs import Run
+from prefect_sweep.watch import Watch
+
+_MOST_ROWS = 100
+_MOST_BATCHES = 20
+
+
+def run(
+    spec: Path,
+    /,
+    *,
+    backend: str | None = None,
+    overrides: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    dry_run: bool = False,
+    detach: bool = False,
+    fresh: bool = False,
+    common: Common = DEFAULTS,
+) -> int:
+    """Run the jobs of a sweep that are missing, and show its results.
+
+    Args:
+        spec: The sweep's YAML file.
+        backend: Replace the spec's backend: local, slurm, or a block's type/name.
+        overrides: Change a key of the spec, as KEY=VALUE. Can be repeated.
+        dry_run: Write and show the submit files, and submit nothing.
+        detach: Submit what fits and return. `advance` does the rest.
+        fresh: Start a new run, in which every job runs again.
+    """
+    common.start_logging()
+    plan = load(spec, backend_block, backend, overrides or ())
+    if dry_run:
+        return _dry_run(plan)
+    _check_detach(detach, local=plan.backend.type == "local")
+    next(plan.points())  # most mistakes show in the first point, and need not wait for Prefect
+    store = common.open()
+    if detach or not prefect_api.is_available():
+        return _see_through(store, enqueue_sweep(store, plan, secret_value, fresh=fresh), detach)
+    before = _latest(store, plan)
+    with terminal.live_progress():
+        finished = prefect_api.run_flow(spec, backend, overrides or (), fresh, common.store)
+    after = _latest(store, plan)
+    # Prefect failed us. If the flow got to enqueue, doing that again would repeat its failures.
+    if after is None or (not finished and after == before):
+        after = enqueue_sweep(store, plan, secret_value, fresh=fresh)
+    return _summarise(store, after) if finished else _see_through(store, after, detach=False)
+
+
+def _latest(store: Store, plan: Plan) -> Run | None:
+    with store.read() as connection:
+        return runs.latest(connection, runs.current_owner(), plan.name)
+
+
+def retry(
+    sweep: str,
+    /,
+    *jobs: int,
+    reprocess: bool = False,
+    detach: bool = False,
+    common: Common = DEFAULTS,
+) -> int:
+    """Run a sweep's failed and cancelled jobs again.
+
+    Args:
+        sweep: The sweep's name.
+        jobs: The ids of the jobs. The default is all that failed or were cancelled.
+        reprocess: Instead, read the outputs and metrics of succeeded jobs again from their files.
+        detach: Submit what fits and return. `advance` does the rest.
+    """
+    store = common.start()
+    found = find_run(store, sweep)
+    numbers = chosen_jobs(store, found, jobs)
+    _check_detach(detach, local=found.is_local)
+    if found.target != target_of(found.backend):
+        raise SweepError(f"{sweep} ran on {found.place}; retry it there")
+    log = logger.bind(sweep=sweep)
+    if reprocess:
+        queued = operations.read_again(store, found, numbers, secret_value)
+        log.info("read the kept files again; {} had lost theirs", count(queued, "job"))
+    else:
+        log.info("{} to try again", count(operations.retry(store, found, numbers), "job"))
+    return _see_through(store, find_run(store, sweep), detach)
+
+
+def advance(*, common: Common = DEFAULTS) -> int:
+    """Take one step for each of your unfinished cluster sweeps. Made for cron."""
+    store = common.start()
+    return _report_step(store, operations.advance(store, secret_value))
+
+
+def _report_step(store: Store, advanced: operations.Advanced) -> int:
+    for ended in advanced.ended:
+        logger.info(headline(ended.name, operations.conclude(store, ended).counts))
+    if advanced.errors:
+        raise SweepError("\n".join(advanced.errors))
+    return 0
+
+
+def _check_detach(detach: bool, local: bool) -> None:
+    if detach and local:
+        raise UsageError(
+            "--detach needs a cluster, since local jobs are started by the command that waits "
+            "for them. Leave it out, and use tmux or nohup to keep that command running."
+        )
+
+
+def _see_through(store: Store, found: Run, detach: bool) -> int:
+    if detach:
+        _report_step(store, operations.advance(store, secret_value, found))
+        logger.info("Move it on with `{}`; see `{}`.", command("advance"), command("status"))
+        return 0
+    with terminal.live_progress(), Watch(store, found, secret_value) as watch:
+        watch.finished.result()
+    operations.conclude(store, found)
+    return _summarise(store, found)
+
+
+def _summarise(store: Store, stale: Run) -> int:
+    with store.read() as connection:
+        found = runs.get(connection, stale.id)
+        result, problems = results.read(connection, found), explain(connection, found)
+    print_results(found, result, _MOST_ROWS)
+    summary = "\n".join([headline(found.name, result.counts), *problems])
+    terminal.errors.print(summary)
+    logger.bind(summary=True).info(summary)
+    return 0 if result.succeeded else 1
+
+
+def _dry_run(plan: Plan) -> int:
+    batches = write_batches(plan)
+    for warning in plan.warnings:
+        logger.warning(warning)
+    for batch in batches[:_MOST_BATCHES]:
+        for path in (batch.submit_file, workspace.job_file(batch, 0)):
+            print(f"==> {path} <==\n{path.read_text(encoding='utf-8')}", flush=True)
+    logger.bind(sweep=plan.name).info(
+        "{} in {}; nothing was submitted. Every job's file is under {}",
+        count(sum(batch.size for batch in batches), "job"),
+        count(len(batches), "submit file"),
+        batches[0].root,
+    )
+    return 0

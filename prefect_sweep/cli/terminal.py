@@ -1,0 +1,112 @@
+"""What the command line shows: log lines, a live progress bar and tables."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loguru import logger
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.lifecycle import ENDED
+
+if TYPE_CHECKING:
+    from loguru import Message, Record
+
+_STYLES = {"DEBUG": "dim", "WARNING": "yellow", "ERROR": "red"}
+
+errors = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+
+def _line(record: "Record") -> str:
+    sweep = record["extra"].get("sweep")
+    return f"{sweep}: {record['message']}" if sweep else record["message"]
+
+
+class _Display:
+    def __init__(self) -> None:
+        self.logging = False
+        self.has_bar = False
+
+    def wants(self, record: "Record") -> bool:
+        """The summary and errors are printed whatever the level, and logged for the file only."""
+        extra = record["extra"]
+        return "summary" not in extra and not ("progress" in extra and self.has_bar)
+
+    def write(self, message: "Message") -> None:
+        level = message.record["level"].name
+        prefix = "warning: " if level == "WARNING" else ""
+        errors.print(prefix + _line(message.record), style=_STYLES.get(level))
+
+
+_display = _Display()
+
+
+def start_logging(level: str, file: Path | None) -> None:
+    logger.remove()
+    logger.add(_display.write, level=level, filter=_display.wants)
+    _display.logging = True
+    if file is None:
+        return
+    try:
+        stream = file.open("a", encoding="utf-8", buffering=1)
+    except OSError as error:
+        raise UsageError(f"--log-file {file}: {error.strerror}") from None
+
+    def write(message: "Message") -> None:
+        record = message.record
+        time = record["time"].isoformat(timespec="milliseconds")
+        with suppress(OSError):  # a full disk gets its one message from the driver
+            stream.write(f"{time} {record['level'].name:7} {_line(record)}\n")
+
+    logger.add(write, level=level)
+
+
+def report_error(message: str) -> None:
+    errors.print(f"error: {message}", style="red")
+    if _display.logging:
+        logger.bind(summary=True).error(message)
+
+
+@contextmanager
+def live_progress() -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    words = TextColumn("{task.description}", markup=False)
+    columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), words)
+    bar = Progress(*columns, console=errors, transient=True, refresh_per_second=2)
+    task = bar.add_task("starting", total=None)
+
+    def move(message: "Message") -> None:
+        counts = message.record["extra"]["counts"]
+        done, total = sum(counts[state] for state in ENDED), sum(counts.values())
+        bar.update(task, completed=done, total=total, description=_line(message.record))
+
+    sink = logger.add(move, level="TRACE", filter=lambda record: "counts" in record["extra"])
+    _display.has_bar = True
+    try:
+        with bar:
+            yield
+    finally:
+        _display.has_bar = False
+        logger.remove(sink)
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], numbers: range) -> None:
+    """Cells are never cut short: a figure with its end missing would mislead."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for at, heading in enumerate(headings):
+        table.add_column(Text(heading), justify="right" if at in numbers else "left", no_wrap=True)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console(width=100_000, highlight=False)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)

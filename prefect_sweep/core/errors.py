@@ -1,0 +1,37 @@
+"""The errors that reach users. Each message says what went wrong and what to do next."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+# The keys and list positions that lead to one place in a spec.
+Location = tuple[str | int, ...]
+
+
+class SweepError(Exception):
+    """An operation failed for a reason that the user can act on."""
+
+
+class UsageError(SweepError):
+    """The call itself is wrong, so nothing was changed."""
+
+
+class SpecError(UsageError):
+    """The spec has a mistake. It is raised before anything is submitted."""
+
+
+class Mistake(ValueError):
+    """One fault in a spec, before its file and line are known."""
+
+    def __init__(self, message: str, location: Location = ()) -> None:
+        super().__init__(message)
+        self.location = location
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, or all of them."""
+    names = list(known)
+    if close := get_close_matches(word, names, n=1):
+        return f"did you mean `{close[0]}`?"
+    if not names:
+        return "there are none"
+    return "choose from " + ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")

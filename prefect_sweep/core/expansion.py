@@ -1,0 +1,139 @@
+"""Turns a spec into points, each with the commands and the request of its jobs."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+from prefect_sweep.core import units
+from prefect_sweep.core.backend_config import BackendConfig, native_options
+from prefect_sweep.core.errors import Location, Mistake
+from prefect_sweep.core.placeholders import render_shell, render_text
+from prefect_sweep.core.request import Request
+from prefect_sweep.core.spec import Secret, Sweep
+from prefect_sweep.core.values import Parameters, label, show
+
+T = TypeVar("T")
+_RESOURCES: Mapping[str, Callable[[str], object]] = {
+    "cpus": units.parse_count,
+    "memory": units.parse_size,
+    "disk": units.parse_size,
+    "time": units.parse_limit,
+    "gpus": units.parse_gpus,
+    "nodes": units.parse_count,
+    "tasks": units.parse_count,
+    "tasks_per_node": units.parse_count,
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the jobs of one point do on a node, and which of their files are read afterwards."""
+
+    setup: list[str]
+    build: str | None
+    command: str
+    validate: str | None
+    env: dict[str, str]
+    inputs: str | None  # the digest of the snapshot
+    outputs: list[str]
+    metric_files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Point:
+    parameters: Parameters
+    recipe: Recipe
+    request: Request
+    digest: str
+
+
+def count_jobs(spec: Sweep) -> int:
+    return math.prod(map(len, spec.parameters.values())) * spec.repeats
+
+
+def grid(spec: Sweep) -> Iterator[Parameters]:
+    for values in product(*spec.parameters.values()):
+        yield dict(zip(spec.parameters, values, strict=True))
+
+
+def make_point(
+    spec: Sweep, backend: BackendConfig, parameters: Parameters, inputs: str | None
+) -> Point:
+    def fill(location: Location, render: Callable[[str, Parameters], T], template: str) -> T:
+        try:
+            return render(template, parameters)
+        except ValueError as error:
+            varies = "{{" in template and not re.search("a parameter|bad placeholder", str(error))
+            point = f" (with {label(parameters)})" if varies else ""
+            raise Mistake(f"{error}{point}", location) from None
+
+    recipe = Recipe(
+        setup=[fill(("setup", at), render_shell, line) for at, line in enumerate(spec.setup)],
+        build=spec.build and fill(("build",), render_shell, spec.build),
+        command=fill(("command",), render_shell, spec.command),
+        validate=spec.validation and fill(("validate",), render_shell, spec.validation),
+        env={
+            name: fill(("env", name), render_text, show(value))
+            for name, value in spec.env.items()
+            if not isinstance(value, Secret)
+        },
+        inputs=inputs,
+        outputs=[fill(("outputs", at), _glob, text) for at, text in enumerate(spec.outputs)],
+        metric_files={
+            name: fill(("metrics", name, "file"), _path, metric.file)
+            for name, metric in spec.metrics.items()
+            if metric.file
+        },
+    )
+    asked: dict[str, Any] = {
+        name: fill(("resources", name), partial(_parsed, parse), template)
+        for name, parse in _RESOURCES.items()
+        if (template := getattr(spec.resources, name)) is not None
+    }
+    asked["gpu_model"], asked["gpus"] = asked.get("gpus", (None, 0))
+    options = tuple(
+        (name, fill(("backend", "options", name), _one_line, template))
+        for name, template in native_options(backend).items()
+    )
+    return Point(parameters, recipe, Request(**asked, options=options), _digest(parameters, recipe))
+
+
+def _digest(parameters: Parameters, recipe: Recipe) -> str:
+    """Stores hold these digests: changing what goes in would repeat everyone's finished work."""
+    scripts = [recipe.setup, recipe.build, recipe.command, recipe.validate]
+    identity = json.dumps([parameters, scripts, recipe.env, recipe.inputs], sort_keys=True)
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+
+def _parsed(parse: Callable[[str], T], template: str, parameters: Parameters) -> T:
+    return parse(render_text(template, parameters))
+
+
+def _one_line(template: str, parameters: Parameters) -> str:
+    text = render_text(template, parameters)
+    if re.search(r"[\x00-\x1f]", text):
+        raise ValueError("a scheduler's option cannot hold a line break or a control character")
+    return text
+
+
+def _path(template: str, parameters: Parameters, escape: Callable[[str], str] = str) -> str:
+    text = render_text(template, parameters, escape)
+    path = PurePosixPath(text)
+    if not text or path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"`{text}` is not inside the job's directory; use a relative path")
+    return text
+
+
+def _glob(template: str, parameters: Parameters) -> str:
+    # Brackets make a character literal for bash and for Python's glob alike.
+    def escape(text: str) -> str:
+        return re.sub(r"[*?[\\]", lambda m: "[" + m[0].replace("\\", "\\\\") + "]", text)
+
+    return _path(template, parameters, escape)

@@ -1,0 +1,153 @@
+"""Fills `{{ placeholders }}` so that a value is always data.
+
+In shell text, a value that is more than a plain word is put in a variable and only the variable
+is named. Even if the quoting around it is misjudged, the shell never parses the value.
+"""
+
+import hashlib
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from functools import lru_cache
+
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, Undefined, meta, pass_context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from prefect_sweep.core.errors import suggest
+from prefect_sweep.core.quoting import HOLE, Context, contexts, delimiters
+from prefect_sweep.core.values import Parameters, Value, computable, show, spell, to_number
+
+_PLAIN = re.compile(r"(?![A-Za-z_]\w*\+?=)[\w@%+=:./-]+", re.ASCII)
+_RESERVED_WORDS = re.compile(
+    "if|then|else|elif|fi|case|esac|for|select|while|until|do|done|in|function|time|coproc"
+)
+_REFERENCES = {
+    Context.BARE: '"${%s}"',
+    Context.DOUBLE: "${%s}",
+    Context.SINGLE: "'\"${%s}\"'",
+    Context.ESCAPED: "'\"${%s}\"$'",
+}
+_MARK = re.compile(f"{HOLE}([0-9]+){HOLE}")
+_outputs: ContextVar[list[Value]] = ContextVar("outputs")
+
+
+class _Raw(str):
+    pass
+
+
+@pass_context
+def _set_aside(_: object, item: object) -> str:
+    """Leaves a numbered mark where a value goes, to be filled once its surroundings are known."""
+    if isinstance(item, _Raw):
+        return item
+    outputs = _outputs.get()
+    if isinstance(item, list | tuple | range):
+        outputs.append(tuple(spell(str(part)) for part in item))
+    elif isinstance(item, Undefined):
+        return str(item)  # raises for an unknown name; empty for an `if` with no `else`
+    elif HOLE in (text := str(item)):
+        return text  # captured by `set` or a macro, so its values are set aside already
+    else:
+        outputs.append(text)
+    return f"{HOLE}{len(outputs) - 1}{HOLE}"
+
+
+# Jinja's comments start with `{#`, which bash needs for `${#array[@]}`.
+_JINJA = ImmutableSandboxedEnvironment(
+    undefined=StrictUndefined,
+    finalize=_set_aside,
+    keep_trailing_newline=True,
+    comment_start_string=HOLE + "#",
+)
+_JINJA.filters["raw"] = lambda item: _Raw(show(item))
+
+
+@lru_cache(maxsize=256)
+def _compile(template: str) -> tuple[Template, set[str]]:
+    try:
+        tree = _JINJA.parse(template)
+        return _JINJA.from_string(tree), meta.find_undeclared_variables(tree)
+    except TemplateSyntaxError as error:
+        raise ValueError(
+            f"bad placeholder: {(error.message or '').rstrip('.')}; "
+            "text with braces of its own goes between {% raw %} and {% endraw %}"
+        ) from None
+
+
+def _split(template: str, parameters: Parameters) -> tuple[list[str], list[Value]]:
+    """The template's own text, and the values that go between its pieces."""
+    if "{{" not in template and "{%" not in template:
+        return [template], []
+    compiled, names = _compile(template)
+    for name in sorted(names - parameters.keys()):
+        raise ValueError(f"`{name}` is not a parameter; {suggest(name, parameters)}")
+    outputs: list[Value] = []
+    reset = _outputs.set(outputs)
+    try:
+        text = compiled.render({name: computable(parameters[name]) for name in names})
+    except Exception as error:  # an expression can fail in any way that Python can
+        raise ValueError(f"a placeholder cannot be computed: {error}") from None
+    finally:
+        _outputs.reset(reset)
+    pieces = _MARK.split(text)
+    return pieces[::2], [outputs[int(index)] for index in pieces[1::2]]
+
+
+def render_text(template: str, parameters: Parameters, escape: Callable[[str], str] = str) -> str:
+    pieces, values = _split(template, parameters)
+    filled = (escape(show(value)) + piece for value, piece in zip(values, pieces[1:], strict=True))
+    return pieces[0] + "".join(filled)
+
+
+def render_shell(template: str, parameters: Parameters) -> str:
+    pieces, values = _split(template, parameters)
+    if not values:
+        return pieces[0]
+    skeleton = HOLE.join(pieces)
+    variables: dict[str, str] = {}
+    script = pieces[0]
+    for value, context, after in zip(values, contexts(skeleton), pieces[1:], strict=True):
+        if context is Context.LITERAL:
+            script += _literal(show(value), script, after, skeleton) + after
+            continue
+        if context is not Context.SINGLE:
+            script = _defuse(script)
+        words = value if isinstance(value, tuple) and context is Context.BARE else (show(value),)
+        script += " ".join(_word(word, context, script, after, variables) for word in words) + after
+    return _assignments(variables) + script
+
+
+def _defuse(before: str) -> str:
+    """Keeps a `$` or a backslash from taking hold of the value that follows it."""
+    match = re.search(r"(\\*)(\$?)\Z", before)
+    if match and match[2] and len(match[1]) % 2 == 0:
+        return before[:-1] + "\\$"
+    if match and not match[2] and len(match[1]) % 2:
+        return before + "\\"
+    return before
+
+
+def _word(text: str, context: Context, before: str, after: str, variables: dict[str, str]) -> str:
+    if context is Context.ARITHMETIC:
+        if to_number(text) is None:
+            raise ValueError(f"`{text}` is not a number, so it cannot stand in shell arithmetic")
+        return text
+    merges = re.search(r"(\$\w+|~|\\\w+)\Z", before) or after.startswith(("<", ">"))
+    if _PLAIN.fullmatch(text) and not merges and not _RESERVED_WORDS.fullmatch(text):
+        return text
+    name = "_sweep_" + hashlib.sha256(text.encode()).hexdigest()[:10]
+    variables[name] = text
+    return _REFERENCES[context] % name
+
+
+def _literal(text: str, before: str, after: str, skeleton: str) -> str:
+    """No variable expands in a quoted here-document, so the value itself must not end it."""
+    lines = (before.rpartition("\n")[2] + text + after.partition("\n")[0]).split("\n")
+    if ending := delimiters(skeleton) & {line.lstrip("\t") for line in lines}:
+        raise ValueError(f"a value would end the here-document `{ending.pop()}`; rename that word")
+    return text
+
+
+def _assignments(variables: Mapping[str, str]) -> str:
+    return "".join(f"{name}={shlex.quote(text)}\n" for name, text in variables.items())

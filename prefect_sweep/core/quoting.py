@@ -1,0 +1,101 @@
+"""Finds the kind of shell quoting in force at each placeholder of a piece of bash."""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+# Stands for a placeholder. No value and no spec can hold a NUL.
+HOLE = "\0"
+
+
+class Context(Enum):
+    BARE = auto()
+    SINGLE = auto()  # '...'
+    DOUBLE = auto()  # "..." and here-documents that expand variables
+    ESCAPED = auto()  # $'...'
+    ARITHMETIC = auto()  # $((...)) and ((...))
+    LITERAL = auto()  # a here-document with a quoted delimiter
+
+
+_HEREDOC = re.compile(r"<<(-?)[ \t]*((?:'[^']*'|\"[^\"]*\"|\\.|[^\s;&|<>()'\"\\])+)")
+# What opens inside a context: its text, the context within, and the text that closes it.
+_SUBSTITUTIONS = (
+    ("$((", Context.ARITHMETIC, "))"),
+    ("$[", Context.ARITHMETIC, "]"),
+    ("$(", Context.BARE, ")"),
+    ("`", Context.BARE, "`"),
+)
+_OPENERS = {
+    Context.BARE: (
+        *_SUBSTITUTIONS,
+        ("((", Context.ARITHMETIC, "))"),
+        ("(", Context.BARE, ")"),
+        ("$'", Context.ESCAPED, "'"),
+        ("'", Context.SINGLE, "'"),
+        ('"', Context.DOUBLE, '"'),
+    ),
+    Context.DOUBLE: _SUBSTITUTIONS,
+    Context.ARITHMETIC: (*_SUBSTITUTIONS, ("(", Context.ARITHMETIC, ")")),
+}
+
+
+@lru_cache(maxsize=256)
+def contexts(script: str) -> tuple[Context, ...]:
+    """The context of each HOLE, in order."""
+    return tuple(_scan(script, Context.BARE))
+
+
+def delimiters(script: str) -> set[str]:
+    """The words that end the script's here-documents."""
+    return {_unquoted(match[2]) for match in _HEREDOC.finditer(script)}
+
+
+def _unquoted(word: str) -> str:
+    return re.sub(r"['\"\\]", "", word)
+
+
+def _scan(text: str, outermost: Context) -> list[Context]:
+    found: list[Context] = []
+    stack = [(outermost, "")]
+    heredocs: list[re.Match[str]] = []
+    at = 0
+    while at < len(text):
+        (context, closer), char = stack[-1], text[at]
+        bare = context is Context.BARE
+        if char == HOLE:
+            found.append(context)
+            at += 1
+        elif char == "\\" and context is not Context.SINGLE:
+            at += 1 if text.startswith(HOLE, at + 1) else 2
+        elif closer and text.startswith(closer, at):
+            stack.pop()
+            at += len(closer)
+        elif bare and char == "#" and (at == 0 or text[at - 1] in " \t\n;&|("):
+            comment = text[at:].partition("\n")[0]
+            found += [Context.BARE] * comment.count(HOLE)
+            at += len(comment)
+        elif bare and text.startswith("<<<", at):
+            at += 3
+        elif bare and (heredoc := _HEREDOC.match(text, at)) and HOLE not in heredoc[0]:
+            heredocs.append(heredoc)
+            at = heredoc.end()
+        elif bare and char == "\n":
+            at += 1
+            while heredocs:
+                at = _scan_heredoc(text, at, heredocs.pop(0), found)
+        else:
+            opener = next((o for o in _OPENERS.get(context, ()) if text.startswith(o[0], at)), None)
+            if opener:
+                stack.append(opener[1:])
+            at += len(opener[0]) if opener else 1
+    return found
+
+
+def _scan_heredoc(text: str, start: int, heredoc: re.Match[str], found: list[Context]) -> int:
+    delimiter = _unquoted(heredoc[2])
+    indent = "\t*" if heredoc[1] else ""
+    end = re.compile(f"^{indent}{re.escape(delimiter)}$\n?", re.MULTILINE).search(text, start)
+    body = text[start : end.start() if end else len(text)]
+    quoted = delimiter != heredoc[2]
+    found += [Context.LITERAL] * body.count(HOLE) if quoted else _scan(body, Context.DOUBLE)
+    return end.end() if end else len(text)

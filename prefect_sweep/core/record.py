@@ -1,0 +1,84 @@
+"""The exit record that the wrapper leaves. It comes from a node, so nothing in it is trusted."""
+
+import re
+import signal
+from dataclasses import dataclass
+
+from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
+
+_STAGE_CAUSES = {
+    "prepare": Cause.NODE_FAILURE,
+    "setup": Cause.BUILD,
+    "build": Cause.BUILD,
+    "command": Cause.EXIT_CODE,
+    "outputs": Cause.MISSING_OUTPUT,
+    "validate": Cause.INVALID_OUTPUT,
+}
+_SIGNALS = {128 + number: number.name for number in signal.Signals}
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class Record:
+    outcome: Outcome
+    stage: str
+    host: str | None = None
+    wall_time: float | None = None
+    cpu_time: float | None = None
+
+
+def printable(text: str) -> str:
+    """Text from a job, without the sequences that would take over a terminal."""
+    return _ESCAPES.sub("", text)
+
+
+def last_lines(log: str) -> str:
+    lines = printable(log.replace("\r", "\n")).splitlines()
+    return "\n".join([line[:300] for line in lines if line.strip()][-15:])
+
+
+def parse_record(text: str) -> Record | None:
+    """None unless the record is whole. Of lines with the same key, the last counts."""
+    fields = dict(line.partition("=")[::2] for line in printable(text).splitlines())
+    stage, status = fields.get("stage", ""), fields.get("status", "")
+    if not re.fullmatch("[0-9]{1,3}", status) or stage not in (*_STAGE_CAUSES, "done"):
+        return None
+    wall_time, cpu_time = _times(fields)
+    host = fields.get("host", "")[:255] or None
+    return Record(_outcome(stage, int(status), fields), stage, host, wall_time, cpu_time)
+
+
+def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
+    if stage == "done" and status == 0 and "stopped" not in fields:
+        return Outcome(State.SUCCEEDED, exit_code=0)
+    exit_code = 0 if stage in ("outputs", "validate") else status
+    if fields.get("stopped") == "limit":
+        return failure(Cause.TIME_LIMIT, f"its time ran out during `{stage}`", exit_code)
+    if "warned" in fields:
+        return failure(Cause.TIME_LIMIT, "it stopped after the time limit's warning", exit_code)
+    if "stopped" in fields or stage == "done":
+        return failure(Cause.SIGNAL, f"it was stopped from outside during `{stage}`", status)
+    if stage == "prepare":
+        return failure(_STAGE_CAUSES[stage], "the node could not set up the job's directory")
+    if stage == "outputs":
+        return failure(
+            _STAGE_CAUSES[stage], f"nothing matches {fields.get('missing', '')[:200]}", 0
+        )
+    if status in _SIGNALS:
+        cause = Cause.SIGNAL if stage == "command" else _STAGE_CAUSES[stage]
+        return failure(cause, f"`{stage}` was killed by {_SIGNALS[status]}", exit_code)
+    return failure(_STAGE_CAUSES[stage], f"`{stage}` exited with status {status}", exit_code)
+
+
+def _times(fields: dict[str, str]) -> tuple[float | None, float | None]:
+    def numbers(key: str) -> list[float]:
+        # Bash prints times with the locale's decimal mark.
+        found = re.findall(r"[0-9]{1,12}[.,][0-9]{1,9}", fields.get(key, ""))
+        return [float(number.replace(",", ".")) for number in found]
+
+    times, clock = numbers("times"), numbers("clock")
+    if len(times) != 3:
+        return None, None
+    # `time` counts milliseconds. Bash 5 also has a clock in microseconds, which short jobs need.
+    wall_time = clock[1] - clock[0] if len(clock) == 2 and clock[1] > clock[0] else times[0]
+    return round(wall_time, 6), round(times[1] + times[2], 3)

@@ -1,0 +1,43 @@
+"""What a job asks of a scheduler. Jobs with equal requests can share a batch."""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+
+from prefect_sweep.core.units import format_duration, format_size
+
+
+@dataclass(frozen=True)
+class Request:
+    cpus: int | None = None
+    memory: int | None = None  # MiB
+    disk: int | None = None  # MiB
+    time: int | None = None  # seconds
+    gpus: int = 0
+    gpu_model: str | None = None
+    nodes: int | None = None
+    tasks: int | None = None
+    tasks_per_node: int | None = None
+    options: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def cores(self) -> int:
+        return (self.cpus or 1) * (self.tasks or (self.tasks_per_node or 1) * (self.nodes or 1))
+
+    def describe(self) -> str:
+        asked = [
+            self.cpus and f"cpus {self.cpus}",
+            self.gpus and f"gpus {self.gpus}",
+            self.memory and f"memory {format_size(self.memory)}",
+            self.time and f"time {format_duration(self.time)}",
+        ]
+        return ", ".join(str(part) for part in asked if part)
+
+    def encode(self) -> str:
+        return json.dumps({key: value for key, value in vars(self).items() if value})
+
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def decode(text: str) -> "Request":
+        fields = json.loads(text)
+        return Request(**fields | {"options": tuple(map(tuple, fields.get("options", ())))})

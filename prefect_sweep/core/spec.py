@@ -1,0 +1,192 @@
+"""The spec: what a sweep's YAML file may hold."""
+
+import re
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
+
+from prefect_sweep.core.backend_config import BackendConfig, LocalConfig, to_backend
+from prefect_sweep.core.errors import Mistake, suggest
+from prefect_sweep.core.fields import Limit, Section, Text, Texts, listed
+from prefect_sweep.core.retry import RetryPolicy, default_policy
+from prefect_sweep.core.values import Value, show, to_number, to_value
+
+BUILT_IN_METRICS = ("wall_time", "cpu_time")
+# A placeholder's expression would read these as words of its own language.
+_KEYWORDS = {"true", "false", "none", "True", "False", "None", "not", "self"}
+
+
+def _identifier(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("a name takes letters, digits and `_`, and does not start with a digit")
+    return name
+
+
+def _distinct(values: list[Value]) -> list[Value]:
+    if not values:
+        raise ValueError("has no values; list at least one, as in [1, 2, 4]")
+    value, count = Counter(values).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"lists `{show(value)}` twice; use `repeats` to run a point again")
+    return values
+
+
+Name = Annotated[str, AfterValidator(_identifier)]
+AnyValue = Annotated[Value, BeforeValidator(to_value)]
+Values = Annotated[list[AnyValue], BeforeValidator(listed), AfterValidator(_distinct)]
+
+
+class Input(Section):
+    path: Text = Field(min_length=1)
+    link: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | Input) else {"path": data}
+
+
+class Secret(Section):
+    """Where to find a value that must not be stored: a variable or a Prefect Secret block."""
+
+    env: Name | None = None
+    block: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.env is None) == (self.block is None):
+            raise ValueError("write either {env: NAME} or {block: NAME}")
+        return self
+
+
+def _env_value(item: object) -> Secret | Value:
+    return Secret.model_validate(item) if isinstance(item, dict | Secret) else to_value(item)
+
+
+class Resources(Section):
+    cpus: Text | None = None
+    memory: Text | None = None
+    disk: Text | None = None
+    time: Text | None = None
+    gpus: Text | None = None
+    nodes: Text | None = None
+    tasks: Text | None = None
+    tasks_per_node: Text | None = None
+
+
+class Metric(Section):
+    regex: Text
+    file: Text | None = None
+    unit: Text | None = None
+    better: Literal["lower", "higher"] = "lower"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, data: Any) -> Any:
+        return {"regex": data} if isinstance(data, str) else data
+
+    @field_validator("regex")
+    @classmethod
+    def _one_group(cls, regex: str) -> str:
+        try:
+            groups = re.compile(regex).groups
+        except re.error as error:
+            raise ValueError(f"is not a regular expression: {error}") from None
+        if groups > 1:
+            raise ValueError("has several groups; keep the number's and write others as (?:...)")
+        return regex
+
+
+class Checkpoint(Section):
+    signal: Annotated[
+        Literal["USR1", "USR2", "INT", "TERM", "HUP"],
+        BeforeValidator(lambda name: str(name).upper().removeprefix("SIG")),
+    ] = "USR1"
+    before: Limit = "1m"
+
+
+def _dump(item: object) -> object:
+    return item.model_dump(mode="json") if isinstance(item, Section) else item
+
+
+class Sweep(Section):
+    """A sweep, with the same keys as its YAML file.
+
+    Example:
+        ```python
+        from prefect_sweep import Sweep
+
+        sweep = Sweep(name="naps", parameters={"s": [1, 2]}, command="sleep {{ s }}")
+        ```
+    """
+
+    name: Text | None = Field(default=None, min_length=1, max_length=100)
+    parameters: dict[Name, Values] = Field(default_factory=dict)
+    inputs: Annotated[list[Input], BeforeValidator(listed)] = Field(default_factory=list)
+    setup: Texts = Field(default_factory=list)
+    build: Text | None = None
+    command: Text = Field(min_length=1)
+    env: dict[
+        Name, Annotated[Secret | Value, PlainValidator(_env_value), PlainSerializer(_dump)]
+    ] = Field(default_factory=dict)
+    pass_env: Annotated[list[Name], BeforeValidator(listed)] = Field(default_factory=list)
+    resources: Resources = Field(default_factory=Resources)
+    outputs: Texts = Field(default_factory=list)
+    validation: Text | None = Field(default=None, alias="validate")
+    metrics: dict[Annotated[Text, Field(max_length=100)], Metric] = Field(default_factory=dict)
+    compare: Text = "wall_time"
+    baseline: dict[str, AnyValue] | None = None
+    repeats: int = Field(default=1, ge=1)
+    retries: RetryPolicy = Field(default_factory=default_policy)
+    max_failures: int | None = Field(default=None, ge=1)
+    checkpoint: Checkpoint | None = None
+    priority: int = Field(default=0, ge=-(10**9), le=10**9)
+    backend: Annotated[BackendConfig | str, PlainValidator(to_backend), PlainSerializer(_dump)] = (
+        Field(default_factory=LocalConfig)
+    )
+
+    @field_validator("name")
+    @classmethod
+    def _printable(cls, name: str) -> str:
+        if not name.isprintable():
+            raise ValueError("must be one line of printable text")
+        return name
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        for name in self.parameters.keys() & _KEYWORDS:
+            raise Mistake("placeholders cannot use this name; rename it", ("parameters", name))
+        for name in self.metrics.keys() & BUILT_IN_METRICS:
+            raise Mistake("is always recorded; give your metric another name", ("metrics", name))
+        if self.compare not in (known := [*BUILT_IN_METRICS, *self.metrics]):
+            raise Mistake(f"is not a metric; {suggest(self.compare, known)}", ("compare",))
+        if self.checkpoint and not self.resources.time:
+            raise Mistake("needs a time limit; set `resources.time`", ("checkpoint",))
+        baseline_values(self)
+        return self
+
+
+def baseline_values(spec: Sweep) -> dict[str, Value]:
+    """The baseline in the grid's own spelling, so that `1.0` finds the value `1`."""
+    found = {}
+    for name, wanted in (spec.baseline or {}).items():
+        if name not in spec.parameters:
+            hint = suggest(name, spec.parameters)
+            raise Mistake(f"is not a parameter; {hint}", ("baseline", name))
+        values = spec.parameters[name]
+        number = to_number(show(wanted))
+        alike = [v for v in values if number is not None and to_number(show(v)) == number]
+        if wanted not in values and len(alike) != 1:
+            hint = suggest(show(wanted), map(show, values))
+            raise Mistake(f"`{show(wanted)}` is not among its values; {hint}", ("baseline", name))
+        found[name] = wanted if wanted in values else alike[0]
+    return found

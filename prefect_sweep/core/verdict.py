@@ -1,0 +1,111 @@
+"""Weighs a job's own evidence against the scheduler's word, to decide what became of it."""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.record import Record
+
+
+class Presence(Enum):
+    NOT_ASKED = auto()  # which is never the same as absent
+    ACTIVE = auto()
+    ENDED = auto()
+    DROPPED = auto()  # the scheduler knows the batch, but not this member of it
+    ABSENT = auto()
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What a scheduler says about one member of a batch."""
+
+    presence: Presence
+    state: State = State.SUBMITTED
+    words: str | None = None  # why it waits, or how it ended
+    # The scheduler's own reason for ending the job or, if it is active, for never starting it.
+    outcome: Outcome | None = None
+    restarts: int = 0
+    host: str | None = None
+    native_id: str | None = None
+
+
+NOT_ASKED = Sighting(Presence.NOT_ASKED)
+ABSENT = Sighting(Presence.ABSENT)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What the wrapper has left on the file system."""
+
+    claimed: bool = False
+    restarts: int = 0
+    record: Record | None = None
+    logged: Outcome | None = None  # an ending that the scheduler wrote only in the job's log
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What the store knows about an attempt that has not ended."""
+
+    state: State
+    restart: int
+    confirmed: bool  # whether the scheduler is known to have accepted the batch
+    stopping: bool
+    settled: bool  # whether a submit that was under way has had time to land
+    overdue: bool  # whether the grace period for late files has passed
+
+
+@dataclass(frozen=True)
+class Active:
+    state: State
+
+
+class Step(Enum):
+    AWAIT_FILES = auto()  # the job is over, and its record may still appear
+    WITHDRAW = auto()  # the submit never arrived
+    FOLLOW_REQUEUE = auto()
+
+
+Verdict = Active | Outcome | Step
+
+
+def judge(standing: Standing, trace: Trace, sighting: Sighting) -> Verdict:
+    record, presence = trace.record, sighting.presence
+    if record and record.outcome.state is State.SUCCEEDED:
+        return record.outcome
+    if max(trace.restarts, sighting.restarts) > standing.restart:
+        return Step.FOLLOW_REQUEUE
+    if presence is Presence.NOT_ASKED:
+        return Active(State.RUNNING if trace.claimed else standing.state)
+    if presence is Presence.ACTIVE:
+        if sighting.outcome and not trace.claimed:
+            return sighting.outcome
+        started = trace.claimed and sighting.state is State.SUBMITTED
+        return Active(State.RUNNING if started else sighting.state)
+    if presence is Presence.ABSENT and not standing.confirmed and not trace.claimed:
+        return Step.WITHDRAW if standing.settled else Active(standing.state)
+    if standing.stopping:
+        return Outcome(State.CANCELLED, message="stopped on request")
+    if word := _scheduler_word(trace, sighting):
+        return replace(word, exit_code=record.outcome.exit_code) if record else word
+    if record:
+        return record.outcome
+    if presence is Presence.DROPPED and not trace.claimed:
+        return Outcome(State.CANCELLED, message="cancelled at the scheduler before it started")
+    if presence is Presence.ENDED and not trace.claimed:
+        return failure(
+            Cause.LOST,
+            f"it ended ({sighting.words}) before it began its work; "
+            "check that the nodes can write to `workdir`, and that it is not full",
+        )
+    if not standing.overdue:
+        return Step.AWAIT_FILES
+    ending = f"ended ({sighting.words})" if presence is Presence.ENDED else "vanished"
+    return failure(Cause.LOST, f"it {ending} and left no exit record")
+
+
+def _scheduler_word(trace: Trace, sighting: Sighting) -> Outcome | None:
+    """The log speaks for a scheduler that has forgotten the job, or hides a memory kill."""
+    if trace.logged and trace.logged.cause is Cause.OUT_OF_MEMORY:
+        return trace.logged
+    return sighting.outcome if sighting.presence is Presence.ENDED else trace.logged

@@ -1,0 +1,254 @@
+"""The one loop: observe, decide, act. A waiting flow repeats the step; `advance` takes it once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from loguru import logger
+
+from prefect_sweep.backends.base import Full, Members, Observation, Unreachable
+from prefect_sweep.core.admission import Site
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.lifecycle import ENDED, State
+from prefect_sweep.filesystem import writing_to
+from prefect_sweep.steps import World, submit, timing
+from prefect_sweep.steps.collect import Collection, by_batch
+from prefect_sweep.steps.pacing import Outage, Pacing
+from prefect_sweep.store import queue, results, runs
+from prefect_sweep.store.queue import LiveAttempt
+from prefect_sweep.store.runs import LEASE_SECONDS, LeaseLost, Run
+
+
+@dataclass
+class Report:
+    changed: bool = False
+    errors: dict[int, SweepError] = field(default_factory=dict)  # by run; each ends its driving
+
+
+def members_of(attempts: Sequence[LiveAttempt]) -> Members:
+    return {
+        batch: {attempt.member: attempt.native_id for attempt in group}
+        for batch, group in by_batch(attempts).items()
+    }
+
+
+class Driver:
+    """Works on one owner's runs at one target, and watches them all with one query."""
+
+    def __init__(
+        self, world: World, owner: str, target: str, cluster: str | None, *, patient: bool = True
+    ) -> None:
+        """One that is not patient reports a scheduler's silence at once, and does not wait."""
+        self._patient = patient
+        self.world = world
+        self.leases: dict[int, int] = {}  # the epoch of each run's lease
+        self._outage = Outage()
+        self._owner, self._target, self._cluster = owner, target, cluster
+        self._holder = runs.holder_name()
+        self._site: Site | None = None
+        self._pacing = Pacing()
+        self._runs: list[Run] = []
+        self._report = Report()
+        self._broken: set[int] = set()
+        self._full_until: dict[int, float] = {}
+        self._asked_to_stop: dict[int, float] = {}
+
+    def step(self, wanted: Mapping[int, bool]) -> Report:
+        """Moves the wanted runs on. Each says whether its waiting jobs may be submitted."""
+        self._report = Report()
+        self._broken -= wanted.keys()
+        self._meet_scheduler(wanted)
+        at_target = self._lease(wanted)
+        if not self._runs:
+            return self._report
+        self._pacing.interval = min(timing.query_interval(run.backend) for run in self._runs)
+        counts_all = submit.counts_all_jobs(at_target)
+        live = self._live(at_target if counts_all else self._runs)
+        observation = self._observe(live, counts_all)
+        self._collect(live, observation, capped=submit.cap_of(at_target) is not None)
+        self._stop(live)
+        if not counts_all:
+            self._submit(wanted, others=0)
+        elif observation:
+            ours = {attempt.token for attempts in live.values() for attempt in attempts}
+            self._submit(
+                wanted, sum(n for name, n in observation.active.items() if name not in ours)
+            )
+        return self._report
+
+    def release(self) -> None:
+        for run_id in list(self.leases):
+            self._release(run_id)
+
+    def _release(self, run_id: int) -> None:
+        with self.world.store.write() as connection:
+            runs.release_lease(connection, run_id, self.leases.pop(run_id))
+
+    def _meet_scheduler(self, wanted: Mapping[int, bool]) -> None:
+        """Two clusters can share a home directory, and one knows nothing of the other's jobs."""
+        if self._site or not self._pacing.due(self.world.clock()):
+            return
+        with self.world.store.read() as connection:
+            self._runs = [r for r in runs.open_runs(connection, self._owner) if r.id in wanted]
+        with self._asking():
+            site = self.world.backend.site()
+            if self._cluster not in (None, site.cluster):
+                raise SweepError(
+                    f"its jobs are on the cluster {self._cluster}, but this machine reaches "
+                    f"{site.cluster}. Run this on a login node of {self._cluster}."
+                )
+            self._site, self._cluster = site, site.cluster
+            self._outage.answered(submitting=False)
+        if not self._site:
+            self._pacing.asked(self.world.clock())
+
+    def _lease(self, wanted: Mapping[int, bool]) -> list[Run]:
+        """Takes the leases that this step needs, and returns every open run at the target."""
+        now = self.world.clock()
+        with self.world.store.read() as connection:
+            everyone = runs.open_runs(connection, self._owner)
+        at_target = [r for r in everyone if r.id in wanted or r.is_at(self._target, self._cluster)]
+        # Runs that nobody drives would keep their share of a limited target for ever.
+        shared = submit.cap_of(at_target) is not None or self._target.startswith("local")
+        self._runs = []
+        for run in at_target:
+            in_the_way = run.has_live_attempts if run.is_local else run.unfinished
+            minded = shared and in_the_way and any(wanted.values()) and run.id not in self._broken
+            if (run.id in wanted or minded) and self._hold(run, now):
+                self._runs.append(run)
+            elif run.id in self.leases and not run.unfinished and run.id not in wanted:
+                with self.world.store.write() as connection:
+                    results.write(connection, run.id, now)
+        for run_id in self.leases.keys() - {run.id for run in self._runs}:
+            self._release(run_id)
+        return at_target
+
+    def _hold(self, run: Run, now: float) -> bool:
+        ours = run.lease_holder == self._holder and run.id in self.leases
+        if ours and run.lease_until - now > LEASE_SECONDS / 2 and run.cluster == self._cluster:
+            return True
+        if run.lease_holder != self._holder and runs.is_driven(run, now):
+            return False
+        with self.world.store.write() as connection:
+            epoch = runs.take_lease(connection, run, self._holder, now)
+            if epoch is not None and run.cluster != self._cluster:
+                runs.change(connection, run.id, cluster=self._cluster)
+        if epoch is not None:
+            self.leases[run.id] = epoch
+        return epoch is not None
+
+    def _live(self, of: Sequence[Run]) -> dict[int, list[LiveAttempt]]:
+        busy = [run for run in of if run.has_live_attempts or run.has_jobs_left]
+        with self.world.store.read() as connection:
+            return {run.id: queue.live_attempts(connection, run.id) for run in busy}
+
+    def _observe(self, live: Mapping[int, list[LiveAttempt]], always: bool) -> Observation | None:
+        attempts = [attempt for run in self._runs for attempt in live.get(run.id, ())]
+        needed = attempts or always or self._outage.error
+        if not (needed and self._site and self._pacing.due(self.world.clock())):
+            return None
+        observation = None
+        with self._asking():
+            observation = self.world.backend.observe(members_of(attempts))
+            landed = any(
+                attempt.native_id is None
+                and (attempt.token, attempt.member) in observation.sightings
+                for attempt in attempts
+            )
+            self._outage.answered(submitting=landed)
+        self._pacing.asked(self.world.clock())
+        return observation
+
+    def _collect(
+        self, live: Mapping[int, list[LiveAttempt]], observation: Observation | None, capped: bool
+    ) -> None:
+        for run in self._runs:
+            if not live.get(run.id):
+                continue
+            limited = capped or run.is_local or run.ceiling_at(self.world.clock()) is not None
+            collection = Collection(self.world, run, observation, limited)
+            with self._working_on(run), writing_to(run.directory):
+                changed = collection.collect(live[run.id], self.leases[run.id])
+                self._report.changed |= changed
+                if (changed or collection.awaits_word) and not self._outage.error:
+                    self._pacing.expect_news(self.world.clock())
+
+    def _stop(self, before: Mapping[int, list[LiveAttempt]]) -> None:
+        """Cancels what is marked to stop, and what we gave up on while the scheduler held it."""
+        now = self.world.clock()
+        live = self._live(self._runs) if self._report.changed else before
+        unwanted = [
+            attempt
+            for run in self._runs
+            for attempt in live.get(run.id, ())
+            if attempt.stop or attempt.state in ENDED - {State.SUCCEEDED}
+        ]
+        asked = self._asked_to_stop
+        self._asked_to_stop = asked = {a.id: asked[a.id] for a in unwanted if a.id in asked}
+        again = now - max(self._pacing.interval, 1)
+        due = [attempt for attempt in unwanted if asked.get(attempt.id, again) <= again]
+        if not due or not self._site or self._outage.error:
+            return
+        if any(attempt.id not in asked for attempt in due):
+            self._pacing.hurry(now)
+        asked |= {attempt.id: now for attempt in due}
+        with self._asking():
+            self.world.backend.cancel(members_of(due))
+
+    def _submit(self, wanted: Mapping[int, bool], others: int) -> None:
+        while self._site and not self._outage.error:
+            now = self.world.clock()
+            out = self._broken | {run for run, until in self._full_until.items() if now < until}
+            out |= {run.id for run in self._runs if not wanted.get(run.id, not run.is_local)}
+            ours = [run for run in self._runs if run.id in self.leases and run.id not in out]
+            if not any(run.has_jobs_left for run in ours):
+                return
+            epochs = {run.id: self.leases[run.id] for run in ours}
+            turn = submit.Turn(self._target, self._site, epochs, out, others)
+            try:
+                intent = submit.reserve(self.world, self._owner, turn)
+            except LeaseLost:
+                return
+            if intent is None:
+                return
+            self._report.changed = True
+            with self._working_on(intent.run), self._asking(submitting=True):
+                self._send(intent)
+            self._pacing.expect_news(self.world.clock())
+
+    def _send(self, intent: submit.Intent) -> None:
+        run = intent.run
+        try:
+            submit.send(self.world, intent)
+        except Full as refusal:
+            if run.id not in self._full_until:
+                logger.bind(sweep=run.name).warning("sending fewer jobs at a time: {}", refusal)
+            pause = self._pacing.interval if intent.batch.size == 1 else 0
+            self._full_until[run.id] = self.world.clock() + pause
+        self._outage.answered(submitting=True)
+
+    @contextmanager
+    def _working_on(self, run: Run) -> Iterator[None]:
+        """Keeps one run's trouble from the others."""
+        try:
+            yield
+        except LeaseLost:
+            self.leases.pop(run.id, None)
+        except SweepError as error:
+            self._report.errors[run.id] = error
+            self._broken.add(run.id)
+
+    @contextmanager
+    def _asking(self, submitting: bool = False) -> Iterator[None]:
+        """No answer changes nothing, until the silence has lasted too long."""
+        try:
+            yield
+        except Unreachable as error:
+            bounds = (timing.longest_outage(run.backend) for run in self._runs)
+            bound = min(bounds, default=0) if self._patient else 0
+            if self._outage.failed(error, self.world.clock(), bound, submitting):
+                gave_up = SweepError(
+                    f"the scheduler does not answer: {error}. Nothing is lost; "
+                    "when it is back, run the same command again."
+                )
+                self._report.errors |= dict.fromkeys((run.id for run in self._runs), gave_up)

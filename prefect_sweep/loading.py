@@ -1,0 +1,194 @@
+"""Reads a spec from a file, a mapping or a Sweep, and checks all of it before anything runs."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prefect_sweep.backends import snapshot
+from prefect_sweep.backends.environment import capture
+from prefect_sweep.core import document
+from prefect_sweep.core.backend_config import BackendConfig, to_backend
+from prefect_sweep.core.document import Document
+from prefect_sweep.core.errors import Mistake, SpecError, UsageError, suggest
+from prefect_sweep.core.expansion import Point, count_jobs, grid, make_point
+from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.values import Parameters, to_value
+from prefect_sweep.filesystem import encoding_of
+from prefect_sweep.settings import read_settings
+
+Spec = str | os.PathLike[str] | Mapping[str, Any] | Sweep
+# Finds a saved block by `type/name`. The upper layers pass it in.
+BlockSource = Callable[[str], object]
+
+_LARGEST_SPEC = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A spec that has been checked, with all that it leaves to its surroundings filled in."""
+
+    spec: Sweep
+    name: str
+    backend: BackendConfig
+    document: Document
+    path: Path | None
+    workdir: Path
+    entries: list[snapshot.Entry]
+    inputs: str | None
+    environment: dict[str, str]
+    warnings: list[str]
+
+    def point(self, parameters: Parameters) -> Point:
+        with self.document.locating():
+            return make_point(self.spec, self.backend, parameters, self.inputs)
+
+    def points(self) -> Iterator[Point]:
+        most = read_settings().max_sweep_size
+        if (count := count_jobs(self.spec)) > most:
+            message = f"expands to {count:,} jobs; to allow more than {most:,}, raise "
+            raise SpecError(self.document.describe((), message + "PREFECT_SWEEP_MAX_SWEEP_SIZE"))
+        return map(self.point, grid(self.spec))
+
+    def one_point(self, given: Mapping[str, object]) -> Point:
+        """The point with these values. A parameter that has only one may be left out."""
+        known = self.spec.parameters
+        for name in given.keys() - known.keys():
+            raise UsageError(f"`{name}` is not a parameter of {self.name}; {suggest(name, known)}")
+        parameters = {}
+        for name, values in known.items():
+            if name not in given and len(values) > 1:
+                raise UsageError(f"give a value for the parameter `{name}` of {self.name}")
+            try:
+                parameters[name] = to_value(given.get(name, values[0]))
+            except ValueError as error:
+                raise UsageError(f"the value of `{name}` {error}") from None
+        return self.point(parameters)
+
+
+def load(
+    source: Spec, blocks: BlockSource, backend: object = None, overrides: Sequence[str] = ()
+) -> Plan:
+    written, path = _read(source)
+    if backend is not None:
+        _replace_backend(written, backend)
+    base = path.parent if path else Path.cwd()
+    with written.locating():
+        _override(written, [item for item in overrides if not item.startswith("backend.")])
+        if isinstance(saved := written.data.get("backend"), str) and "/" in saved:
+            written.data["backend"] = blocks(saved)
+        if adjustments := [item for item in overrides if item.startswith("backend.")]:
+            written.data["backend"] = _backend_fields(written)
+            _override(written, adjustments)
+        spec = Sweep.model_validate(written.data)
+        config = spec.backend
+        assert not isinstance(config, str)
+        name = spec.name or (path.stem if path else _name_after(spec.command))
+        home = read_settings().home
+        try:
+            workdir = (
+                snapshot.expand_path(config.workdir, base) if config.workdir else home / "jobs"
+            )
+        except ValueError as error:
+            raise Mistake(str(error), ("backend", "workdir")) from None
+        entries = snapshot.find(spec.inputs, base, (home, workdir, workdir / slug(name)))
+        environment = capture(spec.pass_env)
+    warnings = _forgotten_inputs(spec, written, base, entries)
+    inputs = snapshot.digest(entries)
+    return Plan(spec, name, config, written, path, workdir, entries, inputs, environment, warnings)
+
+
+def name_of(source: object) -> str:
+    """A label for a spec that has not been read yet."""
+    if isinstance(source, str | os.PathLike):
+        return Path(source).stem or "sweep"
+    name = source.get("name") if isinstance(source, Mapping) else getattr(source, "name", None)
+    return str(name or "sweep")
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "sweep"
+
+
+def _name_after(command: str) -> str:
+    """Nameless sweeps must not share a name, or each would supersede the other's jobs."""
+    return "sweep-" + hashlib.sha256(command.encode()).hexdigest()[:8]
+
+
+def _read(source: Spec) -> tuple[Document, Path | None]:
+    if isinstance(source, Sweep):
+        return Document("spec", source.model_dump(mode="json")), None
+    if isinstance(source, Mapping):
+        return Document("spec", dict(source)), None
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"a spec is a path, a mapping or a Sweep, not {type(source).__name__}")
+    path = Path(os.path.abspath(os.path.expanduser(source)))
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_SPEC + 1)
+    except OSError as error:
+        beside = [other.name for other in path.parent.glob("*.y*ml")]
+        hint = f"; {suggest(path.name, beside)}" if beside and not path.exists() else ""
+        raise SpecError(f"cannot read the spec {path}: {error.strerror}{hint}") from None
+    if len(data) > _LARGEST_SPEC:
+        raise SpecError(f"{source}: is larger than the {_LARGEST_SPEC >> 20} MB a spec may be")
+    try:
+        text = data.decode(encoding_of(data[:4])).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SpecError(f"{source}:{line}: is not UTF-8 text; save the file as UTF-8") from None
+    return document.parse(text, os.fspath(source)), path
+
+
+def _backend_fields(written: Document) -> object:
+    """The backend as a mapping, so that single keys of a block can be overridden."""
+    item = written.data.get("backend") or "local"
+    config = item if isinstance(item, dict) else to_backend(item)
+    return config if isinstance(config, dict | str) else config.model_dump(mode="json")
+
+
+def _replace_backend(written: Document, backend: object) -> None:
+    """Naming the type that the spec has already keeps the spec's settings for it."""
+    present = written.data.get("backend")
+    if not (isinstance(present, dict) and present.get("type", "local") == backend):
+        written.override("backend", backend, "--backend")
+
+
+def _override(written: Document, overrides: Sequence[str]) -> None:
+    for item in overrides:
+        key, equals, text = item.partition("=")
+        if not equals or not key:
+            raise UsageError(f"--set {item}: write KEY=VALUE, as in resources.memory=4GB")
+        if key not in Sweep.model_fields and key in (written.data.get("parameters") or {}):
+            raise UsageError(f"--set {item}: to set a parameter, write parameters.{item}")
+        written.override(key, document.parse_value(key, text), f"--set {key}")
+
+
+def _forgotten_inputs(
+    spec: Sweep, written: Document, base: Path, entries: Sequence[snapshot.Entry]
+) -> list[str]:
+    """Files beside the spec that the commands name, but that no job's directory will hold."""
+    scripts = {"setup": "\n".join(spec.setup), "build": spec.build, "command": spec.command}
+    scripts["validate"] = spec.validation
+    given = {entry.name for entry in entries}
+    linked = {entry.name for entry in entries if entry.link}
+    made = {*spec.outputs, *(metric.file for metric in spec.metrics.values())}
+    warnings = []
+    for key, script in scripts.items():
+        made |= set(re.findall(r"(?:>|-o)\s*(?:\./)?([\w./+-]+)", script or ""))
+        for word in dict.fromkeys(re.findall(r"(?<![\w$~/.}+-])[\w.][\w./+-]*", script or "")):
+            name = Path(word)
+            present = name in given or str(name) in made or linked & set(name.parents)
+            with suppress(OSError):
+                if not present and (base / name).is_file():
+                    made.add(str(name))
+                    text = (
+                        f"names {name}, which lies beside the spec but is not in `inputs`. "
+                        f"Each job runs in a directory of its own, so add `inputs: [{name}]`."
+                    )
+                    warnings.append(written.describe((key,), text))
+    return warnings

@@ -1,0 +1,160 @@
+"""What users do to sweeps that are in the store: advance, cancel, retry, conclude, delete."""
+
+import time
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+
+from loguru import logger
+
+from prefect_sweep.backends import connect, workspace
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.environment import SecretSource
+from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.lifecycle import State, Stop
+from prefect_sweep.core.results import SweepResult
+from prefect_sweep.core.wording import command, count
+from prefect_sweep.driver import Driver, members_of
+from prefect_sweep.filesystem import writing_to
+from prefect_sweep.steps import World
+from prefect_sweep.steps.reprocess import reprocess
+from prefect_sweep.store import Store, queue, requests, results, runs, views
+from prefect_sweep.store.runs import Run
+from prefect_sweep.watch import Watch, describe
+
+# Slurm by default gives a job 30 seconds between asking it to stop and killing it.
+_CANCEL_WAIT = 60.0
+
+
+@dataclass
+class Advanced:
+    ended: list[Run] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+
+def conclude(store: Store, run: Run) -> SweepResult:
+    with store.write() as connection:
+        return results.write(connection, run.id, time.time())
+
+
+def advance(store: Store, secrets: SecretSource, only: Run | None = None) -> Advanced:
+    """One step for each of this user's unfinished cluster runs, or for only one."""
+    with store.read() as connection:
+        found = [only] if only else runs.open_runs(connection, runs.current_owner())
+    targets: dict[object, list[Run]] = {}
+    for run in found:
+        if run.unfinished and not run.is_local:
+            targets.setdefault((connect(run.backend, run.environment), run.cluster), []).append(run)
+    advanced = Advanced()
+    # A thread for each target, so that a scheduler that hangs delays no other.
+    with ThreadPoolExecutor(len(targets) or 1) as pool:
+        for errors in pool.map(partial(_step, store, secrets), targets.values()):
+            advanced.errors += errors
+    for stale in found:
+        with store.read() as connection, suppress(UsageError):  # deleted meanwhile
+            run, counts = runs.get(connection, stale.id), views.counts(connection, stale.id)
+            if not run.is_local:
+                logger.bind(sweep=run.name).info(describe(counts))
+            if not (run.unfinished or run.finished_at or runs.is_driven(run, time.time())):
+                advanced.ended.append(run)
+    return advanced
+
+
+def _step(store: Store, secrets: SecretSource, group: Sequence[Run]) -> list[str]:
+    first = group[0]
+    world = World(store, connect(first.backend, first.environment), cache(secrets))
+    driver = Driver(world, first.owner, first.target, first.cluster, patient=False)
+    try:
+        errors = driver.step({run.id: True for run in group}).errors
+    except SweepError as error:
+        errors = {run.id: error for run in group}
+    finally:
+        with suppress(SweepError):
+            driver.release()
+    return [f"{run.name}: {errors[run.id]}" for run in group if run.id in errors]
+
+
+def cancel(store: Store, run: Run, numbers: Collection[int] | None, secrets: SecretSource) -> int:
+    """Cancels jobs and waits until they have left their scheduler. Returns how many there were."""
+    with store.read() as connection:
+        if not runs.get(connection, run.id).unfinished:
+            return 0
+    with store.write() as connection:
+        marked = requests.stop(connection, run.id, numbers, Stop.CANCEL)
+        stopping = [attempt for attempt in queue.live_attempts(connection, run.id) if attempt.stop]
+    if stopping:
+        _stop_now(store, run, stopping, secrets)
+    conclude(store, run)
+    return marked
+
+
+def _stop_now(
+    store: Store, run: Run, attempts: Sequence[queue.LiveAttempt], secrets: SecretSource
+) -> None:
+    later = f"They stay marked, and stop at the next step or with: {command('cancel', run.name)}"
+    backend = connect(run.backend, run.environment)
+    try:
+        if run.cluster not in (None, here := backend.site().cluster):
+            raise Unreachable(f"they are on {run.cluster}, and this machine reaches {here}")
+        # Whoever holds the lease may be suspended, and a cancel must not wait for that.
+        backend.cancel(members_of(attempts))
+    except Unreachable as error:
+        raise SweepError(f"{run.name}: could not stop its jobs: {error}. {later}") from None
+    with Watch(store, run, secrets, submit=False, one_job=True) as watch:
+        if left := watch.wait_until_stopped(_CANCEL_WAIT):
+            raise SweepError(f"{run.name}: {count(left, 'job')} did not stop in time. {later}")
+
+
+def cancel_flow_run(store: Store, flow_run_id: str, secrets: SecretSource) -> int:
+    with store.read() as connection:
+        linked = requests.jobs_of_flow_run(connection, flow_run_id)
+        found = [runs.get(connection, run_id) for run_id in linked]
+    with ThreadPoolExecutor(len(found) or 1) as pool:
+        return sum(pool.map(lambda run: cancel(store, run, linked[run.id], secrets), found))
+
+
+def retry(store: Store, run: Run, numbers: Collection[int] | None) -> int:
+    with store.write() as connection:
+        return requests.requeue(connection, run.id, numbers, [State.FAILED, State.CANCELLED])
+
+
+def read_again(
+    store: Store, run: Run, numbers: Collection[int] | None, secrets: SecretSource
+) -> int:
+    with store.write() as connection:
+        return reprocess(connection, run, numbers, secrets)
+
+
+def directories_of(store: Store, editions: Sequence[Run]) -> list[Path]:
+    """The directories that deleting these runs would remove: only ones that carry our mark."""
+    with store.read() as connection:
+        roots = {
+            r for run in editions for r in (run.directory, *views.directories(connection, run.id))
+        }
+    return sorted(filter(workspace.is_ours, map(Path, roots)))
+
+
+def refuse_unfinished(editions: Sequence[Run]) -> None:
+    for run in editions:
+        if run.unfinished:
+            raise SweepError(
+                f"{run.name} has unfinished jobs. Cancel them first: {command('cancel', run.name)}"
+            )
+
+
+def delete(store: Store, editions: Sequence[Run]) -> None:
+    """The files go first, so that an interrupted delete can be repeated."""
+    with store.read() as connection:
+        refuse_unfinished([runs.get(connection, run.id) for run in editions])
+    for directory in directories_of(store, editions):
+        with writing_to(directory):
+            workspace.remove(directory)
+        with suppress(OSError):  # the sweep's own directory, if that is empty now
+            directory.parent.rmdir()
+    with store.write() as connection:
+        refuse_unfinished([runs.get(connection, run.id) for run in editions])
+        for run in editions:
+            runs.remove(connection, run.id)

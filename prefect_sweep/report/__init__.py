@@ -1,0 +1,1 @@
+"""Results and failures, put into words, tables and files."""

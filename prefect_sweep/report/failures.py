@@ -1,0 +1,72 @@
+"""Says what went wrong in a run: by cause, with the end of a log and the next command."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
+from prefect_sweep.core.lifecycle import Cause, State
+from prefect_sweep.core.request import Request
+from prefect_sweep.core.results import JobResult
+from prefect_sweep.core.units import format_duration, format_size
+from prefect_sweep.core.values import label
+from prefect_sweep.core.wording import command, count
+from prefect_sweep.report.table import one_line
+from prefect_sweep.store import views
+from prefect_sweep.store.runs import Run
+
+
+def headline(name: str, counts: dict[State, int]) -> str:
+    total = count(sum(counts.values()), "job")
+    failed, cancelled = counts[State.FAILED], counts[State.CANCELLED]
+    if failed:
+        return f"{name}: {failed} of {total} failed" + f", {cancelled} cancelled" * bool(cancelled)
+    if cancelled:
+        return f"{name}: {cancelled} of {total} cancelled"
+    return f"{name}: {counts[State.SUCCEEDED]} of {total} succeeded"
+
+
+def explain(connection: Connection, run: Run) -> list[str]:
+    """Lines to go under the headline. There are none when all went well."""
+    groups: dict[str, list[JobResult]] = defaultdict(list)
+    for job in views.list_jobs(connection, run.id, states=[State.FAILED, State.CANCELLED]):
+        groups[job.cause or job.state].append(job)
+    lines = []
+    for cause, jobs in sorted(groups.items(), key=lambda group: -len(group[1])):
+        attempts = views.attempts_of(connection, run.id, jobs[0].id)
+        last = attempts[-1] if attempts and cause != State.CANCELLED else None
+        lines.append(f"  {cause}  {count(len(jobs), 'job')}{_in_common(run, jobs)}")
+        messages = Counter(job.message for job in jobs if job.message).most_common(3)
+        lines += [f"    {message}" + f" ({n})" * (n < len(jobs)) for message, n in messages]
+        if last and last.log_tail:
+            lines += [f"    | {line}" for line in last.log_tail.splitlines()[-6:]]
+        if last and cause != Cause.REJECTED:
+            lines.append(f"    See the log:  {command('logs', run.name, jobs[0].id)}")
+        lines.append(
+            f"    Try again:    {_next_command(run, cause, last.request if last else None)}"
+        )
+    for message, number in views.messages(connection, run.id, [State.SUCCEEDED]):
+        lines.append(f"  {count(number, 'job')} succeeded with {message}")
+    return lines
+
+
+def _in_common(run: Run, jobs: Sequence[JobResult]) -> str:
+    varied = [name for name, values in run.spec.parameters.items() if len(values) > 1]
+    first = jobs[0].parameters
+    shared = {
+        n: first.get(n) for n in varied if all(j.parameters.get(n) == first.get(n) for j in jobs)
+    }
+    return f", {'all ' * (len(jobs) > 1)}with {one_line(label(shared))}" if shared else ""
+
+
+def _next_command(run: Run, cause: str, request: Request | None) -> str:
+    spec = run.spec_path
+    if spec and request and cause == Cause.OUT_OF_MEMORY:
+        memory = format_size(2 * request.memory) if request.memory else "4GB"
+        return command("run", spec, "--set", f"resources.memory={memory}")
+    if spec and request and cause == Cause.TIME_LIMIT:
+        time = format_duration(2 * request.time) if request.time else "1d"
+        return command("run", spec, "--set", f"resources.time={time}")
+    if spec and cause in (Cause.REJECTED, Cause.BUILD):
+        return f"mend the spec, then {command('run', spec)}"
+    return command("retry", run.name)

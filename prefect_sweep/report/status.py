@@ -1,0 +1,51 @@
+"""Where a run stands: its counts, why its jobs wait, and how long it may still take."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from sqlalchemy import Connection
+
+from prefect_sweep.core.lifecycle import State
+from prefect_sweep.store import queue, runs, views
+from prefect_sweep.store.runs import Run
+
+_QUEUED = (State.WAITING, State.SUBMITTED, State.HELD)
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    run: int
+    counts: dict[State, int]
+    target: str
+    priority: int
+    driven: bool  # whether a process is working on it now
+    reasons: dict[str, int]
+    seconds_left: float | None
+
+
+def read_status(connection: Connection, run: Run, now: float) -> Status:
+    counts = views.counts(connection, run.id)
+    reasons = dict(views.messages(connection, run.id, _QUEUED))
+    left = _estimate(connection, run, counts, now) if run.has_jobs_left else None
+    driven = runs.is_driven(run, now)
+    return Status(run.name, run.number, counts, run.place, run.priority, driven, reasons, left)
+
+
+def _estimate(
+    connection: Connection, run: Run, counts: dict[State, int], now: float
+) -> float | None:
+    """If the rest take as long as recent jobs did, and as many run at once as do now."""
+    durations = views.recent_durations(connection, run.id)
+    if not durations:
+        return None
+    typical = fmean(durations)
+    live = queue.live_attempts(connection, run.id)
+    running = [
+        max(0, typical - (now - attempt.started_at))
+        for attempt in live
+        if attempt.state == State.RUNNING and attempt.started_at
+    ]
+    queued = sum(counts[state] for state in _QUEUED)
+    spread = (sum(running) + queued * typical) / (len(running) or len(live) or 1)
+    return round(max(spread, typical if queued else 0, *running), 1)

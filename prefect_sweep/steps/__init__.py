@@ -1,0 +1,21 @@
+"""The parts of the driver's step: collect what has happened, settle it, submit what fits."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from prefect_sweep.backends.base import Backend
+from prefect_sweep.backends.environment import SecretSource, secret_from_environment
+from prefect_sweep.backends.workspace import Workspace
+from prefect_sweep.store import Store
+
+
+@dataclass(frozen=True)
+class World:
+    """Everything outside that a driver touches."""
+
+    store: Store
+    backend: Backend
+    secrets: SecretSource = secret_from_environment
+    workspace: Workspace = field(default_factory=Workspace)
+    clock: Callable[[], float] = time.time

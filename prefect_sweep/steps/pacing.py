@@ -1,0 +1,71 @@
+"""When to ask the scheduler next, and how long to bear its silence."""
+
+from loguru import logger
+
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.core.units import format_duration
+from prefect_sweep.steps.timing import LONGEST_QUERY_INTERVAL, QUERY_INTERVAL
+
+# A request that can never start shows as such right after its submit.
+_FIRST_LOOK = 2.0
+
+
+class Pacing:
+    """Questions are at least an interval apart, and grow rarer while nothing happens."""
+
+    def __init__(self) -> None:
+        self.interval = QUERY_INTERVAL
+        self._asked: float | None = None
+        self._next = 0.0
+        self._stretch = 1.0
+
+    def due(self, now: float) -> bool:
+        return now >= self._next
+
+    def asked(self, now: float) -> None:
+        self._asked = now
+        slowest = max(self.interval, min(LONGEST_QUERY_INTERVAL, self.interval * 6))
+        self._next = now + min(slowest, self.interval * self._stretch)
+        self._stretch = min(6, self._stretch * 1.5)
+
+    def expect_news(self, now: float) -> None:
+        self._stretch = 1
+        if self._asked is None:
+            self._next = now + min(self.interval, _FIRST_LOOK)
+        else:
+            self._next = min(self._next, self._asked + self.interval)
+
+    def hurry(self, now: float) -> None:
+        """Someone is waiting to hear that a cancellation has worked."""
+        self._next = min(self._next, now + min(self.interval, 1))
+
+
+class Outage:
+    """A stretch of time in which the scheduler gave no clear answer. It warns once."""
+
+    def __init__(self) -> None:
+        self.error: Unreachable | None = None  # the latest, until something is answered
+        self._since: float | None = None
+        self._submitting = False
+
+    def failed(self, error: Unreachable, now: float, bound: float, submitting: bool) -> bool:
+        """Whether it has lasted past the bound."""
+        if not bound:
+            self.error = error
+            return True
+        if self._since is None:
+            self._since = now
+            logger.warning(
+                "{}. No job's state changes meanwhile; waiting up to {} (backend.max_outage).",
+                error,
+                format_duration(bound),
+            )
+        self.error, self._submitting = error, submitting or self._submitting
+        return now - self._since >= bound
+
+    def answered(self, submitting: bool) -> None:
+        """A scheduler that answers questions but loses every submit is still out."""
+        self.error = None
+        if self._since is not None and (submitting or not self._submitting):
+            logger.info("the scheduler answers again")
+            self._since, self._submitting = None, False

@@ -1,0 +1,1 @@
+"""One module for each format of the store. A released one is never edited."""

@@ -1,0 +1,197 @@
+"""The driver's side of the store: intents, attempts and the moves of jobs between states.
+
+These statements run on every step, so they are built once.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    Connection,
+    Update,
+    bindparam,
+    delete,
+    func,
+    insert,
+    or_,
+    select,
+    true,
+    update,
+)
+
+from prefect_sweep.core.expansion import Recipe
+from prefect_sweep.core.lifecycle import Outcome, State, sources
+from prefect_sweep.store.tables import attempts, batches, jobs, points, samples
+
+
+class LiveAttempt(NamedTuple):
+    """An attempt that may still be at its scheduler, with its job and its batch."""
+
+    id: int
+    job_id: int
+    batch_id: int
+    number: int
+    member: int
+    restart: int
+    devices: str
+    native_id: str | None
+    state: str
+    message: str | None
+    directory: str
+    started_at: float | None
+    awaited_since: float | None
+    job: int
+    stop: str | None
+    token: str
+    root: str
+    request: str
+    size: int
+    created_at: float
+    cluster: str | None
+
+
+class WaitingJob(NamedTuple):
+    id: int
+    number: int
+    repeat: int
+    attempts: int
+    request: str
+    recipe: str
+
+
+@dataclass(frozen=True)
+class JobHistory:
+    """What the retry policy needs, read in the transaction that applies its decision."""
+
+    stop: str | None
+    retries_spent: int
+    first_request: str
+    last_request: str
+
+
+_COLUMNS = {**batches.c, **attempts.c, "job": jobs.c.number, "stop": jobs.c.stop}
+_LIVE = (
+    select(*(_COLUMNS[name] for name in LiveAttempt._fields))
+    .join_from(attempts, jobs)
+    .join(batches, attempts.c.batch_id == batches.c.id)
+    .where(attempts.c.run_id == bindparam("run"), attempts.c.live == true())
+    .order_by(attempts.c.id)
+)
+_COUNT_LIVE = select(func.count()).where(
+    attempts.c.run_id == bindparam("run"), attempts.c.live == true()
+)
+# Every point's first repeat goes before any second one, so that drift hits all points alike.
+_WAITING = (
+    select(*(jobs.c[name] for name in WaitingJob._fields[:-1]), points.c.recipe)
+    .join_from(jobs, points)
+    .where(
+        jobs.c.run_id == bindparam("run"),
+        jobs.c.state == State.WAITING,
+        jobs.c.not_before <= bindparam("now"),
+    )
+    .order_by(jobs.c.repeat, jobs.c.number)
+    .limit(bindparam("most"))
+)
+_WAITING_ALIKE = _WAITING.where(jobs.c.request == bindparam("like"))
+_OF_POINT = select(jobs.c.id).join_from(jobs, points).where(jobs.c.id == bindparam("job"))
+_RECIPE = _OF_POINT.with_only_columns(points.c.recipe)
+_HISTORY = _OF_POINT.with_only_columns(
+    jobs.c.stop, jobs.c.retries_spent, points.c.request, jobs.c.request
+)
+_ADD_BATCH = insert(batches).returning(batches.c.id)
+_ADD_ATTEMPT = insert(attempts)
+_ADD_SAMPLE = insert(samples)
+_UPDATE_ATTEMPT = update(attempts).where(attempts.c.id == bindparam("attempt"))
+_DELETE_ATTEMPT = delete(attempts).where(attempts.c.id == bindparam("attempt"))
+_CONFIRM = update(attempts).where(
+    attempts.c.batch_id == bindparam("batch"), attempts.c.member == bindparam("index")
+)
+
+
+def live_attempts(connection: Connection, run_id: int) -> list[LiveAttempt]:
+    return [LiveAttempt._make(row) for row in connection.execute(_LIVE, {"run": run_id})]
+
+
+def count_live(connection: Connection, run_id: int) -> int:
+    return int(connection.execute(_COUNT_LIVE, {"run": run_id}).scalar_one())
+
+
+def waiting_jobs(
+    connection: Connection, run_id: int, now: float, most: int, like: str | None = None
+) -> list[WaitingJob]:
+    """The next jobs to go or, with `like`, the next that make this request."""
+    query = _WAITING if like is None else _WAITING_ALIKE
+    rows = connection.execute(query, {"run": run_id, "now": now, "most": most, "like": like})
+    return [WaitingJob._make(row) for row in rows]
+
+
+def decode_recipe(text: str) -> Recipe:
+    return Recipe(**json.loads(text))
+
+
+def recipe_of(connection: Connection, job_id: int) -> Recipe:
+    return decode_recipe(connection.execute(_RECIPE, {"job": job_id}).scalar_one())
+
+
+def history(connection: Connection, job_id: int) -> JobHistory:
+    return JobHistory(*connection.execute(_HISTORY, {"job": job_id}).one())
+
+
+@cache
+def moving_to(state: State) -> Update:
+    """An update of jobs that the lifecycle's table allows to reach this state."""
+    allowed = or_(*(jobs.c.state == origin for origin in sorted(sources(state))))
+    return update(jobs).where(allowed).values(state=state)
+
+
+@cache
+def _move_one(state: State) -> Update:
+    return moving_to(state).where(jobs.c.id == bindparam("job"))
+
+
+def move_jobs(connection: Connection, state: State, rows: Sequence[Mapping[str, object]]) -> None:
+    """Each row names its job as `job`, with the other columns to set."""
+    moved = connection.execute(_move_one(state), rows).rowcount
+    if moved != len(rows):
+        raise RuntimeError(f"the lifecycle allows only {moved} of {len(rows)} moves to {state}")
+
+
+def outcome_columns(outcome: Outcome) -> dict[str, object]:
+    return {"cause": outcome.cause, "exit_code": outcome.exit_code, "message": outcome.message}
+
+
+def add_batch(connection: Connection, **values: object) -> int:
+    return int(connection.execute(_ADD_BATCH, values).scalar_one())
+
+
+def add_attempts(connection: Connection, revision: int, rows: Sequence[dict[str, Any]]) -> None:
+    connection.execute(_ADD_ATTEMPT, [{**row, "state": State.SUBMITTED} for row in rows])
+    fresh = outcome_columns(Outcome(State.SUBMITTED)) | {"revision": revision}
+    moves = [{"job": row["job_id"], "attempts": row["number"], **fresh} for row in rows]
+    move_jobs(connection, State.SUBMITTED, moves)
+
+
+def confirm(
+    connection: Connection, batch_id: int, native_ids: Sequence[str], cluster: str | None
+) -> None:
+    rows = [{"batch": batch_id, "index": at, "native_id": n} for at, n in enumerate(native_ids)]
+    connection.execute(_CONFIRM, rows)
+    if cluster:
+        connection.execute(update(batches).where(batches.c.id == batch_id).values(cluster=cluster))
+
+
+def change_attempt(connection: Connection, attempt_id: int, **values: object) -> None:
+    connection.execute(_UPDATE_ATTEMPT, {"attempt": attempt_id, **values})
+
+
+def delete_attempt(connection: Connection, attempt_id: int) -> None:
+    connection.execute(_DELETE_ATTEMPT, {"attempt": attempt_id})
+
+
+def add_samples(connection: Connection, attempt_id: int, values: Mapping[str, float]) -> None:
+    if values:
+        rows = [{"attempt_id": attempt_id, "metric": m, "value": v} for m, v in values.items()]
+        connection.execute(_ADD_SAMPLE, rows)

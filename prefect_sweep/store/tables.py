@@ -1,0 +1,162 @@
+"""The store's tables. A change here needs a migration. Times are seconds since the epoch."""
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+
+
+def _reference(name: str, table: str, *, nullable: bool = False, key: bool = False) -> Column[int]:
+    target = ForeignKey(f"{table}.id", ondelete="CASCADE")
+    return Column(name, Integer, target, nullable=nullable, primary_key=key)
+
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("cluster", Text),  # unknown until the scheduler has answered once
+    Column("spec", Text, nullable=False),  # JSON, with the backend resolved
+    Column("spec_path", Text),
+    Column("inputs", Text),  # the digest of the latest snapshot
+    Column("environment", Text, nullable=False),
+    Column("directory", Text, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("revision", Integer, nullable=False, default=0),  # grows with every change to a job
+    Column("ceiling", Integer),  # how many jobs the scheduler seems willing to hold
+    Column("ceiling_until", Double, nullable=False, default=0),
+    Column("lease_holder", Text),
+    Column("lease_epoch", Integer, nullable=False, default=0),
+    Column("lease_until", Double, nullable=False, default=0),
+    Column("created_at", Double, nullable=False),
+    Column("finished_at", Double),  # set while the stored speedups are final
+    UniqueConstraint("owner", "name", "number", name="runs_by_name"),
+    Index("runs_open", "owner", "finished_at"),
+    sqlite_autoincrement=True,
+)
+
+points = Table(
+    "points",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _reference("run_id", "runs"),
+    Column("digest", Text, nullable=False),
+    Column("position", Integer),  # none once an edit of the spec has superseded the point
+    Column("parameters", Text, nullable=False),
+    Column("recipe", Text, nullable=False),
+    Column("request", Text, nullable=False),
+    UniqueConstraint("run_id", "digest", name="points_by_digest"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _reference("run_id", "runs"),
+    _reference("point_id", "points"),
+    Column("number", Integer, nullable=False),  # the id that users see
+    Column("repeat", Integer, nullable=False),
+    Column("current", Boolean, nullable=False, default=True),
+    Column("state", Text, nullable=False),
+    Column("stop", Text),
+    Column("cause", Text),
+    Column("exit_code", Integer),
+    Column("message", Text),
+    Column("request", Text, nullable=False),  # the point's, or more after a retry
+    Column("attempts", Integer, nullable=False, default=0),
+    Column("first_attempt", Integer, nullable=False, default=1),  # since the user last queued it
+    Column("retries_spent", Integer, nullable=False, default=0),
+    Column("not_before", Double, nullable=False, default=0),
+    Column("revision", Integer, nullable=False, default=0),
+    UniqueConstraint("point_id", "repeat", name="jobs_by_point"),
+    UniqueConstraint("run_id", "number", name="jobs_by_number"),
+    Index("jobs_by_state", "run_id", "state", "repeat", "number"),
+    Index("jobs_by_revision", "run_id", "revision"),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _reference("run_id", "runs"),
+    Column("token", Text, nullable=False),
+    Column("root", Text, nullable=False),
+    Column("request", Text, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("cluster", Text),
+    Column("created_at", Double, nullable=False),
+    UniqueConstraint("token", name="batches_by_token"),
+    Index("batches_by_run", "run_id"),
+    sqlite_autoincrement=True,
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _reference("run_id", "runs"),
+    _reference("job_id", "jobs"),
+    _reference("batch_id", "batches"),
+    Column("number", Integer, nullable=False),
+    Column("member", Integer, nullable=False),
+    Column("restart", Integer, nullable=False, default=0),
+    Column("devices", Text, nullable=False, default=""),
+    Column("live", Boolean, nullable=False, default=True),  # may still be at the scheduler
+    Column("native_id", Text),  # none while the submit is only an intent
+    Column("state", Text, nullable=False),
+    Column("cause", Text),
+    Column("exit_code", Integer),
+    Column("message", Text),
+    Column("log_tail", Text),
+    Column("host", Text),
+    Column("directory", Text, nullable=False),
+    Column("started_at", Double),
+    Column("awaited_since", Double),  # when the grace period for late files began
+    Column("ended_at", Double),
+    UniqueConstraint("job_id", "number", name="attempts_by_job"),
+    Index("attempts_live", "run_id", "live"),
+    Index("attempts_by_batch", "batch_id", "member"),
+)
+
+samples = Table(
+    "samples",
+    metadata,
+    _reference("attempt_id", "attempts", key=True),
+    Column("metric", Text, primary_key=True),
+    Column("value", Double, nullable=False),
+)
+
+speedups = Table(
+    "speedups",
+    metadata,
+    _reference("point_id", "points", key=True),
+    Column("metric", Text, nullable=False),
+    Column("value", Double, nullable=False),
+    Column("low", Double),
+    Column("high", Double),
+)
+
+# Which Prefect flow runs wait for which jobs, so that cancelling one can find them.
+flow_runs = Table(
+    "flow_runs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("flow_run_id", Text, nullable=False),
+    _reference("run_id", "runs"),
+    Column("job_number", Integer),  # none for the whole run
+    Index("flow_runs_by_id", "flow_run_id"),
+)

@@ -1,0 +1,175 @@
+"""Reads jobs and attempts as users see them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, func, select, true
+
+from prefect_sweep.core.lifecycle import UNFINISHED, Cause, State
+from prefect_sweep.core.request import Request
+from prefect_sweep.core.results import JobResult
+from prefect_sweep.core.values import plain
+from prefect_sweep.store.merge import decode_parameters
+from prefect_sweep.store.requests import selections
+from prefect_sweep.store.tables import attempts, batches, jobs, points, samples
+
+LATEST_ATTEMPT = (attempts.c.job_id == jobs.c.id) & (attempts.c.number == jobs.c.attempts)
+_JOBS = select(
+    jobs,
+    points.c.position,
+    points.c.parameters,
+    attempts.c.id.label("attempt_id"),
+    attempts.c.native_id,
+    attempts.c.directory,
+).select_from(jobs.join(points).outerjoin(attempts, LATEST_ATTEMPT))
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    state: State
+    cause: Cause | None
+    exit_code: int | None
+    message: str | None
+    log_tail: str | None
+    host: str | None
+    native_id: str | None
+    directory: str
+    request: Request
+    token: str
+    root: str
+    member: int
+    restart: int
+
+
+class Progress(NamedTuple):
+    number: int
+    state: str
+    attempts: int
+
+
+def counts(connection: Connection, run_id: int) -> dict[State, int]:
+    query = select(jobs.c.state, func.count()).where(jobs.c.run_id == run_id, jobs.c.current)
+    found = dict(connection.execute(query.group_by(jobs.c.state)).all())
+    return {state: found.get(state, 0) for state in State}
+
+
+def list_jobs(
+    connection: Connection,
+    run_id: int,
+    *,
+    numbers: Collection[int] | None = None,
+    states: Collection[State] = (),
+    most: int | None = None,
+) -> list[JobResult]:
+    """Current jobs in expansion order. A superseded job is found only by its number."""
+    found: dict[int, JobResult] = {}
+    for chosen in selections(run_id, numbers):
+        query = _JOBS.where(chosen, jobs.c.current if numbers is None else true())
+        if states:
+            query = query.where(jobs.c.state.in_(states))
+        listed = query.order_by(points.c.position, jobs.c.repeat).limit(most).subquery()
+        measured = select(listed, samples.c.metric, samples.c.value).outerjoin(
+            samples, samples.c.attempt_id == listed.c.attempt_id
+        )
+        for row in connection.execute(measured.order_by(listed.c.position, listed.c.repeat)):
+            if row.number not in found:
+                found[row.number] = _job(row)
+            if row.metric is not None:
+                found[row.number].metrics[row.metric] = row.value
+    return list(found.values())
+
+
+def _job(row: Any) -> JobResult:
+    return JobResult(
+        id=row.number,
+        parameters=plain(decode_parameters(row.parameters)),
+        repeat=row.repeat,
+        state=State(row.state),
+        cause=row.cause and Cause(row.cause),
+        exit_code=row.exit_code,
+        message=row.message,
+        attempts=row.attempts,
+        native_id=row.native_id,
+        directory=row.directory and f"{row.directory}/work",
+    )
+
+
+def attempts_of(connection: Connection, run_id: int, job: int) -> list[Attempt]:
+    query = (
+        select(attempts, batches.c.request, batches.c.token, batches.c.root)
+        .join_from(attempts, jobs)
+        .join(batches, attempts.c.batch_id == batches.c.id)
+        .where(jobs.c.run_id == run_id, jobs.c.number == job)
+        .order_by(attempts.c.number)
+    )
+    return [_attempt(row) for row in connection.execute(query)]
+
+
+def _attempt(row: Any) -> Attempt:
+    values = {name: getattr(row, name) for name in Attempt.__dataclass_fields__}
+    values["state"], values["cause"] = State(row.state), row.cause and Cause(row.cause)
+    values["request"] = Request.decode(row.request)
+    return Attempt(**values)
+
+
+def progress(
+    connection: Connection, run_id: int, since: int, numbers: Collection[int]
+) -> list[Progress]:
+    """The jobs that changed after a revision of the run, and these others."""
+    query = select(jobs.c.number, jobs.c.state, jobs.c.attempts)
+    changed = (jobs.c.run_id == run_id) & (jobs.c.revision > since)
+    conditions = [changed, *selections(run_id, numbers)]
+    return [
+        Progress(*row) for chosen in conditions for row in connection.execute(query.where(chosen))
+    ]
+
+
+def first_attempt(connection: Connection, run_id: int, job: int) -> int:
+    """A job's first attempt since the user last queued it or, if it has ended, its last."""
+    query = select(jobs).where(jobs.c.run_id == run_id, jobs.c.number == job)
+    row = connection.execute(query).one()
+    return int(row.first_attempt if row.state in UNFINISHED else row.attempts)
+
+
+def first_attempts(connection: Connection, run_id: int) -> dict[int, int]:
+    """The same for every unfinished job."""
+    query = select(jobs.c.number, jobs.c.first_attempt).where(
+        jobs.c.run_id == run_id, jobs.c.current, jobs.c.state.in_(UNFINISHED)
+    )
+    return dict(connection.execute(query).all())
+
+
+def messages(
+    connection: Connection, run_id: int, states: Collection[State]
+) -> list[tuple[str, int]]:
+    """What jobs in these states have to say, such as why they wait: the commonest first."""
+    query = select(jobs.c.message, func.count()).where(
+        jobs.c.run_id == run_id, jobs.c.current, jobs.c.state.in_(states), jobs.c.message != ""
+    )
+    rows = connection.execute(query.group_by(jobs.c.message).order_by(func.count().desc()).limit(5))
+    return [(message, count) for message, count in rows]
+
+
+def count_stopping(connection: Connection, run_id: int) -> int:
+    query = select(func.count()).select_from(attempts.join(jobs))
+    query = query.where(attempts.c.run_id == run_id, attempts.c.live == true())
+    return connection.scalar(query.where(jobs.c.stop.is_not(None))) or 0
+
+
+def recent_durations(connection: Connection, run_id: int) -> list[float]:
+    """The wall times of the latest attempts that succeeded."""
+    query = (
+        select(samples.c.value)
+        .join_from(attempts, samples)
+        .where(attempts.c.run_id == run_id, attempts.c.state == State.SUCCEEDED)
+        .where(samples.c.metric == "wall_time")
+        .order_by(attempts.c.id.desc())
+    )
+    return list(connection.scalars(query.limit(200)))
+
+
+def directories(connection: Connection, run_id: int) -> list[str]:
+    query = select(batches.c.root).where(batches.c.run_id == run_id).distinct()
+    return list(connection.scalars(query))

@@ -1,0 +1,246 @@
+"""Keeps a driver stepping, in a thread of its own, for as long as someone waits for a run."""
+
+import math
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache
+from types import TracebackType
+from typing import Self
+
+from loguru import logger
+
+from prefect_sweep.backends import connect
+from prefect_sweep.backends.environment import SecretSource
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.lifecycle import ENDED, State, Stop
+from prefect_sweep.core.units import parse_wait
+from prefect_sweep.driver import Driver
+from prefect_sweep.steps import World
+from prefect_sweep.store import Store, requests, runs, views
+from prefect_sweep.store.runs import Run
+
+# The pause between two steps, in seconds: the shortest after a change, growing while none comes.
+_LOCAL_PAUSES = (0.005, 0.5)
+_CLUSTER_PAUSES = (0.2, 2.0)
+# Jobs that arrive one by one are gathered until none has come for a while, but not for ever.
+_GATHER_QUIET, _GATHER_LONGEST = 0.7, 10.0
+_PROGRESS_EVERY = 5.0
+
+
+class Abandoned(Exception):
+    """The watch was closed before what was waited for had happened."""
+
+
+def describe(counts: dict[State, int]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "no jobs"
+
+
+class Watch:
+    """One caller's interest in a run. It follows the store, whichever process holds the lease."""
+
+    def __init__(
+        self,
+        store: Store,
+        run: Run,
+        secrets: SecretSource,
+        *,
+        submit: bool = True,
+        one_job: bool = False,
+    ) -> None:
+        self.store, self.run, self.secrets = store, run, secrets
+        self.submit, self.one_job = submit, one_job
+        self.finished: Future[None] = Future()
+        self.counts = dict.fromkeys(State, 0)
+        self._lock = threading.Lock()
+        self._waiters: dict[int, tuple[int, Future[bool]]] = {}
+        self._new: set[int] = set()
+        self._error: BaseException | None = None
+        self._revision: int | None = None
+        self._announced = self.counts, -math.inf
+
+    def __enter__(self) -> Self:
+        self._loop = _Loop.join(self)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        try:
+            if kind is KeyboardInterrupt:
+                self.interrupt()
+        finally:
+            self.fail(Abandoned())
+            self._loop.leave(self)
+
+    @property
+    def failed(self) -> bool:
+        return self._error is not None
+
+    def interrupt(self) -> None:
+        """What Ctrl-C means: local jobs go back in the queue, and a cluster's carry on."""
+        if not self.submit:
+            return
+        self.submit = False
+        log = logger.bind(sweep=self.run.name)
+        if not self.run.is_local:
+            log.warning("its jobs stay on the cluster; the same command picks them up again")
+        elif self.run.id in self._loop.driver.leases:
+            log.warning("stopping its jobs; the same command runs them again")
+            with self._loop.stepping, self.store.write() as connection:
+                requests.stop(connection, self.run.id, None, Stop.REQUEUE)
+            self.wait_until_stopped(20)
+
+    def wait_until_stopped(self, timeout: float) -> int:
+        """Waits for the jobs that are marked to stop. Returns how many have not."""
+        self._loop.wake.set()
+        deadline = time.monotonic() + timeout
+        while True:
+            with self.store.read() as connection:
+                left = views.count_stopping(connection, self.run.id)
+            if not left or self._error or time.monotonic() > deadline:
+                return left
+            time.sleep(0.1)
+
+    def attempt_end(self, job: int, attempt: int) -> "Future[bool]":
+        """Done when this attempt of a job has ended, with whether another follows."""
+        future: Future[bool] = Future()
+        future.set_running_or_notify_cancel()
+        with self._lock:
+            if self._error:
+                future.set_exception(self._error)
+                return future
+            self._waiters[job] = attempt, future
+            self._new.add(job)
+        self._loop.wake.set()
+        return future
+
+    def fail(self, error: BaseException) -> None:
+        with self._lock:
+            self._error = self._error or error
+            if not self.finished.done():
+                self.finished.set_exception(error)
+            for _, future in self._waiters.values():
+                future.set_exception(error)
+            self._waiters.clear()
+
+    def refresh(self, revision: int, unfinished: bool) -> None:
+        with self._lock:
+            if self._error:
+                return
+            if revision != self._revision or self._new:
+                self._catch_up(revision)
+            now, (announced, when) = time.monotonic(), self._announced
+            if unfinished and self.counts != announced and now - when >= _PROGRESS_EVERY:
+                self._announced = self.counts, now
+                logger.bind(sweep=self.run.name, progress=True).info(describe(self.counts))
+            if not unfinished and not self.finished.done():
+                self.finished.set_result(None)
+
+    def _catch_up(self, revision: int) -> None:
+        since = revision if self._revision is None else self._revision
+        with self.store.read() as connection:
+            for job in views.progress(connection, self.run.id, since, self._new):
+                self._tell(job)
+            if not self.one_job:
+                self.counts = views.counts(connection, self.run.id)
+                # Too frequent for a log, but a progress bar wants every change.
+                logger.bind(sweep=self.run.name, counts=self.counts).trace(describe(self.counts))
+        self._revision, self._new = revision, set()
+
+    def _tell(self, job: views.Progress) -> None:
+        if job.number not in self._waiters:
+            return
+        attempt, future = self._waiters[job.number]
+        again = job.attempts > attempt or (job.attempts == attempt and job.state == State.WAITING)
+        if again or job.state in ENDED:
+            del self._waiters[job.number]
+            future.set_result(again)
+
+
+_loops: dict[object, "_Loop"] = {}
+_registry = threading.Lock()
+
+
+class _Loop:
+    """The process's one driver for a store and a target."""
+
+    def __init__(self, key: object, world: World, run: Run) -> None:
+        self._thread = threading.Thread(target=self._run, name="prefect-sweep-driver", daemon=True)
+        self.driver = Driver(world, run.owner, run.target, run.cluster)
+        self.wake = threading.Event()
+        self.stepping = threading.Lock()
+        self._key = key
+        self._watches: list[Watch] = []
+        self._arrivals = (0.0, 0.0)  # the first and the latest, of jobs that come one by one
+        self._shortest, longest = _LOCAL_PAUSES if run.is_local else _CLUSTER_PAUSES
+        stated = run.backend.poll_interval
+        self._longest = min(longest, parse_wait(stated)) if stated else longest
+
+    @classmethod
+    def join(cls, watch: Watch) -> "_Loop":
+        run = watch.run
+        backend = connect(run.backend, run.environment)
+        key = (watch.store, backend, run.cluster)
+        with _registry:
+            if key not in _loops:
+                _loops[key] = cls(key, World(watch.store, backend, cache(watch.secrets)), run)
+                _loops[key]._thread.start()
+            loop = _loops[key]
+            loop._watches.append(watch)
+            if watch.one_job and not run.is_local:
+                now, (first, latest) = time.monotonic(), loop._arrivals
+                gathering = now - latest < _GATHER_QUIET and now - first < 2 * _GATHER_LONGEST
+                loop._arrivals = (first if gathering else now), now
+        loop.wake.set()
+        return loop
+
+    def leave(self, watch: Watch) -> None:
+        with _registry:
+            self._watches.remove(watch)
+            last = not self._watches
+            if last:
+                del _loops[self._key]
+        if last:
+            self.wake.set()
+            # A step stuck on a silent scheduler is left behind: a crash there loses nothing either.
+            self._thread.join(timeout=10)
+
+    def _run(self) -> None:
+        pause = self._shortest
+        while True:
+            self.wake.clear()
+            with _registry:
+                watches = list(self._watches)
+            if not watches:
+                break
+            try:
+                with self.stepping:
+                    changed = self._step(watches)
+            except Exception as error:
+                changed = False
+                for watch in watches:
+                    watch.fail(error)
+            pause = self._shortest if changed else min(self._longest, pause * 1.3)
+            time.sleep(min(self._shortest, self._longest))
+            self.wake.wait(max(0, pause - self._shortest))
+        with suppress(SweepError):  # a lease that cannot be given up runs out, or dies with us
+            self.driver.release()
+
+    def _step(self, watches: list[Watch]) -> bool:
+        now, (first, latest) = time.monotonic(), self._arrivals
+        gathering = now - latest < _GATHER_QUIET and now - first < _GATHER_LONGEST
+        wanted: dict[int, bool] = {}
+        for watch in watches:
+            if not watch.failed:
+                wanted[watch.run.id] = wanted.get(watch.run.id) or (watch.submit and not gathering)
+        report = self.driver.step(wanted)
+        with self.driver.world.store.read() as connection:
+            fresh = {run_id: runs.get(connection, run_id) for run_id in wanted}
+        for watch in watches:
+            if run := fresh.get(watch.run.id):
+                watch.refresh(run.revision, run.unfinished)
+            if watch.run.id in report.errors:
+                watch.fail(report.errors[watch.run.id])
+        return report.changed or gathering

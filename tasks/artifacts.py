@@ -1,0 +1,84 @@
+"""What a sweep shows in Prefect's UI. Failing to publish it never fails the sweep."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from uuid import UUID
+
+from loguru import logger
+from prefect.artifacts import (
+    create_markdown_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
+
+from prefect_sweep.core.lifecycle import ENDED, State
+from prefect_sweep.report.table import Table
+from prefect_sweep.watch import describe
+
+# The UI draws every row of a table at once.
+MOST_ROWS = 1000
+
+
+def _key(sweep: str, kind: str) -> str:
+    return f"{re.sub('[^a-z0-9]+', '-', sweep.lower()).strip('-') or 'sweep'}-{kind}"
+
+
+def _escaped(text: str) -> str:
+    """The UI reads cells and descriptions as Markdown, which must not restyle users' text."""
+    return re.sub(r"[\\`*\[\]<>&~|#!]|(?<![^\W_])_|_(?![^\W_])", lambda m: f"&#{ord(m[0])};", text)
+
+
+@contextmanager
+def _publishing(sweep: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.bind(sweep=sweep).warning(
+            "Prefect did not take the {} ({}). Jobs and results do not depend on it.",
+            what,
+            type(error).__name__,
+        )
+
+
+class ProgressArtifact:
+    def __init__(self, sweep: str) -> None:
+        self._sweep = sweep
+        self._id: UUID | None = None
+        self._shown: dict[State, int] | None = None
+        self._working = True
+
+    def show(self, counts: dict[State, int]) -> None:
+        total = sum(counts.values())
+        if counts == self._shown or not total or not self._working:
+            return
+        percent = round(100 * sum(counts[state] for state in ENDED) / total, 1)
+        description = _escaped(f"{self._sweep}: {describe(counts)}")
+        self._working = False  # after one failure, and its warning, it is left alone
+        with _publishing(self._sweep, "progress"):
+            if self._id is None:
+                key = _key(self._sweep, "progress")
+                self._id = create_progress_artifact(percent, key, description, _sync=True)  # type: ignore[call-arg, assignment]
+            else:
+                update_progress_artifact(self._id, percent, description, _sync=True)  # type: ignore[call-arg]
+            self._shown, self._working = counts, True
+
+
+def publish_results(sweep: str, table: Table, headline: str, problems: Sequence[str]) -> None:
+    # A parameter may be named like one of our columns, and keys must differ.
+    headings = [
+        heading + "\N{NO-BREAK SPACE}" * table.headings[:at].count(heading)
+        for at, heading in enumerate(table.headings)
+    ]
+    rows = [dict(zip(headings, map(_escaped, r), strict=True)) for r in table.rows[:MOST_ROWS]]
+    cut = f" These are the first {MOST_ROWS:,} points." * (len(table.rows) > MOST_ROWS)
+    description = _escaped(f"{headline}. {table.caption}{cut}")
+    with _publishing(sweep, "results"):
+        create_table_artifact(rows, _key(sweep, "results"), description, _sync=True)  # type: ignore[call-arg]
+        if problems:
+            # Indented, it is a code block that no text inside can close.
+            block = "\n".join(
+                f"    {line}" for line in "\n".join([headline, *problems]).split("\n")
+            )
+            create_markdown_artifact(block, _key(sweep, "failures"), _escaped(headline), _sync=True)  # type: ignore[call-arg]

@@ -1,0 +1,65 @@
+"""Sends our loguru lines to the logs of the Prefect run that they concern."""
+
+import logging
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import TYPE_CHECKING
+
+from loguru import logger
+from prefect.context import FlowRunContext
+from prefect.logging import get_run_logger
+
+if TYPE_CHECKING:
+    from loguru import Message, Record
+
+_lock = threading.Lock()
+_sinks: dict[object, int] = {}
+_users: Counter[object] = Counter()
+
+
+def _is_ours(record: "Record") -> bool:
+    return (record["name"] or "").partition(".")[0] == "prefect_sweep"
+
+
+@cache
+def _spare_default_sink() -> None:
+    """Prefect prints run logs itself, so loguru's default sink would repeat each of our lines."""
+    with suppress(ValueError):  # the user has set loguru up in their own way
+        logger.remove(0)
+        logger.add(sys.stderr, filter=lambda record: not _is_ours(record))
+
+
+@contextmanager
+def forwarding_logs(sweep: str | None) -> Iterator[None]:
+    """Mapped tasks share one sink, to their flow run, or each line would come once for each."""
+    flow = FlowRunContext.get()
+    destination = get_run_logger(flow)
+    key = (flow.flow_run.id if flow and flow.flow_run else object(), sweep)
+
+    def send(message: "Message") -> None:
+        record = message.record
+        prefix = f"{record['extra']['sweep']}: " if "sweep" in record["extra"] else ""
+        destination.log(record["level"].no, "%s%s", prefix, record["message"])
+
+    def concerns_us(record: "Record") -> bool:
+        return _is_ours(record) and sweep in (None, record["extra"].get("sweep", sweep))
+
+    with _lock:
+        _spare_default_sink()
+        _users[key] += 1
+        if key not in _sinks:
+            level = max(logging.DEBUG, destination.getEffectiveLevel())
+            _sinks[key] = logger.add(send, filter=concerns_us, level=level)
+    try:
+        yield
+    finally:
+        with _lock:
+            _users[key] -= 1
+            if not _users[key]:
+                del _users[key]
+                with suppress(ValueError):
+                    logger.remove(_sinks.pop(key))

@@ -1,0 +1,45 @@
+"""The `write_results` task."""
+
+from loguru import logger
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from prefect_sweep.blocks.lookup import store_named
+from prefect_sweep.core.results import SweepResult
+from prefect_sweep.operations import conclude
+from prefect_sweep.report.failures import explain, headline
+from prefect_sweep.report.table import results_table
+from prefect_sweep.store import runs
+from prefect_sweep.tasks.artifacts import publish_results
+from prefect_sweep.tasks.logs import forwarding_logs
+
+
+@task(name="write_results", task_run_name="write_results", cache_policy=NO_CACHE)
+def write_results(sweep: str, *, run: int | None = None, store: str | None = None) -> SweepResult:
+    """Computes a sweep's speedups, stores them and publishes them as artifacts.
+
+    Args:
+        sweep: The sweep's name.
+        run: The number of one of its runs. The default is the latest.
+        store: The name of a `SweepStore` block, in place of the store in the settings.
+
+    Example:
+        ```python
+        from prefect_sweep.tasks import write_results
+
+        for point in write_results("stencil").points:
+            print(point.parameters, point.speedup)
+        ```
+    """
+    opened = store_named(store)
+    with opened.read() as connection:
+        found = runs.find(connection, runs.current_owner(), sweep, run)
+        problems = explain(connection, found)
+    result = conclude(opened, found)
+    summary = headline(sweep, result.counts)
+    with forwarding_logs(sweep):
+        logger.bind(summary=True).log(
+            "WARNING" if problems else "INFO", "\n".join([summary, *problems])
+        )
+        publish_results(sweep, results_table(found.spec, result), summary, problems)
+    return result
