@@ -1,0 +1,193 @@
+"""What happens on the node, through whole sweeps."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from prefect_sweep.backends.base import Batch
+from prefect_sweep.backends.slurm import script
+from prefect_sweep.backends.workspace import Member, Timing, Workspace
+from prefect_sweep.core.expansion import Recipe
+from prefect_sweep.core.lifecycle import State
+from prefect_sweep.core.request import Request
+from tests.harness import SLURM, wait_until
+
+FAULTS = {
+    "fine": ("succeeded", None, 0),
+    "exit": ("failed", "exit_code", 3),
+    "segfault": ("failed", "signal", 139),
+    "own-shell": ("failed", "signal", 137),
+    "no-output": ("failed", "missing_output", 0),
+    "invalid": ("failed", "invalid_output", 0),
+    "setup": ("failed", "build", 1),
+    "early-exit": ("failed", "build", 0),
+    "build": ("failed", "build", 1),
+    "slow": ("failed", "time_limit", 143),
+}
+
+
+def test_each_failure_has_its_cause_and_the_others_finish(user, backend):
+    command = """
+        case {{ fault }} in
+            exit) echo "no such mesh" >&2; exit 3 ;;
+            segfault) bash -c 'kill -SEGV $$' ;;
+            own-shell) kill -KILL $$; sleep 60 ;;
+            no-output) ;;
+            invalid) echo diverged > out.txt ;;
+            slow) sleep 600 ;;
+            *) echo converged > out.txt; echo "rate 7" ;;
+        esac"""
+    spec = user.spec(
+        parameters={"fault": list(FAULTS)},
+        setup=["[ {{ fault }} != setup ]", "[ {{ fault }} != early-exit ] || exit 0"],
+        build="[ {{ fault }} != build ]",
+        command=command,
+        resources={"time": "{{ '2s' if fault == 'slow' else '5m' }}"},
+        outputs=["*.txt"],
+        validate='grep -q converged out.txt && grep -q rate "$SWEEP_STDOUT"',
+        metrics={"rate": {"regex": r"rate (\d+)"}},
+        backend=backend,
+    )
+    summary = user.sweep("run", spec, expect=1).stderr
+    jobs = user.jobs()
+    assert {
+        j["parameters"]["fault"]: (j["state"], j["cause"], j["exit_code"]) for j in jobs
+    } == FAULTS
+    assert {job["attempts"] for job in jobs} == {1}
+    fine, *failed = user.results()
+    assert fine["metrics"]["rate"] == {"mean": 7, "sd": None, "n": 1, "samples": [7]}
+    assert all(point["metrics"] == {} for point in failed)
+    for expected in ("9 of 10 jobs failed", "with fault=exit", "| no such mesh", "logs s 2"):
+        assert expected in summary
+    assert "--set resources.time=4s" in summary
+
+
+def test_any_value_and_any_path_stay_text(user, backend):
+    values = ["a b", "it's", '"$(touch pwned)"', "*", "../up", "a\nb", "", "%j\\", "é", "x" * 999]
+    workdir = user.directory / "a b 'c' \"d\" %j #e $"
+    spec = user.spec(
+        parameters={"v": values},
+        env={"V": "{{ v }}"},
+        command='printf "%s|%s" {{ v }} "$V" > seen; echo logged',
+        backend=backend | {"workdir": str(workdir)},
+    )
+    user.sweep("run", spec)
+    jobs = user.jobs()
+    assert [Path(job["directory"], "seen").read_text() for job in jobs] == [
+        f"{v}|{v}" for v in values
+    ]
+    assert [os.listdir(job["directory"]) for job in jobs] == [["seen"]] * len(values)
+    assert user.sweep("logs", "s", 1).stdout == "logged\n"
+
+
+def test_a_value_in_an_output_is_not_a_glob(user):
+    parameters = {"v": ["[a]", "a\\b", "*"]}
+    command = "touch a; [ {{ v }} = '*' ] || touch {{ v }}"
+    user.sweep(
+        "run", user.spec(parameters=parameters, command=command, outputs="{{ v }}"), expect=1
+    )
+    assert [cause for _, cause, _ in user.endings()] == [None, None, "missing_output"]
+
+
+def test_inputs_are_private_copies_as_they_were_at_the_start(user):
+    (user.directory / "src").mkdir()
+    (user.directory / "src" / "a.txt").write_text("first\n")
+    (user.directory / "data").mkdir()
+    spec = user.spec(
+        inputs=["src/*.txt", {"path": "data", "link": True}],
+        command=f"{user.count}; {user.gate}; cat src/a.txt; echo spoilt > src/a.txt; test -L data",
+        repeats=3,
+        backend={"slots": 1},
+    )
+    process = user.start("run", spec)
+    wait_until(user.executions)
+    (user.directory / "src" / "a.txt").write_text("second\n")
+    user.open_gate()
+    user.finish(process)
+    assert user.sweep("logs", "s").stdout == "first\n" * 3
+
+
+def test_setup_shares_the_shell_and_only_the_command_is_timed(user):
+    spec = user.spec(
+        setup=["set -euo pipefail", "greet() { echo hello $who $SWEEP_REPEAT; }", "who=you"],
+        build="cd /; sleep 3",
+        parameters={"first": ["true", "false"]},
+        command="{{ first }} | cat; greet; sleep 0.1; touch here",
+        outputs=["here"],
+    )
+    user.sweep("run", spec, expect=1)
+    good, bad = user.jobs()
+    assert user.sweep("logs", "s", 1).stdout == "hello you 1\n"
+    assert 0.1 <= good["metrics"]["wall_time"] < 3
+    assert bad["cause"] == "exit_code"
+
+
+@pytest.mark.slurm
+def test_module_load_and_conda_activate_work_without_a_login_shell(user):
+    (user.directory / "tool").write_text("#%Module\nsetenv TOOL loaded\n")
+    user.shim("conda", """[ "$*" = "shell.bash hook" ] && echo 'conda() { ACTIVE=$2; }'""")
+    user.env = {k: v for k, v in user.env.items() if not k.startswith(("BASH_FUNC", "CONDA"))}
+    setup = [f"module load {user.directory}/tool", "conda activate science"]
+    user.sweep("run", user.spec(setup=setup, command="echo $TOOL $ACTIVE", backend=SLURM))
+    assert user.sweep("logs", "s", 1).stdout == "loaded science\n"
+
+
+def test_a_job_checkpoints_on_the_warning_and_resumes(user, backend):
+    spec = user.spec(
+        command="""
+            if [ -e "$SWEEP_CHECKPOINT_DIR/step" ]; then cp "$SWEEP_CHECKPOINT_DIR/step" .; exit; fi
+            trap 'echo 41 > "$SWEEP_CHECKPOINT_DIR/step"; exit 1' USR2
+            sleep 600 & wait""",
+        outputs=["step"],
+        resources={"time": "10m"},
+        checkpoint={"signal": "SIGUSR2", "before": "9m56s"},
+        retries=1,
+        backend=backend,
+    )
+    user.sweep("run", spec)
+    assert Path(user.jobs()[0]["directory"], "step").read_text() == "41\n"
+    assert user.query("SELECT cause FROM attempts ORDER BY number") == [("time_limit",), (None,)]
+
+
+def test_what_a_job_leaves_cannot_lead_the_driver_astray(user):
+    (user.directory / "private").write_text("t 5")
+    spec = user.spec(
+        parameters={"make": [["ln", "-s", str(user.directory / "private")], ["mkfifo"], ["true"]]},
+        command="{{ make }} t.txt",
+        metrics={"t": {"regex": r"t (\d)", "file": "t.txt"}},
+    )
+    summary = user.sweep("run", spec).stderr
+    assert all("t" not in point["metrics"] for point in user.results())
+    for why in ("links outside", "not a regular file", "No such file"):
+        assert why in summary
+
+
+def test_secrets_reach_the_job_but_not_the_store_or_our_files(user, backend):
+    user.env |= {"MY_TOKEN": "hunter2-secret", "PREFECT_API_KEY": "prefect-secret"}
+    spec = user.spec(
+        env={"TOKEN": {"env": "MY_TOKEN"}},
+        command='echo "sent $TOKEN$PREFECT_API_KEY." >&2; exit 1',
+        backend=backend,
+    )
+    assert "| sent ***." in user.sweep("run", spec, expect=1).stderr
+    holders = [p.name for p in user.home.rglob("*") if p.is_file() and b"-secret" in p.read_bytes()]
+    assert holders == ["stderr.log"]
+
+
+def test_a_node_needs_only_bash_and_coreutils_and_a_requeue_keeps_a_success(user):
+    tools = user.directory / "tools"
+    tools.mkdir()
+    for name in ("mkdir", "cp", "mv", "ln", "ls", "sleep"):
+        (tools / name).symlink_to(shutil.which(name))
+    batch, files = Batch("token", str(user.home), Request(), 1, 0), Workspace()
+    recipe = Recipe(["a=1"], "true", f"{user.count}; : > out", "true", {}, None, ["out"], {})
+    files.write(batch, [Member(1, 1, 1, recipe)], Timing(limit=600), script.render(batch))
+    for restart in range(2):
+        env = {"PATH": tools, "SLURM_ARRAY_TASK_ID": "0", "SLURM_RESTART_COUNT": str(restart)}
+        subprocess.run([shutil.which("bash"), batch.submit_file], env=env, check=True)
+        assert files.record(batch, 0, restart).outcome.state is State.SUCCEEDED
+    assert user.executions() == {1: 1}
+    assert (user.home / "jobs/0/1/attempt-2/work/out").exists()

@@ -1,0 +1,25 @@
+import pytest
+from prefect.testing.standard_test_suites import BlockStandardTestSuite
+
+from prefect_sweep import Sweep, blocks
+
+
+class TestConventions(BlockStandardTestSuite):
+    @pytest.fixture(params=blocks.__all__)
+    def block(self, request):
+        return getattr(blocks, request.param)
+
+    # The project has no address at which to serve a logo.
+    test_has_a_valid_image = None
+
+
+def test_a_block_is_checked_like_a_specs_backend_and_can_stand_in_one():
+    with pytest.raises(ValueError, match="not a duration"):
+        blocks.SlurmCluster(max_outage="soon")
+    backend = Sweep(command="x", backend=blocks.SlurmCluster(partition="p", max_jobs=3)).backend
+    assert (backend.type, backend.partition, backend.max_jobs) == ("slurm", "p", 3)
+
+
+def test_the_stores_address_is_secret():
+    block = blocks.SweepStore(url="postgresql://a:hunter2@127.0.0.1/b")
+    assert "hunter2" not in repr(block) + block.model_dump_json()

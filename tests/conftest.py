@@ -1,0 +1,143 @@
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import httpx
+import pytest
+from hypothesis import settings
+
+from tests.harness import BIN, ROOT, SLURM, User, wait_until
+from tests.ports import free_ports
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if not os.environ.get("TESTBED") and {"slurm", "postgres"} & {
+        m.name for m in item.iter_markers()
+    }:
+        leave = pytest.fail if os.environ.get("CI") else pytest.skip
+        leave("needs the testbed, which `make test` starts as root on Debian")
+
+
+@pytest.fixture
+def user(tmp_path):
+    user = User(tmp_path)
+    yield user
+    user.clean_up()
+
+
+@pytest.fixture(params=["local", pytest.param("slurm", marks=pytest.mark.slurm)])
+def backend(request):
+    return dict(SLURM) if request.param == "slurm" else {"type": "local", "slots": 8}
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
+def store_url(request, tmp_path):
+    return f"sqlite:///{tmp_path}/other.db" if request.param == "sqlite" else _new_database()
+
+
+@pytest.fixture
+def postgres_url():
+    return _new_database()
+
+
+def _new_database():
+    import psycopg
+
+    server, name = os.environ["TESTBED_POSTGRES"], f"store_{secrets.token_hex(6)}"
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{server}/{name}"
+
+
+@pytest.fixture
+def own_slurm(user):
+    """A cluster without accounting, for this test alone to disturb."""
+    directory = Path(tempfile.mkdtemp(prefix="sweep-bed.", dir="/tmp"))
+    testbed = ROOT / "tests" / "testbed"
+    env = os.environ | {"ACCOUNTING": "0", "PORT": str(free_ports())}
+    try:
+        subprocess.run([testbed, "up", directory, "slurm"], env=env, check=True)
+        user.env["SLURM_CONF"] = str(directory / "slurm" / "slurm.conf")
+        yield directory / "slurm"
+    finally:
+        subprocess.run([testbed, "down", directory], check=True)
+        shutil.rmtree(directory)
+
+
+class PrefectServer:
+    def __init__(self, directory):
+        self.admin = User(directory)
+        port = free_ports(1)
+        self.url = f"http://127.0.0.1:{port}/api"
+        self.admin.env["PREFECT_API_URL"] = self.url
+        self.process = self.admin.spawn(
+            sys.executable,
+            *("-m", "uvicorn", "--factory", "prefect.server.api.server:create_app"),
+            *("--host", "127.0.0.1", "--port", port, "--log-level", "warning"),
+        )
+        wait_until(self._healthy, 240)
+
+    def _healthy(self):
+        assert self.process.poll() is None, self.process.output()
+        try:
+            return httpx.get(f"{self.url}/health").is_success
+        except httpx.TransportError:
+            return False
+
+    def post(self, path, **body):
+        return httpx.post(f"{self.url}/{path}", json=body, timeout=60).raise_for_status().json()
+
+    def flow_runs(self, name):
+        return self.post("flow_runs/filter", flow_runs={"name": {"any_": [name]}})
+
+    def of_flow_run(self, kind, flow_run):
+        return self.post(f"{kind}/filter", **{kind: {"flow_run_id": {"any_": [flow_run["id"]]}}})
+
+    def ended_tasks(self, flow_run, count):
+        """The server records task runs some time after they happen."""
+
+        def recorded():
+            tasks = self.of_flow_run("task_runs", flow_run)
+            final = [t for t in tasks if t["state_type"] in ("COMPLETED", "FAILED", "CANCELLED")]
+            return len(final) >= count and len(final) == len(tasks) and tasks
+
+        return sorted(wait_until(recorded), key=lambda task: task["start_time"])
+
+    def cancel(self, flow_run):
+        """What the UI's Cancel button sends."""
+        self.post(f"flow_runs/{flow_run['id']}/set_state", state={"type": "CANCELLING"})
+
+    def deploy(self):
+        prefect = BIN / "prefect"
+        self.admin.call(
+            prefect, "work-pool", "create", "sweeps", "--type", "process", "--overwrite"
+        )
+        self.admin.call(prefect, "--no-prompt", "deploy", "--all", cwd=ROOT)
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    server = PrefectServer(tmp_path_factory.mktemp("prefect"))
+    yield server
+    server.admin.clean_up()
+
+
+@pytest.fixture
+def server(shared_server, user):
+    user.env["PREFECT_API_URL"] = shared_server.url
+    return shared_server
+
+
+@pytest.fixture
+def own_server(user):
+    server = PrefectServer(user.directory / "server")
+    user.env["PREFECT_API_URL"] = server.url
+    yield server
+    server.admin.clean_up()

@@ -1,0 +1,158 @@
+"""Runs the product as a user does, each test in a home of its own."""
+
+import json
+import os
+import shlex
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+FULL = bool(os.environ.get("SWEEP_TEST_FULL"))
+SLURM = {"type": "slurm", "poll_interval": 0.5}
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds}s: {condition}"
+        time.sleep(0.05)
+    return result
+
+
+class User:
+    def __init__(self, directory):
+        self.directory = directory
+        self.home = directory / "home"
+        self.tally = directory / "tally"
+        self.tally.mkdir(parents=True)
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")} | {
+            "PATH": f"{directory}/shims:{BIN}:{os.environ['PATH']}",
+            "PREFECT_SWEEP_HOME": str(self.home),
+            "PREFECT_HOME": str(directory / "prefect"),
+            "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+            "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
+            "DO_NOT_TRACK": "1",
+        }
+        self.started = []
+        # Each job notes that it ran, so that the count of executions does not rest on the store.
+        self.count = f'echo "$SWEEP_ATTEMPT" >> {shlex.quote(str(self.tally))}/"$SWEEP_JOB_ID"'
+        self.gate = f"until [ -e {shlex.quote(str(directory))}/open ]; do sleep 0.2; done"
+
+    def open_gate(self):
+        (self.directory / "open").touch()
+
+    def executions(self):
+        return {int(file.name): len(file.read_text().split()) for file in self.tally.iterdir()}
+
+    def spec(self, name="s", **keys):
+        path = self.directory / f"{name}.yaml"
+        path.write_text(yaml.safe_dump(keys, sort_keys=False))
+        return path
+
+    def call(self, *command, expect=0, **options):
+        options = {"env": self.env, "cwd": self.directory, "input": "", "timeout": 400} | options
+        done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+        assert expect in (None, done.returncode), (done.returncode, done.stdout, done.stderr)
+        return done
+
+    def sweep(self, *arguments, **options):
+        done = self.call(BIN / "prefect-sweep", *arguments, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def spawn(self, *command):
+        log = self.directory / f"process-{len(self.started)}.log"
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                [*map(str, command)],
+                env=self.env,
+                cwd=self.directory,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+        process.output = log.read_text
+        self.started.append(process)
+        return process
+
+    def start(self, *arguments):
+        return self.spawn(BIN / "prefect-sweep", *arguments)
+
+    def finish(self, process, expect=0):
+        assert process.wait(400) == expect, process.output()
+        return process.output()
+
+    def script(self, source):
+        path = self.directory / "script.py"
+        path.write_text(source)
+        return sys.executable, path
+
+    def status(self, name="s", *arguments):
+        return json.loads(self.sweep("status", name, "--json", *arguments).stdout)
+
+    def jobs(self, name="s"):
+        return self.status(name)["jobs"]
+
+    def endings(self, name="s"):
+        return [(job["state"], job["cause"], job["attempts"]) for job in self.jobs(name)]
+
+    def results(self, name="s", *arguments):
+        return json.loads(self.sweep("results", name, "--format", "json", *arguments).stdout)
+
+    def query(self, sql):
+        """Rows of the store, or none while it is still being made."""
+        try:
+            with closing(sqlite3.connect(f"file:{self.home}/store.db?mode=rw", uri=True)) as store:
+                return store.execute(sql).fetchall()
+        except sqlite3.OperationalError:
+            return []
+
+    def states(self):
+        return [state for (state,) in self.query("SELECT state FROM jobs ORDER BY id")]
+
+    def native_ids(self):
+        return [i for (i,) in self.query("SELECT native_id FROM attempts ORDER BY job_id") if i]
+
+    def queued(self):
+        """The ids of what Slurm holds of this user's sweeps."""
+        lines = self.call("/usr/bin/squeue", "--array", "--noheader", "--format=%j %i").stdout
+        tokens = {token for (token,) in self.query("SELECT token FROM batches")}
+        return [line.split()[1] for line in lines.splitlines() if line.split()[0] in tokens]
+
+    def shim(self, program, body):
+        """Puts a script in front of a real command, which it can call as `real`."""
+        path = self.directory / "shims" / program
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(
+            "#!/bin/bash\n"
+            f"here={shlex.quote(str(self.directory))}\n"
+            f'echo "$*" >> "$here/{program}.calls"\n'
+            f'real() {{ {shutil.which(program)} "$@"; }}\n'
+            f'first() {{ mkdir "$here/{program}.first" 2>/dev/null; }}\n'
+            f"{body}\n"
+        )
+        path.chmod(0o755)
+
+    def calls(self, program):
+        path = self.directory / f"{program}.calls"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def clean_up(self):
+        self.open_gate()
+        for process in self.started:
+            process.terminate()
+        for process in self.started:
+            try:
+                process.wait(15)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()

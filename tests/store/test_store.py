@@ -1,0 +1,124 @@
+"""The store, on both databases."""
+
+import json
+import time
+from types import SimpleNamespace
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+
+from prefect_sweep import filesystem
+from prefect_sweep.backends.environment import secret_from_environment
+from prefect_sweep.core.lifecycle import State
+from prefect_sweep.enqueue import enqueue_sweep
+from prefect_sweep.loading import load
+from prefect_sweep.store import migrations, open_store, queue, runs, tables
+from tests.harness import SLURM
+
+
+@pytest.fixture
+def store(store_url, user):
+    user.env["PREFECT_SWEEP_STORE_URL"] = store_url
+    store = open_store(store_url)
+    yield store
+    store.engine.dispose()
+
+
+@pytest.fixture
+def run(store, user):
+    plan = load({"command": "true", "backend": {"workdir": str(user.home)}}, None)
+    return enqueue_sweep(store, plan, secret_from_environment)
+
+
+def test_the_migrations_make_the_tables_that_the_code_expects(store):
+    with store.read() as connection:
+        options = {"version_table": migrations.VERSION_TABLE}
+        context = MigrationContext.configure(connection, opts=options)
+        assert compare_metadata(context, tables.metadata) == []
+        assert migrations.revision(connection) == migrations.HEAD
+
+
+def test_a_store_from_a_newer_release_is_refused(store, user):
+    with store.write() as connection:
+        connection.execute(text(f"UPDATE {migrations.VERSION_TABLE} SET version_num = '9999'"))
+    assert "written by a newer prefect-sweep" in user.sweep("status", expect=1).stderr
+
+
+def test_a_lease_is_taken_once_and_its_loser_can_commit_nothing(store, run):
+    now = time.time()
+    with store.write() as connection:
+        epoch = runs.take_lease(connection, run, "laptop 1 0 a", now)
+        assert runs.take_lease(connection, run, "other 1 0 b", now) is None
+        held = runs.get(connection, run.id)
+        assert runs.is_driven(held, now)
+        assert not runs.is_driven(held, now + runs.LEASE_SECONDS)
+        assert runs.take_lease(connection, held, "other 1 0 b", now) == epoch + 1
+        with pytest.raises(runs.LeaseLost):
+            runs.revise(connection, run.id, epoch)
+
+
+def test_a_move_that_the_lifecycle_forbids_is_refused(store, run):
+    with pytest.raises(RuntimeError, match="lifecycle"), store.write() as connection:
+        queue.move_jobs(connection, State.SUCCEEDED, [{"job": 1, "message": "no evidence"}])
+
+
+def test_a_sweeps_whole_life(store, user):
+    name = "it's; DROP TABLE jobs; --%_"
+    spec = user.spec(
+        parameters={"v": ["a'b", "c"]},
+        command="printf 'a\\0b' >&2; echo 0.1$SWEEP_ATTEMPT; [ $SWEEP_JOB_ID.$SWEEP_ATTEMPT != 1.1 ]",
+        metrics={"m": r"\S+"},
+        compare="m",
+        baseline={"v": "c"},
+        repeats=2,
+    )
+    spec.write_text(spec.read_text() + f"name: {json.dumps(name)}\n")
+    assert "| ab" in user.sweep("run", spec, expect=1).stderr
+    user.sweep("retry", name)
+    first, _ = user.results(name)
+    assert first["metrics"]["m"]["samples"] == [0.12, 0.11]
+    assert first["speedup"]["value"] == pytest.approx((0.11 / 0.12) ** 0.5)
+    user.sweep("run", spec, "--set", "parameters.v=[c]")
+    assert [job["id"] for job in user.jobs(name)] == [3, 4]
+    assert "2" in user.sweep("status").stdout
+    user.sweep("delete", name, "--yes")
+    with store.read() as connection:
+        assert not any(connection.execute(t.select()).all() for t in tables.metadata.sorted_tables)
+
+
+@pytest.mark.slurm
+def test_a_group_reads_each_others_sweeps_but_never_runs_them(store, user):
+    spec = user.spec(command=user.count, repeats=2, backend=SLURM | {"max_jobs": 1})
+    user.sweep("run", spec, "--detach")
+    with store.write() as connection:
+        connection.execute(text("UPDATE runs SET owner = 'colleague'"))
+    before = user.status("s", "--owner", "colleague")
+    assert "--owner colleague" in user.sweep("cancel", "s", expect=2).stderr
+    user.sweep("run", user.spec("mine", command="sleep 2", backend=SLURM | {"max_jobs": 1}))
+    user.sweep("advance")
+    assert user.status("s", "--owner", "colleague") == before
+    assert before["counts"]["waiting"] == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("nfs4", "delete"), ("lustre", "delete"), ("xfs", "wal")]
+)
+def test_sqlite_keeps_its_write_ahead_log_off_network_file_systems(
+    tmp_path, monkeypatch, kind, mode
+):
+    mounts = [("/", "ext4"), (tmp_path, "autofs"), (tmp_path, kind), (f"{tmp_path}2", "nfs")]
+    table = [SimpleNamespace(mountpoint=str(at), fstype=fstype) for at, fstype in mounts]
+    monkeypatch.setattr(filesystem.psutil, "disk_partitions", lambda all: table)
+    with open_store(f"sqlite:///{tmp_path}/home/store.db").read() as connection:
+        assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == mode
+
+
+@pytest.mark.postgres
+def test_a_password_is_never_printed(user, postgres_url):
+    wrong = postgres_url.replace("sweep@", "sweep:hunter2@") + "_missing"
+    for url, status in ((wrong, 1), ("mysql://a:hunter2@127.0.0.1/b", 2)):
+        said = user.sweep("status", env=user.env | {"PREFECT_SWEEP_STORE_URL": url}, expect=status)
+        assert "error:" in said.stderr
+        assert "hunter2" not in said.stderr
