@@ -11,6 +11,7 @@ from prefect.logging.loggers import flow_run_logger
 from prefect_sweep.blocks.lookup import secret_value, store_named
 from prefect_sweep.core.wording import count
 from prefect_sweep.operations import cancel_flow_run
+from prefect_sweep.tasks.logs import spare_default_sink
 
 
 def cancel_jobs(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
@@ -30,6 +31,7 @@ def cancel_jobs(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> N
             run_sweep("compression.yaml")
         ```
     """
+    spare_default_sink()
     block = flow_run.parameters.get("store")
     store = store_named(block if isinstance(block, str) else None)
     cancelled = cancel_flow_run(store, str(flow_run.id), secret_value)

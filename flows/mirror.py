@@ -51,7 +51,7 @@ def mirroring(watch: Watch, jobs: Sequence[Mirrored]) -> Iterator[None]:
         try:
             asyncio.run(follow_all())
         except Exception as error:
-            logger.bind(sweep=watch.run.name).warning(
+            logger.bind(sweep=watch.run.name, once="prefect").warning(
                 "Prefect did not take the tasks ({}). Jobs and results do not depend on it.",
                 type(error).__name__,
             )

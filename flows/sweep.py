@@ -36,9 +36,13 @@ SpecParameter = Annotated[
 BackendParameter = Annotated[Any, WithJsonSchema({"anyOf": [*_TEXT_OR_MAPPING, {"type": "null"}]})]
 
 
+def _flow_run_name() -> str:
+    return name_of(flow_run.parameters["spec"], flow_run.parameters.get("overrides") or ())
+
+
 @flow(
     name="run-sweep",
-    flow_run_name=lambda: name_of(flow_run.parameters.get("spec")),
+    flow_run_name=_flow_run_name,
     validate_parameters=False,
     on_cancellation=[cancel_jobs],
 )

@@ -148,7 +148,9 @@ class _Enqueueing:
 
     def _edited(self, run: Run) -> bool:
         stored = run.spec.model_dump_json()
-        return stored != self._spec or run.inputs != self._plan.inputs
+        plan = self._plan
+        passed = any(run.environment.get(n) != plan.environment[n] for n in plan.spec.pass_env)
+        return stored != self._spec or run.inputs != plan.inputs or passed
 
     def _put_run(
         self, connection: Connection, run: Run | None, number: int, directory: Path
@@ -157,6 +159,7 @@ class _Enqueueing:
         values: dict[str, object] = {
             "spec": self._spec,
             "spec_path": self._path,
+            "arguments": json.dumps(plan.arguments),
             "inputs": plan.inputs,
             "environment": json.dumps(plan.environment),
             "directory": str(directory),
@@ -188,12 +191,12 @@ class _Enqueueing:
         points: Iterable[Point] = [one] if one else plan.points()
         merged = merge.add_missing(connection, run_id, points, repeats, reorder=not one)
         # Picking up a run that is under way must not repeat its failures, or undo a cancel.
-        ended = one or (before and not before.unfinished)
+        ended = one or (before and before.finished_at)
         again = merged.known if ended else merged.changed
         queued = requests.requeue(connection, run_id, again, [State.FAILED, State.CANCELLED])
         requests.refresh_waiting(connection, run_id, merged.changed)
         reading = before and (before.spec.metrics, before.spec.outputs)
-        stale = merged.changed if reading == (plan.spec.metrics, plan.spec.outputs) else None
+        stale = merged.revived if reading == (plan.spec.metrics, plan.spec.outputs) else None
         if before and stale != []:
             queued += reprocess(connection, runs.get(connection, run_id), stale, self._source)
         if not one:

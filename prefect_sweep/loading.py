@@ -16,9 +16,10 @@ from prefect_sweep.core.backend_config import BackendConfig, to_backend
 from prefect_sweep.core.document import Document
 from prefect_sweep.core.errors import Mistake, SpecError, UsageError, suggest
 from prefect_sweep.core.expansion import Point, count_jobs, grid, make_point
-from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.spec import LONGEST_NAME, Sweep
 from prefect_sweep.core.values import Parameters, to_value
 from prefect_sweep.filesystem import encoding_of
+from prefect_sweep.input_warnings import input_warnings
 from prefect_sweep.settings import read_settings
 
 Spec = str | os.PathLike[str] | Mapping[str, Any] | Sweep
@@ -42,10 +43,12 @@ class Plan:
     inputs: str | None
     environment: dict[str, str]
     warnings: list[str]
+    arguments: list[str]  # those with which the command line would make the same plan, if it can
 
     def point(self, parameters: Parameters) -> Point:
         with self.document.locating():
-            return make_point(self.spec, self.backend, parameters, self.inputs)
+            passed = {name: self.environment[name] for name in self.spec.pass_env}
+            return make_point(self.spec, self.backend, parameters, self.inputs, passed)
 
     def points(self) -> Iterator[Point]:
         most = read_settings().max_sweep_size
@@ -88,6 +91,8 @@ def load(
         config = spec.backend
         assert not isinstance(config, str)
         name = spec.name or (path.stem if path else _name_after(spec.command))
+        if not name.isprintable() or len(name) > LONGEST_NAME:
+            raise Mistake("the file's name cannot serve as the sweep's; add `name: ...`")
         home = read_settings().home
         try:
             workdir = (
@@ -97,17 +102,32 @@ def load(
             raise Mistake(str(error), ("backend", "workdir")) from None
         entries = snapshot.find(spec.inputs, base, (home, workdir, workdir / slug(name)))
         environment = capture(spec.pass_env)
-    warnings = _forgotten_inputs(spec, written, base, entries)
-    inputs = snapshot.digest(entries)
-    return Plan(spec, name, config, written, path, workdir, entries, inputs, environment, warnings)
+    arguments = []
+    if path and isinstance(backend, str | None):
+        arguments = [str(path), *(["--backend", backend] if backend else [])]
+        arguments += [word for item in overrides for word in ("--set", item)]
+    return Plan(
+        spec=spec,
+        name=name,
+        backend=config,
+        document=written,
+        path=path,
+        workdir=workdir,
+        entries=entries,
+        inputs=snapshot.digest(entries),
+        environment=environment,
+        warnings=input_warnings(spec, written, base, entries),
+        arguments=arguments,
+    )
 
 
-def name_of(source: object) -> str:
-    """A label for a spec that has not been read yet."""
-    if isinstance(source, str | os.PathLike):
-        return Path(source).stem or "sweep"
-    name = source.get("name") if isinstance(source, Mapping) else getattr(source, "name", None)
-    return str(name or "sweep")
+def name_of(source: Spec, overrides: Sequence[str]) -> str:
+    """A label for a spec that has not been checked yet, and may not even be readable."""
+    with suppress(UsageError):
+        written, path = _read(source)
+        _override(written, [item for item in overrides if item.startswith("name=")])
+        return str(written.data.get("name") or (path.stem if path else "sweep"))[:LONGEST_NAME]
+    return "sweep"
 
 
 def slug(name: str) -> str:
@@ -147,7 +167,10 @@ def _read(source: Spec) -> tuple[Document, Path | None]:
 def _backend_fields(written: Document) -> object:
     """The backend as a mapping, so that single keys of a block can be overridden."""
     item = written.data.get("backend") or "local"
-    config = item if isinstance(item, dict) else to_backend(item)
+    try:
+        config = item if isinstance(item, dict) else to_backend(item)
+    except ValueError as error:
+        raise Mistake(str(error), ("backend",)) from None
     return config if isinstance(config, dict | str) else config.model_dump(mode="json")
 
 
@@ -166,29 +189,3 @@ def _override(written: Document, overrides: Sequence[str]) -> None:
         if key not in Sweep.model_fields and key in (written.data.get("parameters") or {}):
             raise UsageError(f"--set {item}: to set a parameter, write parameters.{item}")
         written.override(key, document.parse_value(key, text), f"--set {key}")
-
-
-def _forgotten_inputs(
-    spec: Sweep, written: Document, base: Path, entries: Sequence[snapshot.Entry]
-) -> list[str]:
-    """Files beside the spec that the commands name, but that no job's directory will hold."""
-    scripts = {"setup": "\n".join(spec.setup), "build": spec.build, "command": spec.command}
-    scripts["validate"] = spec.validation
-    given = {entry.name for entry in entries}
-    linked = {entry.name for entry in entries if entry.link}
-    made = {*spec.outputs, *(metric.file for metric in spec.metrics.values())}
-    warnings = []
-    for key, script in scripts.items():
-        made |= set(re.findall(r"(?:>|-o)\s*(?:\./)?([\w./+-]+)", script or ""))
-        for word in dict.fromkeys(re.findall(r"(?<![\w$~/.}+-])[\w.][\w./+-]*", script or "")):
-            name = Path(word)
-            present = name in given or str(name) in made or linked & set(name.parents)
-            with suppress(OSError):
-                if not present and (base / name).is_file():
-                    made.add(str(name))
-                    text = (
-                        f"names {name}, which lies beside the spec but is not in `inputs`. "
-                        f"Each job runs in a directory of its own, so add `inputs: [{name}]`."
-                    )
-                    warnings.append(written.describe((key,), text))
-    return warnings

@@ -35,7 +35,7 @@ def _publishing(sweep: str, what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        logger.bind(sweep=sweep).warning(
+        logger.bind(sweep=sweep, once="prefect").warning(
             "Prefect did not take the {} ({}). Jobs and results do not depend on it.",
             what,
             type(error).__name__,

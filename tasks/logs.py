@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from loguru import logger
 from prefect.context import FlowRunContext
 from prefect.logging import get_run_logger
+from prefect.logging.loggers import flow_run_logger
 
 if TYPE_CHECKING:
     from loguru import Message, Record
@@ -26,7 +27,7 @@ def _is_ours(record: "Record") -> bool:
 
 
 @cache
-def _spare_default_sink() -> None:
+def spare_default_sink() -> None:
     """Prefect prints run logs itself, so loguru's default sink would repeat each of our lines."""
     with suppress(ValueError):  # the user has set loguru up in their own way
         logger.remove(0)
@@ -37,7 +38,9 @@ def _spare_default_sink() -> None:
 def forwarding_logs(sweep: str | None) -> Iterator[None]:
     """Mapped tasks share one sink, to their flow run, or each line would come once for each."""
     flow = FlowRunContext.get()
-    destination = get_run_logger(flow)
+    destination = (
+        flow_run_logger(flow.flow_run, flow.flow) if flow and flow.flow_run else get_run_logger()
+    )
     key = (flow.flow_run.id if flow and flow.flow_run else object(), sweep)
 
     def send(message: "Message") -> None:
@@ -49,7 +52,7 @@ def forwarding_logs(sweep: str | None) -> Iterator[None]:
         return _is_ours(record) and sweep in (None, record["extra"].get("sweep", sweep))
 
     with _lock:
-        _spare_default_sink()
+        spare_default_sink()
         _users[key] += 1
         if key not in _sinks:
             level = max(logging.DEBUG, destination.getEffectiveLevel())

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -25,6 +26,12 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, f"still not so after {seconds}s: {condition}"
         time.sleep(0.05)
     return result
+
+
+def _default_signals():
+    """A test run in the background ignores these, and its children would inherit that."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class User:
@@ -79,6 +86,7 @@ class User:
                 stdout=file,
                 stderr=file,
                 start_new_session=True,
+                preexec_fn=_default_signals,
             )
         process.output = log.read_text
         self.started.append(process)

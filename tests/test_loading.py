@@ -50,6 +50,8 @@ def read(tmp_path, monkeypatch):
         ("backend:\n  type: slurm\n  options: {array: 1-3}", 4, "cannot be set"),
         ('backend:\n  type: slurm\n  options: {comment: "a\\nb"}', 4, "line break"),
         ("checkpoint: {before: 1m}", 2, "resources.time"),
+        ("resources: {time: 45s}\ncheckpoint: {signal: USR1}", 3, "less than the time limit"),
+        ("backend: {slots: 99999999999999999999}", 2, "less than or equal"),
         ("pass_env: [NOT_SET_ANYWHERE]", 2, "export it"),
         ("repeats: 2000000", 1, "PREFECT_SWEEP_MAX_SWEEP_SIZE"),
     ],
@@ -86,6 +88,18 @@ def test_a_script_beside_the_spec_but_not_in_inputs_gets_a_warning(read):
     assert "add `inputs: [run.sh]`" in warning
     assert read("command: bash run.sh\ninputs: [run.sh]")[0].warnings == []
     assert read("command: echo > run.sh")[0].warnings == []
+
+
+def test_an_input_that_would_pass_for_an_output_gets_a_warning(read):
+    [warning] = read("command: 'true'\ninputs: [.]\noutputs: ['*.sh']")[0].warnings
+    assert "run.sh is an input" in warning
+
+
+def test_a_file_name_that_cannot_be_a_sweeps_is_refused(tmp_path):
+    path = tmp_path / f"{'x' * 101}.yaml"
+    path.write_text("command: x")
+    with pytest.raises(SpecError, match="add `name"):
+        load(path, None)
 
 
 def test_overrides_and_a_backend_from_the_command_line(read):

@@ -39,6 +39,8 @@ def find(inputs: Sequence[Input], base: Path, skip: Collection[Path]) -> list[En
         try:
             for source in _matches(item.path, base):
                 name = source.relative_to(base) if source.is_relative_to(base) else source.name
+                if source.resolve() in skipped and source != base and not item.link:
+                    raise ValueError(f"{source} is where jobs run; set another `workdir` or `name`")
                 found = Entry(Path(name), source, item.link)
                 for entry in [found] if item.link else _walk(found, skipped):
                     if (other := entries.setdefault(entry.name, entry)) != entry:

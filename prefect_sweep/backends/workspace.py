@@ -6,11 +6,13 @@ jobs/N/ID/           checkpoint/, and for each attempt A:
                      attempt-A/{work/, stdout.log, stderr.log, steps.log}
 """
 
+import errno
 import os
 import re
 import secrets
 import shutil
 import stat
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -175,6 +177,15 @@ class Workspace:
         except FileExistsError:
             return claim.is_file()
         return True
+
+    def is_full(self, batch: Batch) -> bool:
+        """By writing, since a quota does not show in the file system's free space."""
+        try:
+            with tempfile.TemporaryFile(dir=batch.directory) as probe:
+                probe.write(os.urandom(2**16))
+        except OSError as error:
+            return error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return False
 
     def record(self, batch: Batch, member: int, restart: int) -> Record | None:
         return parse_record(_end(batch.directory / f"{member}.{restart}.exit", batch.directory))

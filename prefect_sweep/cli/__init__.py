@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from prefect_sweep.cli import looking, managing, running, terminal
+from prefect_sweep.cli import looking, managing, prefect_api, running, terminal
 from prefect_sweep.core.errors import SweepError, UsageError
 
 app = App(
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         # The reader has had enough. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
-    sys.exit(status)
+    prefect_api.exit_with(status)
 
 
 def _complain(message: str, status: int) -> int:

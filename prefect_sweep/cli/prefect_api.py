@@ -3,14 +3,18 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
 from loguru import logger
 
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.results import SweepFailed
+
+_abandoned = False
 
 
 def _may_be_configured() -> bool:
@@ -32,6 +36,7 @@ def is_available() -> bool:
         from prefect.settings import get_current_settings
 
         if get_current_settings().api.url:
+            _quieten_prefect()
             return _answers()
     logger.info(
         "No Prefect API is set. To follow sweeps in its UI, run `prefect server start` "
@@ -40,14 +45,30 @@ def is_available() -> bool:
     return False
 
 
+def _quieten_prefect() -> None:
+    """It prints several lines for each task, and more for each call that fails.
+
+    The lines about tasks still reach the UI's logs.
+    """
+    logging.raiseExceptions = False
+    loggers = (logging.root, *logging.root.manager.loggerDict.values())
+    for handler in (h for each in loggers for h in getattr(each, "handlers", ())):
+        if isinstance(handler, logging.StreamHandler):
+            handler.setLevel(logging.CRITICAL + 1)
+
+
+@contextmanager
+def _few_retries() -> Iterator[None]:
+    """By default each call to a server that has gone is retried for a minute."""
+    from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+    with temporary_settings(set_defaults={PREFECT_CLIENT_MAX_RETRIES: 2}):
+        yield
+
+
 def _answers() -> bool:
     from prefect import get_client
 
-    # Prefect prints several lines for each task. They still reach the UI's logs.
-    for name in ("", "prefect", "prefect.flow_runs", "prefect.task_runs"):
-        for handler in logging.getLogger(name).handlers:
-            if isinstance(handler, logging.StreamHandler):
-                handler.setLevel(logging.CRITICAL + 1)
     try:
         with get_client(sync_client=True, httpx_settings={"timeout": 10}) as client:
             client.hello().raise_for_status()
@@ -69,16 +90,34 @@ def run_flow(
     from prefect_sweep.flows import run_sweep
 
     try:
-        run_sweep(str(spec), backend, list(overrides), fresh, store)
+        with _few_retries():
+            run_sweep(str(spec), backend, list(overrides), fresh, store)
     except (SweepFailed, CancelledRun):
         return True
     except SweepError:
         raise
     except Exception as error:
-        logger.warning(
+        global _abandoned
+        _abandoned = True
+        if _interrupted(error):
+            raise KeyboardInterrupt from None
+        logger.bind(once="prefect").warning(
             "Prefect could not record the flow run ({}: {}). The sweep does not depend on it.",
             type(error).__name__,
             str(error).partition("\n")[0][:200],
         )
         return False
     return True
+
+
+def _interrupted(error: BaseException | None) -> bool:
+    """Whether Prefect failed while it was reporting a Ctrl-C."""
+    return isinstance(error, KeyboardInterrupt) or bool(error and _interrupted(error.__context__))
+
+
+def exit_with(status: int) -> NoReturn:
+    if _abandoned:
+        # At a normal exit Prefect would offer every unsent event again, for seconds each.
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -116,7 +116,10 @@ def advance(*, common: Common = DEFAULTS) -> int:
 
 def _report_step(store: Store, advanced: operations.Advanced) -> int:
     for ended in advanced.ended:
-        logger.info(headline(ended.name, operations.conclude(store, ended).counts))
+        summary = headline(ended.name, operations.conclude(store, ended).counts)
+        with store.read() as connection:
+            problems = explain(connection, ended)
+        logger.log("WARNING" if problems else "INFO", "\n".join([summary, *problems]))
     if advanced.errors:
         raise SweepError("\n".join(advanced.errors))
     return 0
@@ -132,11 +135,14 @@ def _check_detach(detach: bool, local: bool) -> None:
 
 def _see_through(store: Store, found: Run, detach: bool) -> int:
     if detach:
-        _report_step(store, operations.advance(store, secret_value, found))
-        logger.info("Move it on with `{}`; see `{}`.", command("advance"), command("status"))
-        return 0
-    with terminal.live_progress(), Watch(store, found, secret_value) as watch:
-        watch.finished.result()
+        advanced = operations.advance(store, secret_value, found)
+        if advanced.errors or not advanced.ended:
+            _report_step(store, advanced)
+            logger.info("Move it on with `{}`; see `{}`.", command("advance"), command("status"))
+            return 0
+    else:
+        with terminal.live_progress(), Watch(store, found, secret_value) as watch:
+            watch.finished.result()
     operations.conclude(store, found)
     return _summarise(store, found)
 

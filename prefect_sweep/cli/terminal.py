@@ -33,6 +33,7 @@ class _Display:
     def __init__(self) -> None:
         self.logging = False
         self.has_bar = False
+        self._said: set[str] = set()
 
     def wants(self, record: "Record") -> bool:
         """The summary and errors are printed whatever the level, and logged for the file only."""
@@ -40,6 +41,10 @@ class _Display:
         return "summary" not in extra and not ("progress" in extra and self.has_bar)
 
     def write(self, message: "Message") -> None:
+        if topic := message.record["extra"].get("once"):
+            if topic in self._said:
+                return
+            self._said.add(topic)
         level = message.record["level"].name
         prefix = "warning: " if level == "WARNING" else ""
         errors.print(prefix + _line(message.record), style=_STYLES.get(level))

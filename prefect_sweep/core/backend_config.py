@@ -34,6 +34,7 @@ class BackendSettings(BaseModel):
     max_jobs: int | None = Field(
         default=None,
         ge=1,
+        le=10**9,
         description="The most jobs to have queued or running here at once, across all sweeps.",
     )
     workdir: Text | None = Field(
@@ -50,6 +51,7 @@ class LocalSettings(BackendSettings):
     slots: int | None = Field(
         default=None,
         ge=1,
+        le=10**9,
         description="How many jobs run at once. The default is what fits the cores.",
     )
 

@@ -64,8 +64,14 @@ def grid(spec: Sweep) -> Iterator[Parameters]:
 
 
 def make_point(
-    spec: Sweep, backend: BackendConfig, parameters: Parameters, inputs: str | None
+    spec: Sweep,
+    backend: BackendConfig,
+    parameters: Parameters,
+    inputs: str | None,
+    passed: Mapping[str, str],
 ) -> Point:
+    """`inputs` is the snapshot's digest, and `passed` holds the values of `pass_env`."""
+
     def fill(location: Location, render: Callable[[str, Parameters], T], template: str) -> T:
         try:
             return render(template, parameters)
@@ -102,13 +108,19 @@ def make_point(
         (name, fill(("backend", "options", name), _one_line, template))
         for name, template in native_options(backend).items()
     )
-    return Point(parameters, recipe, Request(**asked, options=options), _digest(parameters, recipe))
+    if spec.checkpoint and units.parse_limit(spec.checkpoint.before) >= asked["time"]:
+        message = f"{spec.checkpoint.before} must be less than the time limit"
+        raise Mistake(message, ("checkpoint", "before"))
+    digest = _digest(parameters, recipe, passed)
+    return Point(parameters, recipe, Request(**asked, options=options), digest)
 
 
-def _digest(parameters: Parameters, recipe: Recipe) -> str:
+def _digest(parameters: Parameters, recipe: Recipe, passed: Mapping[str, str]) -> str:
     """Stores hold these digests: changing what goes in would repeat everyone's finished work."""
     scripts = [recipe.setup, recipe.build, recipe.command, recipe.validate]
-    identity = json.dumps([parameters, scripts, recipe.env, recipe.inputs], sort_keys=True)
+    identity = json.dumps(
+        [parameters, scripts, {**passed, **recipe.env}, recipe.inputs], sort_keys=True
+    )
     return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 

@@ -22,6 +22,11 @@ _PLAIN = re.compile(r"(?![A-Za-z_]\w*\+?=)[\w@%+=:./-]+", re.ASCII)
 _RESERVED_WORDS = re.compile(
     "if|then|else|elif|fi|case|esac|for|select|while|until|do|done|in|function|time|coproc"
 )
+_COMPARISON = r"""["']?\s+-(eq|ne|lt|le|gt|ge)\s+["']?"""
+_NUMBER_PRECEDES = re.compile(_COMPARISON + r"|\]\+?=")
+_NUMBER_FOLLOWS = re.compile(
+    rf"""({_COMPARISON}|\w\["?|\$\{{[\w@\[\]]+:(\w*:)?|\b(let|declare -i|local -i) [^;\n]*)\Z"""
+)
 _REFERENCES = {
     Context.BARE: '"${%s}"',
     Context.DOUBLE: "${%s}",
@@ -106,16 +111,34 @@ def render_shell(template: str, parameters: Parameters) -> str:
         return pieces[0]
     skeleton = HOLE.join(pieces)
     variables: dict[str, str] = {}
-    script = pieces[0]
-    for value, context, after in zip(values, contexts(skeleton), pieces[1:], strict=True):
+    script, ends = pieces[0], delimiters(skeleton)
+    for at, (value, context) in enumerate(zip(values, contexts(skeleton), strict=True)):
+        text, after = show(value), pieces[at + 1]
         if context is Context.LITERAL:
-            script += _literal(show(value), script, after, skeleton) + after
+            script += _literal(text, script, after, ends) + after
             continue
+        _refuse_evaluation(text, context, pieces[at], after)
         if context is not Context.SINGLE:
             script = _defuse(script)
-        words = value if isinstance(value, tuple) and context is Context.BARE else (show(value),)
-        script += " ".join(_word(word, context, script, after, variables) for word in words) + after
+        # In a here-document even a plain word could be the line that ends it.
+        inline = not (ends and context is Context.DOUBLE) and not _merges(script, after)
+        words = value if isinstance(value, tuple) and context is Context.BARE else (text,)
+        script += " ".join(_word(word, context, inline, variables) for word in words) + after
     return _assignments(variables) + script
+
+
+def _refuse_evaluation(text: str, context: Context, before: str, after: str) -> None:
+    """Bash evaluates a number's place as an expression, in which `a[$(command)]` runs code."""
+    if to_number(text) is not None:
+        return
+    numeric = _NUMBER_FOLLOWS.search(before) or _NUMBER_PRECEDES.match(after)
+    if context is Context.ARITHMETIC or (numeric and "[" in text):
+        raise ValueError(f"`{text}` is not a number, so it cannot stand in shell arithmetic")
+
+
+def _merges(before: str, after: str) -> bool:
+    """Whether a word put here would become part of a variable's name or of a redirection."""
+    return bool(re.search(r"(\$\w+|~|\\\w+)\Z", before)) or after.startswith(("<", ">"))
 
 
 def _defuse(before: str) -> str:
@@ -128,23 +151,19 @@ def _defuse(before: str) -> str:
     return before
 
 
-def _word(text: str, context: Context, before: str, after: str, variables: dict[str, str]) -> str:
-    if context is Context.ARITHMETIC:
-        if to_number(text) is None:
-            raise ValueError(f"`{text}` is not a number, so it cannot stand in shell arithmetic")
-        return text
-    merges = re.search(r"(\$\w+|~|\\\w+)\Z", before) or after.startswith(("<", ">"))
-    if _PLAIN.fullmatch(text) and not merges and not _RESERVED_WORDS.fullmatch(text):
+def _word(text: str, context: Context, inline: bool, variables: dict[str, str]) -> str:
+    plain = inline and _PLAIN.fullmatch(text) and not _RESERVED_WORDS.fullmatch(text)
+    if plain or context is Context.ARITHMETIC:
         return text
     name = "_sweep_" + hashlib.sha256(text.encode()).hexdigest()[:10]
     variables[name] = text
     return _REFERENCES[context] % name
 
 
-def _literal(text: str, before: str, after: str, skeleton: str) -> str:
+def _literal(text: str, before: str, after: str, ends: set[str]) -> str:
     """No variable expands in a quoted here-document, so the value itself must not end it."""
     lines = (before.rpartition("\n")[2] + text + after.partition("\n")[0]).split("\n")
-    if ending := delimiters(skeleton) & {line.lstrip("\t") for line in lines}:
+    if ending := ends & {line.lstrip("\t") for line in lines}:
         raise ValueError(f"a value would end the here-document `{ending.pop()}`; rename that word")
     return text
 

@@ -21,6 +21,7 @@ from prefect_sweep.core.retry import RetryPolicy, default_policy
 from prefect_sweep.core.values import Value, show, to_number, to_value
 
 BUILT_IN_METRICS = ("wall_time", "cpu_time")
+LONGEST_NAME = 100
 # A placeholder's expression would read these as words of its own language.
 _KEYWORDS = {"true", "false", "none", "True", "False", "None", "not", "self"}
 
@@ -129,7 +130,7 @@ class Sweep(Section):
         ```
     """
 
-    name: Text | None = Field(default=None, min_length=1, max_length=100)
+    name: Text | None = Field(default=None, min_length=1, max_length=LONGEST_NAME)
     parameters: dict[Name, Values] = Field(default_factory=dict)
     inputs: Annotated[list[Input], BeforeValidator(listed)] = Field(default_factory=list)
     setup: Texts = Field(default_factory=list)

@@ -60,13 +60,21 @@ def _in_common(run: Run, jobs: Sequence[JobResult]) -> str:
 
 
 def _next_command(run: Run, cause: str, request: Request | None) -> str:
-    spec = run.spec_path
-    if spec and request and cause == Cause.OUT_OF_MEMORY:
+    """It repeats the run's own options: without them it would be another sweep, or go elsewhere."""
+    again = run.arguments
+    if again and request and cause == Cause.OUT_OF_MEMORY:
         memory = format_size(2 * request.memory) if request.memory else "4GB"
-        return command("run", spec, "--set", f"resources.memory={memory}")
-    if spec and request and cause == Cause.TIME_LIMIT:
+        return command("run", *_setting(again, "resources.memory", memory))
+    if again and request and cause == Cause.TIME_LIMIT:
         time = format_duration(2 * request.time) if request.time else "1d"
-        return command("run", spec, "--set", f"resources.time={time}")
-    if spec and cause in (Cause.REJECTED, Cause.BUILD):
-        return f"mend the spec, then {command('run', spec)}"
+        return command("run", *_setting(again, "resources.time", time))
+    if again and cause in (Cause.REJECTED, Cause.BUILD):
+        return f"mend the spec, then {command('run', *again)}"
     return command("retry", run.name)
+
+
+def _setting(arguments: Sequence[str], key: str, value: str) -> list[str]:
+    spec, *options = arguments
+    pairs = zip(options[::2], options[1::2], strict=True)
+    kept = [word for pair in pairs if not pair[1].startswith(f"{key}=") for word in pair]
+    return [spec, *kept, "--set", f"{key}={value}"]

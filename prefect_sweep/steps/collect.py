@@ -8,7 +8,7 @@ from prefect_sweep.backends.base import Batch, Observation
 from prefect_sweep.backends.environment import redact
 from prefect_sweep.backends.readings import Readings, read_metrics
 from prefect_sweep.backends.workspace import Survey
-from prefect_sweep.core.lifecycle import ENDED, Outcome, State
+from prefect_sweep.core.lifecycle import ENDED, Cause, Outcome, State, failure
 from prefect_sweep.core.record import last_lines
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.verdict import (
@@ -152,6 +152,8 @@ class Collection:
             return None
         if not workspace.fence(batch, member, attempt.restart + 1):
             return None
+        if record and outcome == record.outcome and workspace.is_full(batch):
+            outcome = failure(Cause.NODE_FAILURE, f"the disk was full, and {outcome.message}")
         log = workspace.failure_log(
             batch, member, attempt.directory, record.stage if record else None
         )

@@ -52,4 +52,4 @@ def wrapper_timing(
     if not (spec.checkpoint and request.time):
         return Timing(limit, grace=grace)
     warn_after = request.time - parse_limit(spec.checkpoint.before)
-    return Timing(limit, spec.checkpoint.signal, max(1, warn_after), grace)
+    return Timing(limit, spec.checkpoint.signal, warn_after, grace)

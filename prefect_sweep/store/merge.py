@@ -22,8 +22,8 @@ _UPDATE_POINT = update(points).where(points.c.id == bindparam("point"))
 class Merged:
     added: int = 0
     known: list[int] = field(default_factory=list)  # wanted jobs that were there already
-    # Of those, the ones that make another request now or that an edit had superseded.
-    changed: list[int] = field(default_factory=list)
+    revived: list[int] = field(default_factory=list)  # of those, ones that an edit had superseded
+    changed: list[int] = field(default_factory=list)  # the revived, and any with a new request
     last: int = 0  # the last wanted job
 
 
@@ -72,13 +72,15 @@ def add_missing(
                     new.append({**shared, "number": number, "repeat": repeat})
                     continue
                 merged.known.append(merged.last)
+                if not current:
+                    merged.revived.append(merged.last)
                 if point_id in altered or not current:
                     merged.changed.append(merged.last)
         if new:
             connection.execute(insert(jobs).values(state=State.WAITING), new)
         merged.added += len(new)
-    for chosen in requests.selections(run_id, merged.changed):
-        revived = update(jobs).where(chosen, ~jobs.c.current)
+    for chosen in requests.selections(run_id, merged.revived):
+        revived = update(jobs).where(chosen)
         connection.execute(revived.where(jobs.c.stop.is_not(None)).values(stop=Stop.REQUEUE))
         connection.execute(revived.values(current=True))
     return merged

@@ -35,6 +35,7 @@ class Run:
     cluster: str | None
     spec_json: str
     spec_path: str | None
+    arguments_json: str | None
     inputs: str | None
     environment_json: str
     directory: str
@@ -63,6 +64,10 @@ class Run:
     @cached_property
     def environment(self) -> dict[str, str]:
         return dict(json.loads(self.environment_json))
+
+    @property
+    def arguments(self) -> list[str]:
+        return list(json.loads(self.arguments_json or "[]"))
 
     @property
     def unfinished(self) -> bool:

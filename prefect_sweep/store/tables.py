@@ -32,6 +32,7 @@ runs = Table(
     Column("cluster", Text),  # unknown until the scheduler has answered once
     Column("spec", Text, nullable=False),  # JSON, with the backend resolved
     Column("spec_path", Text),
+    Column("arguments", Text),  # JSON: what `run` needs to be given for this spec again
     Column("inputs", Text),  # the digest of the latest snapshot
     Column("environment", Text, nullable=False),
     Column("directory", Text, nullable=False),

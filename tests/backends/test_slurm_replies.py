@@ -55,6 +55,12 @@ def test_an_unknown_state_is_reported_and_still_active():
     assert "HIBERNATING" in row.sighting.words
 
 
+def test_only_slurms_own_words_are_a_memory_kill():
+    assert replies.logged_ending("error: query exceeded memory limit") is None
+    said = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0."
+    assert replies.logged_ending(said).cause is Cause.OUT_OF_MEMORY
+
+
 def directives(request, root="/r"):
     lines = script.render(Batch("token", root, request, 3, 0)).splitlines()
     return [line.removeprefix("#SBATCH ") for line in lines if line.startswith("#SBATCH")]

@@ -152,6 +152,14 @@ def test_a_job_checkpoints_on_the_warning_and_resumes(user, backend):
     assert user.query("SELECT cause FROM attempts ORDER BY number") == [("time_limit",), (None,)]
 
 
+def test_a_program_that_the_warning_kills_is_no_success(user):
+    spec = user.spec(
+        command="sleep 600; echo done", resources={"time": "60s"}, checkpoint={"before": "58s"}
+    )
+    user.sweep("run", spec, expect=1)
+    assert user.endings() == [("failed", "time_limit", 1)]
+
+
 def test_what_a_job_leaves_cannot_lead_the_driver_astray(user):
     (user.directory / "private").write_text("t 5")
     spec = user.spec(

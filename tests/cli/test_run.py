@@ -68,7 +68,7 @@ def test_running_again_does_only_what_is_missing(user):
 def test_a_changed_command_input_or_variable_never_reuses_a_result(user):
     def measured(number, suffix="", value="0"):
         (user.directory / "n.txt").write_text(number)
-        command = f"echo $(cat n.txt)$V{suffix}"
+        command = f"echo $(cat n.txt)${{V}}{suffix}"
         spec = user.spec(command=command, inputs="n.txt", env={"V": value}, metrics={"m": r"\d+"})
         said = user.sweep("run", spec).stderr
         [point] = user.results()
@@ -78,6 +78,33 @@ def test_a_changed_command_input_or_variable_never_reuses_a_result(user):
     assert measured("2") == ([20], True)
     assert measured("2", "5") == ([205], True)
     assert measured("2", "5", "7") == ([275], True)
+
+
+def test_a_changed_passed_variable_never_reuses_a_result(user):
+    spec = user.spec(command="echo $N", pass_env=["N"], metrics={"m": r"\d"})
+    for number in (1, 2):
+        user.sweep("run", spec, env=user.env | {"N": str(number)})
+        assert user.results()[0]["metrics"]["m"]["samples"] == [number]
+
+
+def test_the_suggested_command_repeats_only_the_failed_job(user):
+    spec = user.spec(
+        command=f"{user.count}; [ $SWEEP_ATTEMPT = 2 ] || sleep {{{{ s }}}}", parameters={"s": [5]}
+    )
+    said = user.sweep(
+        "run", spec, "--set", "parameters.s=[0, 600]", "--set", "resources.time=3s", expect=1
+    )
+    shutil.rmtree(user.jobs()[0]["directory"])
+    suggested = said.stderr.partition("Try again:")[2].strip()
+    assert suggested.count("resources.time") == 1
+    user.call("bash", "-c", suggested)
+    assert user.executions() == {1: 1, 2: 2}
+
+
+@pytest.mark.slurm
+def test_a_detached_run_that_is_rejected_says_so(user):
+    spec = user.spec(command="true", backend=SLURM | {"partition": "nowhere"})
+    assert "Invalid partition" in user.sweep("run", spec, "--detach", expect=1).stderr
 
 
 def test_editing_a_spec_cancels_the_jobs_that_it_supersedes(user, backend):

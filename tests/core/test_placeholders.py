@@ -23,6 +23,7 @@ PLACES = {
     SAY + '"${UNSET:-{{ x }}}"': "{}",
     "# don't {{ x }}\n" + SAY + "{{ x }}": "{}",
     "cat <<END\nit's {{ x }}\nEND\nprintf '\\0'": "it's {}\n",
+    "cat <<E\n{{ x }}\nE\nprintf '\\0'": "{}\n",
     "cat <<'END'\n$a {{ x }}\nEND\nprintf '\\0'": "$a {}\n",
     "{% set y %}<{{ x }}>{% endset %}" + SAY + "'{{ y }}'": "<{}>",
 }
@@ -44,6 +45,7 @@ def words(script):
 @example("")
 @example("0")
 @example("done")
+@example("E")
 @example("a=b")
 def test_a_value_arrives_as_typed_in_every_kind_of_quoting(value):
     script = "\n".join(render_shell(template, {"x": value}) for template in PLACES)
@@ -83,6 +85,10 @@ def test_plain_values_stay_readable():
         ("{{ x.__class__.__mro__ }}", "1", "cannot be computed"),
         ("{{ 1 / x }}", "0", "division by zero"),
         ("echo $(( {{ x }} ))", "a[$(id)]", "not a number"),
+        ("[[ {{ x }} -gt 1 ]]", "a[$(id)]", "not a number"),
+        ('[[ 1 -eq "{{ x }}" ]]', "a[$(id)]", "not a number"),
+        ("echo ${list[{{ x }}]}", "a[$(id)]", "not a number"),
+        ("echo ${text:{{ x }}}", "a[$(id)]", "not a number"),
         ("cat <<'END'\n{{ x }}\nEND", "a\nEND\nid", "would end the here-document"),
     ],
 )

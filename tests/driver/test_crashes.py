@@ -21,7 +21,8 @@ def test_the_driver_is_killed_at_seeded_moments(user, backend, seed):
     # Jobs are let through a share at a time, so that every kill finds work under way.
     allowed = user.directory / "allowed"
     allowed.mkdir()
-    command = f"{user.count}; until [ -e {allowed}/$SWEEP_JOB_ID ]; do sleep 0.3; done; echo $SWEEP_JOB_ID"
+    command = f"{user.count}; until [ -e {allowed}/$SWEEP_JOB_ID ]; do sleep 0.3; done"
+    command += "; echo $SWEEP_JOB_ID"
     spec = user.spec(
         parameters={"n": list(range(JOBS))},
         command=command,

@@ -56,6 +56,15 @@ def test_a_disk_that_fills_up(user, disk, holds):
     assert user.executions() == dict.fromkeys(range(1, 6), 1)
 
 
+def test_a_job_that_fails_on_a_full_disk_is_run_again(user, disk):
+    command = f"{user.count}; [ $SWEEP_ATTEMPT = 2 ] || cat /dev/zero > {disk}/ballast"
+    spec = user.spec(command=command, backend={"workdir": str(disk)})
+    one_error(user.sweep("run", spec, expect=1).stderr, "space")
+    (disk / "ballast").unlink()
+    user.sweep("run", spec)
+    assert user.executions() == {1: 2}
+
+
 def test_a_directory_that_cannot_be_written(user, disk):
     subprocess.run(["mount", "-o", "remount,ro", disk], check=True)
     user.open_gate()

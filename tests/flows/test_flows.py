@@ -132,7 +132,7 @@ except SweepFailed as error:
 
 @pytest.mark.slurm
 def test_run_job_alone_and_mapped_into_shared_arrays(user, server):
-    command = f"{user.count}; echo got {{{{ n }}}}; [ {{{{ n }}}}.$SWEEP_ATTEMPT != 3.1 -a {{{{ n }}}} != 99 ]"
+    command = user.count + "; echo got {{ n }}; [ {{ n }}.$SWEEP_ATTEMPT != 3.1 -a {{ n }} != 99 ]"
     spec = user.spec(
         command=command,
         parameters={"n": [1, 2]},

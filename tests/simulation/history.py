@@ -93,7 +93,7 @@ def enqueued(sweeps):
                 priority=name,
                 created_at=0,
             )
-            points = [make_point(spec, spec.backend, point, None) for point in grid(spec)]
+            points = [make_point(spec, spec.backend, point, None, {}) for point in grid(spec)]
             merge.add_missing(connection, run_id, points, [1], reorder=True)
     return snapshot()
 

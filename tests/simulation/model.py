@@ -76,6 +76,9 @@ class Files:
     def fence(self, batch, member, restart):
         return self.claims.setdefault((batch.token, member, restart), "driver") == "driver"
 
+    def is_full(self, batch):
+        return False
+
     def record(self, batch, member, restart):
         return self.records[batch.token, member, restart][0]
 

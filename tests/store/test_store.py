@@ -68,7 +68,8 @@ def test_a_sweeps_whole_life(store, user):
     name = "it's; DROP TABLE jobs; --%_"
     spec = user.spec(
         parameters={"v": ["a'b", "c"]},
-        command="printf 'a\\0b' >&2; echo 0.1$SWEEP_ATTEMPT; [ $SWEEP_JOB_ID.$SWEEP_ATTEMPT != 1.1 ]",
+        command="printf 'a\\0b' >&2; echo 0.1$SWEEP_ATTEMPT; "
+        "[ $SWEEP_JOB_ID.$SWEEP_ATTEMPT != 1.1 ]",
         metrics={"m": r"\S+"},
         compare="m",
         baseline={"v": "c"},

@@ -57,12 +57,14 @@ _UNCLEAR = re.compile(
     r"|Broken pipe|I/O error|persistent connection|can't be reached now|Unexpected missing socket",
     re.IGNORECASE,
 )
+# Slurm's exact words, since a job's own error output is searched too.
+_MEMORY_KILL = re.compile(
+    r"error: (Detected \d+ oom.kill event|Exceeded (job|step) memory limit"
+    r"|(Job|Step|StepId=)[ \w.]+ exceeded memory limit \(\d+ > \d+\))"
+)
 # In order: a memory kill also logs a plain cancellation.
 _LOGGED = (
-    (
-        re.compile(r"error: .*(oom.kill event|[Ee]xceeded (job |step )?memory limit)"),
-        _OUT_OF_MEMORY,
-    ),
+    (_MEMORY_KILL, _OUT_OF_MEMORY),
     (re.compile(r"\*\*\* JOB .* DUE TO TIME LIMIT"), _TIME_LIMIT),
     (re.compile(r"\*\*\* JOB .* DUE TO NODE FAILURE"), _NODE_FAILURE),
     (re.compile(r"\*\*\* JOB .* DUE TO (PREEMPTION|JOB REQUEUE)"), _PREEMPTED),

@@ -30,7 +30,9 @@ fi
 
 # A `set -eu` in setup is meant for the user's commands, and must not cut our own steps short.
 _sweep_run() (
-    [ -z "$_sweep_warning" ] || trap : "$_sweep_warning"
+    # If the warning ended a program, the lines after it must not turn that into a success.
+    [ -z "$_sweep_warning" ] ||
+        trap '_sweep_status=$?; [ "$_sweep_status" = 0 ] || exit "$_sweep_status"' "$_sweep_warning"
     [[ $_sweep_flags != *e* ]] || set -e
     [[ $_sweep_flags != *u* ]] || set -u
     _sweep_script=$1

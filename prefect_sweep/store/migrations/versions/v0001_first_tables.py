@@ -18,6 +18,7 @@ def upgrade() -> None:
         sa.Column("cluster", sa.Text(), nullable=True),
         sa.Column("spec", sa.Text(), nullable=False),
         sa.Column("spec_path", sa.Text(), nullable=True),
+        sa.Column("arguments", sa.Text(), nullable=True),
         sa.Column("inputs", sa.Text(), nullable=True),
         sa.Column("environment", sa.Text(), nullable=False),
         sa.Column("directory", sa.Text(), nullable=False),

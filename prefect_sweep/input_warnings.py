@@ -1,0 +1,57 @@
+"""Inputs that are probably not what the user meant, though the spec is valid."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from prefect_sweep.backends import snapshot
+from prefect_sweep.core.document import Document
+from prefect_sweep.core.spec import Sweep
+
+
+def input_warnings(
+    spec: Sweep, written: Document, base: Path, entries: Sequence[snapshot.Entry]
+) -> list[str]:
+    return [
+        *_forgotten_inputs(spec, written, base, entries),
+        *_stale_outputs(spec, written, entries),
+    ]
+
+
+def _stale_outputs(
+    spec: Sweep, written: Document, entries: Sequence[snapshot.Entry]
+) -> Iterator[str]:
+    patterns = [*spec.outputs, *(metric.file for metric in spec.metrics.values() if metric.file)]
+    for pattern in dict.fromkeys(str(Path(pattern)) for pattern in patterns):
+        alike = (e.name for e in entries if len(e.name.parts) == len(Path(pattern).parts))
+        if name := next((name for name in alike if fnmatchcase(str(name), pattern)), None):
+            text = f"{name} is an input, so it would pass for a job's own `{pattern}`."
+            yield written.describe(("inputs",), text)
+
+
+def _forgotten_inputs(
+    spec: Sweep, written: Document, base: Path, entries: Sequence[snapshot.Entry]
+) -> list[str]:
+    """Files beside the spec that the commands name, but that no job's directory will hold."""
+    scripts = {"setup": "\n".join(spec.setup), "build": spec.build, "command": spec.command}
+    scripts["validate"] = spec.validation
+    given = {entry.name for entry in entries}
+    linked = {entry.name for entry in entries if entry.link}
+    made = {*spec.outputs, *(metric.file for metric in spec.metrics.values())}
+    warnings = []
+    for key, script in scripts.items():
+        made |= set(re.findall(r"(?:>|-o)\s*(?:\./)?([\w./+-]+)", script or ""))
+        for word in dict.fromkeys(re.findall(r"(?<![\w$~/.}+-])[\w.][\w./+-]*", script or "")):
+            name = Path(word)
+            present = name in given or str(name) in made or linked & set(name.parents)
+            with suppress(OSError):
+                if not present and (base / name).is_file():
+                    made.add(str(name))
+                    text = (
+                        f"names {name}, which lies beside the spec but is not in `inputs`. "
+                        f"Each job runs in a directory of its own, so add `inputs: [{name}]`."
+                    )
+                    warnings.append(written.describe((key,), text))
+    return warnings

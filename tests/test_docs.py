@@ -1,0 +1,48 @@
+"""The manual's examples work as written."""
+
+import re
+import shutil
+
+import pytest
+
+from prefect_sweep import Sweep
+from prefect_sweep.core.document import parse
+from tests.harness import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_every_spec_is_valid_and_every_key_is_in_the_reference():
+    specs = [text for page in PAGES for text in blocks(page, "yaml")]
+    assert specs
+    for text in specs:
+        Sweep.model_validate({"command": "true"} | parse(text, "docs").data)
+    reference = (ROOT / "docs/spec.md").read_text()
+    assert [key for key in Sweep(command="x").model_dump() if f"| `{key}` |" not in reference] == []
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                assert anchor in [h.lower().replace(" ", "-") for h in headings], (page, anchor)
+
+
+@pytest.mark.skipif(not shutil.which("gzip"), reason="needs gzip")
+@pytest.mark.xdist_group("prefect")
+def test_the_first_sweep_and_the_python_examples(user, server):
+    [spec] = blocks("docs/first-sweep.md", "yaml")
+    (user.directory / "levels.yaml").write_text(spec)
+    alone = {name: value for name, value in user.env.items() if name != "PREFECT_API_URL"}
+    user.call("bash", "-ec", "".join(blocks("docs/first-sweep.md", "sh")), env=alone)
+    assert (user.status("levels")["run"], len(user.results("levels"))) == (2, 3)
+    user.call(*user.script("".join(blocks("docs/prefect.md", "python"))))
+    assert len(user.results("levels")) == 5
+    assert all(point["speedup"] for point in user.results("levels"))
