@@ -9,7 +9,7 @@ from prefect_sweep.core.backend_config import LocalSettings, SlurmSettings
 class LocalMachine(Block, LocalSettings):
     """Runs a sweep's jobs on the machine that runs the flow.
 
-    A spec names it as `backend: local-machine/BLOCK_NAME`.
+    A spec names it by setting its backend to local-machine/NAME.
 
     Example:
         Run a sweep with a saved block:
@@ -30,7 +30,7 @@ class LocalMachine(Block, LocalSettings):
 class SlurmCluster(Block, SlurmSettings):
     """Runs a sweep's jobs on the Slurm cluster whose login node runs the flow.
 
-    A spec names it as `backend: slurm-cluster/BLOCK_NAME`.
+    A spec names it by setting its backend to slurm-cluster/NAME.
 
     Example:
         Run a sweep with a saved block:

@@ -34,7 +34,7 @@ class Abandoned(Exception):
 
 
 def describe(counts: dict[State, int]) -> str:
-    return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "no jobs"
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "no jobs"
 
 
 class Watch:

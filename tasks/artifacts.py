@@ -26,7 +26,7 @@ def _key(sweep: str, kind: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    """The UI reads cells and descriptions as Markdown, which must not restyle users' text."""
+    """The UI reads descriptions as Markdown, which must not restyle users' text."""
     return re.sub(r"[\\`*\[\]<>&~|#!]|(?<![^\W_])_|_(?![^\W_])", lambda m: f"&#{ord(m[0])};", text)
 
 
@@ -71,7 +71,7 @@ def publish_results(sweep: str, table: Table, headline: str, problems: Sequence[
         heading + "\N{NO-BREAK SPACE}" * table.headings[:at].count(heading)
         for at, heading in enumerate(table.headings)
     ]
-    rows = [dict(zip(headings, map(_escaped, r), strict=True)) for r in table.rows[:MOST_ROWS]]
+    rows = [dict(zip(headings, r, strict=True)) for r in table.rows[:MOST_ROWS]]
     cut = f" These are the first {MOST_ROWS:,} points." * (len(table.rows) > MOST_ROWS)
     description = _escaped(f"{headline}. {table.caption}{cut}")
     with _publishing(sweep, "results"):

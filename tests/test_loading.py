@@ -37,6 +37,7 @@ def read(tmp_path, monkeypatch):
         ("resources:\n  cpus: {{ n }}", 3, "needs quotes"),
         ("resources:\n  mem: 1GB", 3, "did you mean `memory`"),
         ("resources:\n  time: 90", 3, "90s, 90m or 90h"),
+        ("name:\N{NO-BREAK SPACE}s\nrepeats: 2", 2, "no-break space"),
         ("build: echo a: b", 2, "in quotes"),
         ("inputs:\n  - run.sh\n  - rum.sh", 4, "did you mean `run.sh`"),
         ("inputs: [$NOT_SET_ANYWHERE/a]", 2, "is not set"),

@@ -1,5 +1,6 @@
 """The `prefect-sweep` command. Data goes to standard output; all else to standard error."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -33,6 +34,8 @@ for order, function in enumerate(_COMMANDS):
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a value's letters
     try:
         status = app(arguments, exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()

@@ -50,6 +50,8 @@ def _quieten_prefect() -> None:
 
     The lines about tasks still reach the UI's logs.
     """
+    import prefect.main  # noqa: F401 - sets up the handlers, and would undo this if it came later
+
     logging.raiseExceptions = False
     loggers = (logging.root, *logging.root.manager.loggerDict.values())
     for handler in (h for each in loggers for h in getattr(each, "handlers", ())):

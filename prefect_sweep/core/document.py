@@ -18,6 +18,7 @@ _QUOTE_IT = "put the whole value in quotes, or write it on its own lines after `
 _SYNTAX_HINTS = {
     "'\\t'": "YAML does not allow tabs here; indent with spaces",
     "mapping values are not allowed": f"check the indentation; if `: ` is in a value, {_QUOTE_IT}",
+    "character '`'": f"remove Markdown's ``` lines, or {_QUOTE_IT}",
     "unknown escape": "in double quotes a backslash is an escape; use single quotes",
     "expected a single document": "a file holds one sweep; remove the `---`",
     "end of stream": "a quote or bracket is not closed",
@@ -109,7 +110,7 @@ class _Reader:
             node = yaml.compose(text, Loader=yaml.BaseLoader)
             return None if node is None else self._convert(node, location)
         except yaml.MarkedYAMLError as error:
-            raise self._syntax_error(error) from None
+            raise self._syntax_error(error, text) from None
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position)
             raise self._error(line, "holds a control character; remove it") from None
@@ -119,9 +120,12 @@ class _Reader:
     def _error(self, line: int, message: str) -> SpecError:
         return SpecError(f"{self._document.source}:{line + 1}: {message}")
 
-    def _syntax_error(self, error: yaml.MarkedYAMLError) -> SpecError:
+    def _syntax_error(self, error: yaml.MarkedYAMLError, text: str) -> SpecError:
         said = f"{error.context or ''} {error.problem}"
-        hint = next((h for text, h in _SYNTAX_HINTS.items() if text in said), None)
+        hint = next((h for sign, h in _SYNTAX_HINTS.items() if sign in said), None)
+        if match := re.search(r"(?m)(:|^ *-?)\N{NO-BREAK SPACE}", text):
+            line = text.count("\n", 0, match.start())
+            return self._error(line, "has a no-break space, as pasted text can; retype the spaces")
         # An unclosed quote or bracket is noticed far below the line that needs the fix.
         opened = re.search("flow|quoted", error.context or "") and "escape" not in said
         mark = (error.context_mark if opened else None) or error.problem_mark

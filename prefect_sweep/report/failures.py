@@ -20,10 +20,12 @@ def headline(name: str, counts: dict[State, int]) -> str:
     total = count(sum(counts.values()), "job")
     failed, cancelled = counts[State.FAILED], counts[State.CANCELLED]
     if failed:
-        return f"{name}: {failed} of {total} failed" + f", {cancelled} cancelled" * bool(cancelled)
+        return f"{name}: {failed:,} of {total} failed" + f", {cancelled:,} cancelled" * bool(
+            cancelled
+        )
     if cancelled:
-        return f"{name}: {cancelled} of {total} cancelled"
-    return f"{name}: {counts[State.SUCCEEDED]} of {total} succeeded"
+        return f"{name}: {cancelled:,} of {total} cancelled"
+    return f"{name}: {counts[State.SUCCEEDED]:,} of {total} succeeded"
 
 
 def explain(connection: Connection, run: Run) -> list[str]:

@@ -18,6 +18,7 @@ class Pacing:
         self._asked: float | None = None
         self._next = 0.0
         self._stretch = 1.0
+        self._hurry_until = 0.0
 
     def due(self, now: float) -> bool:
         return now >= self._next
@@ -26,6 +27,8 @@ class Pacing:
         self._asked = now
         slowest = max(self.interval, min(LONGEST_QUERY_INTERVAL, self.interval * 6))
         self._next = now + min(slowest, self.interval * self._stretch)
+        if now < self._hurry_until:
+            self._next = now + min(self.interval, _FIRST_LOOK)
         self._stretch = min(6, self._stretch * 1.5)
 
     def expect_news(self, now: float) -> None:
@@ -38,6 +41,7 @@ class Pacing:
     def hurry(self, now: float) -> None:
         """Someone is waiting to hear that a cancellation has worked."""
         self._next = min(self._next, now + min(self.interval, 1))
+        self._hurry_until = now + QUERY_INTERVAL
 
 
 class Outage:

@@ -45,7 +45,7 @@ def test_the_openmp_example_on_slurm(user, server, route, request):
     overrides = [f"name={name}", "repeats=2"]
     if route == "command":
         sets = [word for item in overrides for word in ("--set", item)]
-        user.sweep("run", STENCIL, "--backend", "slurm", *sets)
+        assert "Task run" not in user.sweep("run", STENCIL, "--backend", "slurm", *sets).stderr
     elif route == "python":
         call = f"run_sweep({str(STENCIL)!r}, backend='slurm', overrides={overrides})"
         script = f"from prefect_sweep.flows import run_sweep\nprint({call}.points[0].speedup.value)"
