@@ -25,7 +25,7 @@ def write_batches(plan: Plan) -> list[Batch]:
     backend, size = connect(plan.backend, plan.environment), LARGEST_ARRAY
     with suppress(SweepError):  # a spec can be tried where its scheduler is not installed
         size = backend.site().max_batch
-    root = Path(plan.workdir, slug(plan.name), "dry-run")
+    root = Path(plan.workdir, slug(plan.name), workspace.DRY_RUN)
     batches: list[Batch] = []
     with writing_to(root):
         if workspace.is_ours(root):

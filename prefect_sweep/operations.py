@@ -134,7 +134,10 @@ def directories_of(store: Store, editions: Sequence[Run]) -> list[Path]:
         roots = {
             r for run in editions for r in (run.directory, *views.directories(connection, run.id))
         }
-    return sorted(filter(workspace.is_ours, map(Path, roots)))
+    paths = {
+        path for root in map(Path, roots) for path in (root, root.with_name(workspace.DRY_RUN))
+    }
+    return sorted(filter(workspace.is_ours, paths))
 
 
 def refuse_unfinished(editions: Sequence[Run]) -> None:

@@ -27,6 +27,7 @@ from prefect_sweep.filesystem import encoding_of
 WORK, STDOUT, STDERR, STEPS = "work", "stdout.log", "stderr.log", "steps.log"
 # Marks a directory as one that we made, and so may delete. It holds the layout's version.
 _MARKER, _FORMAT = ".prefect-sweep", 1
+DRY_RUN = "dry-run"  # beside the directories of a sweep's runs
 _ENTRY = re.compile(r"([0-9]+)\.([0-9]{1,4})\.(claim|exit)")
 _TAIL_BYTES = 8192
 

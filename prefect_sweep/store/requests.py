@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from sqlalchemy import ColumnElement, Connection, insert, select, true, update
+from loguru import logger
+from sqlalchemy import ColumnElement, Connection, Update, insert, select, true, update
 
 from prefect_sweep.core.lifecycle import AT_SCHEDULER, State, Stop
 from prefect_sweep.store import runs
@@ -24,12 +25,21 @@ def selections(run_id: int, numbers: Collection[int] | None) -> Iterator[ColumnE
         yield (jobs.c.run_id == run_id) & jobs.c.number.in_(ordered[start : start + _CHUNK])
 
 
+def _move(connection: Connection, statement: Update, state: State) -> int:
+    moved = connection.execute(statement.returning(jobs.c.run_id, jobs.c.number)).all()
+    if moved:
+        log = logger.bind(sweep=runs.get(connection, moved[0].run_id).name)
+        for row in moved:
+            log.debug("job {}: now {}", row.number, state)
+    return len(moved)
+
+
 def cancel_waiting(
     connection: Connection, revision: int, chosen: ColumnElement[bool], message: str
 ) -> int:
     statement = moving_to(State.CANCELLED).where(chosen, jobs.c.state == State.WAITING)
     values = {"cause": None, "exit_code": None, "message": message, "revision": revision}
-    return connection.execute(statement.values(values)).rowcount
+    return _move(connection, statement.values(values), State.CANCELLED)
 
 
 def stop(connection: Connection, run_id: int, numbers: Collection[int] | None, then: Stop) -> int:
@@ -64,7 +74,8 @@ def requeue(
             revision=runs.revise(connection, run_id),
         )
     )
-    return sum(connection.execute(statement.where(c)).rowcount for c in selections(run_id, numbers))
+    chosen = selections(run_id, numbers)
+    return sum(_move(connection, statement.where(part), State.WAITING) for part in chosen)
 
 
 def refresh_waiting(connection: Connection, run_id: int, numbers: Collection[int]) -> None:

@@ -153,7 +153,7 @@ def test_jobs_that_the_queue_has_purged_keep_their_outcomes(user, sacct):
 
 def test_another_job_with_a_reused_id_is_not_mistaken_for_ours(user):
     user.shim(
-        "squeue", """real "$@" | sed -E 'p; s/^([^|]*).*/\\1|CANCELLED|0|0|n|None|theirs|/'"""
+        "squeue", """real "$@" | sed -E 'p; s/^([^|]*).*/\\1|CANCELLED|0|0|n|p|None|theirs|/'"""
     )
     user.sweep("run", user.spec(command="sleep 3", backend=SLURM))
     assert user.endings() == [ONCE]

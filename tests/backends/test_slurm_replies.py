@@ -28,7 +28,9 @@ def test_a_reply_without_one_id_is_sorted_by_what_it_proves(reply, error):
 
 
 def test_folded_pending_members_are_counted():
-    [row] = replies.queue_rows("CLUSTER: b\n123_[4-9%2]|PENDING|0|0|n/a|JobArrayTaskLimit|t|\n")
+    [row] = replies.queue_rows(
+        "CLUSTER: b\n123_[4-9%2]|PENDING|0|0|n/a|main|JobArrayTaskLimit|t|\n"
+    )
     assert (row.name, row.members) == ("t", [4, 5, 6, 7, 8, 9])
     assert (row.sighting.state, row.sighting.words) == (State.SUBMITTED, "JobArrayTaskLimit")
 
@@ -49,8 +51,23 @@ def test_endings_in_every_spelling(text, state, cause):
     assert (row.sighting.outcome.state, row.sighting.outcome.cause) == (state, cause)
 
 
+@pytest.mark.parametrize(
+    ("partitions", "reason", "rejected"),
+    [
+        ("short", "PartitionTimeLimit", True),
+        ("short", "QOSMaxCpuPerJobLimit", True),
+        ("short,long", "PartitionTimeLimit", False),
+        ("short", "PartitionNodeLimit", False),
+        ("short", "QOSMaxCpuPerUserLimit", False),
+    ],
+)
+def test_a_pending_job_is_given_up_only_if_it_can_never_start(partitions, reason, rejected):
+    [row] = replies.queue_rows(f"7_1|PENDING|0|0|n/a|{partitions}|{reason}|token|\n")
+    assert (row.sighting.outcome is not None) == rejected
+
+
 def test_an_unknown_state_is_reported_and_still_active():
-    [row] = replies.queue_rows("7_1|HIBERNATING|0|0|node|None|token|\n")
+    [row] = replies.queue_rows("7_1|HIBERNATING|0|0|node|main|None|token|\n")
     assert row.sighting.presence is Presence.ACTIVE
     assert "HIBERNATING" in row.sighting.words
 

@@ -66,11 +66,11 @@ def test_cancel_and_retry_choose_jobs(user, backend):
     process = user.start("run", spec)
     wait_until(lambda: len(user.executions()) == 2)
     assert "has no job 9" in user.sweep("cancel", "s", 9, expect=2).stderr
-    user.sweep("cancel", "s", 1, 3)
+    assert "job 3: now cancelled" in user.sweep("cancel", "s", 1, 3, "--log-level=debug").stderr
     assert user.states() == ["cancelled", "running", "cancelled"]
     user.open_gate()
     user.finish(process, 1)
-    user.sweep("retry", "s", 3, expect=1)
+    assert "job 3: now waiting" in user.sweep("retry", "s", 3, "--log-level=debug", expect=1).stderr
     assert user.executions() == {1: 1, 2: 1, 3: 1}
     user.sweep("retry", "s")
     assert user.executions() == {1: 2, 2: 1, 3: 1}
@@ -122,6 +122,7 @@ def test_delete_asks_first_and_removes_only_what_we_made(user):
     assert "Cancel them first" in user.sweep("delete", "s", "--yes", expect=1).stderr
     user.open_gate()
     user.finish(process)
+    user.sweep("run", spec, "--dry-run")
     assert "--yes" in user.sweep("delete", "s", expect=2).stderr
     user.sweep("delete", "s", input="n\n", expect=1)
     assert user.states() == ["succeeded"]

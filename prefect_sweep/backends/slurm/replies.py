@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prefect_sweep.backends.base import Full, Rejected, Unreachable
 from prefect_sweep.backends.transport import Reply
@@ -11,7 +11,9 @@ from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.verdict import Presence, Sighting
 
 # The name comes last: other jobs' names may hold the separator.
-QUEUE_FORMAT = "JobArrayID:|,State:|,exit_code:|,RestartCnt:|,BatchHost:|,Reason:|,Name:|"
+QUEUE_FORMAT = (
+    "JobArrayID:|,State:|,exit_code:|,RestartCnt:|,BatchHost:|,Partition:|,Reason:|,Name:|"
+)
 ACCOUNTING_FORMAT = "JobID,State,ExitCode,NodeList,JobName"
 
 _CANCELLED = Outcome(State.CANCELLED, message="cancelled at the scheduler")
@@ -40,8 +42,9 @@ _ACTIVE: Mapping[str, State] = {
     **dict.fromkeys(["REQUEUE_HOLD", "RESV_DEL_HOLD"], State.HELD),
 }
 # Many sites accept a job that can never start, and leave it pending for one of these reasons.
+# PartitionNodeLimit and InvalidAccount are left out, since outages bring them on too.
 _NEVER = re.compile(
-    r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|Invalid(Account|QOS)|AccountNotAllowed"
+    r"Partition(Config|TimeLimit)|BadConstraints|AccountNotAllowed"
     r"|QOSNotAllowed|DependencyNeverSatisfied|MaxMemPerLimit|QOSMin\w+"
     r"|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?"
 )
@@ -119,11 +122,14 @@ def logged_ending(log: str) -> Outcome | None:
 
 def queue_rows(text: str) -> Iterator[Row]:
     for line in text.splitlines():
-        fields = [field.strip() for field in line.removesuffix("|").split("|", 6)]
-        if len(fields) == 7 and (match := _ID.fullmatch(fields[0])):
-            _, state, status, restarts, host, reason, name = fields
+        fields = [field.strip() for field in line.removesuffix("|").split("|", 7)]
+        if len(fields) == 8 and (match := _ID.fullmatch(fields[0])):
+            _, state, status, restarts, host, partitions, reason, name = fields
             code, number = divmod(int(status) if status.isdigit() else 0, 256)
             sighting = _sighting(state, code, number, host, reason, restarts)
+            # The reason is about one partition, and another may still take the job.
+            if "," in partitions and state == "PENDING" and _NEVER.fullmatch(reason):
+                sighting = replace(sighting, outcome=None)
             yield Row(name, match[1], _members(match), sighting)
 
 
