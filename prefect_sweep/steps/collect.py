@@ -7,7 +7,7 @@ from functools import partial
 from prefect_sweep.backends.base import Batch, Observation
 from prefect_sweep.backends.environment import redact
 from prefect_sweep.backends.readings import Readings, read_metrics
-from prefect_sweep.backends.workspace import Survey
+from prefect_sweep.backends.workspace import Survey, attempt_directory
 from prefect_sweep.core.lifecycle import ENDED, Cause, Outcome, State, failure
 from prefect_sweep.core.record import last_lines
 from prefect_sweep.core.request import Request
@@ -78,6 +78,7 @@ class Collection:
         if attempt.state in ENDED:
             gone = seen.presence in _GONE
             return (lambda settlement: settlement.release(attempt, seen)) if gone else None
+        attempt = self._earlier_success(batch, survey, attempt) or attempt
         trace = self._trace(batch, survey, attempt, seen)
         verdict = judge(self._standing(attempt), trace, seen)
         if isinstance(verdict, Active):
@@ -93,6 +94,19 @@ class Collection:
             fenced = self._world.workspace.fence(batch, attempt.member, attempt.restart)
             return (lambda settlement: settlement.withdraw(attempt)) if fenced else None
         return _awaiting(attempt)
+
+    def _earlier_success(
+        self, batch: Batch, survey: Survey, attempt: LiveAttempt
+    ) -> LiveAttempt | None:
+        """A success just before a requeue may show late, and the requeued copy may never start."""
+        for restart in range(attempt.restart):
+            if (attempt.member, restart) in survey.exits:
+                record = self._world.workspace.record(batch, attempt.member, restart)
+                if record and record.outcome.state is State.SUCCEEDED:
+                    number = attempt.number - attempt.restart + restart
+                    directory = attempt_directory(attempt.root, attempt.job, number)
+                    return attempt._replace(restart=restart, directory=directory)
+        return None
 
     def _standing(self, attempt: LiveAttempt) -> Standing:
         config = self._run.backend

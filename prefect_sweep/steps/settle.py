@@ -132,6 +132,7 @@ class Settlement:
             attempt,
             state=ending.outcome.state,
             live=ending.lingers,
+            directory=attempt.directory,
             native_id=attempt.native_id or ending.sighting.native_id,
             host=ending.host or ending.sighting.host,
             log_tail=ending.log_tail,

@@ -40,6 +40,11 @@ def test_no_attempt_runs_twice_every_job_ends_and_the_cap_holds(shard):
     assert set(tally) >= MISHAPS
 
 
+@pytest.mark.parametrize("seed", [360042, 600358])
+def test_a_late_success_stands_when_its_requeued_copy_never_starts(seed):
+    assert History(seed).play().cluster.seen.keys() >= {"requeued", "late record"}
+
+
 def test_it_turns_red_without_the_token_lookup(monkeypatch):
     observe = Cluster.observe
 
