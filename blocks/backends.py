@@ -1,9 +1,37 @@
 """A block for each backend. Its fields are those of the spec's `backend`."""
 
 from prefect.blocks.core import Block
-from pydantic import HttpUrl
+from pydantic import Field, HttpUrl
 
-from prefect_sweep.core.backend_config import LocalSettings, SlurmSettings
+from prefect_sweep.core.backend_config import (
+    HTCondorSettings,
+    LocalSettings,
+    SlurmSettings,
+    SSHSettings,
+)
+
+_LOGIN = "The login node, if the flow runs on another machine."
+
+
+class SSHConnection(Block, SSHSettings):
+    """The way to a cluster's login node. Keys, jump hosts and tickets are OpenSSH's own.
+
+    A spec names it by setting its backend's ssh to ssh-connection/NAME.
+
+    Example:
+        Run a sweep on the Slurm cluster behind a saved block:
+        ```python
+        from prefect_sweep.blocks import SSHConnection
+        from prefect_sweep.flows import run_sweep
+
+        login = SSHConnection.load("BLOCK_NAME")
+        run_sweep("stencil.yaml", backend={"type": "slurm", "ssh": login})
+        ```
+    """
+
+    _block_type_name = "SSH Connection"
+    _block_type_slug = "ssh-connection"
+    _documentation_url = HttpUrl("https://man.openbsd.org/ssh_config")
 
 
 class LocalMachine(Block, LocalSettings):
@@ -28,7 +56,7 @@ class LocalMachine(Block, LocalSettings):
 
 
 class SlurmCluster(Block, SlurmSettings):
-    """Runs a sweep's jobs on the Slurm cluster whose login node runs the flow.
+    """Runs a sweep's jobs on a Slurm cluster.
 
     A spec names it by setting its backend to slurm-cluster/NAME.
 
@@ -46,3 +74,28 @@ class SlurmCluster(Block, SlurmSettings):
     _block_type_name = "Slurm Cluster"
     _block_type_slug = "slurm-cluster"
     _documentation_url = HttpUrl("https://slurm.schedmd.com/sbatch.html")
+
+    ssh: SSHConnection | None = Field(default=None, title="SSH", description=_LOGIN)
+
+
+class HTCondorPool(Block, HTCondorSettings):
+    """Runs a sweep's jobs on an HTCondor pool.
+
+    A spec names it by setting its backend to htcondor-pool/NAME.
+
+    Example:
+        Run a sweep with a saved block:
+        ```python
+        from prefect_sweep.blocks import HTCondorPool
+        from prefect_sweep.flows import run_sweep
+
+        pool = HTCondorPool.load("BLOCK_NAME")
+        run_sweep("stencil.yaml", backend=pool)
+        ```
+    """
+
+    _block_type_name = "HTCondor Pool"
+    _block_type_slug = "htcondor-pool"
+    _documentation_url = HttpUrl("https://htcondor.readthedocs.io")
+
+    ssh: SSHConnection | None = Field(default=None, title="SSH", description=_LOGIN)

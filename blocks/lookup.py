@@ -7,13 +7,16 @@ from prefect.blocks.system import Secret as SecretBlock
 from prefect.exceptions import ObjectNotFound
 
 from prefect_sweep.backends.environment import secret_from_environment
-from prefect_sweep.blocks.backends import LocalMachine, SlurmCluster
+from prefect_sweep.blocks.backends import HTCondorPool, LocalMachine, SlurmCluster, SSHConnection
 from prefect_sweep.blocks.store import SweepStore
 from prefect_sweep.core.errors import Mistake, SweepError, UsageError, suggest
 from prefect_sweep.core.spec import Secret
 from prefect_sweep.store import Store, open_store
 
-_BACKENDS = {block.get_block_type_slug(): block for block in (LocalMachine, SlurmCluster)}
+_BACKENDS = {
+    block.get_block_type_slug(): block
+    for block in (LocalMachine, SlurmCluster, HTCondorPool, SSHConnection)
+}
 
 
 def _load(kind: type[Block], name: str) -> Any:

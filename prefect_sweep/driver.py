@@ -1,15 +1,18 @@
 """The one loop: observe, decide, act. A waiting flow repeats the step; `advance` takes it once."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Full, Members, Observation, Unreachable
+from prefect_sweep.backends.base import Batch, Full, Members, Observation, Unreachable
 from prefect_sweep.core.admission import Site
+from prefect_sweep.core.backend_config import query_interval
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import ENDED, State
+from prefect_sweep.core.spec import Secret
+from prefect_sweep.core.verdict import NOT_ASKED
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.steps import World, submit, timing
 from prefect_sweep.steps.collect import Collection, by_batch
@@ -17,6 +20,8 @@ from prefect_sweep.steps.pacing import Outage, Pacing
 from prefect_sweep.store import queue, results, runs
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import LEASE_SECONDS, LeaseLost, Run
+
+Live = Mapping[int, list[LiveAttempt]]  # by run
 
 
 @dataclass
@@ -46,7 +51,11 @@ class Driver:
         self._owner, self._target, self._cluster = owner, target, cluster
         self._holder = runs.holder_name()
         self._site: Site | None = None
-        self._pacing = Pacing()
+        self._interval = 0.0  # between two questions to the scheduler
+        self._pacing, self._syncs = Pacing(), Pacing()
+        self._paused: str | None = None
+        self._submit_from = 0.0
+        self._to_wipe: set[Batch] = set()
         self._runs: list[Run] = []
         self._report = Report()
         self._broken: set[int] = set()
@@ -61,12 +70,17 @@ class Driver:
         at_target = self._lease(wanted)
         if not self._runs:
             return self._report
-        self._pacing.interval = min(timing.query_interval(run.backend) for run in self._runs)
+        configs = [run.backend for run in self._runs]
+        self._interval = self._outage.interval = min(map(query_interval, configs))
+        self._pacing.interval = min(map(timing.look_interval, configs))
+        self._syncs.interval = min(map(timing.sync_interval, configs))
         counts_all = submit.counts_all_jobs(at_target)
         live = self._live(at_target if counts_all else self._runs)
         observation = self._observe(live, counts_all)
         self._collect(live, observation, capped=submit.cap_of(at_target) is not None)
-        self._stop(live)
+        after = self._live(self._runs) if self._report.changed else live
+        self._stop(after)
+        self._forget_secrets(live, after)
         if not counts_all:
             self._submit(wanted, others=0)
         elif observation:
@@ -90,7 +104,7 @@ class Driver:
             return
         with self.world.store.read() as connection:
             self._runs = [r for r in runs.open_runs(connection, self._owner) if r.id in wanted]
-        with self._asking():
+        with self._asking("observe"):
             site = self.world.backend.site()
             if self._cluster not in (None, site.cluster):
                 raise SweepError(
@@ -98,7 +112,6 @@ class Driver:
                     f"{site.cluster}. Run this on a login node of {self._cluster}."
                 )
             self._site, self._cluster = site, site.cluster
-            self._outage.answered(submitting=False)
         if not self._site:
             self._pacing.asked(self.world.clock())
 
@@ -142,41 +155,69 @@ class Driver:
         with self.world.store.read() as connection:
             return {run.id: queue.live_attempts(connection, run.id) for run in busy}
 
-    def _observe(self, live: Mapping[int, list[LiveAttempt]], always: bool) -> Observation | None:
+    def _observe(self, live: Live, always: bool) -> Observation | None:
         attempts = [attempt for run in self._runs for attempt in live.get(run.id, ())]
-        needed = attempts or always or self._outage.error
+        needed = attempts or always or self._outage.error or self._paused
         if not (needed and self._site and self._pacing.due(self.world.clock())):
             return None
         observation = None
-        with self._asking():
+        with self._asking("observe"):
             observation = self.world.backend.observe(members_of(attempts))
             landed = any(
                 attempt.native_id is None
-                and (attempt.token, attempt.member) in observation.sightings
+                and observation.sightings.get((attempt.token, attempt.member), NOT_ASKED)
+                is not NOT_ASKED
                 for attempt in attempts
             )
-            self._outage.answered(submitting=landed)
+            if landed:
+                self._outage.answered("submit")
+            if observation.paused and not self._paused:
+                logger.warning("submitting nothing for now. {}", observation.paused)
+            self._paused = observation.paused
         self._pacing.asked(self.world.clock())
         return observation
 
-    def _collect(
-        self, live: Mapping[int, list[LiveAttempt]], observation: Observation | None, capped: bool
-    ) -> None:
+    def _collect(self, live: Live, observation: Observation | None, capped: bool) -> None:
+        now = self.world.clock()
+        # Where files take a round trip, they are not looked at on every step.
+        cut_off = self._syncs.interval and self._outage.error
+        if not observation and (cut_off or not self._syncs.due(now)):
+            return
+        self._syncs.asked(now)
         for run in self._runs:
             if not live.get(run.id):
                 continue
             limited = capped or run.is_local or run.ceiling_at(self.world.clock()) is not None
             collection = Collection(self.world, run, observation, limited)
-            with self._working_on(run), writing_to(run.directory):
+            fetching = self._asking("fetch") if run.remote else nullcontext()
+            with self._working_on(run), fetching, writing_to(run.directory):
                 changed = collection.collect(live[run.id], self.leases[run.id])
                 self._report.changed |= changed
                 if (changed or collection.awaits_word) and not self._outage.error:
-                    self._pacing.expect_news(self.world.clock())
+                    self._expect_news()
+            if collection.to_release:
+                with self._asking("release"):
+                    self.world.backend.release(members_of(collection.to_release))
 
-    def _stop(self, before: Mapping[int, list[LiveAttempt]]) -> None:
+    def _expect_news(self) -> None:
+        for pacing in (self._pacing, self._syncs):
+            pacing.expect_news(self.world.clock())
+
+    def _forget_secrets(self, before: Live, after: Live) -> None:
+        for run in self._runs:
+            if before is not after and any(
+                isinstance(value, Secret) for value in run.spec.env.values()
+            ):
+                was, still = (by_batch(live.get(run.id, ())) for live in (before, after))
+                self._to_wipe |= was.keys() - still.keys()
+        if self._to_wipe and not self._outage.error:
+            with self._asking("wipe"):
+                self.world.backend.forget_secrets(self._to_wipe)
+                self._to_wipe.clear()
+
+    def _stop(self, live: Live) -> None:
         """Cancels what is marked to stop, and what we gave up on while the scheduler held it."""
         now = self.world.clock()
-        live = self._live(self._runs) if self._report.changed else before
         unwanted = [
             attempt
             for run in self._runs
@@ -185,18 +226,20 @@ class Driver:
         ]
         asked = self._asked_to_stop
         self._asked_to_stop = asked = {a.id: asked[a.id] for a in unwanted if a.id in asked}
-        again = now - max(self._pacing.interval, 1)
+        again = now - max(self._interval, 1)
         due = [attempt for attempt in unwanted if asked.get(attempt.id, again) <= again]
         if not due or not self._site or self._outage.error:
             return
         if any(attempt.id not in asked for attempt in due):
             self._pacing.hurry(now)
         asked |= {attempt.id: now for attempt in due}
-        with self._asking():
+        with self._asking("cancel"):
             self.world.backend.cancel(members_of(due))
 
     def _submit(self, wanted: Mapping[int, bool], others: int) -> None:
-        while self._site and not self._outage.error:
+        if self.world.clock() < self._submit_from:
+            return
+        while self._site and not (self._outage.error or self._paused):
             now = self.world.clock()
             out = self._broken | {run for run, until in self._full_until.items() if now < until}
             out |= {run.id for run in self._runs if not wanted.get(run.id, not run.is_local)}
@@ -212,20 +255,25 @@ class Driver:
             if intent is None:
                 return
             self._report.changed = True
-            with self._working_on(intent.run), self._asking(submitting=True):
+            # Where we look more often than we may ask, places come free one by one.
+            if self._pacing.interval < self._interval:
+                self._submit_from = now + self._interval
+            with self._working_on(intent.run), self._asking("submit"):
                 self._send(intent)
-            self._pacing.expect_news(self.world.clock())
+            self._expect_news()
 
     def _send(self, intent: submit.Intent) -> None:
         run = intent.run
         try:
             submit.send(self.world, intent)
+        except Unreachable:
+            self._submit_from = self.world.clock() + self._interval
+            raise
         except Full as refusal:
             if run.id not in self._full_until:
                 logger.bind(sweep=run.name).warning("sending fewer jobs at a time: {}", refusal)
-            pause = self._pacing.interval if intent.batch.size == 1 else 0
+            pause = self._interval if intent.batch.size == 1 else 0
             self._full_until[run.id] = self.world.clock() + pause
-        self._outage.answered(submitting=True)
 
     @contextmanager
     def _working_on(self, run: Run) -> Iterator[None]:
@@ -239,16 +287,18 @@ class Driver:
             self._broken.add(run.id)
 
     @contextmanager
-    def _asking(self, submitting: bool = False) -> Iterator[None]:
+    def _asking(self, kind: str) -> Iterator[None]:
         """No answer changes nothing, until the silence has lasted too long."""
         try:
             yield
         except Unreachable as error:
             bounds = (timing.longest_outage(run.backend) for run in self._runs)
             bound = min(bounds, default=0) if self._patient else 0
-            if self._outage.failed(error, self.world.clock(), bound, submitting):
+            if self._outage.failed(error, self.world.clock(), bound, kind):
                 gave_up = SweepError(
                     f"the scheduler does not answer: {error}. Nothing is lost; "
                     "when it is back, run the same command again."
                 )
                 self._report.errors |= dict.fromkeys((run.id for run in self._runs), gave_up)
+        else:
+            self._outage.answered(kind)

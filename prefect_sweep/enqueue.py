@@ -13,13 +13,15 @@ from pathlib import Path
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends import connect, snapshot, target_of, workspace
+from prefect_sweep.backends import connect, snapshot, target_of, transport_to, workspace
 from prefect_sweep.backends.base import Batch, Unreachable
-from prefect_sweep.backends.environment import SecretSource, secrets_of
+from prefect_sweep.backends.environment import Environment, SecretSource, secrets_of
+from prefect_sweep.core.backend_config import ssh_of
 from prefect_sweep.core.errors import SpecError, UsageError
 from prefect_sweep.core.expansion import Point
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.request import Request
+from prefect_sweep.core.spec import is_url
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.loading import Plan, slug
@@ -77,8 +79,13 @@ class _Enqueueing:
         self._path = plan.path and str(plan.path)
         self._spec = plan.spec.model_copy(update={"name": plan.name}).model_dump_json()
         secrets_of(plan.spec, source)
-        backend = connect(plan.backend, plan.environment)
-        backend.render(Batch("", str(plan.workdir), Request(), 1, 0))  # refuses a bad workdir
+        self._backend = backend = connect(plan.backend, plan.environment)
+        workdir = plan.remote_workdir or plan.workdir
+        backend.render(Batch("", str(workdir), Request(), 0, 0), [])  # refuses a bad one
+        if (destination := plan.staging.destination) and not is_url(destination):
+            # A node makes nothing above this, or its own disk could pass for the destination.
+            making = ["mkdir", "-p", destination]
+            transport_to(ssh_of(plan.backend)).run(making, Environment(plan.environment))
         self._cluster = None
         with suppress(Unreachable):  # the driver waits for the scheduler, and fills this in
             self._cluster = backend.site().cluster
@@ -101,8 +108,10 @@ class _Enqueueing:
         continues = seen is not None and self._new_run_because(seen) is None
         number = (seen.number if seen else 0) + (not continues)
         parent = plan.workdir / slug(plan.name)
-        reused = continues and seen is not None and Path(seen.directory).parent == parent
+        reused = seen is not None and continues and self._is_in_place(seen, parent)
         directory = Path(seen.directory) if seen and reused else parent / _run_name(number)
+        stated = getattr(plan.backend, "schedd", None)
+        schedd = stated or (seen.schedd if seen and continues else self._backend.schedd())
         enqueued = None
         try:
             with writing_to(parent):
@@ -117,7 +126,7 @@ class _Enqueueing:
                 if latest and because:
                     self._notes.append(("INFO", f"starting run {number}, since {because}"))
                 before = None if because else latest
-                run_id = self._put_run(connection, before, number, directory)
+                run_id = self._put_run(connection, before, number, directory, schedd)
                 job = self._put_jobs(connection, run_id, before, one, repeats)
                 requests.link_flow_runs(connection, flows, run_id, job if one else None)
                 first = views.first_attempt(connection, run_id, job)
@@ -127,6 +136,10 @@ class _Enqueueing:
             if enqueued is None and not reused:
                 shutil.rmtree(directory, ignore_errors=True)
         return enqueued
+
+    def _is_in_place(self, run: Run, parent: Path) -> bool:
+        directory = Path(run.directory)
+        return (directory.parent, run.remote) == (parent, self._plan.remote_of(directory))
 
     def _new_run_because(self, run: Run) -> str | None:
         clusters = {run.cluster, self._cluster} - {None}
@@ -153,7 +166,12 @@ class _Enqueueing:
         return stored != self._spec or run.inputs != plan.inputs or passed
 
     def _put_run(
-        self, connection: Connection, run: Run | None, number: int, directory: Path
+        self,
+        connection: Connection,
+        run: Run | None,
+        number: int,
+        directory: Path,
+        schedd: str | None,
     ) -> int:
         plan = self._plan
         values: dict[str, object] = {
@@ -163,6 +181,8 @@ class _Enqueueing:
             "inputs": plan.inputs,
             "environment": json.dumps(plan.environment),
             "directory": str(directory),
+            "remote": plan.remote_of(directory),
+            "schedd": schedd,
             "cluster": self._cluster or (run and run.cluster),
         }
         # A priority set by hand stands until the spec's own changes.
@@ -199,6 +219,11 @@ class _Enqueueing:
         stale = merged.revived if reading == (plan.spec.metrics, plan.spec.outputs) else None
         if before and stale != []:
             queued += reprocess(connection, runs.get(connection, run_id), stale, self._source)
+        if before and merged.known and plan.spec.destination not in (None, before.spec.destination):
+            note = (
+                "only jobs that start from now on copy to the new `destination`; --fresh runs all"
+            )
+            self._notes.append(("WARNING", note))
         if not one:
             parts = [f"{count(merged.added, 'new job')}"]
             parts += [f"{queued} to try again"] * bool(queued)

@@ -11,11 +11,12 @@ from typing import Any
 
 from prefect_sweep.backends import snapshot
 from prefect_sweep.backends.environment import capture
+from prefect_sweep.backends.places import Places
 from prefect_sweep.core import document
-from prefect_sweep.core.backend_config import BackendConfig, to_backend
+from prefect_sweep.core.backend_config import SSH, BackendConfig, to_backend, to_ssh
 from prefect_sweep.core.document import Document
 from prefect_sweep.core.errors import Mistake, SpecError, UsageError, suggest
-from prefect_sweep.core.expansion import Point, count_jobs, grid, make_point
+from prefect_sweep.core.expansion import Point, Staging, count_jobs, grid, make_point
 from prefect_sweep.core.spec import LONGEST_NAME, Sweep
 from prefect_sweep.core.values import Parameters, to_value
 from prefect_sweep.filesystem import encoding_of
@@ -39,6 +40,8 @@ class Plan:
     document: Document
     path: Path | None
     workdir: Path
+    remote_workdir: Path | None
+    staging: Staging
     entries: list[snapshot.Entry]
     inputs: str | None
     environment: dict[str, str]
@@ -48,7 +51,14 @@ class Plan:
     def point(self, parameters: Parameters) -> Point:
         with self.document.locating():
             passed = {name: self.environment[name] for name in self.spec.pass_env}
-            return make_point(self.spec, self.backend, parameters, self.inputs, passed)
+            return make_point(
+                self.spec, self.backend, parameters, self.inputs, passed, self.staging
+            )
+
+    def remote_of(self, directory: Path) -> str | None:
+        """The directory on the cluster that a run's own mirrors."""
+        remote = self.remote_workdir
+        return str(remote.joinpath(*directory.parts[-2:])) if remote else None
 
     def points(self) -> Iterator[Point]:
         most = read_settings().max_sweep_size
@@ -74,7 +84,12 @@ class Plan:
 
 
 def load(
-    source: Spec, blocks: BlockSource, backend: object = None, overrides: Sequence[str] = ()
+    source: Spec,
+    blocks: BlockSource,
+    backend: object = None,
+    overrides: Sequence[str] = (),
+    *,
+    offline: bool = False,
 ) -> Plan:
     written, path = _read(source)
     if backend is not None:
@@ -88,19 +103,16 @@ def load(
             written.data["backend"] = _backend_fields(written)
             _override(written, adjustments)
         spec = Sweep.model_validate(written.data)
-        config = spec.backend
-        assert not isinstance(config, str)
+        assert not isinstance(spec.backend, str)
+        config = _with_login(spec.backend, blocks, base)
+        spec = spec.model_copy(update={"backend": config})
         name = spec.name or (path.stem if path else _name_after(spec.command))
         if not name.isprintable() or len(name) > LONGEST_NAME:
             raise Mistake("the file's name cannot serve as the sweep's; add `name: ...`")
-        home = read_settings().home
-        try:
-            workdir = (
-                snapshot.expand_path(config.workdir, base) if config.workdir else home / "jobs"
-            )
-        except ValueError as error:
-            raise Mistake(str(error), ("backend", "workdir")) from None
-        entries = snapshot.find(spec.inputs, base, (home, workdir, workdir / slug(name)))
+        home, places = read_settings().home, Places(config, base, offline)
+        workdir, remote_workdir = places.workdirs(home / "jobs")
+        entries = places.inputs(spec, (home, workdir, workdir / slug(name)))
+        staging = places.staging(spec, entries)
         environment = capture(spec.pass_env)
     arguments = []
     if path and isinstance(backend, str | None):
@@ -113,12 +125,30 @@ def load(
         document=written,
         path=path,
         workdir=workdir,
+        remote_workdir=remote_workdir,
+        staging=staging,
         entries=entries,
         inputs=snapshot.digest(entries),
         environment=environment,
         warnings=input_warnings(spec, written, base, entries),
         arguments=arguments,
     )
+
+
+def _with_login(config: BackendConfig, blocks: BlockSource, base: Path) -> BackendConfig:
+    """A run keeps its own copy of an SSH block, and finds the configuration from any directory."""
+    if not (login := getattr(config, "ssh", None)):
+        return config
+    try:
+        ssh = to_ssh(blocks(login) if isinstance(login, str) else login)
+        assert isinstance(ssh, SSH)
+        if ssh.config:
+            if not (file := snapshot.expand_path(ssh.config, base)).exists():
+                raise ValueError(f"its config {file} does not exist")
+            ssh = ssh.model_copy(update={"config": str(file)})
+    except ValueError as error:
+        raise Mistake(str(error), ("backend", "ssh")) from None
+    return config.model_copy(update={"ssh": ssh})
 
 
 def name_of(source: Spec, overrides: Sequence[str]) -> str:

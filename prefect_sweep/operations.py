@@ -5,21 +5,22 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from loguru import logger
 
-from prefect_sweep.backends import connect, workspace
+from prefect_sweep.backends import connect, mirror_of, workspace
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.environment import SecretSource
+from prefect_sweep.core.backend_config import ssh_of
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.lifecycle import State, Stop
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.driver import Driver, members_of
 from prefect_sweep.filesystem import writing_to
-from prefect_sweep.steps import World
+from prefect_sweep.steps import world_of
 from prefect_sweep.steps.reprocess import reprocess
 from prefect_sweep.store import Store, queue, requests, results, runs, views
 from prefect_sweep.store.runs import Run
@@ -65,7 +66,7 @@ def advance(store: Store, secrets: SecretSource, only: Run | None = None) -> Adv
 
 def _step(store: Store, secrets: SecretSource, group: Sequence[Run]) -> list[str]:
     first = group[0]
-    world = World(store, connect(first.backend, first.environment), cache(secrets))
+    world = world_of(store, first, secrets)
     driver = Driver(world, first.owner, first.target, first.cluster, patient=False)
     try:
         errors = driver.step({run.id: True for run in group}).errors
@@ -140,6 +141,16 @@ def directories_of(store: Store, editions: Sequence[Run]) -> list[Path]:
     return sorted(filter(workspace.is_ours, paths))
 
 
+def remote_directories_of(store: Store, editions: Sequence[Run]) -> dict[str, Run]:
+    with store.read() as connection:
+        return {
+            remote: run
+            for run in editions
+            for remote in views.directories(connection, run.id).values()
+            if remote
+        }
+
+
 def refuse_unfinished(editions: Sequence[Run]) -> None:
     for run in editions:
         if run.unfinished:
@@ -148,10 +159,13 @@ def refuse_unfinished(editions: Sequence[Run]) -> None:
             )
 
 
-def delete(store: Store, editions: Sequence[Run]) -> None:
+def delete(store: Store, editions: Sequence[Run], keep_remote: bool = False) -> None:
     """The files go first, so that an interrupted delete can be repeated."""
     with store.read() as connection:
         refuse_unfinished([runs.get(connection, run.id) for run in editions])
+    for remote, run in remote_directories_of(store, editions).items():
+        if not keep_remote and (ssh := ssh_of(run.backend)):
+            mirror_of(ssh).remove(remote)
     for directory in directories_of(store, editions):
         with writing_to(directory):
             workspace.remove(directory)

@@ -5,19 +5,17 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import cache
 from types import TracebackType
 from typing import Self
 
 from loguru import logger
 
-from prefect_sweep.backends import connect
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import ENDED, State, Stop
 from prefect_sweep.core.units import parse_wait
 from prefect_sweep.driver import Driver
-from prefect_sweep.steps import World
+from prefect_sweep.steps import World, world_of
 from prefect_sweep.store import Store, requests, runs, views
 from prefect_sweep.store.runs import Run
 
@@ -181,11 +179,11 @@ class _Loop:
     @classmethod
     def join(cls, watch: Watch) -> "_Loop":
         run = watch.run
-        backend = connect(run.backend, run.environment)
-        key = (watch.store, backend, run.cluster)
+        world = world_of(watch.store, run, watch.secrets)
+        key = (watch.store, world.backend, run.cluster)
         with _registry:
             if key not in _loops:
-                _loops[key] = cls(key, World(watch.store, backend, cache(watch.secrets)), run)
+                _loops[key] = cls(key, world, run)
                 _loops[key]._thread.start()
             loop = _loops[key]
             loop._watches.append(watch)

@@ -7,7 +7,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect_sweep.blocks.lookup import store_named
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.operations import conclude
-from prefect_sweep.report.failures import explain, headline
+from prefect_sweep.report.failures import summary
 from prefect_sweep.report.table import results_table
 from prefect_sweep.store import runs
 from prefect_sweep.tasks.artifacts import publish_results
@@ -34,12 +34,11 @@ def write_results(sweep: str, *, run: int | None = None, store: str | None = Non
     opened = store_named(store)
     with opened.read() as connection:
         found = runs.find(connection, runs.current_owner(), sweep, run)
-        problems = explain(connection, found)
+        headline, *problems = summary(connection, found)
     result = conclude(opened, found)
-    summary = headline(sweep, result.counts)
     with forwarding_logs(sweep):
         logger.bind(summary=True).log(
-            "WARNING" if problems else "INFO", "\n".join([summary, *problems])
+            "WARNING" if problems else "INFO", "\n".join([headline, *problems])
         )
-        publish_results(sweep, results_table(found.spec, result), summary, problems)
+        publish_results(sweep, results_table(found.spec, result), headline, problems)
     return result

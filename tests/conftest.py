@@ -1,28 +1,57 @@
 import os
+import re
 import secrets
 import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
 from hypothesis import settings
 
-from tests.harness import BIN, ROOT, SLURM, User, wait_until
+from tests.harness import BIN, CONDOR, ROOT, SLURM, User, wait_until
 from tests.ports import free_ports
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+NEED_TESTBED = {"slurm", "postgres", "condor", "ssh", "xrootd"}
+BACKENDS = {
+    "local": {"type": "local", "slots": 8},
+    "slurm": SLURM,
+    "condor": CONDOR,
+    "condor-shared": CONDOR | {"shared_filesystem": True},
+    "slurm-ssh": SLURM,
+    "condor-ssh": CONDOR,
+    "condor-shared-ssh": CONDOR | {"shared_filesystem": True},
+}
+
+
 def pytest_runtest_setup(item):
-    if not os.environ.get("TESTBED") and {"slurm", "postgres"} & {
-        m.name for m in item.iter_markers()
-    }:
+    if not os.environ.get("TESTBED") and NEED_TESTBED & {m.name for m in item.iter_markers()}:
         leave = pytest.fail if os.environ.get("CI") else pytest.skip
         leave("needs the testbed, which `make test` starts as root on Debian")
+
+
+def pytest_generate_tests(metafunc):
+    """A test's `backends` mark names those for every commit.
+
+    The rest, or those of them that match its `full`, are for `make test-full`.
+    """
+    if "backend" not in metafunc.fixturenames:
+        return
+    mark = metafunc.definition.get_closest_marker("backends") or pytest.mark.backends.mark
+    quick = mark.args or ("local", "slurm", "condor")
+    cases = []
+    for name in BACKENDS:
+        marks = [*NEED_TESTBED & set(name.split("-")), *["full"] * (name not in quick)]
+        if name in quick or re.search(mark.kwargs.get("full", ""), name):
+            cases.append(pytest.param(name, marks=[getattr(pytest.mark, m) for m in marks]))
+    metafunc.parametrize("backend", cases, indirect=True)
 
 
 @pytest.fixture
@@ -32,9 +61,10 @@ def user(tmp_path):
     user.clean_up()
 
 
-@pytest.fixture(params=["local", pytest.param("slurm", marks=pytest.mark.slurm)])
-def backend(request):
-    return dict(SLURM) if request.param == "slurm" else {"type": "local", "slots": 8}
+@pytest.fixture
+def backend(request, user):
+    config = dict(BACKENDS[request.param])
+    return config | {"ssh": user.go_remote()} if "ssh" in request.param else config
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
@@ -59,13 +89,26 @@ def _new_database():
 @pytest.fixture
 def own_slurm(user):
     """A cluster without accounting, for this test alone to disturb."""
+    with _own("slurm") as directory:
+        user.env["SLURM_CONF"] = str(directory / "slurm.conf")
+        yield directory
+
+
+@pytest.fixture
+def own_condor(user):
+    with _own("condor") as directory:
+        user.env["CONDOR_CONFIG"] = str(directory / "condor_config")
+        yield directory
+
+
+@contextmanager
+def _own(service):
     directory = Path(tempfile.mkdtemp(prefix="sweep-bed.", dir="/tmp"))
     testbed = ROOT / "tests" / "testbed"
     env = os.environ | {"ACCOUNTING": "0", "PORT": str(free_ports())}
     try:
-        subprocess.run([testbed, "up", directory, "slurm"], env=env, check=True)
-        user.env["SLURM_CONF"] = str(directory / "slurm" / "slurm.conf")
-        yield directory / "slurm"
+        subprocess.run([testbed, "up", directory, service], env=env, check=True)
+        yield directory / service
     finally:
         subprocess.run([testbed, "down", directory], check=True)
         shutil.rmtree(directory)

@@ -2,22 +2,28 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
 
 import yaml
 
+from prefect_sweep.backends import connection_to
+from prefect_sweep.core.backend_config import SSH
+
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 FULL = bool(os.environ.get("SWEEP_TEST_FULL"))
 SLURM = {"type": "slurm", "poll_interval": 0.5}
+CONDOR = {"type": "htcondor", "poll_interval": 0.5}
 
 
 def wait_until(condition, seconds=120):
@@ -49,9 +55,24 @@ class User:
             "DO_NOT_TRACK": "1",
         }
         self.started = []
+        self.ssh = None
         # Each job notes that it ran, so that the count of executions does not rest on the store.
         self.count = f'echo "$SWEEP_ATTEMPT" >> {shlex.quote(str(self.tally))}/"$SWEEP_JOB_ID"'
         self.gate = f"until [ -e {shlex.quote(str(directory))}/open ]; do sleep 0.2; done"
+
+    def go_remote(self, port=None):
+        """Moves to a home that no daemon of the testbed can see. Returns a backend's `ssh`."""
+        testbed = Path(os.environ["TESTBED"])
+        self.home = Path(tempfile.mkdtemp(dir=testbed / "laptop"))
+        self.env["PREFECT_SWEEP_HOME"] = str(self.home)
+        config = (testbed / "ssh" / "config").read_text()
+        known = f"[127.0.0.1]:{re.search(r'Port (.*)', config)[1]}"
+        self.ssh = {"host": "login", "config": str(self.directory / "ssh_config")}
+        Path(self.ssh["config"]).write_text(
+            f"Port {port}\n" * bool(port)
+            + f"HostKeyAlias {known}\nSetEnv TESTBED_SHIMS={self.directory}/shims\n{config}"
+        )
+        return self.ssh
 
     def open_gate(self):
         (self.directory / "open").touch()
@@ -131,8 +152,12 @@ class User:
         return [i for (i,) in self.query("SELECT native_id FROM attempts ORDER BY job_id") if i]
 
     def queued(self):
-        """The ids of what Slurm holds of this user's sweeps."""
-        lines = self.call("/usr/bin/squeue", "--array", "--noheader", "--format=%j %i").stdout
+        """The ids of what the schedulers hold of this user's sweeps."""
+        listing = "/usr/bin/squeue", "--array", "--noheader", "--format=%j %i"
+        if self.query("SELECT 1 FROM runs WHERE target LIKE 'htcondor%'"):
+            job = 'strcat(ClusterId, ".", ProcId)'
+            listing = shutil.which("condor_q"), "-af", "SweepToken", job
+        lines = self.call(*listing).stdout
         tokens = {token for (token,) in self.query("SELECT token FROM batches")}
         return [line.split()[1] for line in lines.splitlines() if line.split()[0] in tokens]
 
@@ -164,3 +189,10 @@ class User:
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
+        if self.ssh:
+            self.hang_up()
+
+    def hang_up(self):
+        """Closes the shared connection."""
+        command = connection_to(SSH(**self.ssh)).command({})
+        subprocess.run([command[0], "-O", "exit", *command[1:]], capture_output=True)

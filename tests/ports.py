@@ -5,7 +5,7 @@ import socket
 from contextlib import ExitStack, suppress
 
 
-def free_ports(count=11):
+def free_ports(count=12):
     """The first of this many in a row."""
     for _ in range(100):
         first = 20000 + 20 * secrets.randbelow(600)

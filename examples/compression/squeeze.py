@@ -17,12 +17,16 @@ def collect(archive: str) -> None:
     with tarfile.open(archive, "w") as tar:
         for package in PACKAGES:
             for path in sorted((library / package).rglob("*.py")):
-                tar.add(path, path.relative_to(library))
+                entry = tarfile.TarInfo(str(path.relative_to(library)))  # no owner and no date
+                entry.size = path.stat().st_size
+                with path.open("rb") as file:
+                    tar.addfile(entry, file)
 
 
 def compress(archive: str, tool: str, level: str) -> None:
     strength = {"preset" if tool == "xz" else "compresslevel": int(level)}
-    packed = importlib.import_module(MODULES[tool]).compress(Path(archive).read_bytes(), **strength)
+    options = strength | ({"mtime": 0} if tool == "gzip" else {})
+    packed = importlib.import_module(MODULES[tool]).compress(Path(archive).read_bytes(), **options)
     Path(f"{archive}.packed").write_bytes(packed)
     print(f"compressed to {len(packed)} bytes")
 

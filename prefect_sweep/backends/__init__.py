@@ -5,25 +5,62 @@ from collections.abc import Mapping
 from functools import cache
 
 from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.environment import SLURM_ADDRESS, restore
+from prefect_sweep.backends.environment import ADDRESS, restore
+from prefect_sweep.backends.htcondor import HTCondor
 from prefect_sweep.backends.local import Local
 from prefect_sweep.backends.slurm import Slurm
-from prefect_sweep.backends.transport import LocalTransport
-from prefect_sweep.core.backend_config import BackendConfig, SlurmConfig
+from prefect_sweep.backends.ssh.connection import Connection
+from prefect_sweep.backends.ssh.mirror import Mirror
+from prefect_sweep.backends.transport import LocalTransport, Transport
+from prefect_sweep.backends.workspace import Workspace
+from prefect_sweep.core.backend_config import (
+    SSH,
+    BackendConfig,
+    HTCondorConfig,
+    SlurmConfig,
+    query_interval,
+    ssh_of,
+)
 from prefect_sweep.settings import read_settings
+
+Address = tuple[tuple[str, str], ...]
 
 
 def target_of(config: BackendConfig) -> str:
     """Login nodes rotate, so only a local run belongs to one host."""
+    if ssh := ssh_of(config):
+        return f"{config.type}@{ssh.host}"
     return f"local:{socket.gethostname()}" if config.type == "local" else config.type
 
 
 def connect(config: BackendConfig, captured: Mapping[str, str]) -> Backend:
     """The process's one backend for this way of reaching a scheduler."""
-    if not isinstance(config, SlurmConfig):
-        return _local()
-    address = tuple((name, captured[name]) for name in ("PATH", *SLURM_ADDRESS) if name in captured)
-    return _slurm(config.options.get("clusters"), address)
+    ssh = ssh_of(config)
+    address = () if ssh else tuple((name, captured[name]) for name in ADDRESS if name in captured)
+    if isinstance(config, SlurmConfig):
+        return _slurm(ssh, address, config.options.get("clusters"))
+    if isinstance(config, HTCondorConfig):
+        return _htcondor(ssh, address, query_interval(config))
+    return _local()
+
+
+def workspace_of(config: BackendConfig) -> Workspace:
+    ssh = ssh_of(config)
+    return mirror_of(ssh) if ssh else Workspace()
+
+
+def transport_to(ssh: SSH | None) -> Transport:
+    return connection_to(ssh) if ssh else LocalTransport(read_settings().command_timeout)
+
+
+@cache
+def connection_to(ssh: SSH) -> Connection:
+    return Connection(ssh, read_settings().command_timeout)
+
+
+@cache
+def mirror_of(ssh: SSH) -> Mirror:
+    return Mirror(connection_to(ssh))
 
 
 @cache
@@ -32,5 +69,10 @@ def _local() -> Backend:
 
 
 @cache
-def _slurm(cluster: str | None, address: tuple[tuple[str, str], ...]) -> Backend:
-    return Slurm(LocalTransport(read_settings().command_timeout), restore(dict(address)), cluster)
+def _slurm(ssh: SSH | None, address: Address, cluster: str | None) -> Backend:
+    return Slurm(transport_to(ssh), restore(dict(address)), cluster)
+
+
+@cache
+def _htcondor(ssh: SSH | None, address: Address, interval: float) -> Backend:
+    return HTCondor(transport_to(ssh), restore(dict(address)), interval)

@@ -6,24 +6,30 @@ A backend builds commands and parses text. It holds no policy and never sleeps.
 import hashlib
 import secrets
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Protocol
 
 from prefect_sweep.backends import templates
+from prefect_sweep.backends.environment import Environment
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import Outcome
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.verdict import Sighting
 
-NODE_SCRIPTS = ("wrapper.sh", "stages.sh")
+NODE_SCRIPTS = ("wrapper.sh", "stages.sh", "shipping.sh")
 
 
 class Unreachable(SweepError):
     """There was no clear answer. What was asked for may have happened all the same."""
+
+
+class Paused(Unreachable):
+    """The scheduler took nothing, and will take nothing until the user renews their credentials."""
 
 
 class Rejected(SweepError):
@@ -51,7 +57,13 @@ class Batch:
     request: Request
     size: int
     created_at: float
-    cluster: str | None = None
+    cluster: str | None = None  # for HTCondor, the schedd
+    remote: str | None = None  # the run's directory on the cluster, of which `root` is a mirror
+
+    @property
+    def there(self) -> "Batch":
+        """With the paths that the scheduler and its nodes know."""
+        return replace(self, root=self.remote, remote=None) if self.remote else self
 
     @property
     def directory(self) -> Path:
@@ -64,6 +76,16 @@ class Batch:
     @property
     def submit_file(self) -> Path:
         return self.directory / "submit.sh"
+
+
+@dataclass(frozen=True)
+class Member:
+    job: int
+    repeat: int
+    attempt: int
+    recipe: Recipe
+    devices: tuple[str, ...] = ()
+    failed_on: Sequence[str] = ()  # hosts
 
 
 # For each batch, the members in question, with the scheduler's ids where they are known.
@@ -83,18 +105,27 @@ class Observation:
     sightings: dict[tuple[str, int], Sighting] = field(default_factory=dict)
     # All the user's queued and running jobs, ours or not, by name.
     active: Counter[str] = field(default_factory=Counter)
+    paused: str | None = None  # why nothing more should be submitted for now
+
+
+@dataclass(frozen=True)
+class Fact:
+    topic: str
+    text: str
+    advice: str | None = None  # set if it is not as it should be
 
 
 class Backend(Protocol):
+    """The methods that have a body are for what only some schedulers do."""
+
+    programs: tuple[str, ...] = ()  # the scheduler's commands that it cannot do without
+
     def site(self) -> Site: ...
 
-    def render(self, batch: Batch) -> str:
-        """The submit file."""
+    def render(self, batch: Batch, members: Sequence[Member]) -> dict[str, str]:
+        """The files that describe a batch to the scheduler, by name. One is `submit.sh`."""
 
-    def enforces(self, limit: int) -> bool:
-        """Whether the scheduler keeps this time limit exactly. If not, the wrapper does."""
-
-    def submit(self, batch: Batch, environment: Mapping[str, str]) -> Receipt:
+    def submit(self, batch: Batch, environment: Environment) -> Receipt:
         """Raises Rejected, Full or Unreachable."""
 
     def observe(self, members: Members) -> Observation:
@@ -103,5 +134,30 @@ class Backend(Protocol):
     def cancel(self, members: Members) -> None:
         """Asks for them to stop. The driver repeats this until it sees that they have."""
 
+    def enforces(self, limit: int) -> bool:
+        """Whether the scheduler keeps this time limit exactly. If not, the wrapper does."""
+        return False
+
     def diagnose(self, log: str) -> Outcome | None:
         """An ending that the scheduler announced in a job's log."""
+        return None
+
+    def schedd(self) -> str | None:
+        """Which of the cluster's several queues a new run goes to."""
+        return None
+
+    def facts(self) -> list[Fact]:
+        """What the site offers and limits, for `doctor`."""
+        return []
+
+    def release(self, members: Members) -> None:
+        """Lets members that were held for a fault try again."""
+        return
+
+    def forget_secrets(self, batches: Collection[Batch]) -> None:
+        """Wipes what `submit` had to write down, now that no member can start any more."""
+        return
+
+    def peek(self, batch: Batch, native_id: str, log: str) -> bytes | None:
+        """A running job's whole log, where it would otherwise come only at the end."""
+        return None

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from prefect_sweep.core.errors import Mistake, SweepError
 from prefect_sweep.core.spec import Secret, Sweep
@@ -10,10 +11,28 @@ from prefect_sweep.core.spec import Secret, Sweep
 SITE_DEFAULTS = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION")
 SLURM_ADDRESS = ("SLURM_CONF", "SLURM_CONF_SERVER")
 # What a later step needs to find the same programs and the same scheduler from cron.
-_REMEMBERED = ("PATH", "MODULESHOME", "MODULEPATH", "CONDA_EXE", *SLURM_ADDRESS, *SITE_DEFAULTS)
+ADDRESS = ("PATH", *SLURM_ADDRESS, "CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_CREDD_HOST")
+_REMEMBERED = (*ADDRESS, "MODULESHOME", "MODULEPATH", "CONDA_EXE", *SITE_DEFAULTS)
 
 # Finds a secret's value. The upper layers pass in one that can also read Prefect's blocks.
 SecretSource = Callable[[Secret], str]
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The variables of a command, here or on a login node."""
+
+    inherited: Mapping[str, str]  # on a login node, those of the login take their place
+    given: Mapping[str, str] = field(default_factory=dict)
+    dropped: tuple[str, ...] = ()  # prefixes
+    kept: tuple[str, ...] = ()  # names that stay in spite of their prefix
+
+    def here(self) -> dict[str, str]:
+        return {
+            name: value
+            for name, value in {**self.inherited, **self.given}.items()
+            if name in self.kept or not name.startswith(self.dropped)
+        }
 
 
 def secret_from_environment(secret: Secret) -> str:
@@ -53,3 +72,8 @@ def restore(captured: Mapping[str, str]) -> dict[str, str]:
         if not name.startswith("PREFECT_") and name not in _REMEMBERED
     }
     return own | dict(captured)
+
+
+def job_environment(spec: Sweep, captured: Mapping[str, str], source: SecretSource) -> Environment:
+    passed = {name: captured[name] for name in spec.pass_env}
+    return Environment(restore(captured), passed | secrets_of(spec, source))

@@ -7,17 +7,27 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import psutil
 
-from prefect_sweep.backends.base import Batch, Members, Observation, Receipt, Rejected, Unreachable
+from prefect_sweep.backends.base import (
+    Backend,
+    Batch,
+    Member,
+    Members,
+    Observation,
+    Receipt,
+    Rejected,
+    Unreachable,
+)
+from prefect_sweep.backends.environment import Environment
 from prefect_sweep.backends.templates import template
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.lifecycle import Outcome, State
+from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.verdict import Presence, Sighting
 
 # Every process of a job inherits this, also one that leaves the job's session.
@@ -43,7 +53,7 @@ class _Wrapper:
         return False
 
 
-class Local:
+class Local(Backend):
     def __init__(self) -> None:
         self._wrappers: dict[Key, _Wrapper] = {}
         self._lock = threading.Lock()
@@ -56,19 +66,17 @@ class Local:
             self._site = Site(socket.gethostname(), 1000, cores, _gpus())
         return self._site
 
-    def render(self, batch: Batch) -> str:
-        return template("local.sh.j2").render(batch=batch)
+    def render(self, batch: Batch, members: Sequence[Member]) -> dict[str, str]:
+        return {"submit.sh": template("local.sh.j2").render(batch=batch)}
 
-    def enforces(self, limit: int) -> bool:
-        return False
-
-    def submit(self, batch: Batch, environment: Mapping[str, str]) -> Receipt:
+    def submit(self, batch: Batch, environment: Environment) -> Receipt:
         request, gpus = batch.request, len(self.site().gpus)
         if request.gpus > gpus:
             raise Rejected(f"it asks for {request.gpus} GPUs and this machine has {gpus}")
         if (request.nodes or 1) > 1:
             raise Rejected(f"it asks for {request.nodes} nodes and the local backend has one")
-        return Receipt([self._start(batch, member, environment) for member in range(batch.size)])
+        variables = environment.here()
+        return Receipt([self._start(batch, member, variables) for member in range(batch.size)])
 
     def _start(self, batch: Batch, member: int, environment: Mapping[str, str]) -> str:
         try:
@@ -122,9 +130,6 @@ class Local:
                 stuck[key] = wrapper
         if stuck:
             _send(signal.SIGKILL, _processes_of(stuck))
-
-    def diagnose(self, log: str) -> Outcome | None:
-        return None
 
     def _find(self, members: Members) -> list[tuple[Key, _Wrapper | None]]:
         """Adopts the wrappers of an earlier driver, by the token in their command line."""

@@ -1,11 +1,13 @@
 """Reads metrics and outputs from the files that an attempt left."""
 
+import fnmatch
 import glob
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from prefect_sweep.backends.workspace import STDOUT, WORK, read_end
+from prefect_sweep.backends.workspace import ELSEWHERE, STDOUT, WORK, read_end
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.metrics import extract
 from prefect_sweep.core.spec import Sweep
@@ -44,5 +46,11 @@ def read_metrics(
 
 def has_outputs(recipe: Recipe, attempt: str) -> bool:
     work = Path(attempt, WORK)
-    found = (glob.iglob(pattern, root_dir=work, recursive=True) for pattern in recipe.outputs)
-    return work.is_dir() and all(any(matches) for matches in found)
+    elsewhere = []
+    with suppress(OSError):
+        elsewhere = read_end(Path(attempt, ELSEWHERE), Path(attempt).parent, 2**22).splitlines()
+    return work.is_dir() and all(
+        any(glob.iglob(pattern, root_dir=work, recursive=True))
+        or fnmatch.filter(elsewhere, str(Path(pattern.replace("**/", "*"))))
+        for pattern in recipe.outputs
+    )

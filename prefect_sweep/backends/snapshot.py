@@ -7,7 +7,7 @@ import re
 import secrets
 import shutil
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -21,6 +21,12 @@ class Entry:
     name: Path  # where it appears in a job's directory
     source: Path
     link: bool = False
+    url: str | None = None
+
+    @property
+    def copied(self) -> bool:
+        """The others are made on the node."""
+        return not (self.link or self.url)
 
 
 def expand_path(text: str, base: Path) -> Path:
@@ -31,20 +37,26 @@ def expand_path(text: str, base: Path) -> Path:
     return Path(os.path.abspath(base / os.path.expanduser(os.path.expandvars(text))))
 
 
-def find(inputs: Sequence[Input], base: Path, skip: Collection[Path]) -> list[Entry]:
-    """Every file, link and directory to give a job. `skip` holds our own directories."""
+def find(
+    inputs: Sequence[Input],
+    base: Path,
+    skip: Collection[Path],
+    on_cluster: Callable[[Input], Path] | None = None,
+) -> list[Entry]:
+    """All that a job is given. `skip` holds our own directories; `on_cluster` finds links there."""
     entries: dict[Path, Entry] = {}
     skipped = {path.resolve() for path in skip}
     for at, item in enumerate(inputs):
         try:
-            for source in _matches(item.path, base):
-                name = source.relative_to(base) if source.is_relative_to(base) else source.name
-                if source.resolve() in skipped and source != base and not item.link:
-                    raise ValueError(f"{source} is where jobs run; set another `workdir` or `name`")
-                found = Entry(Path(name), source, item.link)
-                for entry in [found] if item.link else _walk(found, skipped):
+            for found in _sources(item, base, on_cluster):
+                if found.copied and found.source.resolve() in skipped and found.source != base:
+                    raise ValueError(
+                        f"{found.source} is where jobs run; set another `workdir` or `name`"
+                    )
+                for entry in _walk(found, skipped) if found.copied else [found]:
                     if (other := entries.setdefault(entry.name, entry)) != entry:
-                        raise ValueError(f"would appear as `{entry.name}`, like {other.source}")
+                        like = other.url or other.source
+                        raise ValueError(f"would appear as `{entry.name}`, like {like}")
         except (ValueError, OSError) as error:
             raise Mistake(str(error), ("inputs", at)) from None
     for link in (entry for entry in entries.values() if entry.link):
@@ -53,15 +65,37 @@ def find(inputs: Sequence[Input], base: Path, skip: Collection[Path]) -> list[En
     return [entries[name] for name in sorted(entries)]
 
 
-def _matches(text: str, base: Path) -> list[Path]:
+def _sources(item: Input, base: Path, on_cluster: Callable[[Input], Path] | None) -> list[Entry]:
+    if item.url:
+        return [Entry(Path(item.url.rpartition("/")[2]), Path(), url=item.url)]
+    if item.program and on_cluster:
+        return [Entry(Path(item.program), on_cluster(item), link=True)]
+    if item.program:
+        if not (program := shutil.which(item.program)):
+            raise ValueError(f"`{item.program}` is not on PATH here")
+        return [Entry(Path(item.program), Path(program))]
+    text = item.path or ""
     if "{{" in text:
         raise ValueError("cannot hold a placeholder; list every file, and choose one in `command`")
+    if item.link and on_cluster:
+        source = on_cluster(item)
+        relative = not text.startswith(("/", "~", "$")) and ".." not in Path(text).parts
+        return [Entry(Path(text if relative else source.name), source, link=True)]
+    return [
+        Entry(Path(s.relative_to(base) if s.is_relative_to(base) else s.name), s, item.link)
+        for s in _matches(text, base)
+    ]
+
+
+def _matches(text: str, base: Path) -> list[Path]:
     path = expand_path(text, base)
     if path.exists():
         return [path]
     pattern = os.path.expanduser(os.path.expandvars(text))
     if matches := sorted(glob.glob(pattern, root_dir=base, recursive=True)):
         return [Path(os.path.abspath(base / match)) for match in matches]
+    if "/" not in text and shutil.which(text):
+        raise ValueError(f"{path} does not exist; for the one on PATH, write {{program: {text}}}")
     hint = suggest(path.name, sorted(os.listdir(path.parent))) if path.parent.is_dir() else ""
     raise ValueError(f"{path} does not exist" + (f"; {hint}" if "did you" in hint else ""))
 
@@ -86,6 +120,8 @@ def digest(entries: Sequence[Entry]) -> str | None:
 
 
 def _content(entry: Entry) -> str:
+    if entry.url:
+        return entry.url
     if entry.link:
         return f"link to {entry.source}"
     status = entry.source.stat()
@@ -109,9 +145,11 @@ def save(entries: Sequence[Entry], directory: Path) -> None:
         return
     draft = directory.with_name(f".{secrets.token_hex(4)}")
     try:
+        draft.mkdir(parents=True)
         for entry in entries:
-            _copy(entry, draft / entry.name)
-        copies = [e if e.link else Entry(e.name, draft / e.name) for e in entries]
+            if entry.copied:
+                _copy(entry, draft / entry.name)
+        copies = [Entry(e.name, draft / e.name) if e.copied else e for e in entries]
         if digest(copies) != directory.name:
             raise SweepError("an input changed while it was being copied; run again")
         try:
@@ -125,9 +163,7 @@ def save(entries: Sequence[Entry], directory: Path) -> None:
 
 def _copy(entry: Entry, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
-    if entry.link:
-        copy.symlink_to(entry.source)
-    elif entry.source.is_dir():
+    if entry.source.is_dir():
         copy.mkdir(exist_ok=True)
     else:
         shutil.copy2(entry.source, copy)

@@ -13,42 +13,55 @@ import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from prefect_sweep.backends import templates
-from prefect_sweep.backends.base import NODE_SCRIPTS, Batch
-from prefect_sweep.core.expansion import Recipe
+from prefect_sweep.backends.base import NODE_SCRIPTS, Batch, Member
 from prefect_sweep.core.record import Record, parse_record
 from prefect_sweep.filesystem import encoding_of
 
 WORK, STDOUT, STDERR, STEPS = "work", "stdout.log", "stderr.log", "steps.log"
+# In an attempt's directory: the files of `work` that were too large to come back, one on each line.
+ELSEWHERE = "elsewhere.txt"
 # Marks a directory as one that we made, and so may delete. It holds the layout's version.
-_MARKER, _FORMAT = ".prefect-sweep", 1
+MARKER, _FORMAT = ".prefect-sweep", 1
 DRY_RUN = "dry-run"  # beside the directories of a sweep's runs
-_ENTRY = re.compile(r"([0-9]+)\.([0-9]{1,4})\.(claim|exit)")
+_ENTRY = re.compile(r"([0-9]+)\.([0-9]{1,4})\.(claim/|exit)")
 _TAIL_BYTES = 8192
 
 
 @dataclass(frozen=True)
-class Member:
-    job: int
-    repeat: int
-    attempt: int
-    recipe: Recipe
-    devices: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Timing:
-    """The wrapper's clock, in seconds."""
+class Limits:
+    """What the wrapper keeps to. Times are in seconds."""
 
     limit: int | None = None
     warning: str | None = None
     warn_after: int = 0
     grace: int = 0
+    largest: int = 0  # in bytes: a file that is safe at the destination travels only up to this
+
+
+class Claim(NamedTuple):
+    """Restarts of a member to close, in order, up to the first that a wrapper has claimed."""
+
+    batch: Batch
+    member: int
+    restarts: Sequence[int]
+
+
+class Awaited(NamedTuple):
+    """A member whose files may be on their way."""
+
+    member: int
+    job: int
+    first_attempt: int  # the one of restart 0
+    restart: int
+    over: bool  # whether the scheduler says that it runs no more
+    metric_files: Callable[[], Iterable[str]]
+    incomplete: bool = False  # whether files were missing when its record came
 
 
 @dataclass
@@ -60,14 +73,27 @@ class Survey:
     restarts: dict[int, int] = field(default_factory=dict)
 
 
+def survey_of(names: Iterable[str]) -> Survey:
+    """The names of directories end in a slash."""
+    survey = Survey()
+    for match in filter(None, map(_ENTRY.fullmatch, names)):
+        member, restart = int(match[1]), int(match[2])
+        if match[3] == "exit":
+            survey.exits.add((member, restart))
+        else:
+            survey.claims.add((member, restart))
+            survey.restarts[member] = max(restart, survey.restarts.get(member, 0))
+    return survey
+
+
 def create(root: Path) -> None:
     root.mkdir(parents=True, exist_ok=True)
     if not is_ours(root):
-        (root / _MARKER).write_text(f"{_FORMAT}\n")
+        (root / MARKER).write_text(f"{_FORMAT}\n")
 
 
 def is_ours(root: Path) -> bool:
-    return not root.is_symlink() and (root / _MARKER).is_file()
+    return not root.is_symlink() and (root / MARKER).is_file()
 
 
 def remove(root: Path) -> None:
@@ -90,12 +116,31 @@ def attempt_directory(root: str, job: int, attempt: int) -> str:
     return f"{job_directory(root, job)}/attempt-{attempt}"
 
 
+def checkpoint_directory(root: str, job: int) -> str:
+    return f"{job_directory(root, job)}/checkpoint"
+
+
+def needed_checkpoints(root: str, batch: Batch, members: Sequence[Member]) -> list[str]:
+    """Those that the scheduler is to carry to a node. An attempt that was evicted left none."""
+    retried = (member for member in members if member.attempt > 1 and batch.request.transfer)
+    return [checkpoint_directory(root, member.job) for member in retried]
+
+
 def inputs_directory(root: str | Path, digest: str) -> Path:
     return Path(root, "inputs", digest)
 
 
+def job_destination(root: str, destination: str, job: int) -> str:
+    """Named like the run's directory, so that no other run or sweep writes there."""
+    return "/".join([destination.rstrip("/"), *Path(root).parts[-2:], str(job)])
+
+
 def job_file(batch: Batch, member: int) -> Path:
     return batch.directory / f"{member}.job"
+
+
+def exit_record(batch: Batch, member: int, restart: int) -> Path:
+    return batch.directory / f"{member}.{restart}.exit"
 
 
 def scheduler_log(batch: Batch, member: int) -> Path:
@@ -126,7 +171,9 @@ def read_end(path: Path, inside: Path, size: int) -> str:
 class Workspace:
     """The files of batches on a file system that the driver shares with the nodes."""
 
-    def write(self, batch: Batch, members: Sequence[Member], timing: Timing, submit: str) -> None:
+    def write(
+        self, batch: Batch, members: Sequence[Member], limits: Limits, files: Mapping[str, str]
+    ) -> None:
         batch.directory.mkdir(parents=True, exist_ok=True)
         batch.scripts.mkdir(exist_ok=True)
         for name in NODE_SCRIPTS:
@@ -135,48 +182,56 @@ class Workspace:
                 draft.write_text(templates.source(name), encoding="utf-8")
                 draft.replace(batch.scripts / name)
         for index, member in enumerate(members):
-            digest = member.recipe.inputs
+            destination = member.recipe.destination
             text = templates.template("job.sh.j2").render(
                 member=member,
                 recipe=member.recipe,
-                timing=timing,
-                directory=job_directory(batch.root, member.job),
-                inputs=digest and inputs_directory(batch.root, digest),
+                limits=limits,
+                batch=batch,
+                directory=job_directory("", member.job),
+                destination=destination and job_destination(batch.root, destination, member.job),
             )
             job_file(batch, index).write_text(text, encoding="utf-8")
-        batch.submit_file.write_text(submit, encoding="utf-8")
+        for directory in needed_checkpoints(batch.root, batch, members):
+            os.makedirs(directory, exist_ok=True)
+        for name, text in files.items():
+            (batch.directory / name).write_text(text, encoding="utf-8")
+        batch.submit_file.chmod(batch.submit_file.stat().st_mode | stat.S_IXUSR)
+
+    def sync(self, awaited: Mapping[Batch, Sequence[Awaited]], largest: int) -> None:
+        """Brings what the nodes have written to where the other methods read it."""
 
     def discard(self, batch: Batch) -> None:
         """Removes a batch that no scheduler took."""
         shutil.rmtree(batch.directory, ignore_errors=True)
 
     def survey(self, batch: Batch) -> Survey:
-        survey = Survey()
         try:
             entries = list(os.scandir(batch.directory))
         except FileNotFoundError:
-            return survey
-        for entry in entries:
-            if match := _ENTRY.fullmatch(entry.name):
-                member, restart = int(match[1]), int(match[2])
-                if match[3] == "exit":
-                    survey.exits.add((member, restart))
-                elif entry.is_dir(follow_symlinks=False):
-                    survey.claims.add((member, restart))
-                    survey.restarts[member] = max(restart, survey.restarts.get(member, 0))
-        return survey
+            return Survey()
+        return survey_of(e.name + "/" * e.is_dir(follow_symlinks=False) for e in entries)
 
-    def fence(self, batch: Batch, member: int, restart: int) -> bool:
-        """Takes a claim so that no wrapper can. False if a wrapper was first.
+    def fence(self, claims: Sequence[Claim]) -> list[bool]:
+        """Takes claims so that no wrapper can. For each, whether no wrapper was first.
 
         A wrapper's claim is a directory and ours is a file, so ours is known again after a crash.
         """
-        claim = batch.directory / f"{member}.{restart}.claim"
+        return [self._fence(*claim) for claim in claims]
+
+    def _fence(self, batch: Batch, member: int, restarts: Sequence[int]) -> bool:
         batch.directory.mkdir(parents=True, exist_ok=True)
-        try:
-            claim.touch(exist_ok=False)
-        except FileExistsError:
-            return claim.is_file()
+        for restart in restarts:
+            claim = batch.directory / f"{member}.{restart}.claim"
+            try:
+                claim.touch(exist_ok=False)
+            except FileExistsError:
+                if not claim.is_file():
+                    return False
+        # Such a node cannot see the claim, but it gets the job's file only when the job starts.
+        if batch.request.transfer:
+            with job_file(batch, member).open("a") as file:
+                file.write("exit 0\n")
         return True
 
     def is_full(self, batch: Batch) -> bool:
@@ -189,7 +244,7 @@ class Workspace:
         return False
 
     def record(self, batch: Batch, member: int, restart: int) -> Record | None:
-        return parse_record(_end(batch.directory / f"{member}.{restart}.exit", batch.directory))
+        return parse_record(_end(exit_record(batch, member, restart), batch.directory))
 
     def scheduler_messages(self, batch: Batch, member: int, attempt: str) -> str:
         """Where a scheduler announces an ending: its own log, or a job step's error output."""

@@ -8,12 +8,12 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from prefect_sweep.cli import looking, managing, prefect_api, running, terminal
+from prefect_sweep.cli import checking, looking, managing, prefect_api, running, terminal
 from prefect_sweep.core.errors import SweepError, UsageError
 
 app = App(
     name="prefect-sweep",
-    help="Run parameter sweeps from one YAML file, locally or on Slurm.",
+    help="Run parameter sweeps from one YAML file, locally or on a cluster.",
     help_format="plaintext",
     default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_value",
@@ -28,6 +28,7 @@ _COMMANDS: Sequence[Callable[..., int | None]] = (
     running.advance,
     managing.priority,
     managing.delete,
+    checking.doctor,
 )
 for order, function in enumerate(_COMMANDS):
     app.command(function, sort_key=order)

@@ -47,19 +47,24 @@ def priority(
     logger.bind(sweep=sweep).info("its priority is now {}", n)
 
 
-def delete(sweep: str, /, *, yes: bool = False, common: Common = DEFAULTS) -> None:
+def delete(
+    sweep: str, /, *, yes: bool = False, keep_remote: bool = False, common: Common = DEFAULTS
+) -> None:
     """Remove every run of a sweep from the store, and their directories.
 
     Args:
         sweep: The sweep's name.
         yes: Do not ask first.
+        keep_remote: Leave the directories behind SSH, as you must if that cluster is gone.
     """
     store = common.start()
     with store.read() as connection:
         editions = runs.named(connection, runs.current_owner(), sweep)
     operations.refuse_unfinished(editions)
     if not yes:
-        directories = operations.directories_of(store, editions)
+        directories = list(map(str, operations.directories_of(store, editions)))
+        remote = {} if keep_remote else operations.remote_directories_of(store, editions)
+        directories += [f"{path} on {run.target}" for path, run in remote.items()]
         terminal.errors.print(f"This deletes {count(len(editions), 'run')} of {sweep}, with:")
         for line in ("all their results in the store", *directories):
             terminal.errors.print(f"  {line}")
@@ -69,5 +74,5 @@ def delete(sweep: str, /, *, yes: bool = False, common: Common = DEFAULTS) -> No
             raise UsageError("there was no answer, so nothing was deleted; add --yes")
         if answer.strip().lower() not in ("y", "yes"):
             raise SweepError("nothing was deleted")
-    operations.delete(store, editions)
+    operations.delete(store, editions, keep_remote)
     logger.bind(sweep=sweep).info("deleted")

@@ -14,6 +14,7 @@ from loguru import logger
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.results import SweepFailed
 
+HOW = "To follow sweeps in its UI, run `prefect server start` and set PREFECT_API_URL"
 _abandoned = False
 
 
@@ -31,18 +32,23 @@ def _may_be_configured() -> bool:
     return False
 
 
-def is_available() -> bool:
-    if _may_be_configured():
-        from prefect.settings import get_current_settings
+def is_configured() -> bool:
+    if not _may_be_configured():
+        return False
+    from prefect.settings import get_current_settings
 
-        if get_current_settings().api.url:
-            _quieten_prefect()
-            return _answers()
-    logger.info(
-        "No Prefect API is set. To follow sweeps in its UI, run `prefect server start` "
-        "and set PREFECT_API_URL."
-    )
-    return False
+    return bool(get_current_settings().api.url)
+
+
+def is_available() -> bool:
+    if not is_configured():
+        logger.info("No Prefect API is set. {}.", HOW)
+        return False
+    if why := silence():
+        logger.warning(
+            "The Prefect API does not answer ({}), so this run will not show in its UI.", why
+        )
+    return not why
 
 
 def _quieten_prefect() -> None:
@@ -68,19 +74,17 @@ def _few_retries() -> Iterator[None]:
         yield
 
 
-def _answers() -> bool:
+def silence() -> str | None:
+    """Why the API does not answer, if it does not."""
     from prefect import get_client
 
+    _quieten_prefect()
     try:
         with get_client(sync_client=True, httpx_settings={"timeout": 10}) as client:
             client.hello().raise_for_status()
     except Exception as error:
-        logger.warning(
-            "The Prefect API does not answer ({}), so this run will not show in its UI.",
-            type(error).__name__,
-        )
-        return False
-    return True
+        return type(error).__name__
+    return None
 
 
 def run_flow(

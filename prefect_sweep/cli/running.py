@@ -23,7 +23,7 @@ from prefect_sweep.core.wording import command, count
 from prefect_sweep.dry_run import write_batches
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.loading import Plan, load
-from prefect_sweep.report.failures import explain, headline
+from prefect_sweep.report.failures import summary
 from prefect_sweep.store import Store, results, runs
 from prefect_sweep.store.runs import Run
 from prefect_sweep.watch import Watch
@@ -47,14 +47,14 @@ def run(
 
     Args:
         spec: The sweep's YAML file.
-        backend: Replace the spec's backend: local, slurm, or a block's type/name.
+        backend: Replace the spec's backend: a type such as slurm, or a block's type/name.
         overrides: Change a key of the spec, as KEY=VALUE. Can be repeated.
         dry_run: Write and show the submit files, and submit nothing.
         detach: Submit what fits and return. `advance` does the rest.
         fresh: Start a new run, in which every job runs again.
     """
     common.start_logging()
-    plan = load(spec, backend_block, backend, overrides or ())
+    plan = load(spec, backend_block, backend, overrides or (), offline=dry_run)
     if dry_run:
         return _dry_run(plan)
     _check_detach(detach, local=plan.backend.type == "local")
@@ -116,10 +116,10 @@ def advance(*, common: Common = DEFAULTS) -> int:
 
 def _report_step(store: Store, advanced: operations.Advanced) -> int:
     for ended in advanced.ended:
-        summary = headline(ended.name, operations.conclude(store, ended).counts)
+        operations.conclude(store, ended)
         with store.read() as connection:
-            problems = explain(connection, ended)
-        logger.log("WARNING" if problems else "INFO", "\n".join([summary, *problems]))
+            lines = summary(connection, ended)
+        logger.log("WARNING" if lines[1:] else "INFO", "\n".join(lines))
     if advanced.errors:
         raise SweepError("\n".join(advanced.errors))
     return 0
@@ -150,11 +150,10 @@ def _see_through(store: Store, found: Run, detach: bool) -> int:
 def _summarise(store: Store, stale: Run) -> int:
     with store.read() as connection:
         found = runs.get(connection, stale.id)
-        result, problems = results.read(connection, found), explain(connection, found)
+        result, said = results.read(connection, found), "\n".join(summary(connection, found))
     print_results(found, result, _MOST_ROWS)
-    summary = "\n".join([headline(found.name, result.counts), *problems])
-    terminal.errors.print(summary)
-    logger.bind(summary=True).info(summary)
+    terminal.errors.print(said)
+    logger.bind(summary=True).info(said)
     return 0 if result.succeeded else 1
 
 
@@ -163,7 +162,7 @@ def _dry_run(plan: Plan) -> int:
     for warning in plan.warnings:
         logger.warning(warning)
     for batch in batches[:_MOST_BATCHES]:
-        for path in (batch.submit_file, workspace.job_file(batch, 0)):
+        for path in (*sorted(batch.directory.glob("submit.*")), workspace.job_file(batch, 0)):
             print(f"==> {path} <==\n{path.read_text(encoding='utf-8')}", flush=True)
     logger.bind(sweep=plan.name).info(
         "{} in {}; nothing was submitted. Every job's file is under {}",

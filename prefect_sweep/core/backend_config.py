@@ -2,14 +2,24 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    field_validator,
+)
 
+from prefect_sweep.core.condor_options import FLAVOURS, option_name
 from prefect_sweep.core.errors import Mistake, suggest
-from prefect_sweep.core.fields import Section, Text, Wait
+from prefect_sweep.core.fields import Section, Size, Text, Wait, dump
 from prefect_sweep.core.units import parse_wait
 
+QUERY_INTERVAL = 10.0
 # The driver finds, watches and reads its jobs through these options, so they are not the user's.
 _RESERVED = {
     "array": "each batch is an array already; `max_jobs` limits how many jobs run",
@@ -28,6 +38,37 @@ def _positive_wait(text: str) -> str:
     if not parse_wait(text):
         raise ValueError("must be longer than zero")
     return text
+
+
+def _host_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w@.:%+-]*", text, re.ASCII):
+        raise ValueError("must be a name such as `login.example.org` or `me@login`")
+    return text
+
+
+HostName = Annotated[Text, AfterValidator(_host_name)]
+
+
+class SSHSettings(BaseModel):
+    host: HostName = Field(description="What you type after ssh: a host, user@host or an alias.")
+    config: Text | None = Field(
+        default=None, description="An OpenSSH configuration file in place of ~/.ssh/config."
+    )
+
+
+class SSH(Section, SSHSettings):
+    pass
+
+
+def to_ssh(item: object) -> SSH | str | None:
+    """Reads a host, a mapping or a block. A saved block's `type/name` stays text."""
+    if item is None or (isinstance(item, str) and "/" in item):
+        return item
+    if isinstance(item, SSHSettings):
+        item = {"host": item.host, "config": item.config}
+    if not isinstance(item, str | dict):
+        raise ValueError("must be a host, {host, config} or a block's ssh-connection/NAME")
+    return SSH.model_validate({"host": item} if isinstance(item, str) else item)
 
 
 class BackendSettings(BaseModel):
@@ -56,7 +97,20 @@ class LocalSettings(BackendSettings):
     )
 
 
-class SlurmSettings(BackendSettings):
+class ClusterSettings(BackendSettings):
+    max_outage: Wait = Field(
+        default="1h", description="How long to wait for the scheduler when it does not answer."
+    )
+    grace: Wait | None = Field(
+        default=None,
+        description="How long a finished job's files may take to appear. The default is 90s.",
+    )
+    fetch_limit: Size = Field(
+        default="100MB", description="Larger files are not copied back, where they are kept safe."
+    )
+
+
+class SlurmSettings(ClusterSettings):
     partition: Text | None = Field(default=None, description="The partition to submit to.")
     account: Text | None = Field(default=None, description="The account to charge.")
     qos: Text | None = Field(default=None, description="The quality of service to ask for.")
@@ -69,13 +123,6 @@ class SlurmSettings(BackendSettings):
     count_all_jobs: bool = Field(
         default=False,
         description="Whether your other Slurm jobs count towards the most jobs at once too.",
-    )
-    max_outage: Wait = Field(
-        default="1h", description="How long to wait for Slurm when it does not answer."
-    )
-    grace: Wait | None = Field(
-        default=None,
-        description="How long a finished job's files may take to appear. The default is 90s.",
     )
 
     @field_validator("options")
@@ -94,20 +141,62 @@ class SlurmSettings(BackendSettings):
         return named
 
 
+class HTCondorSettings(ClusterSettings):
+    requirements: Text | None = Field(
+        default=None, description="A ClassAd expression that a machine must meet."
+    )
+    flavour: Text | None = Field(default=None, description="A CERN job flavour, such as workday.")
+    options: dict[str, Text] = Field(
+        default_factory=dict,
+        description='More submit commands and attributes, such as {"+ProjectName": "optics"}.',
+    )
+    shared_filesystem: bool = Field(
+        default=False,
+        description="Whether the nodes can write to the work directory, so that no file travels.",
+    )
+    schedd: HostName | None = Field(
+        default=None, description="The schedd to submit to. The default is the login node's."
+    )
+
+    @field_validator("options")
+    @classmethod
+    def _submit_commands(cls, options: dict[str, str]) -> dict[str, str]:
+        return {option_name(key): value for key, value in options.items()}
+
+    @field_validator("flavour")
+    @classmethod
+    def _known_flavour(cls, flavour: str | None) -> str | None:
+        if flavour and flavour not in FLAVOURS:
+            raise ValueError(f"unknown flavour `{flavour}`; {suggest(flavour, FLAVOURS)}")
+        return flavour
+
+
+class _Login(Section):
+    ssh: Annotated[SSH | str | None, PlainValidator(to_ssh), PlainSerializer(dump)] = None
+
+
 class LocalConfig(Section, LocalSettings):
     type: Literal["local"] = "local"
 
 
-class SlurmConfig(Section, SlurmSettings):
+class SlurmConfig(_Login, SlurmSettings):
     type: Literal["slurm"] = "slurm"
 
 
-BackendConfig = LocalConfig | SlurmConfig
-BACKENDS: Mapping[str, type[BackendConfig]] = {"local": LocalConfig, "slurm": SlurmConfig}
-_BLOCKS = {"local": LocalSettings, "slurm": SlurmSettings}
+class HTCondorConfig(_Login, HTCondorSettings):
+    type: Literal["htcondor"] = "htcondor"
 
 
-def to_backend(item: object) -> BackendConfig | str:
+BackendConfig = LocalConfig | SlurmConfig | HTCondorConfig
+BACKENDS: Mapping[str, type[BackendConfig]] = {
+    "local": LocalConfig,
+    "slurm": SlurmConfig,
+    "htcondor": HTCondorConfig,
+}
+_BLOCKS = {"local": LocalSettings, "slurm": SlurmSettings, "htcondor": HTCondorSettings}
+
+
+def to_backend(item: Any) -> BackendConfig | str:
     """Reads a type's name, a mapping or a block. A saved block's `type/name` stays text."""
     if isinstance(item, str) and "/" in item:
         return item
@@ -115,20 +204,47 @@ def to_backend(item: object) -> BackendConfig | str:
         item = {"type": item}
     for kind, settings in _BLOCKS.items():
         if isinstance(item, settings):
-            item = {"type": kind, **{name: getattr(item, name) for name in settings.model_fields}}
+            fields = BACKENDS[kind].model_fields
+            item = {name: getattr(item, name, None) for name in fields} | {"type": kind}
     if not isinstance(item, dict):
         raise ValueError("must be a type such as `slurm`, a mapping, or a block's `type/name`")
     kind = str(item.get("type", "local"))
     if kind not in BACKENDS:
         raise Mistake(f"unknown backend `{kind}`; {suggest(kind, BACKENDS)}", ("type",))
-    if "type" not in item and (slurm_only := item.keys() - LocalConfig.model_fields.keys()):
-        for key in sorted(slurm_only & SlurmConfig.model_fields.keys()):
-            raise Mistake("the default backend is local; add `type: slurm`", (key,))
+    if "type" not in item:
+        for key in sorted(item.keys() - LocalConfig.model_fields.keys()):
+            if kinds := [f"`type: {k}`" for k, of in BACKENDS.items() if key in of.model_fields]:
+                raise Mistake(f"the default backend is local; add {' or '.join(kinds)}", (key,))
     return BACKENDS[kind].model_validate(item)
 
 
+def ssh_of(config: BackendConfig) -> SSH | None:
+    ssh = config.ssh if isinstance(config, _Login) else None
+    assert not isinstance(ssh, str), "blocks are resolved when a spec is loaded"
+    return ssh
+
+
+def query_interval(config: BackendConfig) -> float:
+    """The least time between two questions to the scheduler. Local ones cost nothing."""
+    if not isinstance(config, ClusterSettings):
+        return 0
+    return parse_wait(config.poll_interval) if config.poll_interval else QUERY_INTERVAL
+
+
+def transfers_files(config: BackendConfig) -> bool:
+    """Whether the scheduler carries a job's files to its node and back."""
+    return isinstance(config, HTCondorConfig) and not config.shared_filesystem
+
+
 def native_options(config: BackendConfig) -> dict[str, str]:
-    if not isinstance(config, SlurmConfig):
+    if isinstance(config, SlurmConfig):
+        named = {"partition": config.partition, "account": config.account, "qos": config.qos}
+    elif isinstance(config, HTCondorConfig):
+        wanted = list(filter(None, (config.requirements, config.options.get("requirements"))))
+        named = {
+            "requirements": " && ".join(f"({part})" for part in wanted),
+            "+JobFlavour": config.flavour,
+        }
+    else:
         return {}
-    named = {"partition": config.partition, "account": config.account, "qos": config.qos}
     return config.options | {name: value for name, value in named.items() if value}

@@ -5,14 +5,20 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from prefect_sweep.core import units
-from prefect_sweep.core.backend_config import BackendConfig, native_options
+from prefect_sweep.core.backend_config import (
+    BackendConfig,
+    HTCondorConfig,
+    native_options,
+    transfers_files,
+)
+from prefect_sweep.core.condor_options import FLAVOURS, option_value
 from prefect_sweep.core.errors import Location, Mistake
 from prefect_sweep.core.placeholders import render_shell, render_text
 from prefect_sweep.core.request import Request
@@ -32,8 +38,19 @@ _RESOURCES: Mapping[str, Callable[[str], object]] = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Staging:
+    """What a job finds on its node besides the snapshot, and where its outputs are copied."""
+
+    links: dict[str, str] = field(default_factory=dict)  # each by its name in the job's directory
+    urls: dict[str, str] = field(default_factory=dict)
+    has_programs: bool = False
+    container: str | None = None
+    destination: str | None = None
+
+
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(Staging):
     """What the jobs of one point do on a node, and which of their files are read afterwards."""
 
     setup: list[str]
@@ -69,6 +86,7 @@ def make_point(
     parameters: Parameters,
     inputs: str | None,
     passed: Mapping[str, str],
+    staging: Staging | None = None,
 ) -> Point:
     """`inputs` is the snapshot's digest, and `passed` holds the values of `pass_env`."""
 
@@ -97,6 +115,7 @@ def make_point(
             for name, metric in spec.metrics.items()
             if metric.file
         },
+        **vars(staging or Staging()),
     )
     asked: dict[str, Any] = {
         name: fill(("resources", name), partial(_parsed, parse), template)
@@ -104,20 +123,34 @@ def make_point(
         if (template := getattr(spec.resources, name)) is not None
     }
     asked["gpu_model"], asked["gpus"] = asked.get("gpus", (None, 0))
-    options = tuple(
-        (name, fill(("backend", "options", name), _one_line, template))
+    options = {
+        name: fill(("backend", "options", name), partial(_option, backend, name), template)
         for name, template in native_options(backend).items()
-    )
+    }
+    if isinstance(backend, HTCondorConfig):
+        _check_flavour(backend.flavour, asked.get("time"))
+        # In its container universe only a site can show a job the work directory.
+        if transfers_files(backend):
+            asked |= {"transfer": True, "container": recipe.container}
+        options = ({"priority": str(spec.priority)} if spec.priority else {}) | options
     if spec.checkpoint and units.parse_limit(spec.checkpoint.before) >= asked["time"]:
         message = f"{spec.checkpoint.before} must be less than the time limit"
         raise Mistake(message, ("checkpoint", "before"))
     digest = _digest(parameters, recipe, passed)
-    return Point(parameters, recipe, Request(**asked, options=options), digest)
+    return Point(parameters, recipe, Request(**asked, options=tuple(options.items())), digest)
+
+
+def _check_flavour(flavour: str | None, time: int | None) -> None:
+    if flavour and time and time > FLAVOURS[flavour]:
+        limit = units.format_duration(FLAVOURS[flavour])
+        message = f"ends jobs after {limit}, before `resources.time`; choose a longer one"
+        raise Mistake(message, ("backend", "flavour"))
 
 
 def _digest(parameters: Parameters, recipe: Recipe, passed: Mapping[str, str]) -> str:
     """Stores hold these digests: changing what goes in would repeat everyone's finished work."""
     scripts = [recipe.setup, recipe.build, recipe.command, recipe.validate]
+    scripts += [recipe.container] * bool(recipe.container)
     identity = json.dumps(
         [parameters, scripts, {**passed, **recipe.env}, recipe.inputs], sort_keys=True
     )
@@ -128,8 +161,9 @@ def _parsed(parse: Callable[[str], T], template: str, parameters: Parameters) ->
     return parse(render_text(template, parameters))
 
 
-def _one_line(template: str, parameters: Parameters) -> str:
-    text = render_text(template, parameters)
+def _option(backend: BackendConfig, name: str, template: str, parameters: Parameters) -> str:
+    condor = isinstance(backend, HTCondorConfig)
+    text = option_value(name, template, parameters) if condor else render_text(template, parameters)
     if re.search(r"[\x00-\x1f]", text):
         raise ValueError("a scheduler's option cannot hold a line break or a control character")
     return text

@@ -49,6 +49,10 @@ def listed(item: object) -> object:
     return list(item) if isinstance(item, list | tuple | range) else [item]
 
 
+def dump(item: object) -> object:
+    return item.model_dump(mode="json") if isinstance(item, Section) else item
+
+
 Text = Annotated[str, BeforeValidator(_text)]
 Texts = Annotated[list[Text], BeforeValidator(listed)]
 Size = Annotated[Text, readable_by(parse_size)]

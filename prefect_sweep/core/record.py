@@ -7,12 +7,19 @@ from dataclasses import dataclass
 from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
 
 _STAGE_CAUSES = {
+    "container": Cause.BUILD,
     "prepare": Cause.NODE_FAILURE,
     "setup": Cause.BUILD,
     "build": Cause.BUILD,
     "command": Cause.EXIT_CODE,
     "outputs": Cause.MISSING_OUTPUT,
     "validate": Cause.INVALID_OUTPUT,
+    "destination": Cause.MISSING_OUTPUT,
+}
+_OUR_STAGES = {
+    "container": "its container could not be started",
+    "prepare": "the node could not set up the job's directory",
+    "destination": "its outputs could not be copied to `destination`",
 }
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -51,15 +58,15 @@ def parse_record(text: str) -> Record | None:
 def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
     if stage == "done" and status == 0 and "stopped" not in fields:
         return Outcome(State.SUCCEEDED, exit_code=0)
-    exit_code = 0 if stage in ("outputs", "validate") else status
+    exit_code = 0 if stage in ("outputs", "validate", "destination") else status
     if fields.get("stopped") == "limit":
         return failure(Cause.TIME_LIMIT, f"its time ran out during `{stage}`", exit_code)
     if "warned" in fields:
         return failure(Cause.TIME_LIMIT, "it stopped after the time limit's warning", exit_code)
     if "stopped" in fields or stage == "done":
         return failure(Cause.SIGNAL, f"it was stopped from outside during `{stage}`", status)
-    if stage == "prepare":
-        return failure(_STAGE_CAUSES[stage], "the node could not set up the job's directory")
+    if stage in _OUR_STAGES:
+        return failure(_STAGE_CAUSES[stage], _OUR_STAGES[stage], exit_code and None)
     if stage == "outputs":
         return failure(
             _STAGE_CAUSES[stage], f"nothing matches {fields.get('missing', '')[:200]}", 0

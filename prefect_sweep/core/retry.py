@@ -82,6 +82,11 @@ def next_step(
     return Retry(request, parse_wait(policy.delay))
 
 
+def releases_left(policy: RetryPolicy, retries_spent: int) -> int:
+    """Releasing a held job is a retry by other means."""
+    return policy.max - retries_spent if Cause.HELD in policy.causes else 0
+
+
 def _grown(
     growth: MemoryGrowth | TimeGrowth, parse: Callable[[str], int], first: int, last: int
 ) -> int:

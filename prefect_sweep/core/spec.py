@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import quote
 
 from pydantic import (
     AfterValidator,
@@ -16,7 +17,7 @@ from pydantic import (
 
 from prefect_sweep.core.backend_config import BackendConfig, LocalConfig, to_backend
 from prefect_sweep.core.errors import Mistake, suggest
-from prefect_sweep.core.fields import Limit, Section, Text, Texts, listed
+from prefect_sweep.core.fields import Limit, Section, Text, Texts, dump, listed
 from prefect_sweep.core.retry import RetryPolicy, default_policy
 from prefect_sweep.core.values import Value, show, to_number, to_value
 
@@ -41,19 +42,59 @@ def _distinct(values: list[Value]) -> list[Value]:
     return values
 
 
+def is_url(text: str) -> bool:
+    return bool(re.match(r"[a-z][a-z0-9+.-]*://", text))
+
+
+def _no_password(text: str) -> str:
+    if re.match(r"[^/]*://[^/@]*:[^/@]*@", text):
+        raise ValueError("cannot hold a password, since it would be stored with the sweep")
+    return text
+
+
+def _url(text: str) -> str:
+    if not is_url(text) or not re.fullmatch(r"[^/]+//[^?#]*/[^/?#]*[^/?#.]", text):
+        raise ValueError("must end in a file's name, as https://example.org/data.csv does")
+    # HTCondor's list of files has no way to quote these.
+    if match := re.search(r"""[\s,$"'\\{}]""", text):
+        raise ValueError(f"write {match[0]!r} as {quote(match[0])}")
+    return _no_password(text)
+
+
+def _place(text: str) -> str:
+    if "{{" in text or not text.isprintable():
+        raise ValueError("must be one line, with no placeholder")
+    return _no_password(text)
+
+
+Place = Annotated[Text, Field(min_length=1), AfterValidator(_place)]
 Name = Annotated[str, AfterValidator(_identifier)]
 AnyValue = Annotated[Value, BeforeValidator(to_value)]
 Values = Annotated[list[AnyValue], BeforeValidator(listed), AfterValidator(_distinct)]
 
 
 class Input(Section):
-    path: Text = Field(min_length=1)
+    """A file or directory, a URL that the node fetches, or a program from PATH."""
+
+    path: Text | None = Field(default=None, min_length=1)
     link: bool = False
+    url: Annotated[Text, AfterValidator(_url)] | None = None
+    program: Text | None = Field(default=None, pattern=r"^[^/]+$")
 
     @model_validator(mode="before")
     @classmethod
     def _short_form(cls, data: Any) -> Any:
-        return data if isinstance(data, dict | Input) else {"path": data}
+        if isinstance(data, dict | Input):
+            return data
+        return {"url" if is_url(str(data)) else "path": data}
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if [self.path, self.url, self.program].count(None) != 2:
+            raise ValueError("needs exactly one of `path`, `url` and `program`")
+        if self.link and not self.path:
+            raise Mistake("only a `path` can be linked", ("link",))
+        return self
 
 
 class Secret(Section):
@@ -115,10 +156,6 @@ class Checkpoint(Section):
     before: Limit = "1m"
 
 
-def _dump(item: object) -> object:
-    return item.model_dump(mode="json") if isinstance(item, Section) else item
-
-
 class Sweep(Section):
     """A sweep, with the same keys as its YAML file.
 
@@ -137,11 +174,13 @@ class Sweep(Section):
     build: Text | None = None
     command: Text = Field(min_length=1)
     env: dict[
-        Name, Annotated[Secret | Value, PlainValidator(_env_value), PlainSerializer(_dump)]
+        Name, Annotated[Secret | Value, PlainValidator(_env_value), PlainSerializer(dump)]
     ] = Field(default_factory=dict)
     pass_env: Annotated[list[Name], BeforeValidator(listed)] = Field(default_factory=list)
     resources: Resources = Field(default_factory=Resources)
     outputs: Texts = Field(default_factory=list)
+    destination: Place | None = None
+    container: Place | None = None
     validation: Text | None = Field(default=None, alias="validate")
     metrics: dict[Annotated[Text, Field(max_length=100)], Metric] = Field(default_factory=dict)
     compare: Text = "wall_time"
@@ -151,7 +190,7 @@ class Sweep(Section):
     max_failures: int | None = Field(default=None, ge=1)
     checkpoint: Checkpoint | None = None
     priority: int = Field(default=0, ge=-(10**9), le=10**9)
-    backend: Annotated[BackendConfig | str, PlainValidator(to_backend), PlainSerializer(_dump)] = (
+    backend: Annotated[BackendConfig | str, PlainValidator(to_backend), PlainSerializer(dump)] = (
         Field(default_factory=LocalConfig)
     )
 
@@ -172,6 +211,10 @@ class Sweep(Section):
             raise Mistake(f"is not a metric; {suggest(self.compare, known)}", ("compare",))
         if self.checkpoint and not self.resources.time:
             raise Mistake("needs a time limit; set `resources.time`", ("checkpoint",))
+        if self.destination and not self.outputs:
+            raise Mistake("takes the files in `outputs`; list them there", ("destination",))
+        if is_url(self.destination or "") and not re.match("x?roots?://", self.destination or ""):
+            raise Mistake("must be a path, or a URI like root://server//eos/dir", ("destination",))
         baseline_values(self)
         return self
 

@@ -27,6 +27,8 @@ class Sighting:
     restarts: int = 0
     host: str | None = None
     native_id: str | None = None
+    holds: int = 0  # if it is held for a fault that may pass: how often that has happened
+    needs_credentials: bool = False  # if it is held until the user has renewed them
 
 
 NOT_ASKED = Sighting(Presence.NOT_ASKED)
@@ -53,6 +55,7 @@ class Standing:
     stopping: bool
     settled: bool  # whether a submit that was under way has had time to land
     overdue: bool  # whether the grace period for late files has passed
+    releases: int = 0  # how many holds the retry policy would still forgive
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Step(Enum):
     AWAIT_FILES = auto()  # the job is over, and its record may still appear
     WITHDRAW = auto()  # the submit never arrived
     FOLLOW_REQUEUE = auto()
+    RELEASE = auto()
 
 
 Verdict = Active | Outcome | Step
@@ -76,12 +80,14 @@ def judge(standing: Standing, trace: Trace, sighting: Sighting) -> Verdict:
     if max(trace.restarts, sighting.restarts) > standing.restart:
         return Step.FOLLOW_REQUEUE
     if presence is Presence.NOT_ASKED:
-        return Active(State.RUNNING if trace.claimed else standing.state)
+        return _active(standing.state, trace)
     if presence is Presence.ACTIVE:
-        if sighting.outcome and not trace.claimed:
+        forgiven = sighting.needs_credentials or 0 < sighting.holds <= standing.releases
+        if forgiven and not standing.stopping:
+            return Step.RELEASE
+        if sighting.outcome and (sighting.state is State.HELD or not trace.claimed):
             return sighting.outcome
-        started = trace.claimed and sighting.state is State.SUBMITTED
-        return Active(State.RUNNING if started else sighting.state)
+        return _active(sighting.state, trace)
     if presence is Presence.ABSENT and not standing.confirmed and not trace.claimed:
         return Step.WITHDRAW if standing.settled else Active(standing.state)
     if standing.stopping:
@@ -102,6 +108,11 @@ def judge(standing: Standing, trace: Trace, sighting: Sighting) -> Verdict:
         return Step.AWAIT_FILES
     ending = f"ended ({sighting.words})" if presence is Presence.ENDED else "vanished"
     return failure(Cause.LOST, f"it {ending} and left no exit record")
+
+
+def _active(state: State, trace: Trace) -> Active:
+    started = state is State.SUBMITTED and trace.claimed and not trace.record
+    return Active(State.RUNNING if started else state)
 
 
 def _scheduler_word(trace: Trace, sighting: Sighting) -> Outcome | None:

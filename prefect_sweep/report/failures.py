@@ -28,8 +28,12 @@ def headline(name: str, counts: dict[State, int]) -> str:
     return f"{name}: {counts[State.SUCCEEDED]:,} of {total} succeeded"
 
 
-def explain(connection: Connection, run: Run) -> list[str]:
-    """Lines to go under the headline. There are none when all went well."""
+def summary(connection: Connection, run: Run) -> list[str]:
+    """The headline, and under it whatever went wrong."""
+    return [headline(run.name, views.counts(connection, run.id)), *_explain(connection, run)]
+
+
+def _explain(connection: Connection, run: Run) -> list[str]:
     groups: dict[str, list[JobResult]] = defaultdict(list)
     for job in views.list_jobs(connection, run.id, states=[State.FAILED, State.CANCELLED]):
         groups[job.cause or job.state].append(job)

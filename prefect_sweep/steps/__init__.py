@@ -3,11 +3,14 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
+from prefect_sweep.backends import connect, workspace_of
 from prefect_sweep.backends.base import Backend
 from prefect_sweep.backends.environment import SecretSource, secret_from_environment
 from prefect_sweep.backends.workspace import Workspace
 from prefect_sweep.store import Store
+from prefect_sweep.store.runs import Run
 
 
 @dataclass(frozen=True)
@@ -19,3 +22,8 @@ class World:
     secrets: SecretSource = secret_from_environment
     workspace: Workspace = field(default_factory=Workspace)
     clock: Callable[[], float] = time.time
+
+
+def world_of(store: Store, run: Run, secrets: SecretSource) -> World:
+    backend = connect(run.backend, run.environment)
+    return World(store, backend, cache(secrets), workspace_of(run.backend))

@@ -3,14 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from prefect_sweep.backends.base import Batch, Observation
 from prefect_sweep.backends.environment import redact
-from prefect_sweep.backends.readings import Readings, read_metrics
-from prefect_sweep.backends.workspace import Survey, attempt_directory
+from prefect_sweep.backends.readings import Readings, has_outputs, read_metrics
+from prefect_sweep.backends.workspace import Awaited, Claim, Survey, attempt_directory
+from prefect_sweep.core.backend_config import query_interval
+from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import ENDED, Cause, Outcome, State, failure
 from prefect_sweep.core.record import last_lines
 from prefect_sweep.core.request import Request
+from prefect_sweep.core.retry import releases_left
 from prefect_sweep.core.verdict import (
     ABSENT,
     NOT_ASKED,
@@ -32,6 +36,13 @@ Change = Callable[[Settlement], None]
 _GONE = (Presence.ENDED, Presence.DROPPED, Presence.ABSENT)
 
 
+class _Fenced(NamedTuple):
+    """A change that may be made only once a claim is ours."""
+
+    claim: Claim
+    change: Change
+
+
 def by_batch(attempts: Iterable[LiveAttempt]) -> dict[Batch, list[LiveAttempt]]:
     grouped: dict[int, list[LiveAttempt]] = {}
     for attempt in attempts:
@@ -40,7 +51,8 @@ def by_batch(attempts: Iterable[LiveAttempt]) -> dict[Batch, list[LiveAttempt]]:
 
 
 def _batch(of: LiveAttempt) -> Batch:
-    return Batch(of.token, of.root, Request.decode(of.request), of.size, of.created_at, of.cluster)
+    request = Request.decode(of.request)
+    return Batch(of.token, of.root, request, of.size, of.created_at, of.cluster, of.remote)
 
 
 class Collection:
@@ -58,23 +70,50 @@ class Collection:
         self._now = world.clock()
         self._redact = partial(redact, spec=run.spec, source=world.secrets)
         self.awaits_word = False  # whether a failure is waiting for the scheduler's cause
+        self.to_release: list[LiveAttempt] = []
 
     def collect(self, attempts: Sequence[LiveAttempt], epoch: int) -> bool:
         """Whether anything changed."""
-        changes = []
-        for batch, members in by_batch(attempts).items():
-            survey = self._world.workspace.survey(batch)
-            changes += [c for attempt in members if (c := self._examine(batch, survey, attempt))]
+        workspace, batches = self._world.workspace, by_batch(attempts)
+        if awaited := {b: [*map(self._awaited, of)] for b, of in batches.items() if b.remote}:
+            workspace.sync(awaited, timing.fetch_limit(self._run.backend))
+        found: list[Change | _Fenced | None] = []
+        for batch, members in batches.items():
+            survey = workspace.survey(batch)
+            found += [self._examine(batch, survey, attempt) for attempt in members]
+        changes = [change for change in found if change and not isinstance(change, _Fenced)]
+        if fenced := [change for change in found if isinstance(change, _Fenced)]:
+            taken = workspace.fence([each.claim for each in fenced])
+            changes += [each.change for each, ours in zip(fenced, taken, strict=True) if ours]
         if changes:
             with settling(self._world, self._run, epoch) as settlement:
                 for change in changes:
                     change(settlement)
         return bool(changes)
 
-    def _examine(self, batch: Batch, survey: Survey, attempt: LiveAttempt) -> Change | None:
-        seen = NOT_ASKED
-        if self._observation:
-            seen = self._observation.sightings.get((batch.token, attempt.member), ABSENT)
+    def _seen(self, attempt: LiveAttempt) -> Sighting:
+        if not self._observation:
+            return NOT_ASKED
+        return self._observation.sightings.get((attempt.token, attempt.member), ABSENT)
+
+    def _awaited(self, attempt: LiveAttempt) -> Awaited:
+        return Awaited(
+            attempt.member,
+            attempt.job,
+            attempt.number - attempt.restart,
+            attempt.restart,
+            over=self._seen(attempt).presence in _GONE,
+            metric_files=lambda: self._recipe(attempt).metric_files.values(),
+            incomplete=attempt.awaited_since is not None,
+        )
+
+    def _examine(
+        self, batch: Batch, survey: Survey, attempt: LiveAttempt
+    ) -> Change | _Fenced | None:
+        seen = self._seen(attempt)
+        # Files that the scheduler carries back are whole only when it has let go of the job.
+        if batch.request.transfer and seen.presence not in _GONE:
+            survey = Survey()
         if attempt.state in ENDED:
             gone = seen.presence in _GONE
             return (lambda settlement: settlement.release(attempt, seen)) if gone else None
@@ -91,9 +130,24 @@ class Collection:
         if verdict is Step.FOLLOW_REQUEUE:
             return lambda settlement: settlement.follow_requeue(attempt, seen)
         if verdict is Step.WITHDRAW:
-            fenced = self._world.workspace.fence(batch, attempt.member, attempt.restart)
-            return (lambda settlement: settlement.withdraw(attempt)) if fenced else None
+            claim = Claim(batch, attempt.member, [attempt.restart])
+            return _Fenced(claim, lambda settlement: settlement.withdraw(attempt))
+        if verdict is Step.RELEASE:
+            return self._release(attempt, seen)
         return _awaiting(attempt)
+
+    def _release(self, attempt: LiveAttempt, seen: Sighting) -> Change | None:
+        delay = timing.release_delay(self._run.spec, self._run.backend, seen.needs_credentials)
+        if self._overdue(attempt, delay):
+            self.to_release.append(attempt)
+        elif attempt.awaited_since is not None:
+            return None
+
+        def wait(settlement: Settlement) -> None:
+            settlement.update(attempt, State.HELD, seen.words, seen)
+            settlement.await_files(attempt)
+
+        return wait
 
     def _earlier_success(
         self, batch: Batch, survey: Survey, attempt: LiveAttempt
@@ -115,8 +169,9 @@ class Collection:
             restart=attempt.restart,
             confirmed=attempt.native_id is not None or attempt.restart > 0,
             stopping=attempt.stop is not None,
-            settled=self._now - attempt.created_at >= timing.query_interval(config),
+            settled=self._now - attempt.created_at >= query_interval(config),
             overdue=self._overdue(attempt, timing.record_grace(config)),
+            releases=releases_left(self._run.spec.retries, attempt.retries_spent),
         )
 
     def _overdue(self, attempt: LiveAttempt, grace: float) -> bool:
@@ -135,8 +190,11 @@ class Collection:
         self, attempt: LiveAttempt, outcome: Outcome, trace: Trace, seen: Sighting
     ) -> Change | None:
         readings = self._readings(attempt)
-        if readings.file_missing:
-            grace = timing.file_grace(self._run.backend, attempt.root)
+        if readings.file_missing or not self._outputs_arrived(attempt):
+            config = self._run.backend
+            # We cannot tell what kind of file system a login node has.
+            far = attempt.remote and not Request.decode(attempt.request).transfer
+            grace = timing.record_grace(config) if far else timing.file_grace(config, attempt.root)
             if grace and not self._overdue(attempt, grace):
                 return _awaiting(attempt)
         # Under a cap its place is free only when the scheduler says so, a moment after the record.
@@ -150,22 +208,23 @@ class Collection:
         )
         return lambda settlement: settlement.end(attempt, ending)
 
+    def _outputs_arrived(self, attempt: LiveAttempt) -> bool:
+        mirrored = attempt.remote and self._run.spec.outputs
+        return not mirrored or has_outputs(self._recipe(attempt), attempt.directory)
+
     def _readings(self, attempt: LiveAttempt) -> Readings:
         if not self._run.spec.metrics:
             return Readings()
+        return read_metrics(self._run.spec, self._recipe(attempt), attempt.directory, self._redact)
+
+    def _recipe(self, attempt: LiveAttempt) -> Recipe:
         with self._world.store.read() as connection:
-            recipe = queue.recipe_of(connection, attempt.job_id)
-        return read_metrics(self._run.spec, recipe, attempt.directory, self._redact)
+            return queue.recipe_of(connection, attempt.job_id)
 
     def _failure(
         self, batch: Batch, attempt: LiveAttempt, outcome: Outcome, trace: Trace, seen: Sighting
-    ) -> Change | None:
-        # Before the job may go again, this submission must be unable to start it, now or later.
+    ) -> _Fenced:
         workspace, member, record = self._world.workspace, attempt.member, trace.record
-        if not trace.claimed and not workspace.fence(batch, member, attempt.restart):
-            return None
-        if not workspace.fence(batch, member, attempt.restart + 1):
-            return None
         if record and outcome == record.outcome and workspace.is_full(batch):
             outcome = failure(Cause.NODE_FAILURE, f"the disk was full, and {outcome.message}")
         log = workspace.failure_log(
@@ -179,7 +238,9 @@ class Collection:
             samples=_times(trace),
             lingers=seen.presence is Presence.ACTIVE,
         )
-        return lambda settlement: settlement.end(attempt, ending)
+        # Before the job may go again, this submission must be unable to start it, now or later.
+        claim = Claim(batch, member, range(attempt.restart + trace.claimed, attempt.restart + 2))
+        return _Fenced(claim, lambda settlement: settlement.end(attempt, ending))
 
 
 def _progress(attempt: LiveAttempt, state: State, seen: Sighting) -> Change | None:

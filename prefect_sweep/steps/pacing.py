@@ -3,8 +3,9 @@
 from loguru import logger
 
 from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.core.backend_config import QUERY_INTERVAL
 from prefect_sweep.core.units import format_duration
-from prefect_sweep.steps.timing import LONGEST_QUERY_INTERVAL, QUERY_INTERVAL
+from prefect_sweep.steps.timing import LONGEST_QUERY_INTERVAL
 
 # A request that can never start shows as such right after its submit.
 _FIRST_LOOK = 2.0
@@ -45,31 +46,36 @@ class Pacing:
 
 
 class Outage:
-    """A stretch of time in which the scheduler gave no clear answer. It warns once."""
+    """A stretch of time in which some kind of call got no clear answer. It warns once."""
 
     def __init__(self) -> None:
         self.error: Unreachable | None = None  # the latest, until something is answered
-        self._since: float | None = None
-        self._submitting = False
+        self.interval = QUERY_INTERVAL
+        self._failing: set[str] = set()
+        self._since = self._latest = 0.0
 
-    def failed(self, error: Unreachable, now: float, bound: float, submitting: bool) -> bool:
+    def failed(self, error: Unreachable, now: float, bound: float, kind: str) -> bool:
         """Whether it has lasted past the bound."""
+        self.error = error
         if not bound:
-            self.error = error
             return True
-        if self._since is None:
+        # The laptop was asleep, or the call that failed was never needed again.
+        if now - self._latest > 10 * max(self.interval, LONGEST_QUERY_INTERVAL):
+            self._failing.clear()
+        if not self._failing:
             self._since = now
             logger.warning(
                 "{}. No job's state changes meanwhile; waiting up to {} (backend.max_outage).",
                 error,
                 format_duration(bound),
             )
-        self.error, self._submitting = error, submitting or self._submitting
+        self._latest = now
+        self._failing.add(kind)
         return now - self._since >= bound
 
-    def answered(self, submitting: bool) -> None:
+    def answered(self, kind: str) -> None:
         """A scheduler that answers questions but loses every submit is still out."""
         self.error = None
-        if self._since is not None and (submitting or not self._submitting):
+        if self._failing == {kind}:
             logger.info("the scheduler answers again")
-            self._since, self._submitting = None, False
+        self._failing.discard(kind)

@@ -96,13 +96,15 @@ class Settlement:
         elif history.stop or outcome.cause is None:
             self._move(attempt, Outcome(State.CANCELLED, message=outcome.message), stop=None)
         else:
-            self._retry_or_fail(attempt, outcome, outcome.cause, history)
+            self._retry_or_fail(attempt, ending, outcome.cause, history)
 
     def _retry_or_fail(
-        self, attempt: LiveAttempt, outcome: Outcome, cause: Cause, history: queue.JobHistory
+        self, attempt: LiveAttempt, ending: Ending, cause: Cause, history: queue.JobHistory
     ) -> None:
+        outcome = ending.outcome
+        spent = history.retries_spent + max(0, ending.sighting.holds - 1)  # on releases
         first, last = map(Request.decode, (history.first_request, history.last_request))
-        retry = next_step(self._run.spec.retries, cause, history.retries_spent, first, last)
+        retry = next_step(self._run.spec.retries, cause, spent, first, last)
         if retry is None or self._too_many_failures():
             self._failed = True
             self._move(attempt, outcome)
@@ -111,7 +113,7 @@ class Settlement:
             attempt,
             Outcome(State.WAITING, message=f"to be retried after {cause}"),
             request=retry.request.encode(),
-            retries_spent=history.retries_spent + 1,
+            retries_spent=spent + 1,
             not_before=self._now + retry.delay,
         )
         self.notes.append(("INFO", f"job {attempt.job}: {cause}, {outcome.message}; retrying"))
@@ -134,7 +136,7 @@ class Settlement:
             live=ending.lingers,
             directory=attempt.directory,
             native_id=attempt.native_id or ending.sighting.native_id,
-            host=ending.host or ending.sighting.host,
+            host=ending.sighting.host or ending.host,
             log_tail=ending.log_tail,
             ended_at=self._now,
             **queue.outcome_columns(ending.outcome),

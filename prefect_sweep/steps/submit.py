@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.base import Batch, Full, Rejected, new_token
-from prefect_sweep.backends.environment import restore, secrets_of
-from prefect_sweep.backends.workspace import Member, attempt_directory
+from prefect_sweep.backends.base import Batch, Full, Member, Paused, Rejected, new_token
+from prefect_sweep.backends.environment import job_environment
+from prefect_sweep.backends.workspace import Claim, attempt_directory
 from prefect_sweep.core.admission import Load, Site, admit
 from prefect_sweep.core.backend_config import LocalConfig, SlurmConfig
 from prefect_sweep.core.errors import SweepError
@@ -69,12 +70,10 @@ def reserve(world: World, owner: str, turn: Turn) -> Intent | None:
             return None
         epoch, request = turn.epochs[run.id], choice[0][0].request
         revision = runs.revise(connection, run.id, epoch)
-        batch = Batch(new_token(), run.directory, Request.decode(request), len(choice), now)
+        asked = Request.decode(request)
+        batch = Batch(new_token(), run.directory, asked, len(choice), now, run.schedd, run.remote)
         batch_id = queue.add_batch(connection, **vars(batch) | {"request": request}, run_id=run.id)
-        members = [
-            Member(job.number, job.repeat, job.attempts + 1, queue.decode_recipe(job.recipe), gpus)
-            for job, gpus in choice
-        ]
+        members = [_member(connection, job, gpus) for job, gpus in choice]
         rows = [
             {
                 "run_id": run.id,
@@ -89,6 +88,12 @@ def reserve(world: World, owner: str, turn: Turn) -> Intent | None:
         ]
         queue.add_attempts(connection, revision, rows)
     return Intent(run, epoch, batch_id, batch, members)
+
+
+def _member(connection: Connection, job: WaitingJob, gpus: tuple[str, ...]) -> Member:
+    recipe = queue.decode_recipe(job.recipe)
+    hosts = queue.failed_hosts(connection, job.id) if job.attempts else []
+    return Member(job.number, job.repeat, job.attempts + 1, recipe, gpus, hosts)
 
 
 def _choose(
@@ -143,10 +148,11 @@ def send(world: World, intent: Intent) -> None:
     """After Unreachable the intent stays, for a later step to look its token up."""
     run, batch, backend = intent.run, intent.batch, world.backend
     try:
-        environment = restore(run.environment) | secrets_of(run.spec, world.secrets)
-        clock = timing.wrapper_timing(run.spec, run.backend, backend, batch.request, batch.root)
+        environment = job_environment(run.spec, run.environment, world.secrets)
+        limits = timing.wrapper_limits(run.spec, run.backend, backend, batch.request, batch.root)
+        files = backend.render(batch, intent.members)
         with writing_to(batch.root):
-            world.workspace.write(batch, intent.members, clock, backend.render(batch))
+            world.workspace.write(batch, intent.members, limits, files)
     except SweepError:
         _take_back(world, intent, None)
         raise
@@ -155,6 +161,9 @@ def send(world: World, intent: Intent) -> None:
             receipt = backend.submit(batch, environment)
     except Rejected as refusal:
         _reject(world, intent, str(refusal))
+    except Paused as refusal:
+        _take_back(world, intent, str(refusal))
+        raise
     except Full as refusal:
         _lower_ceiling(world, intent)
         _take_back(world, intent, f"at the scheduler's limit: {refusal}")
@@ -188,14 +197,12 @@ def _take_back(world: World, intent: Intent, why: str | None) -> None:
 
 def _reject(world: World, intent: Intent, words: str) -> None:
     # Should the refusal have been misread, the fence keeps the jobs from running unwatched.
+    attempts = _attempts(world, intent)
     with writing_to(intent.batch.root):
-        fenced = [
-            attempt
-            for attempt in _attempts(world, intent)
-            if world.workspace.fence(intent.batch, attempt.member, 0)
-        ]
+        taken = world.workspace.fence([Claim(intent.batch, a.member, [0]) for a in attempts])
+    world.backend.forget_secrets([intent.batch])
     with settling(world, intent.run, intent.epoch) as settlement:
-        for attempt in fenced:
+        for attempt in compress(attempts, taken):
             settlement.end(attempt, Ending(failure(Cause.REJECTED, words)))
 
 

@@ -45,12 +45,14 @@ class LiveAttempt(NamedTuple):
     awaited_since: float | None
     job: int
     stop: str | None
+    retries_spent: int
     token: str
     root: str
     request: str
     size: int
     created_at: float
     cluster: str | None
+    remote: str | None
 
 
 class WaitingJob(NamedTuple):
@@ -72,7 +74,7 @@ class JobHistory:
     last_request: str
 
 
-_COLUMNS = {**batches.c, **attempts.c, "job": jobs.c.number, "stop": jobs.c.stop}
+_COLUMNS = {**jobs.c, **batches.c, **attempts.c, "job": jobs.c.number}
 _LIVE = (
     select(*(_COLUMNS[name] for name in LiveAttempt._fields))
     .join_from(attempts, jobs)
@@ -100,6 +102,9 @@ _OF_POINT = select(jobs.c.id).join_from(jobs, points).where(jobs.c.id == bindpar
 _RECIPE = _OF_POINT.with_only_columns(points.c.recipe)
 _HISTORY = _OF_POINT.with_only_columns(
     jobs.c.stop, jobs.c.retries_spent, points.c.request, jobs.c.request
+)
+_FAILED_HOSTS = select(attempts.c.host.distinct()).where(
+    attempts.c.job_id == bindparam("job"), attempts.c.state == State.FAILED, attempts.c.host != ""
 )
 _ADD_BATCH = insert(batches).returning(batches.c.id)
 _ADD_ATTEMPT = insert(attempts)
@@ -134,6 +139,10 @@ def decode_recipe(text: str) -> Recipe:
 
 def recipe_of(connection: Connection, job_id: int) -> Recipe:
     return decode_recipe(connection.execute(_RECIPE, {"job": job_id}).scalar_one())
+
+
+def failed_hosts(connection: Connection, job_id: int) -> list[str]:
+    return list(connection.scalars(_FAILED_HOSTS, {"job": job_id}))
 
 
 def history(connection: Connection, job_id: int) -> JobHistory:

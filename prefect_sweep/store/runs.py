@@ -48,6 +48,8 @@ class Run:
     lease_until: float
     created_at: float
     finished_at: float | None
+    remote: str | None
+    schedd: str | None
     has_jobs_left: bool
     has_live_attempts: bool
 

@@ -45,6 +45,8 @@ runs = Table(
     Column("lease_until", Double, nullable=False, default=0),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),  # set while the stored speedups are final
+    Column("remote", Text),  # over SSH, the directory on the cluster that `directory` mirrors
+    Column("schedd", Text),
     UniqueConstraint("owner", "name", "number", name="runs_by_name"),
     Index("runs_open", "owner", "finished_at"),
     sqlite_autoincrement=True,
@@ -98,8 +100,9 @@ batches = Table(
     Column("root", Text, nullable=False),
     Column("request", Text, nullable=False),
     Column("size", Integer, nullable=False),
-    Column("cluster", Text),
+    Column("cluster", Text),  # for HTCondor, the schedd
     Column("created_at", Double, nullable=False),
+    Column("remote", Text),
     UniqueConstraint("token", name="batches_by_token"),
     Index("batches_by_run", "run_id"),
     sqlite_autoincrement=True,

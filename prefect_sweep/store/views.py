@@ -39,6 +39,8 @@ class Attempt:
     request: Request
     token: str
     root: str
+    remote: str | None
+    cluster: str | None
     member: int
     restart: int
 
@@ -98,7 +100,7 @@ def _job(row: Any) -> JobResult:
 
 def attempts_of(connection: Connection, run_id: int, job: int) -> list[Attempt]:
     query = (
-        select(attempts, batches.c.request, batches.c.token, batches.c.root)
+        select(attempts, *batches.c["request", "token", "root", "remote", "cluster"])
         .join_from(attempts, jobs)
         .join(batches, attempts.c.batch_id == batches.c.id)
         .where(jobs.c.run_id == run_id, jobs.c.number == job)
@@ -170,6 +172,7 @@ def recent_durations(connection: Connection, run_id: int) -> list[float]:
     return list(connection.scalars(query.limit(200)))
 
 
-def directories(connection: Connection, run_id: int) -> list[str]:
-    query = select(batches.c.root).where(batches.c.run_id == run_id).distinct()
-    return list(connection.scalars(query))
+def directories(connection: Connection, run_id: int) -> dict[str, str | None]:
+    """Those that a run's batches used, each with the one on the cluster that it mirrors."""
+    query = select(batches.c.root, batches.c.remote).where(batches.c.run_id == run_id).distinct()
+    return dict(connection.execute(query).all())

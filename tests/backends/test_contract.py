@@ -2,51 +2,75 @@
 
 import os
 import time
+from dataclasses import replace
 
 import pytest
 
-from prefect_sweep.backends import connect
-from prefect_sweep.backends.base import Batch, Rejected, new_token
-from prefect_sweep.backends.environment import capture
-from prefect_sweep.backends.workspace import Member, Timing, Workspace
-from prefect_sweep.core.backend_config import to_backend
+from prefect_sweep import backends
+from prefect_sweep.backends import connect, workspace, workspace_of
+from prefect_sweep.backends.base import Batch, Member, Rejected, new_token
+from prefect_sweep.backends.environment import Environment, capture
+from prefect_sweep.backends.workspace import Awaited, Claim, Limits
+from prefect_sweep.core.backend_config import to_backend, transfers_files
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.verdict import Presence
+from tests.conftest import BACKENDS
 from tests.harness import wait_until
 
-FILES = Workspace()
+pytestmark = pytest.mark.backends(*BACKENDS)
 
 
 class Subject:
-    def __init__(self, user, config, command, size=2, request=None):
-        self.backend = connect(to_backend(config), capture([]))
-        self.batch = Batch(new_token(), str(user.home), request or Request(), size, time.time())
+    def __init__(self, user, config, command, request=None):
+        self.config = to_backend(config)
+        self.backend, self.files = connect(self.config, capture([])), workspace_of(self.config)
+        request = replace(request or Request(), transfer=transfers_files(self.config))
+        remote = str(user.directory / "cluster") if "ssh" in config else None
+        schedd = self.backend.schedd()
+        self.batch = Batch(new_token(), str(user.home), request, 2, time.time(), schedd, remote)
         recipe = Recipe([], None, f"{user.count}; {command}", None, {}, None, [], {})
-        members = [Member(job, 1, 1, recipe) for job in range(size)]
-        FILES.write(self.batch, members, Timing(), self.backend.render(self.batch))
+        members = [Member(job, 1, 1, recipe) for job in range(2)]
+        workspace.create(user.home)
+        self.files.write(self.batch, members, Limits(), self.backend.render(self.batch, members))
 
     def submit(self):
-        return self.backend.submit(self.batch, os.environ)
+        return self.backend.submit(self.batch, Environment(os.environ))
 
-    def active(self, backend=None):
+    def active(self):
         """Found by the token alone."""
         members = {self.batch: dict.fromkeys(range(self.batch.size))}
-        sightings = (backend or self.backend).observe(members).sightings
+
+        def answered():
+            seen = self.backend.observe(members).sightings
+            return all(s.presence is not Presence.NOT_ASKED for s in seen.values()) and [seen]
+
+        [sightings] = wait_until(answered)
         return {m: s.native_id for (_, m), s in sightings.items() if s.presence is Presence.ACTIVE}
+
+    def record(self, member):
+        self.files.sync({self.batch: [Awaited(member, member, 1, 0, True, list)]}, 2**20)
+        return self.files.record(self.batch, member, 0)
+
+    def fence(self, member):
+        return self.files.fence([Claim(self.batch, member, [0])]) == [True]
+
+    def start_anew(self):
+        """As another process would, which remembers nothing."""
+        for cached in filter(lambda f: hasattr(f, "cache_clear"), vars(backends).values()):
+            cached.cache_clear()
+        self.backend = connect(self.config, capture([]))
 
 
 def test_a_batch_is_found_by_its_token_and_each_member_leaves_a_record(user, backend):
     subject = Subject(user, backend, f"{user.gate}; exit $SWEEP_JOB_ID")
     assert subject.active() == {}
     receipt = subject.submit()
-    newcomer = connect(to_backend(backend), capture([]))
-    if backend["type"] == "local":
-        newcomer = type(newcomer)()
-    assert subject.active(newcomer) == dict(enumerate(receipt.native_ids))
+    subject.start_anew()
+    assert subject.active() == dict(enumerate(receipt.native_ids))
     user.open_gate()
     wait_until(lambda: not subject.active())
-    assert [FILES.record(subject.batch, member, 0).outcome.exit_code for member in (0, 1)] == [0, 1]
+    assert [subject.record(member).outcome.exit_code for member in (0, 1)] == [0, 1]
 
 
 def test_cancelling_one_member_spares_the_other(user, backend):
@@ -59,17 +83,19 @@ def test_cancelling_one_member_spares_the_other(user, backend):
     assert list(subject.active()) == [1]
 
 
-def test_a_second_copy_and_a_fenced_member_do_nothing(user, backend):
+def test_a_fenced_member_and_a_second_copy_do_nothing(user, backend):
     subject = Subject(user, backend, "true")
-    assert FILES.fence(subject.batch, 1, 0)
-    for _ in range(2):
+    assert subject.fence(1)
+    # Only a node that sees the work directory can tell that it is a second copy.
+    for _ in range(1 if subject.batch.request.transfer else 2):
         subject.submit()
         wait_until(lambda: not subject.active())
     assert user.executions() == {0: 1}
-    assert not FILES.fence(subject.batch, 0, 0)
-    assert FILES.fence(subject.batch, 1, 0)
+    assert not subject.fence(0)
+    assert subject.fence(1)
 
 
 def test_an_impossible_request_is_rejected(user, backend):
+    request = Request(nodes=2) if backend["type"] == "htcondor" else Request(gpus=999)
     with pytest.raises(Rejected):
-        Subject(user, backend, "true", request=Request(gpus=999)).submit()
+        Subject(user, backend, "true", request).submit()

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from prefect_sweep.backends.base import Batch
+from prefect_sweep.backends.base import Batch, Member
 from prefect_sweep.backends.slurm import script
-from prefect_sweep.backends.workspace import Member, Timing, Workspace
+from prefect_sweep.backends.workspace import Limits, Workspace
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.request import Request
@@ -29,6 +29,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.backends("local", "slurm", "condor", "slurm-ssh")
 def test_each_failure_has_its_cause_and_the_others_finish(user, backend):
     command = """
         case {{ fault }} in
@@ -65,9 +66,10 @@ def test_each_failure_has_its_cause_and_the_others_finish(user, backend):
     assert "--set resources.time=4s" in summary
 
 
+@pytest.mark.backends("local", "slurm", "condor", "condor-ssh")
 def test_any_value_and_any_path_stay_text(user, backend):
     values = ["a b", "it's", '"$(touch pwned)"', "*", "../up", "a\nb", "", "%j\\", "é", "x" * 999]
-    workdir = user.directory / "a b 'c' \"d\" %j #e $"
+    workdir = user.directory / "a b 'c' \"d\" %j #e $ ,$(f)"
     spec = user.spec(
         parameters={"v": values},
         env={"V": "{{ v }}"},
@@ -173,16 +175,22 @@ def test_what_a_job_leaves_cannot_lead_the_driver_astray(user):
         assert why in summary
 
 
+@pytest.mark.backends("local", "slurm", "condor", "slurm-ssh", "condor-ssh")
 def test_secrets_reach_the_job_but_not_the_store_or_our_files(user, backend):
     user.env |= {"MY_TOKEN": "hunter2-secret", "PREFECT_API_KEY": "prefect-secret"}
+    backend["workdir"] = str(user.directory / "work")
     spec = user.spec(
         env={"TOKEN": {"env": "MY_TOKEN"}},
         command='echo "sent $TOKEN$PREFECT_API_KEY." >&2; exit 1',
         backend=backend,
     )
     assert "| sent ***." in user.sweep("run", spec, expect=1).stderr
-    holders = [p.name for p in user.home.rglob("*") if p.is_file() and b"-secret" in p.read_bytes()]
-    assert holders == ["stderr.log"]
+    files = [*user.home.rglob("*"), *Path(backend["workdir"]).rglob("*")]
+    assert {p.name for p in files if p.is_file() and b"-secret" in p.read_bytes()} == {"stderr.log"}
+    if backend["type"] == "htcondor":
+        [job] = user.native_ids()
+        ad = wait_until(lambda: user.call("condor_history", "-long", job).stdout)
+        assert "-secret" not in ad
 
 
 def test_a_node_needs_only_bash_and_coreutils_and_a_requeue_keeps_a_success(user):
@@ -192,7 +200,7 @@ def test_a_node_needs_only_bash_and_coreutils_and_a_requeue_keeps_a_success(user
         (tools / name).symlink_to(shutil.which(name))
     batch, files = Batch("token", str(user.home), Request(), 1, 0), Workspace()
     recipe = Recipe(["a=1"], "true", f"{user.count}; : > out", "true", {}, None, ["out"], {})
-    files.write(batch, [Member(1, 1, 1, recipe)], Timing(limit=600), script.render(batch))
+    files.write(batch, [Member(1, 1, 1, recipe)], Limits(600), {"submit.sh": script.render(batch)})
     for restart in range(2):
         env = {"PATH": tools, "SLURM_ARRAY_TASK_ID": "0", "SLURM_RESTART_COUNT": str(restart)}
         subprocess.run([shutil.which("bash"), batch.submit_file], env=env, check=True)

@@ -12,12 +12,13 @@ from tests.harness import FULL, SLURM, wait_until
 JOBS = 200
 
 
+@pytest.mark.backends("local", "slurm", "condor-ssh")
 @pytest.mark.parametrize("seed", range(3 if FULL else 1))
 def test_the_driver_is_killed_at_seeded_moments(user, backend, seed):
     random, kills = Random(seed), 20 if FULL else 6
-    if backend["type"] == "slurm":
+    if submit := {"slurm": "sbatch", "htcondor": "condor_submit"}.get(backend["type"]):
         backend["max_jobs"] = 24
-        user.shim("sbatch", 'real "$@" && if first; then kill -KILL $PPID; fi')
+        user.shim(submit, 'real "$@" && if first; then kill -KILL "$(cat "$here/driver")"; fi')
     # Jobs are let through a share at a time, so that every kill finds work under way.
     allowed = user.directory / "allowed"
     allowed.mkdir()
@@ -29,8 +30,10 @@ def test_the_driver_is_killed_at_seeded_moments(user, backend, seed):
         metrics={"id": r"\d+"},
         backend=backend,
     )
-    if backend["type"] == "slurm":
-        user.finish(user.start("run", spec), -signal.SIGKILL)
+    if submit:
+        process = user.start("run", spec)
+        (user.directory / "driver").write_text(str(process.pid))
+        user.finish(process, -signal.SIGKILL)
         assert (len(user.queued()), user.native_ids()) == (24, [])
         kills -= 1
     share = (JOBS - 1) // kills
@@ -52,6 +55,7 @@ def test_the_driver_is_killed_at_seeded_moments(user, backend, seed):
     assert {job["attempts"] for job in user.jobs()} == {1}
 
 
+@pytest.mark.backends("local", "slurm")
 def test_two_runs_and_an_advance_started_together(user, backend, store_url):
     user.env["PREFECT_SWEEP_STORE_URL"] = store_url
     spec = user.spec(command=user.count, repeats=24, backend=backend | {"max_jobs": 12})

@@ -7,8 +7,16 @@ reuses ids. The nodes follow the claim protocol of the real wrapper.
 from collections import Counter
 from dataclasses import dataclass
 
-from prefect_sweep.backends.base import Batch, Full, Observation, Receipt, Unreachable
-from prefect_sweep.backends.workspace import Member, Survey
+from prefect_sweep.backends.base import (
+    Backend,
+    Batch,
+    Full,
+    Member,
+    Observation,
+    Receipt,
+    Unreachable,
+)
+from prefect_sweep.backends.workspace import Survey
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.record import parse_record
@@ -56,7 +64,7 @@ class Files:
         self.claims = {}  # who took each: "wrapper" or "driver"
         self.records = {}  # each with the time from which the driver can see it
 
-    def write(self, batch, members, timing, submit):
+    def write(self, batch, members, limits, files):
         self.tickets[batch.token] = list(members)
 
     def discard(self, batch):
@@ -73,8 +81,11 @@ class Files:
                 survey.exits.add((index, restart))
         return survey
 
-    def fence(self, batch, member, restart):
-        return self.claims.setdefault((batch.token, member, restart), "driver") == "driver"
+    def fence(self, claims):
+        return [
+            all(self.claims.setdefault((b.token, m, r), "driver") == "driver" for r in restarts)
+            for b, m, restarts in claims
+        ]
 
     def is_full(self, batch):
         return False
@@ -89,7 +100,7 @@ class Files:
         return ""
 
 
-class Cluster:
+class Cluster(Backend):
     """Stands in for a backend, and checks the guarantees from the outside as jobs run."""
 
     def __init__(self, random, cap):
@@ -125,14 +136,11 @@ class Cluster:
         self._answer()
         return Site("model", max_batch=3)
 
-    def render(self, batch):
-        return ""
+    def render(self, batch, members):
+        return {}
 
     def enforces(self, limit):
         return True
-
-    def diagnose(self, log):
-        return None
 
     def submit(self, batch, environment):
         self._answer()

@@ -1,15 +1,24 @@
 """Runs each batch as a Slurm job array, named after its token."""
 
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from prefect_sweep.backends.base import Batch, Members, Observation, Receipt, Unreachable
-from prefect_sweep.backends.environment import SITE_DEFAULTS, SLURM_ADDRESS
+from prefect_sweep.backends.base import (
+    Backend,
+    Batch,
+    Fact,
+    Member,
+    Members,
+    Observation,
+    Receipt,
+    Unreachable,
+)
+from prefect_sweep.backends.environment import SITE_DEFAULTS, SLURM_ADDRESS, Environment
 from prefect_sweep.backends.slurm import replies, script
-from prefect_sweep.backends.transport import LocalTransport, Reply
+from prefect_sweep.backends.transport import AskedOnce, Reply, Transport
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import Cause, Outcome
@@ -18,43 +27,27 @@ from prefect_sweep.core.verdict import Presence, Sighting
 # Slurm's default. Larger arrays would put too many files in one batch's directory.
 LARGEST_ARRAY = 1001
 # These change what Slurm's commands do and print, or describe a job that the driver runs inside.
-_PREFIXES: tuple[str, ...] = (
-    "SLURM_",
-    "SLURMD_",
-    "SBATCH_",
-    "SQUEUE_",
-    "SACCT_",
-    "SCANCEL_",
-    "SCONTROL_",
+_DROPPED = (
+    *("SLURM_", "SLURMD_", "SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_"),
+    *("SRUN_", "SALLOC_", "PMI_", "PMIX_"),
+    *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
 )
-_PREFIXES += ("SRUN_", "SALLOC_", "PMI_", "PMIX_")
-_DEVICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _KEPT = (*SLURM_ADDRESS, "SLURM_JWT")
 
 
-class Slurm:
+class Slurm(Backend):
+    programs = ("sbatch", "squeue", "scontrol", "scancel")
+
     def __init__(
-        self, transport: LocalTransport, environment: Mapping[str, str], cluster: str | None
+        self, transport: Transport, environment: Mapping[str, str], cluster: str | None
     ) -> None:
         self._transport = transport
-        self._environment = _cleaned(environment)
+        self._environment = Environment(environment, dropped=_DROPPED, kept=_KEPT)
         self._cluster = cluster
-        self._lock = threading.Lock()
-        self._site: Site | None = None
-        self._silence: tuple[float, Unreachable] | None = None
+        self._site = AskedOnce(self._read_site)
 
     def site(self) -> Site:
-        asked = time.monotonic()
-        with self._lock:
-            # Callers who queued behind a question that failed share its answer.
-            if self._silence and self._silence[0] > asked:
-                raise self._silence[1]
-            try:
-                self._site = self._site or self._read_site()
-            except Unreachable as error:
-                self._silence = time.monotonic(), error
-                raise
-            return self._site
+        return self._site.answer()
 
     def _read_site(self) -> Site:
         config = self._ask(self._cluster, "scontrol", "show", "config").stdout
@@ -66,19 +59,35 @@ class Slurm:
             raise SweepError(f"the cluster {name} has job arrays turned off, and sweeps need them")
         return Site(self._cluster or name, min(largest, LARGEST_ARRAY))
 
-    def render(self, batch: Batch) -> str:
-        return script.render(batch)
+    def facts(self) -> list[Fact]:
+        limits = [f"arrays of up to {self.site().max_batch:,} jobs"]
+        try:
+            self._ask(self._cluster, "sacct", "--noheader", "--starttime=now", "--format=JobID")
+        except SweepError as error:
+            advice = (
+                "Sweeps work without it, but some causes are vaguer; ask the site to turn it on"
+            )
+            return [Fact("limits", limits[0]), Fact("accounting", str(error), advice)]
+        with suppress(SweepError):
+            user = self._transport.run(["id", "-un"], self._environment).stdout.strip()
+            query = ("show", "association", f"user={user}", "format=Account,MaxSubmit,MaxWall")
+            listing = self._ask(None, "sacctmgr", "--noheader", "--parsable2", *query).stdout
+            limits += replies.account_limits(listing)
+        return [Fact("limits", "; ".join(limits)), Fact("accounting", "sacct answers")]
+
+    def render(self, batch: Batch, members: Sequence[Member]) -> dict[str, str]:
+        return {"submit.sh": script.render(batch.there)}
 
     def enforces(self, limit: int) -> bool:
         return limit % 60 == 0
 
-    def submit(self, batch: Batch, environment: Mapping[str, str]) -> Receipt:
+    def submit(self, batch: Batch, environment: Environment) -> Receipt:
         # A variable would override the script's own line, so it must go where the spec speaks.
         asked = {f"SBATCH_{name.upper()}" for name, _ in batch.request.options}
         reply = self._transport.run(
-            ["sbatch", "--parsable", str(batch.submit_file)],
-            _cleaned(environment, keep=set(SITE_DEFAULTS) - asked),
-            cwd=batch.directory,
+            ["sbatch", "--parsable", str(batch.there.submit_file)],
+            replace(environment, dropped=_DROPPED, kept=(*_KEPT, *set(SITE_DEFAULTS) - asked)),
+            cwd=batch.there.directory,
         )
         array, cluster = replies.submitted(reply)
         return Receipt([f"{array}_{member}" for member in range(batch.size)], cluster)
@@ -159,14 +168,6 @@ class Slurm:
         if reply.status != 0 and not (program == "scancel" and replies.only_gone(reply)):
             raise Unreachable(f"`{program}` failed: {reply.complaint}")
         return reply
-
-
-def _cleaned(environment: Mapping[str, str], keep: Collection[str] = ()) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in environment.items()
-        if name in _KEPT or name in keep or not (name.startswith(_PREFIXES) or name in _DEVICES)
-    }
 
 
 def _sightings(

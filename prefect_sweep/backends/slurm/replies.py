@@ -116,6 +116,12 @@ def setting(config: str, name: str) -> str | None:
     return match[1] if match else None
 
 
+def account_limits(listing: str) -> Iterator[str]:
+    for account, jobs, time in re.findall(r"^([^|\n]+)\|(.*)\|(.*)$", listing, re.MULTILINE):
+        each = f", each up to {time}" if time else ""
+        yield f"account {account}: {jobs or 'any number of'} queued jobs{each}"
+
+
 def logged_ending(log: str) -> Outcome | None:
     return next((outcome for pattern, outcome in _LOGGED if pattern.search(log)), None)
 

@@ -2,8 +2,10 @@
 # The user's part of an attempt: setup, build, command, outputs and validate, in one shell.
 # Our names start with _sweep_, to stay out of the way of the user's.
 
-source "$1"
-_sweep_directory=$2
+_sweep_root=$1
+source "$2"
+source "${BASH_SOURCE[0]%/*}/shipping.sh"
+_sweep_directory=$3
 set --
 
 _sweep_note() { printf '%s\n' "$1" >>"$_sweep_directory/progress"; }
@@ -42,18 +44,23 @@ _sweep_run() (
 
 _sweep_exists() (
     cd "$_sweep_directory/work" || exit
-    IFS=
-    set +f
-    shopt -u nullglob failglob
-    shopt -s globstar 2>/dev/null
+    _sweep_globs
     # shellcheck disable=SC2086
     for path in $1; do [ -e "$path" ] && exit 0; done
     exit 1
 )
 
+# What a failed attempt wrote is kept apart, so that it never passes for a result.
+_sweep_fail() {
+    [ -z "$_sweep_destination" ] ||
+        (cd "$_sweep_directory/work" && _sweep_deliver "$_sweep_destination.failed-$SWEEP_ATTEMPT")
+    exit "$1"
+}
+
 [ -z "$_sweep_warning" ] || trap : "$_sweep_warning"
+[ ${#_sweep_container[@]} = 0 ] || _sweep_note stage=prepare
 cd "$_sweep_directory/work" || exit
-[ -z "$_sweep_inputs" ] || cp -RPp "$_sweep_inputs/." . || exit
+[ -z "$_sweep_inputs" ] || _sweep_gather || exit
 _sweep_export
 
 _sweep_note stage=setup
@@ -81,7 +88,7 @@ _sweep_status=1
     _sweep_status=$?
     _sweep_note "clock=$_sweep_start $EPOCHREALTIME"
 } 3>"$_sweep_directory/stdout.log" 4>"$_sweep_directory/stderr.log" 2>>"$_sweep_directory/progress"
-[ "$_sweep_status" = 0 ] || exit "$_sweep_status"
+[ "$_sweep_status" = 0 ] || _sweep_fail "$_sweep_status"
 
 _sweep_note stage=outputs
 _sweep_deadline=$((SECONDS + _sweep_grace))
@@ -89,7 +96,7 @@ for _sweep_pattern in "${_sweep_outputs[@]}"; do
     until _sweep_exists "$_sweep_pattern"; do
         if ((SECONDS >= _sweep_deadline)); then
             _sweep_note "missing=${_sweep_pattern//$'\n'/ }"
-            exit 1
+            _sweep_fail 1
         fi
         sleep 1
         ls "$_sweep_directory/work" >/dev/null # makes NFS look again
@@ -100,7 +107,12 @@ if [ -n "$_sweep_validate" ]; then
     _sweep_note stage=validate
     SWEEP_STDOUT=$_sweep_directory/stdout.log _sweep_run "$_sweep_validate"
     _sweep_status=$?
-    [ "$_sweep_status" = 0 ] || exit "$_sweep_status"
+    [ "$_sweep_status" = 0 ] || _sweep_fail "$_sweep_status"
+fi
+
+if [ -n "$_sweep_destination" ]; then
+    _sweep_note stage=destination
+    (cd "$_sweep_directory/work" && _sweep_deliver "$_sweep_destination") || exit
 fi
 
 _sweep_note stage=done

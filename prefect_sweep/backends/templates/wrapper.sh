@@ -1,9 +1,10 @@
 # shellcheck shell=bash disable=SC1090,SC2154,SC2317
 # Runs one attempt of one job: claims it, watches over it and leaves its exit record.
-# A submit file sets `batch`, `member`, `restart` and `scripts`, then sources this.
+# A submit file sets `_sweep_root`, `batch`, `member`, `restart` and `scripts`, then sources this.
 # It needs bash and coreutils alone.
 
 claim=$batch/$member.$restart
+job_file=${job_file:-$batch/$member.job}
 
 # The driver's claims are files, and close a member to every later restart too.
 for ((earlier = 0; earlier < restart; earlier++)); do
@@ -14,7 +15,7 @@ if ! mkdir "$claim.claim"; then
     exit 1
 fi
 
-source "$batch/$member.job" || exit 1
+source "$job_file" && source "$scripts/shipping.sh" || exit 1
 export SWEEP_ATTEMPT=$((_sweep_attempt + restart))
 attempt=$_sweep_job/attempt-$SWEEP_ATTEMPT
 progress=$attempt/progress
@@ -59,12 +60,29 @@ end_group() {
     kill -KILL -- "-$1"
 }
 
+# Apptainer reads this option as CSV, so any path can be quoted.
+show_in_container() {
+    local path=${1//\"/\"\"}
+    [ ! -e "$1" ] || shell+=(--mount "type=bind,\"source=$path\",\"destination=$path\"")
+}
+
 mkdir -p "$attempt/work" "$_sweep_job/checkpoint" || exit 1
 printf 'host=%s\nstage=prepare\n' "$HOSTNAME" >"$progress" || exit 1
 
+shell=("$BASH")
+if [ ${#_sweep_container[@]} != 0 ]; then
+    echo stage=container >>"$progress"
+    shell=("$(command -v apptainer || command -v singularity || echo apptainer)" exec)
+    show_in_container "$_sweep_root"
+    for ((at = 1; at < ${#_sweep_links[@]}; at += 2)); do show_in_container "${_sweep_links[at]}"; done
+    [[ $_sweep_destination != /* ]] || show_in_container "${_sweep_destination%/*/*/*}"
+    shell+=("${_sweep_container[@]}" bash)
+fi
+
 # With job control on, each of these gets a process group that can be signalled as a whole.
 set -m
-"$BASH" "$scripts/stages.sh" "$batch/$member.job" "$attempt" </dev/null >>"$attempt/steps.log" 2>&1 &
+"${shell[@]}" "$scripts/stages.sh" "$_sweep_root" "$job_file" "$attempt" \
+    </dev/null >>"$attempt/steps.log" 2>&1 &
 stages=$!
 if [ -n "$_sweep_limit$_sweep_warning" ]; then
     keep_time 2>/dev/null &
@@ -81,6 +99,8 @@ set +m
     wait "$stages"
     status=$?
 } 2>/dev/null
+
+[ -z "$_sweep_travels" ] || (cd "$attempt/work" && _sweep_pack)
 
 {
     [ -z "$warned" ] || [ "$status" = 0 ] || echo "warned=yes"

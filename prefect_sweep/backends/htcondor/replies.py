@@ -1,0 +1,162 @@
+"""Reads what HTCondor's commands print, and says what a job's phase and hold mean to us."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from prefect_sweep.backends.base import Full, Paused, Rejected, Unreachable
+from prefect_sweep.backends.htcondor.events import Hold, Job, Phase
+from prefect_sweep.backends.transport import Reply
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.record import printable
+from prefect_sweep.core.verdict import Presence, Sighting
+
+QUEUE_ATTRIBUTES = (
+    "SweepToken ClusterId ProcId JobStatus NumJobStarts NumHolds HoldReasonCode HoldReason"
+)
+RENEW = "renew them (kinit, voms-proxy-init or a new token) and the sweep goes on"
+
+# HTCondor itself would go on trying for ever.
+_MOST_ERRORS = 10
+# Hold codes: by `condor_hold`, by `hold = true`, and while input is being spooled.
+USERS_HOLDS = (1, 15, 16)
+# Sites hold a job that is over a limit by one of these, and only the reason says which limit.
+_POLICY_HOLDS = (3, 21, 26, 34)
+_TIME_HOLDS = (46, 47)
+# A policy that is broken, a sandbox that is too large, an image that is not valid.
+_LASTING_HOLDS = (3, 5, 25, 27, 32, 33, 34, 35)
+_LIMITS = (
+    (re.compile(r"disk", re.IGNORECASE), Cause.HELD),
+    (re.compile(r"memory|\bOOM\b|\bRSS\b", re.IGNORECASE), Cause.OUT_OF_MEMORY),
+    (re.compile(r"(wall|run|cpu).?(clock.?)?time|duration", re.IGNORECASE), Cause.TIME_LIMIT),
+)
+_CREDENTIALS = re.compile(
+    r"(proxy|credential|ticket|token)s? (has |have |is |are )?expired|expired (proxy|cred|tick|tok)"
+    r"|Failed to authenticate|store_cred|No (Kerberos )?credentials|invalid proxy"
+    r"|proxy lifetime too short|SEC_CREDENTIAL_PRODUCER|credentials? (is|are) not available",
+    re.IGNORECASE,
+)
+_FULL = re.compile(r"MAX_JOBS_(SUBMITTED|PER_OWNER|PER_SUBMISSION)")
+_UNCLEAR = re.compile(
+    r"Failed to connect|Can't find address|Unable to (locate|contact)|timed? ?out|CEDAR|SECMAN"
+    r"|Connection (refused|reset)|Failed to (queue job|create (cluster|proc)|set \w+)"
+    r"|Failed to commit job submission into the queue\.?$",
+    re.IGNORECASE,
+)
+# Phases that HTCondor adds later are absent on purpose: they count as still active.
+_STATUS: Mapping[str, Phase] = {
+    "1": Phase.IDLE,
+    "2": Phase.RUNNING,
+    "3": Phase.REMOVED,
+    "4": Phase.TERMINATED,
+    "5": Phase.HELD,
+    "6": Phase.RUNNING,  # sending its outputs back
+    "7": Phase.SUSPENDED,
+}
+_STATES = {Phase.IDLE: State.SUBMITTED, Phase.RUNNING: State.RUNNING, Phase.SUSPENDED: State.HELD}
+
+
+def submitted(reply: Reply) -> int:
+    """The cluster's id. Sites print notices around it."""
+    ids = set(re.findall(r"^([0-9]+)\.0 - \1\.[0-9]+\s*$", reply.stdout, re.MULTILINE))
+    if reply.status != 0 or len(ids) != 1:
+        raise _refusal(reply)
+    return int(ids.pop())
+
+
+def _refusal(reply: Reply) -> SweepError:
+    said = reply.complaint
+    if reply.status == 1 and "Parse error" in said:  # which quotes the user's own words
+        return Rejected(said)
+    if reply.status == 1 and _CREDENTIALS.search(said):
+        return silence("condor_submit", reply)
+    if reply.status == 1 and _FULL.search(said):
+        return Full(said)
+    if reply.status != 1 or _UNCLEAR.search(said):
+        return Unreachable(f"condor_submit gave no clear answer: {said}")
+    return Rejected(said)
+
+
+def silence(program: str, reply: Reply) -> Unreachable:
+    if _CREDENTIALS.search(reply.complaint):
+        return Paused(f"HTCondor does not accept your credentials ({reply.complaint}); {RENEW}")
+    return Unreachable(f"`{program}` failed: {reply.complaint}")
+
+
+def nothing_matched(reply: Reply) -> bool:
+    """Whether a command complains only of jobs that have ended, or been released, already."""
+    return bool(re.search(r"Couldn't find|no jobs in the queue", reply.stdout + reply.stderr))
+
+
+def queue_rows(text: str) -> Iterator[tuple[str, Job]]:
+    for line in text.splitlines():
+        if row := re.fullmatch(r"(sweep-\w+) (\d+) (\d+) (\d+) (\S+) (\S+) (\S+) (.*)", line):
+            token, cluster, process, status, starts, holds, code, reason = row.groups()
+            job = Job(int(cluster), int(process), _STATUS.get(status, Phase.IDLE))
+            job.starts = int(starts) if starts.isdigit() else 0
+            if code.isdigit():
+                job.holds = [Hold(int(code), reason)] * (int(holds) if holds.isdigit() else 1)
+            job.words = "" if status in _STATUS else f"HTCondor reports the unknown status {status}"
+            yield token, job
+
+
+def unmatched(analysis: str) -> Iterator[int]:
+    """The clusters whose jobs every machine refuses, or that refuse every machine."""
+    pattern = r"^0*([0-9]+)\.[0-9]+: .* Of ([0-9]+) machines,\s+([0-9]+) .*\s+([0-9]+) reject"
+    for cluster, machines, refused, refusing in re.findall(pattern, analysis, re.MULTILINE):
+        if int(refused) + int(refusing) >= int(machines):
+            yield int(cluster)
+
+
+def sighting(job: Job, waiting_for: str | None) -> Sighting:
+    known = Sighting(
+        Presence.ACTIVE, restarts=max(0, job.starts - 1), host=job.host, native_id=job.native_id
+    )
+    words = printable(job.words)[:1000]
+    if job.phase is Phase.HELD:
+        return _held(known, job.holds or [Hold(0, "no reason is given")])
+    if job.phase is Phase.TERMINATED:
+        return replace(known, presence=Presence.ENDED, words=words.removeprefix("(1) "))
+    if job.phase is Phase.REMOVED:
+        return replace(known, presence=Presence.ENDED, words="removed", outcome=_removed(words))
+    known = replace(known, state=_STATES[job.phase])
+    if job.errors:
+        waiting_for = f"HTCondor could not start it: {printable(job.errors[-1])[:1000]}"
+        if len(job.errors) >= _MOST_ERRORS:
+            return replace(known, outcome=failure(Cause.NODE_FAILURE, waiting_for))
+    why = waiting_for if job.applied or not words else words
+    return replace(known, words=why) if job.phase is Phase.IDLE else known
+
+
+def _limit(reason: str) -> Cause | None:
+    return next((cause for pattern, cause in _LIMITS if pattern.search(reason)), None)
+
+
+def _removed(reason: str) -> Outcome:
+    if not re.search(r"SYSTEM_PERIODIC|PeriodicRemove|policy", reason, re.IGNORECASE):
+        return Outcome(State.CANCELLED, message="cancelled at the scheduler")
+    return failure(_limit(reason) or Cause.PREEMPTED, f"HTCondor removed it: {reason}")
+
+
+def _needs_credentials(hold: Hold) -> bool:
+    return hold.code == 4 or bool(_CREDENTIALS.search(hold.reason))
+
+
+def _held(known: Sighting, holds: list[Hold]) -> Sighting:
+    hold = holds[-1]
+    words = f"HTCondor holds it: {printable(hold.reason)[:1000]}"
+    known = replace(known, state=State.HELD, words=words)
+    if hold.code in USERS_HOLDS:
+        return known
+    if _needs_credentials(hold):
+        return replace(known, words=f"{words}; {RENEW}", needs_credentials=True)
+    cause = _limit(hold.reason) if hold.code in _POLICY_HOLDS else None
+    if hold.code in _TIME_HOLDS:
+        cause = Cause.TIME_LIMIT
+    if hold.code == 34:
+        cause = cause or Cause.OUT_OF_MEMORY
+    if cause or hold.code in _LASTING_HOLDS:
+        return replace(known, outcome=failure(cause or Cause.HELD, words))
+    faults = sum(h.code not in USERS_HOLDS and not _needs_credentials(h) for h in holds)
+    return replace(known, outcome=failure(Cause.HELD, words), holds=faults)

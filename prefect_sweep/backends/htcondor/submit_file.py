@@ -1,0 +1,83 @@
+"""Writes the submit file of a batch, and the script that each of its jobs starts with."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from prefect_sweep.backends import workspace
+from prefect_sweep.backends.base import NODE_SCRIPTS, Batch, Member
+from prefect_sweep.backends.templates import template
+from prefect_sweep.core.condor_options import literal
+from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.request import Request
+
+NAME = "submit.sub"
+# The names under which a running job's logs can be read.
+LIVE = {workspace.STDOUT: "sweep-live.out", workspace.STDERR: "sweep-live.err"}
+# The wrapper keeps the time limit, since it can send the logs back. HTCondor's is a backstop.
+_BACKSTOP_SECONDS = 300
+_INHERITED = "PATH, HOME, USER, MODULEPATH, MODULESHOME, CONDA_EXE"
+
+
+def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
+    if re.search(r"[\x00-\x1f]|\$\$\(", batch.root):
+        raise UsageError(
+            f"HTCondor cannot work under {batch.root!r}, which holds `$$(` or a control "
+            "character. Set `backend.workdir` to another directory."
+        )
+    directory, scripts = (path.relative_to(batch.root) for path in (batch.directory, batch.scripts))
+    shared = {"batch": batch, "directory": directory, "live": LIVE}
+    description = template("condor.sub.j2").render(
+        **shared,
+        commands=_commands(batch.request, any(member.failed_on for member in members)),
+        common=[directory / "environment", *(scripts / name for name in NODE_SCRIPTS)],
+        rows=[[_hosts(m), f"{directory}/{at}.job", *_needs(m)] for at, m in enumerate(members)],
+    )
+    return {NAME: description, "submit.sh": template("condor.sh.j2").render(**shared)}
+
+
+def _hosts(member: Member) -> str:
+    return ":".join(re.sub(r"[^\w.-]", "", host) for host in member.failed_on) or "none"
+
+
+def _needs(member: Member) -> list[str | Path]:
+    recipe = member.recipe
+    files: list[str | Path] = [*recipe.urls.values()]
+    if recipe.inputs:
+        files.append(workspace.inputs_directory(".", recipe.inputs))
+    if member.attempt > 1:
+        files.append(workspace.checkpoint_directory(".", member.job))
+    return files
+
+
+def _commands(request: Request, retries: bool) -> dict[str, object]:
+    native = dict(request.options)
+    flavoured = any(name.lower() in ("+jobflavour", "+maxruntime") for name in native)
+    backstop = request.time and request.time + _BACKSTOP_SECONDS
+    image = request.container or ""
+    in_place = image.startswith("/cvmfs/") or (image.startswith("/") and not image.endswith(".sif"))
+    derived = {
+        "universe": request.container and "container",
+        "container_image": request.container and literal(request.container),
+        "transfer_container": in_place and "false",
+        "getenv": None if image else _INHERITED,
+        "request_cpus": request.cores if request.cpus or request.cores > 1 else None,
+        "request_memory": request.memory and f"{request.memory}MB",
+        "request_disk": request.disk and f"{request.disk}MB",
+        "request_gpus": request.gpus,
+        "require_gpus": request.gpu_model and f'regexp("{request.gpu_model}", DeviceName, "i")',
+        "allowed_execute_duration": backstop,
+        # CERN ends a job after 20 minutes unless it says how long it needs.
+        "+MaxRuntime": None if flavoured else backstop,
+    }
+    commands = {name: value for name, value in derived.items() if value} | native
+    if retries:
+        # The others may never fit the job, so after a while any machine will do.
+        rule = '(!stringListIMember(Machine, "$(avoid)", ":") || time() - QDate >= $(patience:0))'
+        commands["requirements"] = " && ".join(filter(None, (native.get("requirements"), rule)))
+    return dict(commands)
+
+
+def avoids_hosts(batch: Batch) -> bool:
+    """Whether the file that was written for a batch needs to be told its `patience`."""
+    return "$(patience" in (batch.directory / NAME).read_text(encoding="utf-8")

@@ -1,0 +1,80 @@
+"""Reads the logs of attempts, wherever they are at the moment."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from prefect_sweep.backends import connect, transport_to, workspace
+from prefect_sweep.backends.base import Batch
+from prefect_sweep.core.backend_config import BackendConfig, ssh_of
+
+_CHUNK, _REMOTE_CHUNK = 2**20, 2**24
+# Asking for a running job's logs takes a call to its node, so it is not done for a whole sweep.
+_MOST_PEEKED = 4
+
+
+@dataclass(frozen=True)
+class Log:
+    batch: Batch
+    path: Path  # where it is on this machine, or will be
+    live: bool  # whether its attempt is still at the scheduler, as far as the store knows
+    running_as: str | None  # its id at the scheduler, if it may be running
+
+    @property
+    def is_far(self) -> bool:
+        return self.live and bool(self.batch.remote or self.batch.request.transfer)
+
+    @property
+    def there(self) -> Path:
+        return self.batch.there.root / self.path.relative_to(self.batch.root)
+
+
+class Reader:
+    """Gives each byte of a log once."""
+
+    def __init__(self, config: BackendConfig, environment: Mapping[str, str]) -> None:
+        self._backend = connect(config, environment)
+        self._transport = transport_to(ssh_of(config))
+        self._offsets: dict[Path, int] = {}
+        self.unreadable: dict[Path, str] = {}
+
+    def news(self, logs: Sequence[Log]) -> Iterator[tuple[Log, bytes]]:
+        """Takes one round trip, however many logs there are."""
+        remote = {log.there: self._offset(log) for log in logs if log.live and log.batch.remote}
+        fetched = self._transport.read(remote, _REMOTE_CHUNK) if remote else {}
+        running = {log.running_as for log in logs if log.running_as}
+        for log in logs:
+            chunks = self._there(log, fetched) if log.there in remote else self._here(log)
+            for data in filter(None, chunks):
+                yield self._take(log, data)
+            if log.running_as and log.batch.request.transfer and len(running) <= _MOST_PEEKED:
+                whole = self._backend.peek(log.batch, log.running_as, log.path.name) or b""
+                if data := whole[self._offset(log) :]:
+                    yield self._take(log, data)
+
+    def _there(self, log: Log, fetched: Mapping[Path, bytes]) -> Iterator[bytes]:
+        while data := fetched.get(log.there):
+            yield data
+            more = len(data) == _REMOTE_CHUNK
+            fetched = self._transport.read(
+                {log.there: self._offset(log)} if more else {}, _REMOTE_CHUNK
+            )
+
+    def _offset(self, log: Log) -> int:
+        return self._offsets.get(log.path, 0)
+
+    def _take(self, log: Log, data: bytes) -> tuple[Log, bytes]:
+        self._offsets[log.path] = self._offset(log) + len(data)
+        return log, data
+
+    def _here(self, log: Log) -> Iterator[bytes]:
+        try:
+            with (
+                suppress(FileNotFoundError),
+                workspace.open_from_node(log.path, log.path.parent.parent) as file,
+            ):
+                file.seek(self._offset(log))
+                yield from iter(lambda: file.read(_CHUNK), b"")
+        except PermissionError as error:
+            self.unreadable[log.path] = error.strerror or ""

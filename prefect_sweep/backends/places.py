@@ -1,0 +1,78 @@
+"""Where the paths of a spec lie: on this machine or, over SSH, on the cluster."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from prefect_sweep.backends import connection_to, snapshot
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.ssh import paths
+from prefect_sweep.backends.ssh.connection import Connection
+from prefect_sweep.core.backend_config import BackendConfig, ssh_of
+from prefect_sweep.core.errors import Mistake
+from prefect_sweep.core.expansion import Staging
+from prefect_sweep.core.spec import Input, Sweep, is_url
+
+_REMOTE_WORKDIR = "~/.prefect-sweep/jobs"
+
+
+@contextmanager
+def _at(*location: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise Mistake(str(error), location) from None
+
+
+class Places:
+    def __init__(self, config: BackendConfig, base: Path, offline: bool) -> None:
+        """`offline` lets a spec be looked at while its cluster cannot be reached."""
+        self._config, self._base, self._offline = config, base, offline
+        self._connection = (ssh := ssh_of(config)) and connection_to(ssh)
+
+    def _path(self, text: str, must_exist: bool = False) -> Path:
+        if not self._connection:
+            path = snapshot.expand_path(text, self._base)
+            if must_exist and not path.exists():
+                raise ValueError(f"{path} does not exist")
+            return path
+        return self._ask(paths.existing if must_exist else paths.expand, text)
+
+    def _ask(self, question: Callable[[Connection, str], Path], text: str) -> Path:
+        assert self._connection
+        try:
+            return question(self._connection, text)
+        except Unreachable:
+            if self._offline:
+                return Path(text)
+            raise
+
+    def workdirs(self, default: Path) -> tuple[Path, Path | None]:
+        """The one here, and the one on the cluster that it mirrors."""
+        stated = self._config.workdir
+        with _at("backend", "workdir"):
+            if self._connection:
+                return default, self._path(stated or _REMOTE_WORKDIR)
+            return self._path(stated) if stated else default, None
+
+    def inputs(self, spec: Sweep, skip: Sequence[Path]) -> list[snapshot.Entry]:
+        on_cluster = self._on_cluster if self._connection else None
+        return snapshot.find(spec.inputs, self._base, skip, on_cluster)
+
+    def _on_cluster(self, item: Input) -> Path:
+        if item.program:
+            return self._ask(paths.program, item.program)
+        return self._path(item.path or "", must_exist=True)
+
+    def staging(self, spec: Sweep, entries: Sequence[snapshot.Entry]) -> Staging:
+        return Staging(
+            links={str(entry.name): str(entry.source) for entry in entries if entry.link},
+            urls={str(entry.name): entry.url for entry in entries if entry.url},
+            has_programs=any(item.program for item in spec.inputs),
+            container=self._place("container", spec.container, must_exist=True),
+            destination=self._place("destination", spec.destination, must_exist=False),
+        )
+
+    def _place(self, key: str, text: str | None, must_exist: bool) -> str | None:
+        with _at(key):
+            return text if not text or is_url(text) else str(self._path(text, must_exist))

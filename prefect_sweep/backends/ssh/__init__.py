@@ -1,0 +1,1 @@
+"""A cluster behind SSH: its commands, its paths, and a mirror of its files."""

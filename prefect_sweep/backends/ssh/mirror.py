@@ -1,0 +1,181 @@
+"""Keeps a run's directory here in step with the one on the cluster, in a few round trips."""
+
+import io
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from prefect_sweep.backends import archive, workspace
+from prefect_sweep.backends.base import Batch, Member, Unreachable
+from prefect_sweep.backends.readings import SEARCHED_BYTES
+from prefect_sweep.backends.ssh.connection import Connection
+from prefect_sweep.backends.templates import template
+from prefect_sweep.backends.workspace import Awaited, Claim, Limits, Workspace
+from prefect_sweep.core.errors import SweepError
+
+_LOGS = (workspace.STDOUT, workspace.STDERR, workspace.STEPS)
+
+
+class Mirror(Workspace):
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._sent: set[Path] = set()  # snapshots that are known to be on the cluster
+        self._full: dict[str, bool] = {}  # by run directory, as of the latest download
+
+    def _script(self, name: str, **values: object) -> list[str]:
+        with self._connection.call(template(name).render(**values)) as answer:
+            reply = answer.reply()
+        if reply.status != 0:
+            raise self._trouble(reply.complaint)
+        return reply.stdout.splitlines()
+
+    def _trouble(self, said: str) -> SweepError:
+        return SweepError(
+            f"cannot use the work directory on {self._connection.host}: {said}. "
+            "Mend that, then run the same command again; nothing is lost."
+        )
+
+    def write(
+        self, batch: Batch, members: Sequence[Member], limits: Limits, files: Mapping[str, str]
+    ) -> None:
+        super().write(batch, members, limits, files)
+        root, remote = Path(batch.root), Path(batch.there.root)
+        digests = {member.recipe.inputs for member in members if member.recipe.inputs}
+        snapshots = [remote / workspace.inputs_directory(".", digest) for digest in sorted(digests)]
+        if unknown := [path for path in snapshots if path not in self._sent]:
+            present = self._script("ssh_present.sh.j2", paths=unknown)
+            self._sent.update(unknown[int(index)] for index in present)
+        parts = [path.relative_to(remote) for path in snapshots if path not in self._sent]
+        parts += [path.relative_to(root) for path in (batch.scripts, batch.directory)]
+
+        def pack(file: IO[bytes]) -> None:
+            with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT) as packed:
+                for part in (Path(workspace.MARKER), *parts):
+                    packed.add(root / part, str(part))
+
+        script = template("ssh_upload.sh.j2").render(
+            root=remote,
+            marker=workspace.MARKER,
+            parts=parts,
+            empty=workspace.needed_checkpoints(".", batch, members),
+        )
+        with self._connection.call(script, pack, root) as answer:
+            if answer.status != 0:
+                raise self._trouble(answer.reply().complaint)
+        self._sent.update(snapshots)
+
+    def discard(self, batch: Batch) -> None:
+        super().discard(batch)
+        with suppress(SweepError):  # it holds nothing that could run
+            self._script("ssh_remove.sh.j2", directory=batch.there.directory, marker="submit.sh")
+
+    def remove(self, remote: str) -> None:
+        self._script("ssh_remove.sh.j2", directory=remote, marker=workspace.MARKER)
+
+    def fence(self, claims: Sequence[Claim]) -> list[bool]:
+        if not claims:
+            return []
+        return [line == "taken" for line in self._script("ssh_fence.sh.j2", claims=claims)]
+
+    def is_full(self, batch: Batch) -> bool:
+        return self._full.get(batch.root, False)
+
+    def sync(self, awaited: Mapping[Batch, Sequence[Awaited]], largest: int) -> None:
+        listed: dict[str, set[str]] = {batch.token: set() for batch in awaited}
+        for line in self._script("ssh_list.sh.j2", batches=awaited):
+            token, _, name = line.partition(" ")
+            listed.get(token, set()).add(name)
+        for root in {batch.root for batch in awaited}:
+            batches = {batch: awaited[batch] for batch in awaited if batch.root == root}
+            self._fetch(root, batches, listed, largest)
+
+    def _fetch(
+        self,
+        root: str,
+        batches: Mapping[Batch, Sequence[Awaited]],
+        listed: Mapping[str, set[str]],
+        largest: int,
+    ) -> None:
+        attempts: dict[str, Awaited] = {}
+        files: list[str] = []
+        for batch, members in batches.items():
+            batch.directory.mkdir(parents=True, exist_ok=True)
+            directory, known = batch.directory.relative_to(root), self.survey(batch)
+            there = workspace.survey_of(listed[batch.token])
+            for member, restart in there.claims - known.claims:
+                with suppress(FileExistsError):
+                    (batch.directory / f"{member}.{restart}.claim").mkdir()
+            for each in members:
+                restarts = list(_news(batch, each, there, known))
+                for restart in restarts:
+                    path = workspace.attempt_directory(".", each.job, each.first_attempt + restart)
+                    attempts[str(Path(path))] = each
+                    if (each.member, restart) in there.exits:
+                        files.append(f"{directory}/{each.member}.{restart}.exit")
+                files += [f"{directory}/{each.member}.log"] * bool(restarts)
+        if attempts:
+            self._download(next(iter(batches)), attempts, files, largest)
+
+    def _download(
+        self, of: Batch, attempts: Mapping[str, Awaited], files: Sequence[str], largest: int
+    ) -> None:
+        root, asked = Path(of.root), [*attempts, *files]
+        script = template("ssh_download.sh.j2").render(root=of.there.root, largest=largest)
+        names = "".join(f"{name}\0" for name in asked).encode()
+        with self._connection.call(script, lambda file: file.write(names), root) as answer:
+            if answer.status != 0:
+                raise self._trouble(answer.stderr.strip() or f"exit status {answer.status}")
+            self._full[of.root] = answer.file.readline() == b"full\n"
+            large = answer.file.read(int(answer.file.readline())).decode(errors="surrogateescape")
+            self._note_large(of, attempts, large.split("\0")[:-1])
+            try:
+                archive.unpack(answer.file, root, asked)
+            except tarfile.TarError as error:
+                raise Unreachable(
+                    f"the files from {self._connection.host} are damaged: {error}"
+                ) from None
+
+    def _note_large(self, of: Batch, attempts: Mapping[str, Awaited], large: Iterable[str]) -> None:
+        """Lists the files that stay. Of logs and metric files the end comes all the same."""
+        left: dict[str, list[str]] = {}
+        ends: dict[Path, int] = {}
+        for entry in large:
+            size, _, name = entry.partition(" ")
+            parts = Path(name).parts
+            attempt, inside = "/".join(parts[:4]), Path(*parts[4:])
+            if attempt not in attempts or ".." in parts:
+                continue
+            measured = (Path(workspace.WORK, file) for file in attempts[attempt].metric_files())
+            read = inside in map(Path, _LOGS) or inside in measured
+            if read:
+                ends[Path(name)] = max(0, int(size) - SEARCHED_BYTES) // 4 * 4
+            if inside.is_relative_to(workspace.WORK) and not (read and ends[Path(name)] == 0):
+                left.setdefault(attempt, []).append(f"{inside.relative_to(workspace.WORK)}\n")
+        for attempt, names in left.items():
+            listing = "".join(names).encode(errors="surrogateescape")
+            _put(Path(of.root, attempt, workspace.ELSEWHERE), listing)
+        for file, offset in ends.items():
+            remote = Path(of.there.root, file)
+            end = self._connection.read({remote: offset}, SEARCHED_BYTES + 4)
+            _put(Path(of.root, file), end.get(remote, b""))
+
+
+def _put(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    archive.replace_file(path, io.BytesIO(content))
+
+
+def _news(
+    batch: Batch, member: Awaited, there: workspace.Survey, known: workspace.Survey
+) -> Iterator[int]:
+    """The restarts of a member whose files are whole by now, and not here yet."""
+    if batch.request.transfer and not member.over:
+        return
+    for restart in range(max(member.restart, there.restarts.get(member.member, 0)) + 1):
+        key = member.member, restart
+        if (member.incomplete or key not in known.exits) and (
+            key in there.exits or (member.over and restart == member.restart)
+        ):
+            yield restart

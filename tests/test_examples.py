@@ -1,0 +1,46 @@
+"""Both examples give the same points, states and outputs wherever they run."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.harness import BIN, ROOT, User
+
+SMALLER = {"compression": ["--set", "parameters.level=[1, 6]"], "stencil": []}
+
+
+def outcome(user, name, backend):
+    spec = ROOT / "examples" / name / f"{name}.yaml"
+    # The corpus is Python's own library, so every job must find the same Python.
+    changes = ["--set", "repeats=1", "--set", f"setup=PATH={BIN}:$PATH", *SMALLER[name]]
+    user.sweep(
+        "run",
+        spec,
+        *changes,
+        "--set",
+        f"backend={yaml.safe_dump(backend, default_flow_style=True)}",
+    )
+    [output] = yaml.safe_load(spec.read_text())["outputs"]
+    found = []
+    for job, point in zip(user.jobs(name), user.results(name), strict=True):
+        content = re.sub(rb"GFLOPS: \S+", b"", Path(job["directory"], output).read_bytes())
+        digest = hashlib.sha256(content).hexdigest()
+        found.append((job["parameters"], job["state"], list(point["metrics"]), digest))
+        assert point["speedup"]
+    return found
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    user = User(tmp_path_factory.mktemp("local"))
+    return {name: outcome(user, name, {"type": "local"}) for name in SMALLER}
+
+
+@pytest.mark.xdist_group("examples")
+@pytest.mark.backends("condor-ssh", full="slurm|condor")
+@pytest.mark.parametrize("name", SMALLER)
+def test_an_example_gives_what_it_gives_locally(user, backend, name, reference):
+    assert outcome(user, name, backend) == reference[name]
