@@ -28,3 +28,8 @@ deployments:
     schedules:
       - interval: 300
         slug: every-five-minutes
+
+  - name: default
+    description: Brings ledgers of Ray submissions up to date. Add a schedule with its parameters.
+    entrypoint: prefect_sweep.flows.sync_ledger
+    work_pool: *work_pool

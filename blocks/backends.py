@@ -1,11 +1,13 @@
 """A block for each backend. Its fields are those of the spec's `backend`."""
 
 from prefect.blocks.core import Block
-from pydantic import Field, HttpUrl
+from prefect.blocks.fields import SecretDict
+from pydantic import Field, HttpUrl, SecretStr
 
 from prefect_sweep.core.backend_config import (
     HTCondorSettings,
     LocalSettings,
+    RaySettings,
     SlurmSettings,
     SSHSettings,
 )
@@ -99,3 +101,31 @@ class HTCondorPool(Block, HTCondorSettings):
     _documentation_url = HttpUrl("https://htcondor.readthedocs.io")
 
     ssh: SSHConnection | None = Field(default=None, title="SSH", description=_LOGIN)
+
+
+class RayCluster(Block, RaySettings):
+    """Runs a sweep's jobs on a Ray cluster, as Ray jobs or as tasks.
+
+    A spec names it by setting its backend to ray-cluster/NAME.
+
+    Example:
+        Run a sweep with a saved block:
+        ```python
+        from prefect_sweep.blocks import RayCluster
+        from prefect_sweep.flows import run_sweep
+
+        cluster = RayCluster.load("BLOCK_NAME")
+        run_sweep("stencil.yaml", backend=cluster)
+        ```
+    """
+
+    _block_type_name = "Ray Cluster"
+    _block_type_slug = "ray-cluster"
+    _documentation_url = HttpUrl("https://docs.ray.io/en/latest/cluster/getting-started.html")
+
+    token: SecretStr | None = Field(
+        default=None, description="The cluster's token. The default is RAY_AUTH_TOKEN."
+    )
+    headers: SecretDict = Field(
+        default_factory=lambda: SecretDict({}), description="HTTP headers to send with every call."
+    )

@@ -1,5 +1,7 @@
 """Finds saved blocks for the layers below, which know nothing of Prefect."""
 
+import json
+from pathlib import Path
 from typing import Any
 
 from prefect.blocks.core import Block
@@ -7,15 +9,25 @@ from prefect.blocks.system import Secret as SecretBlock
 from prefect.exceptions import ObjectNotFound
 
 from prefect_sweep.backends.environment import secret_from_environment
-from prefect_sweep.blocks.backends import HTCondorPool, LocalMachine, SlurmCluster, SSHConnection
+from prefect_sweep.backends.ray.api import JobsApi
+from prefect_sweep.backends.ray.connecting import api_of
+from prefect_sweep.backends.ray.credentials import settled
+from prefect_sweep.blocks.backends import (
+    HTCondorPool,
+    LocalMachine,
+    RayCluster,
+    SlurmCluster,
+    SSHConnection,
+)
 from prefect_sweep.blocks.store import SweepStore
+from prefect_sweep.core.backend_config import RayConfig, to_backend
 from prefect_sweep.core.errors import Mistake, SweepError, UsageError, suggest
-from prefect_sweep.core.spec import Secret
+from prefect_sweep.core.fields import Secret
 from prefect_sweep.store import Store, open_store
 
 _BACKENDS = {
     block.get_block_type_slug(): block
-    for block in (LocalMachine, SlurmCluster, HTCondorPool, SSHConnection)
+    for block in (LocalMachine, SlurmCluster, HTCondorPool, RayCluster, SSHConnection)
 }
 
 
@@ -29,9 +41,11 @@ def _load(kind: type[Block], name: str) -> Any:
             raise UsageError(
                 f"Prefect has no block {slug}/{name}. Save it in the UI, or check PREFECT_API_URL."
             ) from None
-        # Only our backends' blocks are sure to hold nothing secret for an error to repeat.
+        # An error may repeat what the block holds, and some blocks hold secrets.
         cause = error.__cause__ or error
-        why = cause if kind in _BACKENDS.values() else type(cause).__name__
+        why = (
+            cause if kind in _BACKENDS.values() and kind is not RayCluster else type(cause).__name__
+        )
         raise SweepError(f"cannot load the block {slug}/{name} from Prefect: {why}") from None
 
 
@@ -47,7 +61,22 @@ def backend_block(reference: str) -> object:
 def secret_value(secret: Secret) -> str:
     if secret.block is None:
         return secret_from_environment(secret)
+    if secret.block.startswith(f"{RayCluster.get_block_type_slug()}/"):
+        block = _load(RayCluster, secret.block)
+        token = block.token and block.token.get_secret_value()
+        return json.dumps({"token": token, "headers": block.headers.get_secret_value()})
     return str(_load(SecretBlock, secret.block).get())
+
+
+def ray_api(name: str) -> JobsApi:
+    """The Jobs API of the cluster that a saved block names."""
+    config = to_backend(_load(RayCluster, name))
+    assert isinstance(config, RayConfig)
+    try:
+        config = settled(config.model_copy(update={"mode": "jobs"}), Path.cwd())
+    except ValueError as error:
+        raise UsageError(f"the address in the block {name} {error}") from None
+    return api_of(config, {}, secret_value)
 
 
 def store_named(block: str | None) -> Store:

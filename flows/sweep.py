@@ -15,6 +15,7 @@ from prefect_sweep.core.results import SweepFailed, SweepResult
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.flows.cancellation import cancel_jobs, cancel_was_requested
 from prefect_sweep.flows.mirror import mirroring, unfinished_jobs
+from prefect_sweep.flows.ray_runner import on_workers
 from prefect_sweep.loading import Plan, load, name_of
 from prefect_sweep.report.failures import headline
 from prefect_sweep.store import Store
@@ -85,7 +86,11 @@ def _run(plan: Plan, store: Store, fresh: bool, store_name: str | None) -> objec
 def _follow(store: Store, run: Run) -> bool:
     """Waits for every job, as a task of its own. False if the flow run was cancelled first."""
     jobs, progress = unfinished_jobs(store, run), ProgressArtifact(run.name)
-    with Watch(store, run, secret_value) as watch, mirroring(watch, jobs):
+    with (
+        on_workers(run, jobs) as has_tasks,
+        Watch(store, run, secret_value) as watch,
+        mirroring(watch, [] if has_tasks else jobs),
+    ):
         while not wait([watch.finished], _GLANCE).done:
             progress.show(watch.counts)
             if cancel_was_requested():

@@ -54,10 +54,11 @@ def check_store(opening: Callable[[], Store]) -> Check:
 
 def check_backend(plan: Plan, secrets: SecretSource, patience: float) -> Iterator[Check]:
     """Stops at the first failure, since each check rests on those before it."""
-    backend, ssh = connect(plan.backend, plan.environment), ssh_of(plan.backend)
-    topic, advice = "secrets", None
+    ssh = ssh_of(plan.backend)
+    topic, advice = "credentials", None
     try:
         secrets_of(plan.spec, secrets)
+        backend = connect(plan.backend, plan.environment, secrets)
         topic = "commands"
         programs = ("bash", *backend.programs, *(_LOGIN_NODE_PROGRAMS if ssh else ()))
         script = 'for name; do command -v "$name" >/dev/null || echo "$name"; done'

@@ -10,8 +10,8 @@ from prefect_sweep.backends.base import Batch, Full, Members, Observation, Unrea
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.backend_config import query_interval
 from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.fields import Secret
 from prefect_sweep.core.lifecycle import ENDED, State
-from prefect_sweep.core.spec import Secret
 from prefect_sweep.core.verdict import NOT_ASKED
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.steps import World, submit, timing
@@ -125,7 +125,7 @@ class Driver:
         shared = submit.cap_of(at_target) is not None or self._target.startswith("local")
         self._runs = []
         for run in at_target:
-            in_the_way = run.has_live_attempts if run.is_local else run.unfinished
+            in_the_way = run.has_live_attempts if run.is_attached else run.unfinished
             minded = shared and in_the_way and any(wanted.values()) and run.id not in self._broken
             if (run.id in wanted or minded) and self._hold(run, now):
                 self._runs.append(run)
@@ -189,7 +189,7 @@ class Driver:
                 continue
             limited = capped or run.is_local or run.ceiling_at(self.world.clock()) is not None
             collection = Collection(self.world, run, observation, limited)
-            fetching = self._asking("fetch") if run.remote else nullcontext()
+            fetching = self._asking("fetch") if self.world.workspace.fetches else nullcontext()
             with self._working_on(run), fetching, writing_to(run.directory):
                 changed = collection.collect(live[run.id], self.leases[run.id])
                 self._report.changed |= changed
@@ -242,7 +242,7 @@ class Driver:
         while self._site and not (self._outage.error or self._paused):
             now = self.world.clock()
             out = self._broken | {run for run, until in self._full_until.items() if now < until}
-            out |= {run.id for run in self._runs if not wanted.get(run.id, not run.is_local)}
+            out |= {run.id for run in self._runs if not wanted.get(run.id, not run.is_attached)}
             ours = [run for run in self._runs if run.id in self.leases and run.id not in out]
             if not any(run.has_jobs_left for run in ours):
                 return

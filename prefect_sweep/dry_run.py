@@ -6,6 +6,7 @@ from pathlib import Path
 
 from prefect_sweep.backends import connect, workspace
 from prefect_sweep.backends.base import Batch, Member
+from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.slurm import LARGEST_ARRAY
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.request import Request
@@ -14,7 +15,7 @@ from prefect_sweep.loading import Plan, slug
 from prefect_sweep.steps.timing import wrapper_limits
 
 
-def write_batches(plan: Plan) -> list[Batch]:
+def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
     """The batches of every job in the spec, whether or not some have run before."""
     alike: dict[Request, list[Member]] = defaultdict(list)
     repeats = plan.spec.repeats
@@ -22,7 +23,7 @@ def write_batches(plan: Plan) -> list[Batch]:
         for repeat in range(1, repeats + 1):
             member = Member(index * repeats + repeat, repeat, 1, point.recipe)
             alike[point.request].append(member)
-    backend, size = connect(plan.backend, plan.environment), LARGEST_ARRAY
+    backend, size = connect(plan.backend, plan.environment, secrets), LARGEST_ARRAY
     with suppress(SweepError):  # a spec can be tried where its scheduler is not installed
         size = backend.site().max_batch
     root = Path(plan.workdir, slug(plan.name), workspace.DRY_RUN)

@@ -79,7 +79,7 @@ class _Enqueueing:
         self._path = plan.path and str(plan.path)
         self._spec = plan.spec.model_copy(update={"name": plan.name}).model_dump_json()
         secrets_of(plan.spec, source)
-        self._backend = backend = connect(plan.backend, plan.environment)
+        self._backend = backend = connect(plan.backend, plan.environment, source)
         workdir = plan.remote_workdir or plan.workdir
         backend.render(Batch("", str(workdir), Request(), 0, 0), [])  # refuses a bad one
         if (destination := plan.staging.destination) and not is_url(destination):
@@ -111,7 +111,7 @@ class _Enqueueing:
         reused = seen is not None and continues and self._is_in_place(seen, parent)
         directory = Path(seen.directory) if seen and reused else parent / _run_name(number)
         stated = getattr(plan.backend, "schedd", None)
-        schedd = stated or (seen.schedd if seen and continues else self._backend.schedd())
+        schedd = stated or (seen.schedd if seen and continues else self._backend.begin_run())
         enqueued = None
         try:
             with writing_to(parent):

@@ -13,7 +13,7 @@ from prefect_sweep.backends import snapshot
 from prefect_sweep.backends.environment import capture
 from prefect_sweep.backends.places import Places
 from prefect_sweep.core import document
-from prefect_sweep.core.backend_config import SSH, BackendConfig, to_backend, to_ssh
+from prefect_sweep.core.backend_config import SSH, BackendConfig, RayConfig, to_backend, to_ssh
 from prefect_sweep.core.document import Document
 from prefect_sweep.core.errors import Mistake, SpecError, UsageError, suggest
 from prefect_sweep.core.expansion import Point, Staging, count_jobs, grid, make_point
@@ -105,8 +105,12 @@ def load(
         spec = Sweep.model_validate(written.data)
         assert not isinstance(spec.backend, str)
         config = _with_login(spec.backend, blocks, base)
+        if isinstance(config, RayConfig):
+            config = _settled(config, base)
         spec = spec.model_copy(update={"backend": config})
-        name = spec.name or (path.stem if path else _name_after(spec.command))
+        name = spec.name or (
+            path.stem if path else _name_after(spec.command or spec.function or "")
+        )
         if not name.isprintable() or len(name) > LONGEST_NAME:
             raise Mistake("the file's name cannot serve as the sweep's; add `name: ...`")
         home, places = read_settings().home, Places(config, base, offline)
@@ -151,6 +155,12 @@ def _with_login(config: BackendConfig, blocks: BlockSource, base: Path) -> Backe
     return config.model_copy(update={"ssh": ssh})
 
 
+def _settled(config: RayConfig, base: Path) -> RayConfig:
+    from prefect_sweep.backends.ray.credentials import settled  # slow to import
+
+    return settled(config, base)
+
+
 def name_of(source: Spec, overrides: Sequence[str]) -> str:
     """A label for a spec that has not been checked yet, and may not even be readable."""
     with suppress(UsageError):
@@ -171,7 +181,8 @@ def _name_after(command: str) -> str:
 
 def _read(source: Spec) -> tuple[Document, Path | None]:
     if isinstance(source, Sweep):
-        return Document("spec", source.model_dump(mode="json")), None
+        # A dump would leave the backend's secrets out.
+        return Document("spec", source.model_dump(mode="json") | {"backend": source.backend}), None
     if isinstance(source, Mapping):
         return Document("spec", dict(source)), None
     if not isinstance(source, str | os.PathLike):
@@ -201,13 +212,18 @@ def _backend_fields(written: Document) -> object:
         config = item if isinstance(item, dict) else to_backend(item)
     except ValueError as error:
         raise Mistake(str(error), ("backend",)) from None
-    return config if isinstance(config, dict | str) else config.model_dump(mode="json")
+    return config if isinstance(config, dict | str) else dict(config)
 
 
 def _replace_backend(written: Document, backend: object) -> None:
     """Naming the type that the spec has already keeps the spec's settings for it."""
     present = written.data.get("backend")
-    if not (isinstance(present, dict) and present.get("type", "local") == backend):
+    kind = (
+        present.get("type", "local")
+        if isinstance(present, dict)
+        else getattr(present, "type", None)
+    )
+    if kind != backend:
         written.override("backend", backend, "--backend")
 
 
@@ -216,6 +232,13 @@ def _override(written: Document, overrides: Sequence[str]) -> None:
         key, equals, text = item.partition("=")
         if not equals or not key:
             raise UsageError(f"--set {item}: write KEY=VALUE, as in resources.memory=4GB")
+        if re.match(
+            r"backend\.(token|headers[^=]*)=(?!\{ *(env|block):)|backend\.address=.*@", item
+        ):
+            raise UsageError(
+                f"--set {key}: options are recorded, so they cannot hold a secret. "
+                "Use Ray's own variables, a block, or {env: NAME}."
+            )
         if key not in Sweep.model_fields and key in (written.data.get("parameters") or {}):
             raise UsageError(f"--set {item}: to set a parameter, write parameters.{item}")
         written.override(key, document.parse_value(key, text), f"--set {key}")

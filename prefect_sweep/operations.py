@@ -22,7 +22,7 @@ from prefect_sweep.driver import Driver, members_of
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.steps import world_of
 from prefect_sweep.steps.reprocess import reprocess
-from prefect_sweep.store import Store, queue, requests, results, runs, views
+from prefect_sweep.store import Store, queue, requests, results, runs, single_jobs, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.watch import Watch, describe
 
@@ -46,25 +46,29 @@ def advance(store: Store, secrets: SecretSource, only: Run | None = None) -> Adv
     with store.read() as connection:
         found = [only] if only else runs.open_runs(connection, runs.current_owner())
     targets: dict[object, list[Run]] = {}
-    for run in found:
-        if run.unfinished and not run.is_local:
-            targets.setdefault((connect(run.backend, run.environment), run.cluster), []).append(run)
     advanced = Advanced()
+    for run in found:
+        if run.unfinished and not run.is_attached:
+            try:
+                backend = connect(run.backend, run.environment, secrets)
+                targets.setdefault((backend, run.cluster), []).append(run)
+            except SweepError as error:
+                advanced.errors.append(f"{run.name}: {error}")
     # A thread for each target, so that a scheduler that hangs delays no other.
     with ThreadPoolExecutor(len(targets) or 1) as pool:
-        for errors in pool.map(partial(_step, store, secrets), targets.values()):
+        for errors in pool.map(partial(step, store, secrets), targets.values()):
             advanced.errors += errors
     for stale in found:
         with store.read() as connection, suppress(UsageError):  # deleted meanwhile
             run, counts = runs.get(connection, stale.id), views.counts(connection, stale.id)
-            if not run.is_local:
+            if not run.is_attached:
                 logger.bind(sweep=run.name).info(describe(counts))
             if not (run.unfinished or run.finished_at or runs.is_driven(run, time.time())):
                 advanced.ended.append(run)
     return advanced
 
 
-def _step(store: Store, secrets: SecretSource, group: Sequence[Run]) -> list[str]:
+def step(store: Store, secrets: SecretSource, group: Sequence[Run]) -> list[str]:
     first = group[0]
     world = world_of(store, first, secrets)
     driver = Driver(world, first.owner, first.target, first.cluster, patient=False)
@@ -96,7 +100,7 @@ def _stop_now(
     store: Store, run: Run, attempts: Sequence[queue.LiveAttempt], secrets: SecretSource
 ) -> None:
     later = f"They stay marked, and stop at the next step or with: {command('cancel', run.name)}"
-    backend = connect(run.backend, run.environment)
+    backend = connect(run.backend, run.environment, secrets)
     try:
         if run.cluster not in (None, here := backend.site().cluster):
             raise Unreachable(f"they are on {run.cluster}, and this machine reaches {here}")
@@ -175,3 +179,4 @@ def delete(store: Store, editions: Sequence[Run], keep_remote: bool = False) -> 
         refuse_unfinished([runs.get(connection, run.id) for run in editions])
         for run in editions:
             runs.remove(connection, run.id)
+            single_jobs.forget_sweep(connection, run.owner, run.name)

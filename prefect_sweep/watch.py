@@ -82,7 +82,7 @@ class Watch:
             return
         self.submit = False
         log = logger.bind(sweep=self.run.name)
-        if not self.run.is_local:
+        if not self.run.is_attached:
             log.warning("its jobs stay on the cluster; the same command picks them up again")
         elif self.run.id in self._loop.driver.leases:
             log.warning("stopping its jobs; the same command runs them again")
@@ -187,7 +187,7 @@ class _Loop:
                 _loops[key]._thread.start()
             loop = _loops[key]
             loop._watches.append(watch)
-            if watch.one_job and not run.is_local:
+            if watch.one_job and not run.is_attached:
                 now, (first, latest) = time.monotonic(), loop._arrivals
                 gathering = now - latest < _GATHER_QUIET and now - first < 2 * _GATHER_LONGEST
                 loop._arrivals = (first if gathering else now), now

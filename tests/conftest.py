@@ -12,19 +12,21 @@ import httpx
 import pytest
 from hypothesis import settings
 
-from tests.harness import BIN, CONDOR, ROOT, SLURM, User, wait_until
+from tests.harness import BIN, CONDOR, RAY, ROOT, SLURM, User, wait_until
 from tests.ports import free_ports
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
-NEED_TESTBED = {"slurm", "postgres", "condor", "ssh", "xrootd"}
+NEED_TESTBED = {"slurm", "postgres", "condor", "ray", "ssh", "xrootd"}
 BACKENDS = {
     "local": {"type": "local", "slots": 8},
     "slurm": SLURM,
     "condor": CONDOR,
     "condor-shared": CONDOR | {"shared_filesystem": True},
+    "ray": RAY,
+    "ray-tasks": RAY | {"mode": "tasks"},
     "slurm-ssh": SLURM,
     "condor-ssh": CONDOR,
     "condor-shared-ssh": CONDOR | {"shared_filesystem": True},
@@ -101,11 +103,27 @@ def own_condor(user):
         yield directory
 
 
+@pytest.fixture
+def own_ray(user):
+    """A head for this test alone. Calling this restarts it, with the same address and token."""
+    port = free_ports()
+    with _own("ray", port) as directory:
+        user.env["RAY_AUTH_TOKEN_PATH"] = str(directory / "token")
+        user.env["RAY_API_SERVER_ADDRESS"] = f"http://127.0.0.1:{port + 6}"
+
+        def restart():
+            env = os.environ | {"PORT": str(port), "RAY_TOKEN": (directory / "token").read_text()}
+            for action in (["down", directory.parent], ["up", directory.parent, "ray"]):
+                subprocess.run([ROOT / "tests" / "testbed", *action], env=env, check=True)
+
+        yield restart
+
+
 @contextmanager
-def _own(service):
+def _own(service, port=None):
     directory = Path(tempfile.mkdtemp(prefix="sweep-bed.", dir="/tmp"))
     testbed = ROOT / "tests" / "testbed"
-    env = os.environ | {"ACCOUNTING": "0", "PORT": str(free_ports())}
+    env = os.environ | {"ACCOUNTING": "0", "PORT": str(port or free_ports())}
     try:
         subprocess.run([testbed, "up", directory, service], env=env, check=True)
         yield directory / service

@@ -17,12 +17,15 @@ from pathlib import Path
 import yaml
 
 from prefect_sweep.backends import connection_to
+from prefect_sweep.backends.ray.access import open_api
+from prefect_sweep.backends.ray.api import FINAL
 from prefect_sweep.core.backend_config import SSH
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 FULL = bool(os.environ.get("SWEEP_TEST_FULL"))
 SLURM = {"type": "slurm", "poll_interval": 0.5}
+RAY = {"type": "ray", "poll_interval": 0.5}
 CONDOR = {"type": "htcondor", "poll_interval": 0.5}
 
 
@@ -60,12 +63,15 @@ class User:
         self.count = f'echo "$SWEEP_ATTEMPT" >> {shlex.quote(str(self.tally))}/"$SWEEP_JOB_ID"'
         self.gate = f"until [ -e {shlex.quote(str(directory))}/open ]; do sleep 0.2; done"
 
-    def go_remote(self, port=None):
-        """Moves to a home that no daemon of the testbed can see. Returns a backend's `ssh`."""
-        testbed = Path(os.environ["TESTBED"])
-        self.home = Path(tempfile.mkdtemp(dir=testbed / "laptop"))
+    def leave_cluster(self):
+        """Moves to a home that no daemon of the testbed can see."""
+        self.home = Path(tempfile.mkdtemp(dir=Path(os.environ["TESTBED"], "laptop")))
         self.env["PREFECT_SWEEP_HOME"] = str(self.home)
-        config = (testbed / "ssh" / "config").read_text()
+
+    def go_remote(self, port=None):
+        """Returns a backend's `ssh`."""
+        self.leave_cluster()
+        config = Path(os.environ["TESTBED_SSH_CONFIG"]).read_text()
         known = f"[127.0.0.1]:{re.search(r'Port (.*)', config)[1]}"
         self.ssh = {"host": "login", "config": str(self.directory / "ssh_config")}
         Path(self.ssh["config"]).write_text(
@@ -158,6 +164,8 @@ class User:
             job = 'strcat(ClusterId, ".", ProcId)'
             listing = shutil.which("condor_q"), "-af", "SweepToken", job
         lines = self.call(*listing).stdout
+        if self.query("SELECT 1 FROM runs WHERE target = 'ray'"):
+            lines = "\n".join(f"{j.id} {j.id}" for j in open_api().jobs() if j.status not in FINAL)
         tokens = {token for (token,) in self.query("SELECT token FROM batches")}
         return [line.split()[1] for line in lines.splitlines() if line.split()[0] in tokens]
 

@@ -40,7 +40,7 @@ def reference(tmp_path_factory):
 
 
 @pytest.mark.xdist_group("examples")
-@pytest.mark.backends("condor-ssh", full="slurm|condor")
+@pytest.mark.backends("condor-ssh", full="slurm|condor|ray")
 @pytest.mark.parametrize("name", SMALLER)
 def test_an_example_gives_what_it_gives_locally(user, backend, name, reference):
     assert outcome(user, name, backend) == reference[name]

@@ -5,7 +5,12 @@ from collections.abc import Mapping
 from functools import cache
 
 from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.environment import ADDRESS, restore
+from prefect_sweep.backends.environment import (
+    ADDRESS,
+    SecretSource,
+    restore,
+    secret_from_environment,
+)
 from prefect_sweep.backends.htcondor import HTCondor
 from prefect_sweep.backends.local import Local
 from prefect_sweep.backends.slurm import Slurm
@@ -17,8 +22,10 @@ from prefect_sweep.core.backend_config import (
     SSH,
     BackendConfig,
     HTCondorConfig,
+    RayConfig,
     SlurmConfig,
     query_interval,
+    runs_tasks,
     ssh_of,
 )
 from prefect_sweep.settings import read_settings
@@ -30,10 +37,16 @@ def target_of(config: BackendConfig) -> str:
     """Login nodes rotate, so only a local run belongs to one host."""
     if ssh := ssh_of(config):
         return f"{config.type}@{ssh.host}"
+    if runs_tasks(config):
+        return "ray-tasks"
     return f"local:{socket.gethostname()}" if config.type == "local" else config.type
 
 
-def connect(config: BackendConfig, captured: Mapping[str, str]) -> Backend:
+def connect(
+    config: BackendConfig,
+    captured: Mapping[str, str],
+    secrets: SecretSource = secret_from_environment,
+) -> Backend:
     """The process's one backend for this way of reaching a scheduler."""
     ssh = ssh_of(config)
     address = () if ssh else tuple((name, captured[name]) for name in ADDRESS if name in captured)
@@ -41,12 +54,19 @@ def connect(config: BackendConfig, captured: Mapping[str, str]) -> Backend:
         return _slurm(ssh, address, config.options.get("clusters"))
     if isinstance(config, HTCondorConfig):
         return _htcondor(ssh, address, query_interval(config))
+    if isinstance(config, RayConfig):
+        from prefect_sweep.backends.ray import connecting  # its HTTP client is slow to import
+
+        return connecting.connect(config, captured, secrets)
     return _local()
 
 
-def workspace_of(config: BackendConfig) -> Workspace:
-    ssh = ssh_of(config)
-    return mirror_of(ssh) if ssh else Workspace()
+def workspace_of(config: BackendConfig, backend: Backend) -> Workspace:
+    if isinstance(config, RayConfig):
+        from prefect_sweep.backends.ray import connecting
+
+        return connecting.workspace_of(backend)
+    return mirror_of(ssh) if (ssh := ssh_of(config)) else Workspace()
 
 
 def transport_to(ssh: SSH | None) -> Transport:

@@ -21,15 +21,19 @@ from prefect_sweep.core.lifecycle import Outcome
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.verdict import Sighting
 
-NODE_SCRIPTS = ("wrapper.sh", "stages.sh", "shipping.sh")
+NODE_SCRIPTS = ("wrapper.sh", "stages.sh", "shipping.sh", "call.py")
 
 
 class Unreachable(SweepError):
     """There was no clear answer. What was asked for may have happened all the same."""
 
 
-class Paused(Unreachable):
-    """The scheduler took nothing, and will take nothing until the user renews their credentials."""
+class Unsent(SweepError):
+    """The scheduler took none of the batch, and the user must mend something first."""
+
+
+class Paused(Unreachable, Unsent):
+    """It took none of the batch, for a reason that may pass, such as expired credentials."""
 
 
 class Rejected(SweepError):
@@ -126,7 +130,7 @@ class Backend(Protocol):
         """The files that describe a batch to the scheduler, by name. One is `submit.sh`."""
 
     def submit(self, batch: Batch, environment: Environment) -> Receipt:
-        """Raises Rejected, Full or Unreachable."""
+        """Raises Rejected, Full, Unsent or Unreachable."""
 
     def observe(self, members: Members) -> Observation:
         """Finds members by their batch's token, so it works without a receipt."""
@@ -142,8 +146,8 @@ class Backend(Protocol):
         """An ending that the scheduler announced in a job's log."""
         return None
 
-    def schedd(self) -> str | None:
-        """Which of the cluster's several queues a new run goes to."""
+    def begin_run(self) -> str | None:
+        """Checks what a new run cannot wait for. Returns the schedd that it keeps to, if any."""
         return None
 
     def facts(self) -> list[Fact]:
@@ -159,5 +163,5 @@ class Backend(Protocol):
         return
 
     def peek(self, batch: Batch, native_id: str, log: str) -> bytes | None:
-        """A running job's whole log, where it would otherwise come only at the end."""
+        """A running job's log, where that comes only at the end. Any exit record says it ended."""
         return None

@@ -5,13 +5,21 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from prefect_sweep.core.errors import Mistake, SweepError
-from prefect_sweep.core.spec import Secret, Sweep
+from prefect_sweep.core.fields import Secret
+from prefect_sweep.core.spec import Sweep
 
 # Sites set these for their users. They apply wherever the spec is silent.
 SITE_DEFAULTS = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION")
 SLURM_ADDRESS = ("SLURM_CONF", "SLURM_CONF_SERVER")
 # What a later step needs to find the same programs and the same scheduler from cron.
-ADDRESS = ("PATH", *SLURM_ADDRESS, "CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_CREDD_HOST")
+ADDRESS = (
+    "PATH",
+    *SLURM_ADDRESS,
+    "CONDOR_CONFIG",
+    "_CONDOR_SCHEDD_HOST",
+    "_CONDOR_CREDD_HOST",
+    "RAY_AUTH_TOKEN_PATH",
+)
 _REMEMBERED = (*ADDRESS, "MODULESHOME", "MODULEPATH", "CONDA_EXE", *SITE_DEFAULTS)
 
 # Finds a secret's value. The upper layers pass in one that can also read Prefect's blocks.

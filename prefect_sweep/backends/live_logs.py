@@ -1,12 +1,13 @@
 """Reads the logs of attempts, wherever they are at the moment."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from prefect_sweep.backends import connect, transport_to, workspace
-from prefect_sweep.backends.base import Batch
+from prefect_sweep.backends import transport_to, workspace
+from prefect_sweep.backends.base import Backend, Batch
 from prefect_sweep.core.backend_config import BackendConfig, ssh_of
 
 _CHUNK, _REMOTE_CHUNK = 2**20, 2**24
@@ -33,8 +34,9 @@ class Log:
 class Reader:
     """Gives each byte of a log once."""
 
-    def __init__(self, config: BackendConfig, environment: Mapping[str, str]) -> None:
-        self._backend = connect(config, environment)
+    def __init__(self, config: BackendConfig, backend: Callable[[], Backend]) -> None:
+        """The backend is reached only for a job that is running."""
+        self._backend = cache(backend)
         self._transport = transport_to(ssh_of(config))
         self._offsets: dict[Path, int] = {}
         self.unreadable: dict[Path, str] = {}
@@ -49,7 +51,7 @@ class Reader:
             for data in filter(None, chunks):
                 yield self._take(log, data)
             if log.running_as and log.batch.request.transfer and len(running) <= _MOST_PEEKED:
-                whole = self._backend.peek(log.batch, log.running_as, log.path.name) or b""
+                whole = self._backend().peek(log.batch, log.running_as, log.path.name) or b""
                 if data := whole[self._offset(log) :]:
                     yield self._take(log, data)
 

@@ -1,10 +1,12 @@
 """Where the paths of a spec lie: on this machine or, over SSH, on the cluster."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from prefect_sweep.backends import connection_to, snapshot
+from prefect_sweep.backends import connection_to, functions, snapshot
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.ssh import paths
 from prefect_sweep.backends.ssh.connection import Connection
@@ -57,7 +59,9 @@ class Places:
 
     def inputs(self, spec: Sweep, skip: Sequence[Path]) -> list[snapshot.Entry]:
         on_cluster = self._on_cluster if self._connection else None
-        return snapshot.find(spec.inputs, self._base, skip, on_cluster)
+        module = spec.function and functions.beside(spec.function, self._base)
+        inputs = [*spec.inputs, *([Input(path=module.name)] if module else [])]
+        return snapshot.find(inputs, self._base, skip, on_cluster)
 
     def _on_cluster(self, item: Input) -> Path:
         if item.program:
@@ -65,7 +69,14 @@ class Places:
         return self._path(item.path or "", must_exist=True)
 
     def staging(self, spec: Sweep, entries: Sequence[snapshot.Entry]) -> Staging:
+        function = spec.function
+        installed = function and not functions.beside(function, self._base)
+        own_python = function and not (
+            self._connection or spec.container or self._config.type == "ray"
+        )
         return Staging(
+            python=os.path.dirname(sys.executable) if own_python else None,
+            source=functions.installed_digest(function) if function and installed else None,
             links={str(entry.name): str(entry.source) for entry in entries if entry.link},
             urls={str(entry.name): entry.url for entry in entries if entry.url},
             has_programs=any(item.program for item in spec.inputs),

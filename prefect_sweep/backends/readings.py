@@ -2,15 +2,18 @@
 
 import fnmatch
 import glob
+import json
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from prefect_sweep.backends.workspace import ELSEWHERE, STDOUT, WORK, read_end
+from prefect_sweep.backends.workspace import ELSEWHERE, RETURNED, STDOUT, WORK, read_end
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.metrics import extract
-from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.record import printable
+from prefect_sweep.core.spec import BUILT_IN_METRICS, Sweep
 
 # A metric is looked for in this much of the end of its file.
 SEARCHED_BYTES = 64 * 2**20
@@ -30,8 +33,10 @@ class Readings:
 def read_metrics(
     spec: Sweep, recipe: Recipe, attempt: str, redact: Callable[[str], str]
 ) -> Readings:
-    readings = Readings()
+    readings = _returned(spec, attempt, redact) if spec.function else Readings()
     for name, metric in spec.metrics.items():
+        if metric.regex is None:
+            continue
         file = recipe.metric_files.get(name)
         path = Path(attempt, WORK, file) if file else Path(attempt, STDOUT)
         try:
@@ -41,6 +46,31 @@ def read_metrics(
             readings.file_missing |= isinstance(error, FileNotFoundError)
             why = redact(getattr(error, "strerror", None) or str(error))[:100]
             readings.problems.append(f"no `{name}` in {file or 'standard output'}: {why}")
+    return readings
+
+
+def _returned(spec: Sweep, attempt: str, redact: Callable[[str], str]) -> Readings:
+    readings = Readings()
+    try:
+        text = read_end(Path(attempt, RETURNED), Path(attempt).parent, 2**20)
+        returned = dict(json.loads(text))
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        missing = isinstance(error, FileNotFoundError)
+        return Readings({}, ["nothing readable that its function returned"], missing)
+    for key, value in returned.items():
+        name = printable(str(key))[:100]
+        if name in BUILT_IN_METRICS:
+            readings.problems.append(f"no `{name}` of its own: that one is always recorded")
+        elif isinstance(value, float) and math.isfinite(value):
+            readings.values[name] = value
+        else:
+            said = redact(printable(str(value)))[:100]
+            readings.problems.append(f"no `{name}`: not a finite number: {said}")
+    expected = [name for name, metric in spec.metrics.items() if metric.regex is None]
+    expected += [spec.compare] * (spec.compare not in (*BUILT_IN_METRICS, *spec.metrics))
+    readings.problems += [
+        f"no `{n}`: its function did not return it" for n in expected if n not in returned
+    ]
     return readings
 
 

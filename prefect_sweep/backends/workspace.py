@@ -24,6 +24,7 @@ from prefect_sweep.core.record import Record, parse_record
 from prefect_sweep.filesystem import encoding_of
 
 WORK, STDOUT, STDERR, STEPS = "work", "stdout.log", "stderr.log", "steps.log"
+RETURNED = "returned.json"  # by a function
 # In an attempt's directory: the files of `work` that were too large to come back, one on each line.
 ELSEWHERE = "elsewhere.txt"
 # Marks a directory as one that we made, and so may delete. It holds the layout's version.
@@ -50,6 +51,7 @@ class Claim(NamedTuple):
     batch: Batch
     member: int
     restarts: Sequence[int]
+    unseen: bool = False  # whether its submit may still be on its way
 
 
 class Awaited(NamedTuple):
@@ -171,6 +173,8 @@ def read_end(path: Path, inside: Path, size: int) -> str:
 class Workspace:
     """The files of batches on a file system that the driver shares with the nodes."""
 
+    fetches = False  # whether they must be brought here first, by `sync`
+
     def write(
         self, batch: Batch, members: Sequence[Member], limits: Limits, files: Mapping[str, str]
     ) -> None:
@@ -217,7 +221,7 @@ class Workspace:
 
         A wrapper's claim is a directory and ours is a file, so ours is known again after a crash.
         """
-        return [self._fence(*claim) for claim in claims]
+        return [self._fence(claim.batch, claim.member, claim.restarts) for claim in claims]
 
     def _fence(self, batch: Batch, member: int, restarts: Sequence[int]) -> bool:
         batch.directory.mkdir(parents=True, exist_ok=True)

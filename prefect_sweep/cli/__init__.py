@@ -8,7 +8,16 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from prefect_sweep.cli import checking, looking, managing, prefect_api, running, terminal
+from prefect_sweep.cli import (
+    checking,
+    job,
+    ledger,
+    looking,
+    managing,
+    prefect_api,
+    running,
+    terminal,
+)
 from prefect_sweep.core.errors import SweepError, UsageError
 
 app = App(
@@ -32,6 +41,9 @@ _COMMANDS: Sequence[Callable[..., int | None]] = (
 )
 for order, function in enumerate(_COMMANDS):
     app.command(function, sort_key=order)
+for order, group in enumerate((job.app, ledger.app), len(_COMMANDS)):
+    group.sort_key = order
+    app.command(group)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.cli import terminal
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.spec import Secret
+from prefect_sweep.core.fields import Secret
 from prefect_sweep.core.wording import command
 from prefect_sweep.store import Store, open_store, runs, views
 from prefect_sweep.store.runs import Run

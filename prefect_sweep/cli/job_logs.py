@@ -4,13 +4,15 @@ import codecs
 import sys
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from prefect_sweep.backends import workspace
+from prefect_sweep.backends import connect, workspace
 from prefect_sweep.backends.base import Batch, Unreachable
 from prefect_sweep.backends.live_logs import Log, Reader
 from prefect_sweep.cli import terminal
+from prefect_sweep.cli.common import secret_value
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.lifecycle import AT_SCHEDULER, ENDED, State
 from prefect_sweep.core.record import printable
@@ -34,7 +36,8 @@ _KINDS = {
 class _Printer:
     """Prints what is new in each file, under a heading whenever the file changes."""
 
-    def __init__(self) -> None:
+    def __init__(self, headings: bool = True) -> None:
+        self._headings = headings
         self._decoders: dict[str, codecs.IncrementalDecoder] = {}
         self._last: str | None = None
         self._line_open = False
@@ -44,7 +47,7 @@ class _Printer:
         return self._last is not None
 
     def add(self, heading: str, data: bytes) -> None:
-        if self._last != heading:
+        if self._headings and self._last != heading:
             print("\n" * self._line_open, end="", flush=True)
             terminal.errors.print(f"==> {heading} <==", style="bold")
         fresh = codecs.getincrementaldecoder("utf-8")("replace")
@@ -56,7 +59,7 @@ class _Printer:
 def show(
     store: Store, run: Run, numbers: Collection[int] | None, attempt: int | None, follow: bool
 ) -> None:
-    printer, reader = _Printer(), Reader(run.backend, run.environment)
+    printer, reader = _Printer(), _reader(run)
     outage, done = Outage(), set[int]()
     while True:
         with store.read() as connection:
@@ -91,13 +94,40 @@ def show(
                 raise
         if not follow or all(job.id in done for job in jobs):
             break
-        time.sleep(_FOLLOW_FAR_EVERY if any(log.is_far for log in headings) else _FOLLOW_EVERY)
+        time.sleep(_pause(headings))
     for path, why in reader.unreadable.items():
         terminal.errors.print(f"cannot read {path}: {why}")
     if numbers and jobs:
         _print_history(jobs[0], histories[0])
     elif not printer.printed:
         terminal.errors.print("No job has printed anything.")
+
+
+def show_bare(store: Store, run: Run, going_on: Callable[[], bool]) -> None:
+    """What a run's only job prints, with nothing around it."""
+    printer, reader = _Printer(headings=False), _reader(run)
+    while True:
+        again = going_on()
+        with store.read() as connection:
+            [job] = views.list_jobs(connection, run.id)
+            latest = views.attempts_of(connection, run.id, job.id)[-1:]
+        logs = {
+            log: name for each in latest for log, name in _logs_of(run, job, each, True).items()
+        }
+        with suppress(*[Unreachable] * again):  # the driver says so, and knows when to give up
+            for log, data in reader.news(list(logs)):
+                printer.add(logs[log], data)
+        if not again:
+            return
+        time.sleep(_pause(logs))
+
+
+def _reader(run: Run) -> Reader:
+    return Reader(run.backend, lambda: connect(run.backend, run.environment, secret_value))
+
+
+def _pause(logs: Collection[Log]) -> float:
+    return _FOLLOW_FAR_EVERY if any(log.is_far for log in logs) else _FOLLOW_EVERY
 
 
 def _log(attempt: views.Attempt, path: Callable[[Batch], Path]) -> Log:
@@ -108,9 +138,8 @@ def _log(attempt: views.Attempt, path: Callable[[Batch], Path]) -> Log:
 
 
 def _record_of(attempt: views.Attempt) -> Log:
-    return _log(
-        attempt, lambda batch: workspace.exit_record(batch, attempt.member, attempt.restart)
-    )
+    log = _log(attempt, lambda batch: workspace.exit_record(batch, attempt.member, attempt.restart))
+    return replace(log, running_as=attempt.native_id)
 
 
 def _logs_of(run: Run, job: JobResult, attempt: views.Attempt, driven: bool) -> dict[Log, str]:

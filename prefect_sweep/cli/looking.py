@@ -78,7 +78,11 @@ def _notes(of: Status) -> None:
     for reason, number in of.reasons.items():
         print(f"{of.name}: {count(number, 'job')} pending: {reason}", flush=True)
     if not of.driven and any(of.counts[state] for state in UNFINISHED):
-        how = "run its spec again" if of.target.startswith("local") else command("advance")
+        how = (
+            "run its spec again"
+            if of.target.startswith(("local", "ray-tasks"))
+            else command("advance")
+        )
         terminal.errors.print(f"{of.name}: as last seen; no process follows it. To move on: {how}")
 
 

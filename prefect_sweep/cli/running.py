@@ -18,6 +18,7 @@ from prefect_sweep.cli.common import (
     secret_value,
 )
 from prefect_sweep.cli.looking import print_results
+from prefect_sweep.core.backend_config import BackendConfig, is_attached, runs_tasks
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.dry_run import write_batches
@@ -57,7 +58,7 @@ def run(
     plan = load(spec, backend_block, backend, overrides or (), offline=dry_run)
     if dry_run:
         return _dry_run(plan)
-    _check_detach(detach, local=plan.backend.type == "local")
+    _check_detach(detach, plan.backend)
     next(plan.points())  # most mistakes show in the first point, and need not wait for Prefect
     store = common.open()
     if detach or not prefect_api.is_available():
@@ -96,7 +97,7 @@ def retry(
     store = common.start()
     found = find_run(store, sweep)
     numbers = chosen_jobs(store, found, jobs)
-    _check_detach(detach, local=found.is_local)
+    _check_detach(detach, found.backend)
     if found.target != target_of(found.backend):
         raise SweepError(f"{sweep} ran on {found.place}; retry it there")
     log = logger.bind(sweep=sweep)
@@ -125,8 +126,10 @@ def _report_step(store: Store, advanced: operations.Advanced) -> int:
     return 0
 
 
-def _check_detach(detach: bool, local: bool) -> None:
-    if detach and local:
+def _check_detach(detach: bool, backend: BackendConfig) -> None:
+    if detach and runs_tasks(backend):
+        raise UsageError("--detach needs `mode: jobs`, since Ray's tasks end with their driver")
+    if detach and is_attached(backend):
         raise UsageError(
             "--detach needs a cluster, since local jobs are started by the command that waits "
             "for them. Leave it out, and use tmux or nohup to keep that command running."
@@ -158,7 +161,7 @@ def _summarise(store: Store, stale: Run) -> int:
 
 
 def _dry_run(plan: Plan) -> int:
-    batches = write_batches(plan)
+    batches = write_batches(plan, secret_value)
     for warning in plan.warnings:
         logger.warning(warning)
     for batch in batches[:_MOST_BATCHES]:

@@ -14,6 +14,7 @@ class Site:
     max_batch: int
     cores: int | None = None  # set where we, not a scheduler, share out the machine
     gpus: tuple[str, ...] = ()
+    most_pending: int | None = None  # set where the scheduler is no place for a long queue
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The `backend` part of a spec. Prefect blocks inherit the same fields."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -11,12 +12,14 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    SecretStr,
     field_validator,
 )
 
 from prefect_sweep.core.condor_options import FLAVOURS, option_name
 from prefect_sweep.core.errors import Mistake, suggest
-from prefect_sweep.core.fields import Section, Size, Text, Wait, dump
+from prefect_sweep.core.fields import Secret, Section, Size, Text, Wait, dump
+from prefect_sweep.core.ray_config import head_address, to_verify, typed_runtime_env
 from prefect_sweep.core.units import parse_wait
 
 QUERY_INTERVAL = 10.0
@@ -171,6 +174,52 @@ class HTCondorSettings(ClusterSettings):
         return flavour
 
 
+class RaySettings(ClusterSettings):
+    address: Text | None = Field(
+        default=None,
+        description="The dashboard, like http://head:8265. The default is RAY_API_SERVER_ADDRESS.",
+    )
+    mode: Literal["jobs", "tasks"] = Field(
+        default="jobs", description="A Ray job for each job, or a task on the cluster's workers."
+    )
+    cluster_address: Annotated[Text, AfterValidator(head_address)] | None = Field(
+        default=None,
+        description="For tasks: the head, as host:port or ray://host:port. Default: RAY_ADDRESS.",
+    )
+    verify: Annotated[bool | str, BeforeValidator(to_verify)] = Field(
+        default=True, description="Whether to check TLS certificates, or the path of the CA's."
+    )
+    runtime_env: Annotated[dict[str, Any], AfterValidator(typed_runtime_env)] = Field(
+        default_factory=dict, description='Ray\'s runtime environment, such as {"pip": ["numpy"]}.'
+    )
+    metadata: dict[str, Text] = Field(default_factory=dict, description="Attached to each Ray job.")
+    resources: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(
+        default_factory=dict, description='Custom resources for each job, such as {"licence": 1}.'
+    )
+    label_selector: dict[str, Text] = Field(
+        default_factory=dict, description="The labels that a job's node must have."
+    )
+
+
+def _to_credential(item: object) -> Secret | SecretStr | None:
+    if isinstance(item, dict):
+        return Secret.model_validate(item)
+    return item if isinstance(item, Secret | SecretStr | None) else SecretStr(str(item))
+
+
+def _revealed(item: Any) -> Any:
+    """A block keeps all its headers as one secret."""
+    return item.get_secret_value() if hasattr(item, "get_secret_value") else item
+
+
+# A value, unlike a reference, is taken out of the backend before that is stored.
+Credential = Annotated[
+    Secret | SecretStr | None,
+    PlainValidator(_to_credential),
+    PlainSerializer(lambda item: None if isinstance(item, SecretStr) else dump(item)),
+]
+
+
 class _Login(Section):
     ssh: Annotated[SSH | str | None, PlainValidator(to_ssh), PlainSerializer(dump)] = None
 
@@ -187,13 +236,28 @@ class HTCondorConfig(_Login, HTCondorSettings):
     type: Literal["htcondor"] = "htcondor"
 
 
-BackendConfig = LocalConfig | SlurmConfig | HTCondorConfig
+class RayConfig(Section, RaySettings):
+    type: Literal["ray"] = "ray"
+    token: Credential = None
+    headers: Annotated[dict[str, Credential], BeforeValidator(_revealed)] = Field(
+        default_factory=dict
+    )
+    block: Text | None = None  # the saved block that it came from, which holds its secrets
+
+
+BackendConfig = LocalConfig | SlurmConfig | HTCondorConfig | RayConfig
 BACKENDS: Mapping[str, type[BackendConfig]] = {
     "local": LocalConfig,
     "slurm": SlurmConfig,
     "htcondor": HTCondorConfig,
+    "ray": RayConfig,
 }
-_BLOCKS = {"local": LocalSettings, "slurm": SlurmSettings, "htcondor": HTCondorSettings}
+_BLOCKS = {
+    "local": LocalSettings,
+    "slurm": SlurmSettings,
+    "htcondor": HTCondorSettings,
+    "ray": RaySettings,
+}
 
 
 def to_backend(item: Any) -> BackendConfig | str:
@@ -205,7 +269,9 @@ def to_backend(item: Any) -> BackendConfig | str:
     for kind, settings in _BLOCKS.items():
         if isinstance(item, settings):
             fields = BACKENDS[kind].model_fields
+            block = getattr(item, "_block_document_name", None) if kind == "ray" else None
             item = {name: getattr(item, name, None) for name in fields} | {"type": kind}
+            item |= {"block": block} if block else {}
     if not isinstance(item, dict):
         raise ValueError("must be a type such as `slurm`, a mapping, or a block's `type/name`")
     kind = str(item.get("type", "local"))
@@ -226,14 +292,30 @@ def ssh_of(config: BackendConfig) -> SSH | None:
 
 def query_interval(config: BackendConfig) -> float:
     """The least time between two questions to the scheduler. Local ones cost nothing."""
-    if not isinstance(config, ClusterSettings):
+    if is_attached(config):
         return 0
     return parse_wait(config.poll_interval) if config.poll_interval else QUERY_INTERVAL
 
 
 def transfers_files(config: BackendConfig) -> bool:
     """Whether the scheduler carries a job's files to its node and back."""
-    return isinstance(config, HTCondorConfig) and not config.shared_filesystem
+    if isinstance(config, HTCondorConfig):
+        return not config.shared_filesystem
+    return isinstance(config, RayConfig)
+
+
+def runs_tasks(config: BackendConfig) -> bool:
+    return isinstance(config, RayConfig) and config.mode == "tasks"
+
+
+def is_attached(config: BackendConfig) -> bool:
+    """Whether jobs are started by a process that waits for them, and stopped by its Ctrl-C."""
+    return isinstance(config, LocalConfig) or runs_tasks(config)
+
+
+def ray_options(config: RayConfig) -> dict[str, str]:
+    names = ("runtime_env", "metadata", "resources", "label_selector")
+    return {name: json.dumps(value) for name in names if (value := getattr(config, name))}
 
 
 def native_options(config: BackendConfig) -> dict[str, str]:

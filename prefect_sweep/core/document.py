@@ -67,8 +67,8 @@ class Document:
             inner = section.get(part) or {}
             if isinstance(inner, str | int) and part in ("backend", "retries"):
                 inner = {"type" if part == "backend" else "max": inner}
-            if isinstance(inner, str) and location[:depth] == ("backend", "ssh"):
-                inner = {"host": inner}
+            if location[:depth] == ("backend", "ssh"):
+                inner = {"host": inner} if isinstance(inner, str) else dict(inner)
             if not isinstance(inner, dict):
                 raise SpecError(f"{place}: `{'.'.join(location[:depth])}` has no keys to set")
             section[part] = dict(inner)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,14 +16,17 @@ from prefect_sweep.core import units
 from prefect_sweep.core.backend_config import (
     BackendConfig,
     HTCondorConfig,
+    RayConfig,
     native_options,
+    ray_options,
     transfers_files,
 )
 from prefect_sweep.core.condor_options import FLAVOURS, option_value
 from prefect_sweep.core.errors import Location, Mistake
+from prefect_sweep.core.fields import Secret
 from prefect_sweep.core.placeholders import render_shell, render_text
 from prefect_sweep.core.request import Request
-from prefect_sweep.core.spec import Secret, Sweep
+from prefect_sweep.core.spec import Sweep
 from prefect_sweep.core.values import Parameters, label, show
 
 T = TypeVar("T")
@@ -47,6 +51,8 @@ class Staging:
     has_programs: bool = False
     container: str | None = None
     destination: str | None = None
+    python: str | None = None  # for a function: the directory of the Python to prefer
+    source: str | None = None  # for a function that is not among the inputs: its module's digest
 
 
 @dataclass(frozen=True)
@@ -101,7 +107,9 @@ def make_point(
     recipe = Recipe(
         setup=[fill(("setup", at), render_shell, line) for at, line in enumerate(spec.setup)],
         build=spec.build and fill(("build",), render_shell, spec.build),
-        command=fill(("command",), render_shell, spec.command),
+        command=fill(("command",), render_shell, spec.command)
+        if spec.command
+        else _call(spec.function or "", parameters),
         validate=spec.validation and fill(("validate",), render_shell, spec.validation),
         env={
             name: fill(("env", name), render_text, show(value))
@@ -133,11 +141,17 @@ def make_point(
         if transfers_files(backend):
             asked |= {"transfer": True, "container": recipe.container}
         options = ({"priority": str(spec.priority)} if spec.priority else {}) | options
+    if isinstance(backend, RayConfig):
+        asked["transfer"], options = True, ray_options(backend)
     if spec.checkpoint and units.parse_limit(spec.checkpoint.before) >= asked["time"]:
         message = f"{spec.checkpoint.before} must be less than the time limit"
         raise Mistake(message, ("checkpoint", "before"))
     digest = _digest(parameters, recipe, passed)
     return Point(parameters, recipe, Request(**asked, options=tuple(options.items())), digest)
+
+
+def _call(function: str, parameters: Parameters) -> str:
+    return shlex.join(["_sweep_call", function, json.dumps(parameters)])
 
 
 def _check_flavour(flavour: str | None, time: int | None) -> None:
@@ -150,7 +164,7 @@ def _check_flavour(flavour: str | None, time: int | None) -> None:
 def _digest(parameters: Parameters, recipe: Recipe, passed: Mapping[str, str]) -> str:
     """Stores hold these digests: changing what goes in would repeat everyone's finished work."""
     scripts = [recipe.setup, recipe.build, recipe.command, recipe.validate]
-    scripts += [recipe.container] * bool(recipe.container)
+    scripts += filter(None, (recipe.container, recipe.source))
     identity = json.dumps(
         [parameters, scripts, {**passed, **recipe.env}, recipe.inputs], sort_keys=True
     )

@@ -1,8 +1,9 @@
 """The kinds of field that the parts of a spec share."""
 
+import re
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
@@ -49,6 +50,12 @@ def listed(item: object) -> object:
     return list(item) if isinstance(item, list | tuple | range) else [item]
 
 
+def _identifier(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("a name takes letters, digits and `_`, and does not start with a digit")
+    return name
+
+
 def dump(item: object) -> object:
     return item.model_dump(mode="json") if isinstance(item, Section) else item
 
@@ -58,3 +65,17 @@ Texts = Annotated[list[Text], BeforeValidator(listed)]
 Size = Annotated[Text, readable_by(parse_size)]
 Limit = Annotated[Text, readable_by(parse_limit)]
 Wait = Annotated[Text, readable_by(parse_wait)]
+Name = Annotated[str, AfterValidator(_identifier)]
+
+
+class Secret(Section):
+    """Where to find a value that must not be stored: a variable or a Prefect Secret block."""
+
+    env: Name | None = None
+    block: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.env is None) == (self.block is None):
+            raise ValueError("write either {env: NAME} or {block: NAME}")
+        return self

@@ -15,6 +15,7 @@ _STAGE_CAUSES = {
     "outputs": Cause.MISSING_OUTPUT,
     "validate": Cause.INVALID_OUTPUT,
     "destination": Cause.MISSING_OUTPUT,
+    "return": Cause.MISSING_OUTPUT,
 }
 _OUR_STAGES = {
     "container": "its container could not be started",
@@ -58,7 +59,7 @@ def parse_record(text: str) -> Record | None:
 def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
     if stage == "done" and status == 0 and "stopped" not in fields:
         return Outcome(State.SUCCEEDED, exit_code=0)
-    exit_code = 0 if stage in ("outputs", "validate", "destination") else status
+    exit_code = 0 if stage in ("outputs", "validate", "destination", "return") else status
     if fields.get("stopped") == "limit":
         return failure(Cause.TIME_LIMIT, f"its time ran out during `{stage}`", exit_code)
     if "warned" in fields:
@@ -71,6 +72,12 @@ def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
         return failure(
             _STAGE_CAUSES[stage], f"nothing matches {fields.get('missing', '')[:200]}", 0
         )
+    if stage == "return":
+        message = f"{fields.get('missing', '')[:200]} is too large to come back"
+        message += "; raise `fetch_limit`, or set `destination`"
+        return failure(_STAGE_CAUSES[stage], message, 0)
+    if stage == "command" and "raised" in fields:
+        return failure(_STAGE_CAUSES[stage], fields["raised"][:1500], exit_code)
     if status in _SIGNALS:
         cause = Cause.SIGNAL if stage == "command" else _STAGE_CAUSES[stage]
         return failure(cause, f"`{stage}` was killed by {_SIGNALS[status]}", exit_code)
@@ -83,6 +90,8 @@ def _times(fields: dict[str, str]) -> tuple[float | None, float | None]:
         found = re.findall(r"[0-9]{1,12}[.,][0-9]{1,9}", fields.get(key, ""))
         return [float(number.replace(",", ".")) for number in found]
 
+    if len(call := numbers("call")) == 2:  # a function's own, without the start of Python
+        return call[0], round(call[1], 6)
     times, clock = numbers("times"), numbers("clock")
     if len(times) != 3:
         return None, None

@@ -1,11 +1,11 @@
 """What a sweep found: the shapes that Python callers get and that JSON output mirrors."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import Cause, State
-from prefect_sweep.core.spec import Sweep, baseline_values
+from prefect_sweep.core.spec import BUILT_IN_METRICS, Sweep, baseline_values
 from prefect_sweep.core.statistics import Speedup, Summary, ratio
 from prefect_sweep.core.values import Plain, label, plain
 
@@ -82,6 +82,12 @@ class SweepFailed(SweepError):
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (str(self), self.result)
+
+
+def metric_names(spec: Sweep, measured: Iterable[Iterable[str]]) -> list[str]:
+    """The spec's own first, then those that a function returned."""
+    returned = sorted({name for names in measured for name in names}) if spec.function else []
+    return list(dict.fromkeys([*BUILT_IN_METRICS, *spec.metrics, *returned]))
 
 
 def job_label(job: JobResult, repeats: int) -> str:

@@ -17,7 +17,7 @@ from pydantic import (
 
 from prefect_sweep.core.backend_config import BackendConfig, LocalConfig, to_backend
 from prefect_sweep.core.errors import Mistake, suggest
-from prefect_sweep.core.fields import Limit, Section, Text, Texts, dump, listed
+from prefect_sweep.core.fields import Limit, Name, Secret, Section, Text, Texts, dump, listed
 from prefect_sweep.core.retry import RetryPolicy, default_policy
 from prefect_sweep.core.values import Value, show, to_number, to_value
 
@@ -25,12 +25,6 @@ BUILT_IN_METRICS = ("wall_time", "cpu_time")
 LONGEST_NAME = 100
 # A placeholder's expression would read these as words of its own language.
 _KEYWORDS = {"true", "false", "none", "True", "False", "None", "not", "self"}
-
-
-def _identifier(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError("a name takes letters, digits and `_`, and does not start with a digit")
-    return name
 
 
 def _distinct(values: list[Value]) -> list[Value]:
@@ -67,8 +61,14 @@ def _place(text: str) -> str:
     return _no_password(text)
 
 
+def _function(text: str) -> str:
+    module, _, name = text.partition(":")
+    if module.endswith(".py") or not all(map(str.isidentifier, f"{module}.{name}".split("."))):
+        raise ValueError("write package.module:name, such as train:main for a train.py")
+    return text
+
+
 Place = Annotated[Text, Field(min_length=1), AfterValidator(_place)]
-Name = Annotated[str, AfterValidator(_identifier)]
 AnyValue = Annotated[Value, BeforeValidator(to_value)]
 Values = Annotated[list[AnyValue], BeforeValidator(listed), AfterValidator(_distinct)]
 
@@ -97,19 +97,6 @@ class Input(Section):
         return self
 
 
-class Secret(Section):
-    """Where to find a value that must not be stored: a variable or a Prefect Secret block."""
-
-    env: Name | None = None
-    block: Text | None = None
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.env is None) == (self.block is None):
-            raise ValueError("write either {env: NAME} or {block: NAME}")
-        return self
-
-
 def _env_value(item: object) -> Secret | Value:
     return Secret.model_validate(item) if isinstance(item, dict | Secret) else to_value(item)
 
@@ -126,7 +113,7 @@ class Resources(Section):
 
 
 class Metric(Section):
-    regex: Text
+    regex: Text | None = None  # without one, a `function` returns it
     file: Text | None = None
     unit: Text | None = None
     better: Literal["lower", "higher"] = "lower"
@@ -172,7 +159,8 @@ class Sweep(Section):
     inputs: Annotated[list[Input], BeforeValidator(listed)] = Field(default_factory=list)
     setup: Texts = Field(default_factory=list)
     build: Text | None = None
-    command: Text = Field(min_length=1)
+    command: Text | None = Field(default=None, min_length=1)
+    function: Annotated[Text, AfterValidator(_function)] | None = None
     env: dict[
         Name, Annotated[Secret | Value, PlainValidator(_env_value), PlainSerializer(dump)]
     ] = Field(default_factory=dict)
@@ -203,11 +191,19 @@ class Sweep(Section):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
+        if not (self.command or self.function):
+            raise Mistake("is required", ("command",))
+        if self.command and self.function:
+            raise Mistake("takes the place of `command`; keep one of them", ("function",))
+        for name, metric in self.metrics.items():
+            if metric.regex is None and (metric.file or not self.function):
+                raise Mistake("is required", ("metrics", name, "regex"))
         for name in self.parameters.keys() & _KEYWORDS:
             raise Mistake("placeholders cannot use this name; rename it", ("parameters", name))
         for name in self.metrics.keys() & BUILT_IN_METRICS:
             raise Mistake("is always recorded; give your metric another name", ("metrics", name))
-        if self.compare not in (known := [*BUILT_IN_METRICS, *self.metrics]):
+        known = [*BUILT_IN_METRICS, *self.metrics]
+        if self.compare not in known and not self.function:
             raise Mistake(f"is not a metric; {suggest(self.compare, known)}", ("compare",))
         if self.checkpoint and not self.resources.time:
             raise Mistake("needs a time limit; set `resources.time`", ("checkpoint",))

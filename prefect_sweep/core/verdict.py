@@ -20,7 +20,7 @@ class Sighting:
     """What a scheduler says about one member of a batch."""
 
     presence: Presence
-    state: State = State.SUBMITTED
+    state: State = State.SUBMITTED  # if it has ended, `waiting` hands it back for no retry
     words: str | None = None  # why it waits, or how it ended
     # The scheduler's own reason for ending the job or, if it is active, for never starting it.
     outcome: Outcome | None = None
@@ -90,6 +90,8 @@ def judge(standing: Standing, trace: Trace, sighting: Sighting) -> Verdict:
         return _active(sighting.state, trace)
     if presence is Presence.ABSENT and not standing.confirmed and not trace.claimed:
         return Step.WITHDRAW if standing.settled else Active(standing.state)
+    if presence is Presence.ENDED and sighting.state is State.WAITING and not sighting.outcome:
+        return Step.WITHDRAW
     if standing.stopping:
         return Outcome(State.CANCELLED, message="stopped on request")
     if word := _scheduler_word(trace, sighting):

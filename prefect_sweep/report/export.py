@@ -5,8 +5,8 @@ import io
 import json
 from dataclasses import asdict
 
-from prefect_sweep.core.results import SweepResult
-from prefect_sweep.core.spec import BUILT_IN_METRICS, Sweep
+from prefect_sweep.core.results import SweepResult, metric_names
+from prefect_sweep.core.spec import Sweep
 from prefect_sweep.core.values import show, to_number
 
 
@@ -25,9 +25,8 @@ def _inert(text: str) -> str:
 
 
 def results_csv(spec: Sweep, result: SweepResult) -> str:
-    columns = [
-        (m, part) for m in (*BUILT_IN_METRICS, *spec.metrics) for part in ("mean", "sd", "n")
-    ]
+    metrics = metric_names(spec, (point.metrics for point in result.points))
+    columns = [(metric, part) for metric in metrics for part in ("mean", "sd", "n")]
     file = io.StringIO()
     writer = csv.writer(file)
     headings = [*spec.parameters, "state", *(f"{metric}_{part}" for metric, part in columns)]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.record import printable
-from prefect_sweep.core.results import PointResult, SweepResult, baselines
-from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.results import PointResult, SweepResult, baselines, metric_names
+from prefect_sweep.core.spec import BUILT_IN_METRICS, Sweep
 from prefect_sweep.core.statistics import Summary
 from prefect_sweep.core.values import show
 
@@ -53,6 +53,8 @@ def _comparison(point: PointResult, is_baseline: bool) -> list[str]:
 def results_table(spec: Sweep, result: SweepResult) -> Table:
     units = {"wall_time": "s"} | ({"cpu_time": "s"} if spec.compare == "cpu_time" else {})
     metrics = units | {name: metric.unit or "" for name, metric in spec.metrics.items()}
+    names = metric_names(spec, (point.metrics for point in result.points))
+    metrics |= {name: "" for name in names if name not in (*metrics, *BUILT_IN_METRICS)}
     with_state = any(point.state is not State.SUCCEEDED for point in result.points)
     headings = [*spec.parameters, *["state"] * with_state]
     first_number = len(headings)

@@ -25,5 +25,5 @@ class World:
 
 
 def world_of(store: Store, run: Run, secrets: SecretSource) -> World:
-    backend = connect(run.backend, run.environment)
-    return World(store, backend, cache(secrets), workspace_of(run.backend))
+    backend = connect(run.backend, run.environment, secrets)
+    return World(store, backend, cache(secrets), workspace_of(run.backend, backend))

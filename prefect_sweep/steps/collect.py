@@ -75,7 +75,8 @@ class Collection:
     def collect(self, attempts: Sequence[LiveAttempt], epoch: int) -> bool:
         """Whether anything changed."""
         workspace, batches = self._world.workspace, by_batch(attempts)
-        if awaited := {b: [*map(self._awaited, of)] for b, of in batches.items() if b.remote}:
+        if workspace.fetches:
+            awaited = {batch: [*map(self._awaited, of)] for batch, of in batches.items()}
             workspace.sync(awaited, timing.fetch_limit(self._run.backend))
         found: list[Change | _Fenced | None] = []
         for batch, members in batches.items():
@@ -130,8 +131,8 @@ class Collection:
         if verdict is Step.FOLLOW_REQUEUE:
             return lambda settlement: settlement.follow_requeue(attempt, seen)
         if verdict is Step.WITHDRAW:
-            claim = Claim(batch, attempt.member, [attempt.restart])
-            return _Fenced(claim, lambda settlement: settlement.withdraw(attempt))
+            claim = Claim(batch, attempt.member, [attempt.restart], unseen=True)
+            return _Fenced(claim, lambda settlement: settlement.withdraw(attempt, seen.words))
         if verdict is Step.RELEASE:
             return self._release(attempt, seen)
         return _awaiting(attempt)
@@ -213,7 +214,7 @@ class Collection:
         return not mirrored or has_outputs(self._recipe(attempt), attempt.directory)
 
     def _readings(self, attempt: LiveAttempt) -> Readings:
-        if not self._run.spec.metrics:
+        if not (self._run.spec.metrics or self._run.spec.function):
             return Readings()
         return read_metrics(self._run.spec, self._recipe(attempt), attempt.directory, self._redact)
 
@@ -227,6 +228,8 @@ class Collection:
         workspace, member, record = self._world.workspace, attempt.member, trace.record
         if record and outcome == record.outcome and workspace.is_full(batch):
             outcome = failure(Cause.NODE_FAILURE, f"the disk was full, and {outcome.message}")
+        if self._run.spec.function and outcome.message:
+            outcome = replace(outcome, message=self._redact(outcome.message))
         log = workspace.failure_log(
             batch, member, attempt.directory, record.stage if record else None
         )

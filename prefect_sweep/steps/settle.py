@@ -91,7 +91,8 @@ class Settlement:
             self._move(attempt, outcome, stop=None)
             return
         history = queue.history(self._connection, attempt.job_id)
-        if history.stop == Stop.REQUEUE:
+        handed_back = ending.sighting.state is State.WAITING and not history.stop
+        if history.stop == Stop.REQUEUE or handed_back:
             self._move(attempt, Outcome(State.WAITING), stop=None, first_attempt=attempt.number + 1)
         elif history.stop or outcome.cause is None:
             self._move(attempt, Outcome(State.CANCELLED, message=outcome.message), stop=None)

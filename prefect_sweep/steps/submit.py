@@ -7,7 +7,7 @@ from itertools import compress
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.base import Batch, Full, Member, Paused, Rejected, new_token
+from prefect_sweep.backends.base import Batch, Full, Member, Rejected, Unsent, new_token
 from prefect_sweep.backends.environment import job_environment
 from prefect_sweep.backends.workspace import Claim, attempt_directory
 from prefect_sweep.core.admission import Load, Site, admit
@@ -112,6 +112,8 @@ def _choose(
             continue
         slots = run.backend.slots if isinstance(run.backend, LocalConfig) else None
         limits = [room, slots or site.cores]
+        if site.most_pending:
+            limits.append(site.most_pending - queue.count_pending(connection, run.id))
         if (ceiling := run.ceiling_at(now)) is not None:
             limits.append(ceiling - queue.count_live(connection, run.id))
         most = min((limit for limit in limits if limit is not None), default=None)
@@ -161,7 +163,7 @@ def send(world: World, intent: Intent) -> None:
             receipt = backend.submit(batch, environment)
     except Rejected as refusal:
         _reject(world, intent, str(refusal))
-    except Paused as refusal:
+    except Unsent as refusal:
         _take_back(world, intent, str(refusal))
         raise
     except Full as refusal:
@@ -175,7 +177,7 @@ def send(world: World, intent: Intent) -> None:
         log = logger.bind(sweep=run.name)
         for member, native_id in zip(intent.members, receipt.native_ids, strict=True):
             log.debug("job {}: waiting -> submitted as {}", member.job, native_id)
-        if not run.is_local:
+        if not run.is_attached and run.backend.type != "ray":  # whose every job is a batch
             log.info(
                 "submitted {}, the first as {}", count(batch.size, "job"), receipt.native_ids[0]
             )

@@ -11,6 +11,8 @@ from prefect_sweep.core.backend_config import (
     BackendConfig,
     ClusterSettings,
     HTCondorConfig,
+    RayConfig,
+    is_attached,
     query_interval,
     ssh_of,
     transfers_files,
@@ -23,6 +25,8 @@ from prefect_sweep.filesystem import is_shared
 LONGEST_QUERY_INTERVAL = 60.0
 # NFS caches a directory's contents for up to a minute by default.
 GRACE = 90.0
+# A Ray job's files are in its log when it ends, so this only bridges a log that cannot be had.
+_RAY_GRACE = 20.0
 # How often files may be read that take a round trip, and an event log that does not.
 _MIRROR_INTERVAL, _EVENT_LOG_INTERVAL = 3.0, 1.0
 # In query intervals: how often a job that is held for its credentials tries them again.
@@ -54,9 +58,10 @@ def longest_outage(config: BackendConfig) -> float:
 
 def record_grace(config: BackendConfig) -> float:
     """How long an exit record may take to appear after its job has gone."""
-    if not isinstance(config, ClusterSettings):
+    if is_attached(config) or not isinstance(config, ClusterSettings):
         return 0
-    return parse_wait(config.grace) if config.grace else GRACE
+    default = _RAY_GRACE if isinstance(config, RayConfig) else GRACE
+    return parse_wait(config.grace) if config.grace else default
 
 
 def file_grace(config: BackendConfig, root: str) -> float:

@@ -85,6 +85,7 @@ _LIVE = (
 _COUNT_LIVE = select(func.count()).where(
     attempts.c.run_id == bindparam("run"), attempts.c.live == true()
 )
+_COUNT_PENDING = _COUNT_LIVE.where(attempts.c.state == State.SUBMITTED)
 # Every point's first repeat goes before any second one, so that drift hits all points alike.
 _WAITING = (
     select(*(jobs.c[name] for name in WaitingJob._fields[:-1]), points.c.recipe)
@@ -103,8 +104,14 @@ _RECIPE = _OF_POINT.with_only_columns(points.c.recipe)
 _HISTORY = _OF_POINT.with_only_columns(
     jobs.c.stop, jobs.c.retries_spent, points.c.request, jobs.c.request
 )
-_FAILED_HOSTS = select(attempts.c.host.distinct()).where(
-    attempts.c.job_id == bindparam("job"), attempts.c.state == State.FAILED, attempts.c.host != ""
+_FAILED_HOSTS = (
+    select(attempts.c.host)
+    .distinct()
+    .where(
+        attempts.c.job_id == bindparam("job"),
+        attempts.c.state == State.FAILED,
+        attempts.c.host != "",
+    )
 )
 _ADD_BATCH = insert(batches).returning(batches.c.id)
 _ADD_ATTEMPT = insert(attempts)
@@ -122,6 +129,10 @@ def live_attempts(connection: Connection, run_id: int) -> list[LiveAttempt]:
 
 def count_live(connection: Connection, run_id: int) -> int:
     return int(connection.execute(_COUNT_LIVE, {"run": run_id}).scalar_one())
+
+
+def count_pending(connection: Connection, run_id: int) -> int:
+    return int(connection.execute(_COUNT_PENDING, {"run": run_id}).scalar_one())
 
 
 def waiting_jobs(

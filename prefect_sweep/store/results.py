@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from prefect_sweep.core.lifecycle import State
-from prefect_sweep.core.results import PointResult, SweepResult, point_state, speedups
+from prefect_sweep.core.results import PointResult, SweepResult, metric_names, point_state, speedups
 from prefect_sweep.core.spec import BUILT_IN_METRICS
 from prefect_sweep.core.statistics import Speedup, summarise
 from prefect_sweep.core.values import plain
@@ -76,7 +76,7 @@ def _assemble(connection: Connection, run: Run, stored: bool) -> tuple[SweepResu
     values: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for point_id, metric, value in connection.execute(_SAMPLES, key):
         values[point_id][metric].append(value)
-    names = [*BUILT_IN_METRICS, *run.spec.metrics]
+    names = metric_names(run.spec, values.values())
     found = {
         point_id: PointResult(
             plain(decode_parameters(parameters)),

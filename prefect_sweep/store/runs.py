@@ -12,7 +12,7 @@ from functools import cache, cached_property, lru_cache
 import psutil
 from sqlalchemy import Connection, bindparam, delete, exists, func, or_, select, true, update
 
-from prefect_sweep.core.backend_config import BackendConfig
+from prefect_sweep.core.backend_config import BackendConfig, is_attached
 from prefect_sweep.core.errors import UsageError, suggest
 from prefect_sweep.core.lifecycle import UNFINISHED
 from prefect_sweep.core.spec import Sweep
@@ -78,6 +78,10 @@ class Run:
     @property
     def is_local(self) -> bool:
         return self.target.startswith("local")
+
+    @property
+    def is_attached(self) -> bool:
+        return is_attached(self.backend)
 
     @property
     def place(self) -> str:

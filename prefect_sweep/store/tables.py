@@ -164,3 +164,17 @@ flow_runs = Table(
     Column("job_number", Integer),  # none for the whole run
     Index("flow_runs_by_id", "flow_run_id"),
 )
+
+# Jobs of the `job` commands. On Ray they are plain Ray jobs; elsewhere, sweeps of one job.
+single_jobs = Table(
+    "single_jobs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("backend", Text, nullable=False),  # JSON: the way to its Ray cluster; empty for a sweep
+    Column("command", Text, nullable=False),
+    Column("status", Text, nullable=False),  # as last seen
+    Column("created_at", Double, nullable=False),
+    UniqueConstraint("owner", "name", "backend", name="single_jobs_by_name"),
+)

@@ -19,7 +19,7 @@ def delivered(directory):
     return {str(p.relative_to(run)): p.read_text() for p in run.rglob("*") if p.is_file()}
 
 
-@pytest.mark.backends("local", "condor", full="slurm")
+@pytest.mark.backends("local", "condor", full="slurm|ray$")
 @pytest.mark.parametrize("form", ["path", pytest.param("uri", marks=pytest.mark.xrootd)])
 def test_outputs_are_copied_and_that_never_hides_a_failure(user, backend, form):
     place = destination = user.directory / "kept 'here'"
@@ -72,7 +72,7 @@ def test_a_large_output_at_its_destination_does_not_travel_back_as_well(user):
     assert sorted(delivered(user.directory / "kept")) == ["1/big", "1/counted", "1/small"]
 
 
-@pytest.mark.backends("condor", "slurm-ssh", full="local")
+@pytest.mark.backends("condor", "slurm-ssh", "ray", full="local")
 def test_an_output_arrives_whether_it_is_a_link_or_an_input(user, backend):
     for name in ("a", "b", "c"):
         (user.directory / name).write_text(name)

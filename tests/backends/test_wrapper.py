@@ -29,7 +29,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.backends("local", "slurm", "condor", "slurm-ssh")
+@pytest.mark.backends("local", "slurm", "condor", "ray-tasks")
 def test_each_failure_has_its_cause_and_the_others_finish(user, backend):
     command = """
         case {{ fault }} in
@@ -175,9 +175,9 @@ def test_what_a_job_leaves_cannot_lead_the_driver_astray(user):
         assert why in summary
 
 
-@pytest.mark.backends("local", "slurm", "condor", "slurm-ssh", "condor-ssh")
+@pytest.mark.backends("local", "slurm", "condor", "slurm-ssh", "ray")
 def test_secrets_reach_the_job_but_not_the_store_or_our_files(user, backend):
-    user.env |= {"MY_TOKEN": "hunter2-secret", "PREFECT_API_KEY": "prefect-secret"}
+    user.env |= {"MY_TOKEN": "hunter$HOME-secret", "PREFECT_API_KEY": "prefect-secret"}
     backend["workdir"] = str(user.directory / "work")
     spec = user.spec(
         env={"TOKEN": {"env": "MY_TOKEN"}},

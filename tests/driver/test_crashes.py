@@ -9,13 +9,22 @@ import pytest
 
 from tests.harness import FULL, SLURM, wait_until
 
-JOBS = 200
+
+@pytest.mark.backends("local", "slurm", "condor-ssh", full="slurm|condor|ray$")
+def test_the_driver_is_killed_at_seeded_moments(user, backend):
+    kill_and_resume(user, backend, seed=0)
 
 
-@pytest.mark.backends("local", "slurm", "condor-ssh")
-@pytest.mark.parametrize("seed", range(3 if FULL else 1))
-def test_the_driver_is_killed_at_seeded_moments(user, backend, seed):
+@pytest.mark.full
+@pytest.mark.backends("local", "slurm", full="^$")
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_driver_is_killed_at_other_moments(user, backend, seed):
+    kill_and_resume(user, backend, seed)
+
+
+def kill_and_resume(user, backend, seed):
     random, kills = Random(seed), 20 if FULL else 6
+    jobs = 60 if backend["type"] == "ray" else 200  # a Ray job takes seconds of CPU to start
     if submit := {"slurm": "sbatch", "htcondor": "condor_submit"}.get(backend["type"]):
         backend["max_jobs"] = 24
         user.shim(submit, 'real "$@" && if first; then kill -KILL "$(cat "$here/driver")"; fi')
@@ -25,7 +34,7 @@ def test_the_driver_is_killed_at_seeded_moments(user, backend, seed):
     command = f"{user.count}; until [ -e {allowed}/$SWEEP_JOB_ID ]; do sleep 0.3; done"
     command += "; echo $SWEEP_JOB_ID"
     spec = user.spec(
-        parameters={"n": list(range(JOBS))},
+        parameters={"n": list(range(jobs))},
         command=command,
         metrics={"id": r"\d+"},
         backend=backend,
@@ -36,7 +45,7 @@ def test_the_driver_is_killed_at_seeded_moments(user, backend, seed):
         user.finish(process, -signal.SIGKILL)
         assert (len(user.queued()), user.native_ids()) == (24, [])
         kills -= 1
-    share = (JOBS - 1) // kills
+    share = (jobs - 1) // kills
     for done in range(0, share * kills, share):
         process = user.start("run", spec)
         wait_until(lambda process=process: "run 1 on" in process.output())
@@ -47,15 +56,15 @@ def test_the_driver_is_killed_at_seeded_moments(user, backend, seed):
         time.sleep(random.uniform(0, 0.5))
         process.kill()
         user.finish(process, -signal.SIGKILL)
-    for job in range(1, JOBS + 1):
+    for job in range(1, jobs + 1):
         (allowed / str(job)).touch()
     user.sweep("run", spec)
-    assert user.executions() == dict.fromkeys(range(1, JOBS + 1), 1)
-    assert [p["metrics"]["id"]["samples"] for p in user.results()] == [[n + 1] for n in range(JOBS)]
+    assert user.executions() == dict.fromkeys(range(1, jobs + 1), 1)
+    assert [p["metrics"]["id"]["samples"] for p in user.results()] == [[n + 1] for n in range(jobs)]
     assert {job["attempts"] for job in user.jobs()} == {1}
 
 
-@pytest.mark.backends("local", "slurm")
+@pytest.mark.backends("local", "slurm", full="ssh|condor$|ray$")
 def test_two_runs_and_an_advance_started_together(user, backend, store_url):
     user.env["PREFECT_SWEEP_STORE_URL"] = store_url
     spec = user.spec(command=user.count, repeats=24, backend=backend | {"max_jobs": 12})

@@ -58,6 +58,8 @@ class Entry:
 class Files:
     """Stands in for the workspace."""
 
+    fetches = False
+
     def __init__(self, cluster):
         self.cluster = cluster
         self.tickets: dict[str, list[Member]] = {}
@@ -84,7 +86,7 @@ class Files:
     def fence(self, claims):
         return [
             all(self.claims.setdefault((b.token, m, r), "driver") == "driver" for r in restarts)
-            for b, m, restarts in claims
+            for b, m, restarts, _ in claims
         ]
 
     def is_full(self, batch):

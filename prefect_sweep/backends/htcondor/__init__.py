@@ -68,7 +68,7 @@ class HTCondor(Backend):
         said = self._ask(None, "condor_config_val", "COLLECTOR_HOST").stdout.split()
         return Site(min(filter(None, ",".join(said).split(",")), default=""), _LARGEST_CLUSTER)
 
-    def schedd(self) -> str:
+    def begin_run(self) -> str:
         return self._schedd.answer()
 
     def _read_schedd(self) -> str:
@@ -78,7 +78,7 @@ class HTCondor(Backend):
         return name[1]
 
     def facts(self) -> list[Fact]:
-        schedd, limits = self.schedd(), "the schedd does not tell them"
+        schedd, limits = self.begin_run(), "the schedd does not tell them"
         with suppress(SweepError):
             names = ("MAX_JOBS_PER_OWNER", "MAX_JOBS_PER_SUBMISSION")
             said = self._ask(schedd, "condor_config_val", "-schedd", *names).stdout.split()

@@ -192,7 +192,7 @@ class Connection:
         with self.call(script, lambda file: file.write(os.fsencode(stdin))) as answer:
             if answer.file.readline() != b"ready\n":
                 raise SweepError(
-                    f"on {self.host}, your profile ends the shell; make it do that only in an interactive one"
+                    f"your profile on {self.host} ends the shell; let only interactive ones do that"
                 )
             reply = replace(answer, size=answer.size - len("ready\n")).reply()
         if reply.status == _NOT_FOUND:

@@ -19,6 +19,8 @@ _LOGS = (workspace.STDOUT, workspace.STDERR, workspace.STEPS)
 
 
 class Mirror(Workspace):
+    fetches = True
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._sent: set[Path] = set()  # snapshots that are known to be on the cluster

@@ -130,3 +130,44 @@ _sweep_make_portable() (
         fi
     done
 )
+
+# Where nothing outlasts the job, an output that is too large to return must fail it. Of a log or
+# a metric's file the end is enough. $1 is the exit record.
+_sweep_drop_large() (
+    _sweep_list_outputs
+    shopt -s dotglob
+    for file in ../*.log ./** ../../checkpoint/**; do
+        [ -f "$file" ] && (($(wc -c <"$file") > _sweep_largest)) || continue
+        for output in "${files[@]}"; do
+            if [[ $file -ef $output && -z $_sweep_destination && $(<"$1") == *$'stage=done\nstatus=0' ]]; then
+                printf 'missing=%s\nstage=return\nstatus=1\n' "${output//$'\n'/ }" >>"$1"
+            fi
+        done
+        for kept in ../*.log "${_sweep_metric_files[@]}"; do
+            [ "$file" -ef "$kept" ] || continue
+            tail -c "$_sweep_largest" "$file" >"$file.end" && mv "$file.end" "$file"
+            continue 2
+        done
+        rm -f "$file" && printf '%s\n' "${file#./}" >>../elsewhere.txt
+    done
+)
+
+# A line for each directory and file: its kind, then in Base64 its content, then its name.
+_sweep_print_files() (
+    _sweep_globs
+    shopt -s dotglob
+    for path in jobs/*/*/** batches/*/*/*.{log,exit}; do
+        if [ -d "$path" ]; then
+            printf 'd '
+        else
+            [ -x "$path" ] && printf 'x ' || printf 'f '
+            [ ! -s "$path" ] || base64 -w0 "$path"
+        fi
+        printf ' '
+        if [[ $path == *[!-a-zA-Z0-9_./]* || $path == *[![:ascii:]]* ]]; then
+            printf '=%s\n' "$(printf %s "$path" | base64 -w0)"
+        else
+            printf '%s\n' "$path"
+        fi
+    done
+)

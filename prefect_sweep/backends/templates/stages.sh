@@ -4,11 +4,14 @@
 
 _sweep_root=$1
 source "$2"
-source "${BASH_SOURCE[0]%/*}/shipping.sh"
+_sweep_scripts=${BASH_SOURCE[0]%/*}
+source "$_sweep_scripts/shipping.sh"
 _sweep_directory=$3
 set --
 
 _sweep_note() { printf '%s\n' "$1" >>"$_sweep_directory/progress"; }
+
+_sweep_call() { python3 -B -u "$_sweep_scripts/call.py" "$_sweep_directory" "$@"; }
 
 # Both are shell functions, which only a login shell defines.
 if ! type module >/dev/null 2>&1; then

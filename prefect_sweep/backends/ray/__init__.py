@@ -1,0 +1,1 @@
+"""Ray: sweeps as Ray jobs, or as tasks on its workers."""

@@ -1,0 +1,208 @@
+"""Ray's Jobs API. Its own client lets the environment override its caller, and never times out."""
+
+import json
+import os
+import re
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from prefect_sweep.backends.base import Rejected, Unreachable, Unsent
+from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.record import printable
+
+FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
+_HEAD_BYTES = 2**20
+
+
+class Denied(Unsent):
+    """The cluster does not accept our credentials."""
+
+
+class NoSuchJob(SweepError):
+    pass
+
+
+class Exists(SweepError):
+    """A job has this submission id already."""
+
+
+class Failed(Unreachable):
+    """The head answers, but could not do this one thing."""
+
+
+@dataclass(frozen=True)
+class RayJob:
+    id: str
+    status: str
+    entrypoint: str = ""
+    message: str = ""
+    error_type: str | None = None
+    exit_code: int | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+def _job(details: Mapping[str, Any]) -> RayJob:
+    started, ended = (details.get(key) for key in ("start_time", "end_time"))
+    return RayJob(
+        id=details.get("submission_id") or details["job_id"],
+        status=details["status"],
+        entrypoint=details.get("entrypoint") or "",
+        message=details.get("message") or "",
+        error_type=details.get("error_type"),
+        exit_code=details.get("driver_exit_code"),
+        started_at=started / 1000 if started else None,
+        ended_at=ended / 1000 if ended else None,
+        metadata=details.get("metadata") or {},
+    )
+
+
+def last_words(text: str) -> str:
+    """Ray answers with whole tracebacks."""
+    lines = [line.strip() for line in printable(text).splitlines()]
+    return next((line for line in reversed(lines) if re.search(r"\w", line)), "")[:500]
+
+
+class JobsApi:
+    def __init__(
+        self, address: str, headers: Mapping[str, str], verify: bool | str, timeout: float
+    ) -> None:
+        """`address` is an HTTP one without a password, so that it can be shown."""
+        self.address, self.headers, self.verify = address, dict(headers), verify
+        self._timeout = timeout
+        self._tls = _tls(verify) if address.startswith("https") else None
+        self._client = httpx.Client(
+            base_url=address, headers=headers, verify=self._tls or False, timeout=timeout
+        )
+
+    @contextmanager
+    def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        try:
+            with self._client.stream(method, f"/api/{path}", **options) as response:
+                self._check(response)
+                yield response
+        except httpx.HTTPError as error:
+            why = str(error) or type(error).__name__
+            if isinstance(error, httpx.LocalProtocolError):  # it would quote the header
+                raise UsageError("a header or the token holds a line break or the like") from None
+            if "CERTIFICATE_VERIFY_FAILED" in why:
+                raise Denied(
+                    f"the certificate of {self.address} is not trusted; give its CA in `verify`"
+                ) from None
+            raise Unreachable(f"Ray at {self.address} does not answer: {why}") from None
+
+    def _check(self, response: httpx.Response) -> None:
+        status = response.status_code
+        if response.is_success:
+            return
+        if status in (401, 403):
+            what = (
+                "refuses the token" if "authorization" in self._client.headers else "needs a token"
+            )
+            raise Denied(
+                f"Ray at {self.address} {what}; give the cluster's in RAY_AUTH_TOKEN, "
+                "in the file that RAY_AUTH_TOKEN_PATH names, or in the backend's `token`"
+            )
+        text = response.read().decode(errors="replace")
+        if status == 404 and "does not exist" in text:
+            raise NoSuchJob(f"{last_words(text)} on {self.address}")
+        if "already exists" in text:
+            raise Exists(f"Ray at {self.address} has a job with that submission id already")
+        if status in (400, 413) or re.search("EntityTooLarge|exceeds the maximum size", text):
+            raise Rejected(last_words(text))
+        kind = Failed if status == 500 else Unreachable
+        raise kind(f"Ray at {self.address} answered {status}: {last_words(text)}")
+
+    def _call(self, method: str, path: str, **options: Any) -> Any:
+        with self._stream(method, path, **options) as response:
+            body = response.read()
+        try:
+            return json.loads(body or b"null")
+        except ValueError:
+            raise Unreachable(f"{self.address} answers, but not as Ray's dashboard does") from None
+
+    def version(self) -> str:
+        return str(self._call("GET", "version")["ray_version"])
+
+    def jobs(self) -> list[RayJob]:
+        """Those that were submitted through this API, oldest first."""
+        found = [_job(each) for each in self._call("GET", "jobs/") if each.get("submission_id")]
+        return sorted(found, key=lambda job: job.started_at or 0)
+
+    def job(self, job_id: str) -> RayJob:
+        return _job(self._call("GET", _path(job_id)))
+
+    def submit(self, request: Mapping[str, object]) -> str:
+        body = {key: value for key, value in request.items() if value is not None}
+        return str(self._call("POST", "jobs/", json=body)["submission_id"])
+
+    def stop(self, job_id: str) -> None:
+        self._call("POST", f"{_path(job_id)}/stop")
+
+    def delete(self, job_id: str) -> None:
+        self._call("DELETE", _path(job_id))
+
+    def log(self, job_id: str) -> str:
+        return str(self._call("GET", f"{_path(job_id)}/logs")["logs"])
+
+    def log_start(self, job_id: str) -> str:
+        """About the first megabyte of a log, without waiting for more to be written."""
+        body = b""
+        with self._stream("GET", f"{_path(job_id)}/logs") as response:
+            for chunk in response.iter_bytes():
+                if len(body := body + chunk) > _HEAD_BYTES:
+                    break
+        # The reply may be cut in the middle of an escape.
+        for end in (body, *(body[: len(body) - cut] + b'"}' for cut in range(7))):
+            with suppress(ValueError):
+                return str(json.loads(end)["logs"])
+        raise Unreachable(f"{self.address} answers, but not as Ray's dashboard does")
+
+    def tail(self, job_id: str) -> Iterator[str]:
+        """A log from its start, as it grows. That this ends says nothing about the job."""
+        from websockets.exceptions import WebSocketException
+        from websockets.sync.client import connect
+
+        url = f"ws{self.address.removeprefix('http')}/api/{_path(job_id)}/logs/tail"
+        options: dict[str, Any] = {"additional_headers": self.headers, "ssl": self._tls}
+        with (
+            suppress(WebSocketException, OSError),
+            connect(url, open_timeout=self._timeout, max_size=None, **options) as socket,
+        ):
+            while True:
+                yield str(socket.recv(self._timeout))
+
+    def has_package(self, name: str) -> bool:
+        """Asking also makes Ray keep it for ten more minutes."""
+        try:
+            self._call("GET", f"packages/gcs/{name}")
+        except NoSuchJob:
+            return False
+        return True
+
+    def upload(self, name: str, package: bytes) -> None:
+        self._call("PUT", f"packages/gcs/{name}", content=package)
+
+
+def _path(job_id: str) -> str:
+    if job_id.strip(".") == "":
+        raise NoSuchJob(f"`{job_id}` is not a job's id")
+    return f"jobs/{quote(job_id, safe='')}"
+
+
+def _tls(verify: bool | str) -> ssl.SSLContext:
+    if not isinstance(verify, str):
+        return httpx.create_ssl_context(verify)
+    try:
+        if os.path.isdir(verify):
+            return ssl.create_default_context(capath=verify)
+        return ssl.create_default_context(cafile=verify)
+    except OSError as error:
+        raise UsageError(f"cannot read the certificates in {verify}: {error.strerror}") from None

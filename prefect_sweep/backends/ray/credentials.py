@@ -1,0 +1,97 @@
+"""Opens the way to a Ray backend's cluster, without a secret ever entering a stored spec."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import SecretStr
+
+from prefect_sweep.backends import snapshot
+from prefect_sweep.backends.environment import SecretSource
+from prefect_sweep.backends.ray.access import ambient_address
+from prefect_sweep.core.backend_config import RayConfig
+from prefect_sweep.core.errors import Mistake
+from prefect_sweep.core.fields import Secret
+from prefect_sweep.core.ray_config import head_address, split_password
+
+BLOCK = "ray-cluster/"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    token: str | None = field(default=None, repr=False)
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+
+
+# Secrets that were given as values, by the cluster that they are for. They end with the process.
+_held: dict[str | None, Credentials] = {}
+
+
+def _place(config: RayConfig) -> str | None:
+    return config.cluster_address if config.mode == "tasks" else config.address
+
+
+def settled(config: RayConfig, base: Path) -> RayConfig:
+    """With its address and paths complete, and with references in place of secrets."""
+    changes: dict[str, Any] = {"runtime_env": _with_paths(config.runtime_env, base)}
+    if isinstance(config.verify, str):
+        changes["verify"] = str(snapshot.expand_path(config.verify, base))
+    values = {
+        n: v.get_secret_value() for n, v in config.headers.items() if isinstance(v, SecretStr)
+    }
+    token = config.token.get_secret_value() if isinstance(config.token, SecretStr) else None
+    changes["headers"] = {n: v for n, v in config.headers.items() if n not in values}
+    changes["token"] = None if token is not None else config.token
+    try:
+        if config.mode == "tasks":
+            changes["address"] = None
+            changes["cluster_address"] = config.cluster_address or _ambient_head()
+        else:
+            changes["address"], login = split_password(config.address or _ambient_dashboard())
+            values |= {"authorization": login} if login else {}
+    except ValueError as error:
+        key = "cluster_address" if config.mode == "tasks" else "address"
+        raise Mistake(str(error), ("backend", key)) from None
+    config = config.model_copy(update=changes)
+    _held[_place(config)] = Credentials(token, tuple(values.items()))
+    return config
+
+
+def _ambient_head() -> str:
+    if not (address := os.environ.get("RAY_ADDRESS")):
+        raise ValueError(
+            "is needed for `mode: tasks`; write the head's host:port or ray://host:port"
+        )
+    return head_address(address)
+
+
+def _ambient_dashboard() -> str:
+    if not (address := ambient_address()):
+        raise ValueError("is needed; write the dashboard's, like http://head:8265")
+    return address
+
+
+def _with_paths(environment: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    def absolute(item: object) -> object:
+        return str(base / item) if isinstance(item, str) and (base / item).exists() else item
+
+    found = dict(environment)
+    for key in found.keys() & {"pip", "uv", "conda"}:
+        found[key] = absolute(found[key])
+    if isinstance(found.get("py_modules"), list):
+        found["py_modules"] = [absolute(item) for item in found["py_modules"]]
+    return found
+
+
+def credentials_of(config: RayConfig, secrets: SecretSource) -> Credentials:
+    held = _held.get(_place(config))
+    if held is None and config.block:
+        saved = json.loads(secrets(Secret(block=BLOCK + config.block)))
+        held = _held[_place(config)] = Credentials(saved["token"], tuple(saved["headers"].items()))
+    held = held or Credentials()
+    named = ((n, secrets(v)) for n, v in config.headers.items() if isinstance(v, Secret))
+    token = secrets(config.token) if isinstance(config.token, Secret) else held.token
+    return Credentials(token, (*held.headers, *named))

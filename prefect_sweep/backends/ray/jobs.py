@@ -1,0 +1,210 @@
+"""Runs each job as a Ray job of its own, with the token as its submission id."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from prefect_sweep.backends import workspace
+from prefect_sweep.backends.base import (
+    Backend,
+    Batch,
+    Fact,
+    Member,
+    Members,
+    Observation,
+    Paused,
+    Receipt,
+    Rejected,
+    Unreachable,
+)
+from prefect_sweep.backends.environment import Environment
+from prefect_sweep.backends.ray import options, package
+from prefect_sweep.backends.ray.api import (
+    FINAL,
+    Exists,
+    Failed,
+    JobsApi,
+    NoSuchJob,
+    RayJob,
+    last_words,
+)
+from prefect_sweep.backends.transport import AskedOnce
+from prefect_sweep.backends.workspace import Awaited, Claim, Workspace
+from prefect_sweep.core.admission import Site
+from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.verdict import Presence, Sighting
+
+UPLOAD_LIMIT = 100 * 2**20
+# Each pending job is an actor that the head keeps trying to place.
+_MOST_PENDING = 100
+# Ray keeps an upload that no job uses for ten minutes.
+_UPLOAD_SECONDS = 300
+_STOP_SECONDS = 15
+# The entrypoint of a job whose only purpose is to take a submission id.
+_FENCE = "true # closes a sweep's token"
+_NEVER_STARTED = "JOB_SUPERVISOR_ACTOR_START_TIMEOUT"
+# A failure of the entrypoint is absent on purpose: its exit record knows more.
+_ERRORS: Mapping[str, Cause] = {
+    "RUNTIME_ENV_SETUP_FAILURE": Cause.BUILD,
+    "JOB_SUPERVISOR_ACTOR_UNSCHEDULABLE": Cause.REJECTED,
+    "JOB_SUPERVISOR_ACTOR_START_FAILURE": Cause.NODE_FAILURE,
+    "JOB_SUPERVISOR_ACTOR_UNKNOWN_FAILURE": Cause.NODE_FAILURE,
+    "JOB_SUPERVISOR_ACTOR_DIED": Cause.NODE_FAILURE,
+    "JOB_ENTRYPOINT_COMMAND_START_ERROR": Cause.NODE_FAILURE,
+}
+_MEMORY_KILL = re.compile(r"running low on memory|OutOfMemoryError|memory usage threshold")
+
+
+def sighting(job: RayJob) -> Sighting:
+    if job.error_type == _NEVER_STARTED:
+        words = "Ray found no room for it in time, so it goes again"
+        return Sighting(Presence.ENDED, State.WAITING, words, native_id=job.id)
+    if job.status in FINAL:
+        return Sighting(Presence.ENDED, words=job.status, outcome=_outcome(job), native_id=job.id)
+    if job.status == "RUNNING":
+        return Sighting(Presence.ACTIVE, State.RUNNING, native_id=job.id)
+    known = "Ray has no room for it yet, or is setting up its runtime environment"
+    words = known if job.status == "PENDING" else f"Ray reports the unknown status {job.status}"
+    return Sighting(Presence.ACTIVE, words=words, native_id=job.id)
+
+
+def _outcome(job: RayJob) -> Outcome | None:
+    if job.status == "STOPPED":
+        return Outcome(State.CANCELLED, message="cancelled at the scheduler")
+    if not (cause := _ERRORS.get(job.error_type or "")):
+        return None
+    if _MEMORY_KILL.search(job.message):
+        return failure(Cause.OUT_OF_MEMORY, "Ray killed it, since its node ran out of memory")
+    return failure(cause, f"Ray: {last_words(job.message)}")
+
+
+class RayJobs(Backend):
+    def __init__(self, api: JobsApi) -> None:
+        self.api = api
+        self._version = AskedOnce(api.version)
+        self._stopped: dict[str, float] = {}
+        self._prepared = lru_cache(maxsize=16)(self._prepare)
+
+    def site(self) -> Site:
+        self._version.answer()
+        return Site(self.api.address.partition("://")[2], 1, most_pending=_MOST_PENDING)
+
+    def begin_run(self) -> None:
+        """A mistyped address is likelier than an outage."""
+        self.site()
+
+    def facts(self) -> list[Fact]:
+        return [Fact("limits", f"Ray {self._version.answer()}; inputs of up to 100 MB packed")]
+
+    def render(self, batch: Batch, members: Sequence[Member]) -> dict[str, str]:
+        return package.render(batch, members)
+
+    def submit(self, batch: Batch, environment: Environment) -> Receipt:
+        [ticket], needs = package.tickets(batch), options.needs(batch.request)
+        try:
+            self._upload(batch, ticket)
+        except Unreachable as error:
+            raise Paused(str(error)) from None
+        stated = json.dumps(options.stated(batch.request, "runtime_env"))
+        runtime = self._prepared(stated, time.monotonic() // _UPLOAD_SECONDS)
+        variables = runtime.get("env_vars", {}) | package.variables(batch, 0, environment.given)
+        labels = {"sweep": Path(batch.root).parent.name, "job": str(ticket.job)}
+        request = {
+            "submission_id": batch.token,
+            "entrypoint": ticket.entrypoint,
+            "runtime_env": runtime
+            | {"working_dir": f"gcs://{ticket.package}", "env_vars": variables},
+            "metadata": labels | options.stated(batch.request, "metadata"),
+            **{f"entrypoint_{name}": value for name, value in needs.items()},
+        }
+        with suppress(Exists):  # from an earlier submit that got no answer
+            self.api.submit(request)
+        return Receipt([batch.token])
+
+    def _prepare(self, stated: str, _period: float) -> dict[str, Any]:
+        return options.prepared(self.api, json.loads(stated))
+
+    def _upload(self, batch: Batch, ticket: package.Ticket) -> None:
+        if not self.api.has_package(ticket.package):
+            packed = package.build(batch, ticket, UPLOAD_LIMIT)
+            try:
+                self.api.upload(ticket.package, packed)
+            except Rejected:  # a proxy in front of Ray may allow less
+                raise package.too_large(batch, ticket, len(packed)) from None
+
+    def observe(self, members: Members) -> Observation:
+        tokens = {batch.token for batch in members}
+        jobs = (job for job in self.api.jobs() if job.id in tokens and job.entrypoint != _FENCE)
+        return Observation({(job.id, 0): sighting(self._or_stopped(job)) for job in jobs})
+
+    def _or_stopped(self, job: RayJob) -> RayJob:
+        """Ray keeps a stop for a pending job until there is room for it, which may be never."""
+        waited = time.monotonic() - self._stopped.get(job.id, math.inf)
+        given_up = job.status == "PENDING" and waited > _STOP_SECONDS
+        return replace(job, status="STOPPED") if given_up else job
+
+    def cancel(self, members: Members) -> None:
+        for batch in members:
+            with suppress(NoSuchJob):
+                self.api.stop(batch.token)
+                self._stopped.setdefault(batch.token, time.monotonic())
+
+    def peek(self, batch: Batch, native_id: str, log: str) -> bytes | None:
+        try:
+            if log == workspace.exit_record(batch, 0, 0).name:
+                return b"ended" if self.api.job(native_id).status in FINAL else None
+            return package.log_in(self.api.log(native_id), batch.token, log)
+        except (NoSuchJob, Failed):
+            return None
+
+
+class JobLogs(Workspace):
+    """Fills a run's directory from the logs of the Ray jobs that have ended."""
+
+    fetches = True
+
+    def __init__(self, api: JobsApi) -> None:
+        self._api = api
+
+    def sync(self, awaited: Mapping[Batch, Sequence[Awaited]], largest: int) -> None:
+        ended = [
+            (batch, each.job)
+            for batch in awaited
+            for each in awaited[batch]
+            if each.over and not workspace.exit_record(batch, 0, 0).exists()
+        ]
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda pair: self._fetch(*pair), ended))
+
+    def _fetch(self, batch: Batch, job: int) -> None:
+        with suppress(NoSuchJob, FileExistsError):
+            try:
+                log = self._api.log(batch.token)
+            except Failed as error:  # its node may have gone
+                log = str(error)
+            if log and _FENCE not in log[:200]:
+                package.deliver(batch, 0, job, log)
+
+    def fence(self, claims: Sequence[Claim]) -> list[bool]:
+        closed = [not claim.unseen or self._close(claim.batch.token) for claim in claims]
+        return [
+            ours and super(JobLogs, self).fence([c])[0]
+            for c, ours in zip(claims, closed, strict=True)
+        ]
+
+    def _close(self, token: str) -> bool:
+        """Ray takes an id only once, so a submit that is still on its way will be refused."""
+        try:
+            self._api.submit({"submission_id": token, "entrypoint": _FENCE})
+        except Exists:
+            job = self._api.job(token)
+            return job.entrypoint == _FENCE or job.error_type == _NEVER_STARTED
+        return True

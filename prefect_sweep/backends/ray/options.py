@@ -1,0 +1,52 @@
+"""A job's request in Ray's terms, and the local files that a runtime environment names."""
+
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from prefect_sweep.backends.base import Rejected
+from prefect_sweep.backends.ray.api import JobsApi, last_words
+from prefect_sweep.core.request import Request
+
+
+def needs(request: Request) -> dict[str, Any]:
+    """By the names of Ray's remote options. With no CPU, all jobs would run at once."""
+    if (request.nodes or 1) > 1:
+        raise Rejected(f"it asks for {request.nodes} nodes, and a Ray job has one")
+    labels = stated(request, "label_selector")
+    if request.gpu_model:
+        labels = {"ray.io/accelerator-type": request.gpu_model.upper()} | labels
+    asked = {
+        "num_cpus": request.cores,
+        "num_gpus": request.gpus,
+        "memory": request.memory and request.memory * 2**20,
+        "resources": stated(request, "resources"),
+        "label_selector": labels,
+    }
+    return {name: value for name, value in asked.items() if value}
+
+
+def stated(request: Request, name: str) -> dict[str, Any]:
+    return dict(json.loads(dict(request.options).get(name, "{}")))
+
+
+def prepared(api: JobsApi, environment: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked and uploaded by Ray's client, which knows its rules on what to leave out."""
+    if environment.keys() <= {"env_vars"}:
+        return dict(environment)
+    from ray.dashboard.modules.dashboard_sdk import SubmissionClient
+    from ray.runtime_env import RuntimeEnv
+
+    logging.getLogger("ray").setLevel(logging.WARNING)
+    logging.getLogger(SubmissionClient.__module__).setLevel(logging.WARNING)
+    copy = dict(environment)
+    try:
+        # With this header given, the client looks for no token of its own.
+        headers = {"authorization": ""} | api.headers
+        client = SubmissionClient(api.address, headers=headers, verify=api.verify)
+        client._upload_working_dir_if_needed(copy)
+        client._upload_py_modules_if_needed(copy)
+        return dict(RuntimeEnv(**copy).to_dict())
+    except Exception as error:
+        raise Rejected(f"its runtime environment: {last_words(str(error))}") from None

@@ -1,0 +1,145 @@
+"""What travels to a Ray node, and what comes back in the job's log."""
+
+import base64
+import hashlib
+import io
+import json
+import os
+import shlex
+import zipfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from prefect_sweep.backends import archive, templates, workspace
+from prefect_sweep.backends.base import NODE_SCRIPTS, Batch, Member, Unsent
+from prefect_sweep.core.units import format_size
+
+_TICKETS = "submit.json"
+_SCRIPTS = (*NODE_SCRIPTS, "ray.sh")
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """One member of a batch, as Ray gets it."""
+
+    job: int
+    entrypoint: str
+    package: str
+    folders: dict[str, str]  # those of the run's directory in the package, by their names there
+
+
+def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
+    tickets = [_ticket(batch, index, member) for index, member in enumerate(members)]
+    return {
+        "submit.sh": "".join(f"{ticket.entrypoint}\n" for ticket in tickets),
+        _TICKETS: json.dumps([asdict(ticket) for ticket in tickets], indent=1),
+    }
+
+
+def _ticket(batch: Batch, index: int, member: Member) -> Ticket:
+    folders = {}
+    identity = [templates.source(name) for name in _SCRIPTS]
+    if digest := member.recipe.inputs:
+        folders[f"inputs/{digest}"] = str(workspace.inputs_directory(".", digest))
+        identity.append(digest)
+    checkpoint = workspace.checkpoint_directory(".", member.job)
+    if member.attempt > 1 and any(Path(batch.root, checkpoint).glob("*")):
+        folders["checkpoint"] = checkpoint
+        identity += [batch.token, str(index)]
+    name = f"_ray_pkg_{hashlib.sha256(''.join(identity).encode()).hexdigest()[:32]}.zip"
+    return Ticket(member.job, f"bash ray.sh {batch.token} {index}", name, folders)
+
+
+def tickets(batch: Batch) -> list[Ticket]:
+    return [Ticket(**each) for each in json.loads((batch.directory / _TICKETS).read_text())]
+
+
+def variables(batch: Batch, member: int, given: Mapping[str, str]) -> dict[str, str]:
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in given.items())
+    return {
+        "SWEEP_JOB_FILE": base64.b64encode(workspace.job_file(batch, member).read_bytes()).decode(),
+        "SWEEP_EXPORTS": base64.b64encode(os.fsencode(exports)).decode(),
+    }
+
+
+def _contents(batch: Batch, ticket: Ticket) -> dict[str, Path]:
+    return {
+        str(name / path.relative_to(top)): path
+        for name, top in ((Path(n), Path(batch.root, f)) for n, f in ticket.folders.items())
+        for path in (top, *top.rglob("*"))
+    }
+
+
+def build(batch: Batch, ticket: Ticket, most: int) -> bytes:
+    contents, packed = _contents(batch, ticket), io.BytesIO()
+    # No input compresses so well that it would be worth finding out.
+    if sum(path.stat().st_size for path in contents.values()) > 20 * most:
+        raise too_large(batch, ticket, most)
+    with zipfile.ZipFile(
+        packed, "w", zipfile.ZIP_DEFLATED, False, 1, strict_timestamps=False
+    ) as zipped:
+        for name in _SCRIPTS:
+            zipped.writestr(name, templates.source(name))
+        # Unpacking forgets which files may be run.
+        programs = (
+            n for n, path in contents.items() if path.is_file() and os.access(path, os.X_OK)
+        )
+        zipped.writestr("executables", "".join(f"{name}\0" for name in programs))
+        for name, path in contents.items():
+            zipped.write(path, name)
+            if packed.tell() > most:
+                raise too_large(batch, ticket, most)
+    return packed.getvalue()
+
+
+def too_large(batch: Batch, ticket: Ticket, most: int) -> Unsent:
+    sizes = {name: p.stat().st_size for name, p in _contents(batch, ticket).items() if p.is_file()}
+    largest = ", ".join(
+        f"{name.split('/', 2)[-1]} ({format_size(-(-sizes[name] >> 20))})"
+        for name in sorted(sizes, key=sizes.__getitem__, reverse=True)[:5]
+    )
+    return Unsent(
+        f"the inputs are too large for Ray, which takes at most {format_size(most >> 20)} packed. "
+        f"The largest are {largest}. Put such files where the nodes can read them, and give "
+        "them as a URL or with `link: true`."
+    )
+
+
+def _files(log: str, token: str) -> list[archive.Entry] | None:
+    _, found, rest = log.rpartition(f"\n--- {token} files\n")
+    lines, whole, _ = rest.partition(f"--- {token} end\n")
+    with suppress(TypeError, ValueError):  # something else wrote to the log meanwhile
+        return (
+            [_entry(*line.split(" ")) for line in lines.splitlines()] if found and whole else None
+        )
+    return None
+
+
+def log_in(log: str, token: str, name: str) -> bytes | None:
+    """One of the attempt's own logs. Until the end, there is only standard output."""
+    for entry in _files(log, token) or ():
+        if entry.content and entry.name.split("/")[4:] == [name]:
+            return entry.content.read()
+    so_far = log.partition(f"--- {token} output\n")[2].partition(f"\n--- {token} files\n")[0]
+    return so_far.encode() if name == workspace.STDOUT else None
+
+
+def deliver(batch: Batch, member: int, job: int, log: str) -> None:
+    """Writes the files that a log holds. Of a log without them, the end is kept to explain why."""
+    (batch.directory / f"{member}.0.claim").mkdir(parents=True, exist_ok=True)
+    own = (workspace.scheduler_log(batch, member), workspace.exit_record(batch, member, 0))
+    if (entries := _files(log, batch.token)) is None:
+        said = log.partition(f"\n--- {batch.token} files\n")[0][-8192:]
+        own[0].write_text(said, "utf-8", "replace")
+        return
+    asked = [workspace.job_directory(".", job), *(str(p.relative_to(batch.root)) for p in own)]
+    archive.write(entries, Path(batch.root), asked)
+
+
+def _entry(kind: str, content: str, name: str) -> archive.Entry:
+    if name.startswith("="):
+        name = os.fsdecode(base64.b64decode(name[1:], validate=True))
+    data = None if kind == "d" else io.BytesIO(base64.b64decode(content, validate=True))
+    return archive.Entry(name, data, executable=kind == "x")

@@ -1,0 +1,204 @@
+"""Runs jobs as tasks on Ray's workers. They belong to this process, and end with it."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from prefect_sweep.backends.base import (
+    Backend,
+    Batch,
+    Member,
+    Members,
+    Observation,
+    Receipt,
+    Rejected,
+    Unsent,
+)
+from prefect_sweep.backends.environment import Environment
+from prefect_sweep.backends.ray import options, package, worker
+from prefect_sweep.backends.ray.access import check_listening
+from prefect_sweep.backends.ray.api import Denied, last_words
+from prefect_sweep.backends.ray.worker import Order
+from prefect_sweep.core.admission import Site
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.verdict import Presence, Sighting
+from prefect_sweep.filesystem import writing_to
+
+_LARGEST_BATCH, _MOST_PENDING = 100, 1000
+_LARGEST_PACKAGE = 2**30
+_GONE = Sighting(
+    Presence.ENDED, State.WAITING, outcome=failure(Cause.LOST, "it ended with its driver")
+)
+
+
+@dataclass(frozen=True)
+class Launched:
+    reference: Any  # Ray's, to the task's result
+    log_in: Callable[[Any], str]  # finds the entrypoint's log in that result
+
+
+# Starts a job's task, given its id, its order, a reference to its package and remote options.
+Launcher = Callable[[int, Order, Any, Mapping[str, Any]], Launched]
+# By run directory. A flow puts its own here, which makes Prefect tasks.
+launchers: dict[str, Launcher] = {}
+
+
+def _plain_task(job: int, order: Order, packed: Any, remote: Mapping[str, Any]) -> Launched:
+    import ray
+
+    task = ray.remote(worker.run).options(name=f"sweep job {job}", **remote)
+    return Launched(task.remote(order, packed), lambda result: str(result[1]))
+
+
+@dataclass
+class _Task:
+    job: int
+    launched: Launched | None  # until it has ended
+    sighting: Sighting
+    cancelled: bool = False
+
+
+class RayTasks(Backend):
+    def __init__(self, address: str, token: str | None, runtime_env: Mapping[str, Any]) -> None:
+        self.address = address
+        self._token, self._runtime_env = token, dict(runtime_env)
+        self._tasks: dict[tuple[str, int], _Task] = {}
+        self._packages: dict[str, Any] = {}
+        self._lock = threading.RLock()
+
+    def site(self) -> Site:
+        return Site(self.address, _LARGEST_BATCH, most_pending=_MOST_PENDING)
+
+    def begin_run(self) -> None:
+        self.attach()
+
+    def attach(self) -> None:
+        """Only a process that submits needs Ray itself."""
+        if self._token:
+            os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=self._token)
+        import ray
+        import ray.cloudpickle
+
+        with self._lock:
+            ray.cloudpickle.register_pickle_by_value(worker)  # type: ignore[no-untyped-call]
+            if ray.is_initialized():
+                return
+            try:
+                check_listening(self.address)
+                ray.init(
+                    self.address,
+                    runtime_env=self._runtime_env or None,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                )
+            except SweepError as error:
+                raise Unsent(str(error)) from None
+            except Exception as error:
+                if "uthenticat" in str(error):
+                    raise Denied(
+                        f"Ray at {self.address} refuses the token; set RAY_AUTH_TOKEN"
+                    ) from None
+                raise Unsent(
+                    f"cannot join Ray at {self.address}: {last_words(str(error))}"
+                ) from None
+
+    def render(self, batch: Batch, members: Sequence[Member]) -> dict[str, str]:
+        return package.render(batch, members)
+
+    def submit(self, batch: Batch, environment: Environment) -> Receipt:
+        # Ray would run a task again by itself, and the store alone grants retries.
+        remote = options.needs(batch.request) | {"max_retries": 0}
+        self.attach()
+        tickets, launch = package.tickets(batch), launchers.get(batch.root, _plain_task)
+        packed = [self._put(batch, ticket) for ticket in tickets]
+        ids = [f"{batch.token}.{member}" for member in range(batch.size)]
+        for member, ticket in enumerate(tickets):
+            variables = package.variables(batch, member, environment.given)
+            order = Order(ticket.entrypoint, ticket.package, ids[member], variables)
+            try:
+                launched = launch(ticket.job, order, packed[member], remote)
+            except (ValueError, TypeError) as error:
+                raise Rejected(f"Ray: {last_words(str(error))}") from None
+            waiting = Sighting(Presence.ACTIVE, native_id=ids[member])
+            with self._lock:
+                self._tasks[batch.token, member] = _Task(ticket.job, launched, waiting)
+        return Receipt(ids)
+
+    def _put(self, batch: Batch, ticket: package.Ticket) -> Any:
+        import ray
+
+        if ticket.package not in self._packages:
+            self._packages[ticket.package] = ray.put(package.build(batch, ticket, _LARGEST_PACKAGE))
+        return self._packages[ticket.package]
+
+    def observe(self, members: Members) -> Observation:
+        batches = {batch.token: batch for batch in members}
+        wanted = [(batch.token, member) for batch in members for member in members[batch]]
+        with self._lock:
+            asked = set(wanted)
+            self._tasks = {key: t for key, t in self._tasks.items() if t.launched or key in asked}
+            active = {
+                key: task for key, task in self._tasks.items() if task.launched and key in asked
+            }
+            if active:
+                self._catch_up(batches, active)
+            return Observation(
+                {key: self._tasks[key].sighting if key in self._tasks else _GONE for key in wanted}
+            )
+
+    def _catch_up(
+        self, batches: Mapping[str, Batch], active: Mapping[tuple[str, int], _Task]
+    ) -> None:
+        import ray
+        from ray.experimental import internal_kv
+
+        references = [task.launched.reference for task in active.values() if task.launched]
+        ready = set(ray.wait(references, num_returns=len(references), timeout=0)[0])
+        started = {key.decode() for key in internal_kv._internal_kv_list("sweep-")}
+        for (token, member), task in active.items():
+            native_id = f"{token}.{member}"
+            if native_id in started:
+                internal_kv._internal_kv_del(native_id)
+                task.sighting = Sighting(Presence.ACTIVE, State.RUNNING, native_id=native_id)
+            if task.launched and task.launched.reference in ready:
+                outcome = _collect(batches[token], member, task, task.launched)
+                task.launched = None
+                task.sighting = Sighting(Presence.ENDED, outcome=outcome, native_id=native_id)
+
+    def cancel(self, members: Members) -> None:
+        with self._lock:
+            found = [self._tasks.get((b.token, member)) for b in members for member in members[b]]
+            for task in found:
+                if task and task.launched and not task.cancelled:
+                    import ray
+
+                    ray.cancel(task.launched.reference)
+                    task.cancelled = True
+
+
+def _collect(batch: Batch, member: int, task: _Task, launched: Launched) -> Outcome | None:
+    """Delivers the files of a task that has ended, or says why there are none."""
+    import ray
+    from ray import exceptions
+
+    causes = {
+        exceptions.OutOfMemoryError: Cause.OUT_OF_MEMORY,
+        exceptions.RuntimeEnvSetupError: Cause.BUILD,
+        exceptions.TaskUnschedulableError: Cause.REJECTED,
+    }
+    try:
+        log = launched.log_in(ray.get(launched.reference))
+    except Exception as error:
+        if isinstance(error, exceptions.TaskCancelledError):
+            return Outcome(State.CANCELLED, message="cancelled at the scheduler")
+        cause = next(
+            (c for kind, c in causes.items() if isinstance(error, kind)), Cause.NODE_FAILURE
+        )
+        return failure(cause, f"Ray: {last_words(str(error))}")
+    with writing_to(batch.root):
+        package.deliver(batch, member, task.job, log)
+    return None

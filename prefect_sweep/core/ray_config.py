@@ -1,0 +1,52 @@
+"""The values in a Ray backend that need more than a type."""
+
+import base64
+import re
+from typing import Any
+from urllib.parse import unquote
+
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+
+def split_password(address: str) -> tuple[str, str | None]:
+    """The address without its login, and that login as the value of an Authorization header."""
+    match = re.fullmatch(
+        r"(\w[\w+.-]*://)?(?:(.*)@)?([\w.:\[\]-]+(?:/[\w./~%-]*)?)", address.strip()
+    )
+    port = re.search(r":([^:/\]]*)(/|$)", match[3]) if match else None
+    if not match or (port and not (port[1].isdigit() and int(port[1]) < 2**16)):
+        # The text is not repeated, since it may hold a password.
+        raise ValueError("must look like http://head:8265")
+    login = match[2] and "Basic " + base64.b64encode(unquote(match[2]).encode()).decode()
+    return f"{match[1] or ''}{match[3].rstrip('/')}", login or None
+
+
+def to_verify(item: object) -> bool | str:
+    """Whether to check a server's certificate, or the path of the authorities to check it by."""
+    return _TRUTH.get(str(item).lower(), str(item))
+
+
+def head_address(text: str) -> str:
+    """Given anything else, `ray.init` might start a cluster of its own."""
+    if not re.fullmatch(r"ray://[\w.\[\]:-]+|[\w.\[\]:-]+:[0-9]{1,5}", text):
+        raise ValueError("must be the head's host:port or ray://host:port, and not its dashboard")
+    return text
+
+
+def typed_runtime_env(environment: dict[str, Any]) -> dict[str, Any]:
+    """A spec's scalars are all text, but Ray wants numbers and switches in some places."""
+
+    def typed(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: v if key.endswith("version") else typed(v) for key, v in item.items()}
+        if isinstance(item, str) and re.fullmatch("-?[0-9]+|true|false", item):
+            return item == "true" if item.isalpha() else int(item)
+        return item
+
+    if "working_dir" in environment:
+        raise ValueError("`working_dir` is made from `inputs`; list your files there")
+    variables = environment.get("env_vars") or {}
+    if not isinstance(variables, dict):
+        raise ValueError("`env_vars` must map names to values")
+    texts = {name: str(value) for name, value in variables.items()}
+    return dict(typed(environment)) | ({"env_vars": texts} if texts else {})
