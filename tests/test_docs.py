@@ -20,7 +20,8 @@ def test_every_spec_is_valid_and_every_key_is_in_the_reference():
     specs = [text for page in PAGES for text in blocks(page, "yaml")]
     assert specs
     for text in specs:
-        Sweep.model_validate({"command": "true"} | parse(text, "docs").data)
+        keys = parse(text, "docs").data
+        Sweep.model_validate(keys if "function" in keys else {"command": "true"} | keys)
     reference = (ROOT / "docs/spec.md").read_text()
     assert [key for key in Sweep(command="x").model_dump() if f"| `{key}` |" not in reference] == []
 
