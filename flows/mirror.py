@@ -30,7 +30,24 @@ def unfinished_jobs(store: Store, run: Run) -> list[Mirrored]:
     with store.read() as connection:
         first = views.first_attempts(connection, run.id)
         jobs = views.list_jobs(connection, run.id, numbers=first)
-    return [Mirrored(job_label(job, run.spec.repeats), job.id, first[job.id]) for job in jobs]
+    return [Mirrored(job_label(job, run.spec.first_repeats), job.id, first[job.id]) for job in jobs]
+
+
+class Newcomers:
+    """The jobs that adaptive repeats add while a flow runs."""
+
+    def __init__(self, store: Store, run: Run) -> None:
+        self._store, self._run, self._last = store, run, 0
+        self.take()
+
+    def take(self) -> list[Mirrored]:
+        if not self._run.spec.adaptive:
+            return []
+        with self._store.read() as connection:
+            numbers = views.numbers_after(connection, self._run.id, self._last)
+            jobs = views.list_jobs(connection, self._run.id, numbers=numbers)
+        self._last = max(numbers, default=self._last)
+        return [Mirrored(job_label(job, self._run.spec.first_repeats), job.id, 1) for job in jobs]
 
 
 @contextmanager

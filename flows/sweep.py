@@ -1,6 +1,7 @@
 """The `run_sweep` flow."""
 
 from concurrent.futures import wait
+from contextlib import ExitStack
 from typing import Annotated, Any, cast
 
 from prefect import flow
@@ -14,7 +15,7 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.results import SweepFailed, SweepResult
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.flows.cancellation import cancel_jobs, cancel_was_requested
-from prefect_sweep.flows.mirror import mirroring, unfinished_jobs
+from prefect_sweep.flows.mirror import Newcomers, mirroring, unfinished_jobs
 from prefect_sweep.flows.ray_runner import on_workers
 from prefect_sweep.loading import Plan, load, name_of
 from prefect_sweep.report.failures import headline
@@ -85,17 +86,21 @@ def _run(plan: Plan, store: Store, fresh: bool, store_name: str | None) -> objec
 
 def _follow(store: Store, run: Run) -> bool:
     """Waits for every job, as a task of its own. False if the flow run was cancelled first."""
-    jobs, progress = unfinished_jobs(store, run), ProgressArtifact(run.name)
-    with (
-        on_workers(run, jobs) as has_tasks,
-        Watch(store, run, secret_value) as watch,
-        mirroring(watch, [] if has_tasks else jobs),
-    ):
-        while not wait([watch.finished], _GLANCE).done:
-            progress.show(watch.counts)
-            if cancel_was_requested():
-                operations.cancel(store, run, None, secret_value)
-                return False
+    newcomers, progress = Newcomers(store, run), ProgressArtifact(run.name)
+    jobs = unfinished_jobs(store, run)
+    with ExitStack() as stack:
+        has_tasks = stack.enter_context(on_workers(run, jobs))
+        watch = stack.enter_context(Watch(store, run, secret_value))
+        finished = False
+        while jobs or not finished:
+            if jobs and not has_tasks:
+                stack.enter_context(mirroring(watch, jobs))
+            if not (finished := bool(wait([watch.finished], _GLANCE).done)):
+                progress.show(watch.counts)
+                if cancel_was_requested():
+                    operations.cancel(store, run, None, secret_value)
+                    return False
+            jobs = newcomers.take()
         watch.finished.result()
         progress.show(watch.counts)
     return True

@@ -5,7 +5,14 @@ The public interface is what this module exports, with `prefect_sweep.flows`,
 """
 
 from prefect_sweep.core.errors import SpecError, SweepError
-from prefect_sweep.core.results import JobFailed, JobResult, PointResult, SweepFailed, SweepResult
+from prefect_sweep.core.results import (
+    JobFailed,
+    JobResult,
+    PointResult,
+    SweepFailed,
+    SweepResult,
+    Winner,
+)
 from prefect_sweep.core.spec import Sweep
 
 __all__ = [
@@ -17,4 +24,5 @@ __all__ = [
     "SweepError",
     "SweepFailed",
     "SweepResult",
+    "Winner",
 ]

@@ -17,6 +17,7 @@ from prefect_sweep.filesystem import writing_to
 from prefect_sweep.steps import World, submit, timing
 from prefect_sweep.steps.collect import Collection, by_batch
 from prefect_sweep.steps.pacing import Outage, Pacing
+from prefect_sweep.steps.review import review
 from prefect_sweep.store import queue, results, runs
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import LEASE_SECONDS, LeaseLost, Run
@@ -81,6 +82,10 @@ class Driver:
         after = self._live(self._runs) if self._report.changed else live
         self._stop(after)
         self._forget_secrets(live, after)
+        for run in self._runs:
+            if run.awaits_review:
+                with self._working_on(run):
+                    self._report.changed |= review(self.world.store, run.id)
         if not counts_all:
             self._submit(wanted, others=0)
         elif observation:

@@ -18,7 +18,7 @@ from prefect_sweep.steps.timing import wrapper_limits
 def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
     """The batches of every job in the spec, whether or not some have run before."""
     alike: dict[Request, list[Member]] = defaultdict(list)
-    repeats = plan.spec.repeats
+    repeats = plan.spec.first_repeats
     for index, point in enumerate(plan.points()):
         for repeat in range(1, repeats + 1):
             member = Member(index * repeats + repeat, repeat, 1, point.recipe)

@@ -21,7 +21,7 @@ from prefect_sweep.core.errors import SpecError, UsageError
 from prefect_sweep.core.expansion import Point
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.request import Request
-from prefect_sweep.core.spec import is_url
+from prefect_sweep.core.spec import Sweep, is_url
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.loading import Plan, slug
@@ -52,7 +52,7 @@ def enqueue_sweep(
     digests = {point.digest for point in plan.points()}
     for warning in plan.warnings:
         logger.bind(sweep=plan.name).warning(warning)
-    repeats = range(1, plan.spec.repeats + 1)
+    repeats = range(1, plan.spec.first_repeats + 1)
     return _Enqueueing(store, plan, source, fresh, digests).add(None, repeats, flow_runs).run
 
 
@@ -212,11 +212,13 @@ class _Enqueueing:
         merged = merge.add_missing(connection, run_id, points, repeats, reorder=not one)
         # Picking up a run that is under way must not repeat its failures, or undo a cancel.
         ended = one or (before and before.finished_at)
-        again = merged.known if ended else merged.changed
+        again: list[int] | None = merged.known if ended else merged.changed
+        if ended and not one and plan.spec.adaptive:
+            again = None  # those of its later rounds too
         queued = requests.requeue(connection, run_id, again, [State.FAILED, State.CANCELLED])
         requests.refresh_waiting(connection, run_id, merged.changed)
-        reading = before and (before.spec.metrics, before.spec.outputs)
-        stale = merged.revived if reading == (plan.spec.metrics, plan.spec.outputs) else None
+        reading = before and _reading(before.spec)
+        stale = merged.revived if reading == _reading(plan.spec) else None
         if before and stale != []:
             queued += reprocess(connection, runs.get(connection, run_id), stale, self._source)
         if before and merged.known and plan.spec.destination not in (None, before.spec.destination):
@@ -235,14 +237,14 @@ class _Enqueueing:
         return merged.last
 
     def _supersede(self, connection: Connection, run: Run) -> None:
-        keep, repeats = self._grid, self._plan.spec.repeats
+        keep, repeats = self._grid, self._plan.spec.first_repeats
         if keep is None and not self._edited(run):
             return
         if keep is None:
             still = self._still_current(connection, run)
             merge.add_missing(connection, run.id, still, (), reorder=False)
             keep = {point.digest for point in still}
-        most = None if self._grid is None else repeats
+        most = None if self._grid is None or self._plan.spec.adaptive else repeats
         dropped, unfinished = merge.supersede(connection, run.id, keep, most)
         if dropped:
             cancelled = f"; the {unfinished} unfinished are cancelled" if unfinished else ""
@@ -256,6 +258,11 @@ class _Enqueueing:
                 if (point := self._plan.point(parameters)).digest == digest:
                     still.append(point)
         return still
+
+
+def _reading(spec: Sweep) -> object:
+    """What decides how a job's files are read."""
+    return spec.metrics, spec.outputs, spec.regions
 
 
 def _place(run: Run | None) -> tuple[int, str] | None:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from prefect_sweep.backends import snapshot
 from prefect_sweep.core.document import Document
-from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.spec import Sweep, baseline_values
+from prefect_sweep.core.values import show
 
 
 def input_warnings(
@@ -17,7 +18,15 @@ def input_warnings(
     return [
         *_forgotten_inputs(spec, written, base, entries),
         *_stale_outputs(spec, written, entries),
+        *_outside_baseline(spec, written),
     ]
+
+
+def _outside_baseline(spec: Sweep, written: Document) -> Iterator[str]:
+    for name, value in baseline_values(spec).items():
+        if value not in spec.parameters[name]:
+            text = f"`{show(value)}` is not among its values, so it runs for the baseline alone."
+            yield written.describe(("baseline", name), text)
 
 
 def _stale_outputs(

@@ -22,6 +22,7 @@ from prefect_sweep.driver import Driver, members_of
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.steps import world_of
 from prefect_sweep.steps.reprocess import reprocess
+from prefect_sweep.steps.review import review
 from prefect_sweep.store import Store, queue, requests, results, runs, single_jobs, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.watch import Watch, describe
@@ -37,6 +38,7 @@ class Advanced:
 
 
 def conclude(store: Store, run: Run) -> SweepResult:
+    review(store, run.id)
     with store.write() as connection:
         return results.write(connection, run.id, time.time())
 

@@ -14,7 +14,9 @@ from prefect.artifacts import (
 )
 
 from prefect_sweep.core.lifecycle import ENDED, State
-from prefect_sweep.report.table import Table
+from prefect_sweep.core.results import SweepResult
+from prefect_sweep.core.spec import Sweep
+from prefect_sweep.report.table import results_table
 from prefect_sweep.watch import describe
 
 # The UI draws every row of a table at once.
@@ -65,7 +67,10 @@ class ProgressArtifact:
             self._shown, self._working = counts, True
 
 
-def publish_results(sweep: str, table: Table, headline: str, problems: Sequence[str]) -> None:
+def publish_results(
+    spec: Sweep, result: SweepResult, headline: str, problems: Sequence[str]
+) -> None:
+    sweep, table = result.name, results_table(spec, result)
     # A parameter may be named like one of our columns, and keys must differ.
     headings = [
         heading + "\N{NO-BREAK SPACE}" * table.headings[:at].count(heading)

@@ -3,15 +3,18 @@
 from loguru import logger
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from sqlalchemy import Connection
 
 from prefect_sweep.blocks.lookup import store_named
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.operations import conclude
 from prefect_sweep.report.failures import summary
-from prefect_sweep.report.table import results_table
-from prefect_sweep.store import runs
+from prefect_sweep.report.findings import answer
+from prefect_sweep.store import results, runs
+from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks.artifacts import publish_results
 from prefect_sweep.tasks.logs import forwarding_logs
+from prefect_sweep.tasks.regressions import announce_regressions
 
 
 @task(name="write_results", task_run_name="write_results", cache_policy=NO_CACHE)
@@ -34,11 +37,23 @@ def write_results(sweep: str, *, run: int | None = None, store: str | None = Non
     opened = store_named(store)
     with opened.read() as connection:
         found = runs.find(connection, runs.current_owner(), sweep, run)
-        headline, *problems = summary(connection, found)
     result = conclude(opened, found)
+    with opened.read() as connection:
+        headline, *problems = summary(connection, found)
+        earlier = _previous_result(connection, found)
     with forwarding_logs(sweep):
         logger.bind(summary=True).log(
-            "WARNING" if problems else "INFO", "\n".join([headline, *problems])
+            "WARNING" if problems else "INFO",
+            "\n".join([headline, *answer(found.spec, result), *result.warnings, *problems]),
         )
-        publish_results(sweep, results_table(found.spec, result), headline, problems)
+        publish_results(found.spec, result, headline, problems)
+        if earlier:
+            announce_regressions(found.spec, earlier, result)
     return result
+
+
+def _previous_result(connection: Connection, run: Run) -> SweepResult | None:
+    """Of the latest earlier run on the same target."""
+    editions = runs.named(connection, run.owner, run.name)
+    alike = [each for each in editions if each.number < run.number and each.place == run.place]
+    return results.read(connection, alike[-1]) if alike else None

@@ -21,7 +21,7 @@ from prefect_sweep.core.lifecycle import Outcome
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.verdict import Sighting
 
-NODE_SCRIPTS = ("wrapper.sh", "stages.sh", "shipping.sh", "call.py")
+NODE_SCRIPTS = ("wrapper.sh", "stages.sh", "shipping.sh", "measuring.sh", "call.py")
 
 
 class Unreachable(SweepError):

@@ -10,11 +10,13 @@ from cyclopts import App, CycloptsError, Parameter
 
 from prefect_sweep.cli import (
     checking,
+    comparing,
     job,
     ledger,
     looking,
     managing,
     prefect_api,
+    reporting,
     running,
     terminal,
 )
@@ -31,6 +33,8 @@ _COMMANDS: Sequence[Callable[..., int | None]] = (
     running.run,
     looking.status,
     looking.results,
+    comparing.compare,
+    reporting.report,
     looking.logs,
     managing.cancel,
     running.retry,

@@ -143,7 +143,8 @@ def _record_of(attempt: views.Attempt) -> Log:
 
 
 def _logs_of(run: Run, job: JobResult, attempt: views.Attempt, driven: bool) -> dict[Log, str]:
-    name = f"job {job.id} ({one_line(job_label(job, run.spec.repeats))}), attempt {attempt.number}"
+    point = one_line(job_label(job, run.spec.first_repeats))
+    name = f"job {job.id} ({point}), attempt {attempt.number}"
     scheduler = _log(attempt, lambda batch: workspace.scheduler_log(batch, attempt.member))
     running = attempt.state is State.RUNNING or (scheduler.live and not driven)
     own = replace(scheduler, running_as=attempt.native_id if running else None)

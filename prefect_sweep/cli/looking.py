@@ -10,14 +10,15 @@ from cyclopts import Parameter
 
 from prefect_sweep.cli import job_logs, terminal
 from prefect_sweep.cli.common import DEFAULTS, Common, chosen_jobs, find_run
+from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.lifecycle import UNFINISHED, State
 from prefect_sweep.core.results import JobResult, SweepResult, job_label
 from prefect_sweep.core.units import format_duration
 from prefect_sweep.core.wording import command, count
-from prefect_sweep.report import export
+from prefect_sweep.report import export, findings
 from prefect_sweep.report.status import Status, read_status
 from prefect_sweep.report.table import one_line, results_table
-from prefect_sweep.store import Store, runs, views
+from prefect_sweep.store import Store, measurements, runs, views
 from prefect_sweep.store import results as stored
 from prefect_sweep.store.runs import Run
 from prefect_sweep.watch import describe
@@ -122,7 +123,13 @@ def _show_sweep(store: Store, run: Run, of: Status, states: Sequence[State], jso
 
 def _job_row(job: JobResult, run: Run) -> list[str]:
     note = ": ".join(filter(None, (job.cause, job.message)))
-    cells = (job.id, job_label(job, run.spec.repeats), job.state, job.attempts, job.native_id or "")
+    cells = (
+        job.id,
+        job_label(job, run.spec.first_repeats),
+        job.state,
+        job.attempts,
+        job.native_id or "",
+    )
     return [one_line(cell) for cell in (*cells, note)]
 
 
@@ -131,6 +138,8 @@ def results(
     /,
     *,
     form: Annotated[Literal["table", "json", "csv"], Parameter(name="--format")] = "table",
+    regions: bool = False,
+    choices: bool = False,
     run: int | None = None,
     owner: str | None = None,
     common: Common = DEFAULTS,
@@ -140,6 +149,8 @@ def results(
     Args:
         sweep: The sweep's name.
         form: How to print them.
+        regions: Show each region of each point instead.
+        choices: Show only the best point for each region, for a sweep that combines them.
         run: An earlier run's number.
         owner: Another user of a shared store.
     """
@@ -147,7 +158,9 @@ def results(
     with store.read() as connection:
         found = runs.find(connection, owner or runs.current_owner(), sweep, run)
         result = stored.read(connection, found)
-    if form == "table":
+    if regions or choices:
+        _print_regions(store, found, form, choices)
+    elif form == "table":
         print_results(found, result)
     elif form == "json":
         print(export.results_json(result))
@@ -157,16 +170,31 @@ def results(
         terminal.errors.print(f"{sweep} is not finished: {describe(result.counts)}")
 
 
+def _print_regions(store: Store, run: Run, form: str, only_choices: bool) -> None:
+    if not run.spec.regions:
+        raise UsageError(f"{run.name} has no regions; add `regions: true` and run it again")
+    with store.read() as connection:
+        rows, combinations = measurements.compare_regions(connection, run)
+    chosen = [choice for each in combinations for choice in each.choices]
+    if form == "json":
+        print(export.to_json([asdict(each) for each in (combinations if only_choices else rows)]))
+    elif form == "csv":
+        print(export.regions_csv(run.spec, chosen if only_choices else rows), end="")
+    else:
+        if not only_choices:
+            terminal.show_table(findings.regions_table(run.spec, rows))
+        print(*findings.choices(run.spec, combinations), sep="\n")
+
+
 def print_results(run: Run, result: SweepResult, most: int | None = None) -> None:
-    table = results_table(run.spec, result)
-    numbers = range(table.first_number, len(table.headings))
-    terminal.print_table(table.headings, table.rows[:most], numbers)
-    if most and len(table.rows) > most:
-        terminal.errors.print(
-            f"... and {len(table.rows) - most:,} more: {command('results', run.name)}"
-        )
-    if table.caption:
-        terminal.errors.print(table.caption, style="dim")
+    terminal.show_table(results_table(run.spec, result), most)
+    if most and len(result.points) > most:
+        more = len(result.points) - most
+        terminal.errors.print(f"... and {more:,} more: {command('results', run.name)}")
+    for line in findings.answer(run.spec, result):
+        terminal.errors.print(line, style="bold")
+    for warning in result.warnings:
+        terminal.errors.print(f"caution: {warning}", style="yellow")
 
 
 def logs(

@@ -155,6 +155,8 @@ def _summarise(store: Store, stale: Run) -> int:
         found = runs.get(connection, stale.id)
         result, said = results.read(connection, found), "\n".join(summary(connection, found))
     print_results(found, result, _MOST_ROWS)
+    if found.spec.regions:
+        terminal.errors.print(f"For each region: {command('results', found.name, '--regions')}")
     terminal.errors.print(said)
     logger.bind(summary=True).info(said)
     return 0 if result.succeeded else 1

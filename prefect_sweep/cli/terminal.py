@@ -19,6 +19,8 @@ from prefect_sweep.core.lifecycle import ENDED
 if TYPE_CHECKING:
     from loguru import Message, Record
 
+    from prefect_sweep.report.table import Table as Figures
+
 _STYLES = {"DEBUG": "dim", "WARNING": "yellow", "ERROR": "red"}
 
 errors = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
@@ -115,3 +117,9 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], numbers:
     with console.capture() as captured:
         console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def show_table(table: "Figures", most: int | None = None) -> None:
+    print_table(table.headings, table.rows[:most], range(table.first_number, len(table.headings)))
+    if table.caption:
+        errors.print(table.caption, style="dim")

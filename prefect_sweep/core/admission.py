@@ -35,6 +35,8 @@ def admit(
     capacity = slots or site.cores
 
     def weight(request: Request) -> int:
+        if request.exclusive:
+            return capacity
         return 1 if slots else min(request.cores, capacity)
 
     room = capacity - sum(weight(load.request) for load in live)

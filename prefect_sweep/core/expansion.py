@@ -6,7 +6,7 @@ import math
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from pathlib import PurePosixPath
@@ -26,8 +26,8 @@ from prefect_sweep.core.errors import Location, Mistake
 from prefect_sweep.core.fields import Secret
 from prefect_sweep.core.placeholders import render_shell, render_text
 from prefect_sweep.core.request import Request
-from prefect_sweep.core.spec import Sweep
-from prefect_sweep.core.values import Parameters, label, show
+from prefect_sweep.core.spec import Sweep, baseline_values
+from prefect_sweep.core.values import Parameters, Value, label, show
 
 T = TypeVar("T")
 _RESOURCES: Mapping[str, Callable[[str], object]] = {
@@ -67,6 +67,9 @@ class Recipe(Staging):
     inputs: str | None  # the digest of the snapshot
     outputs: list[str]
     metric_files: dict[str, str]
+    warmup: int = 0
+    build_key: str | None = None  # set if jobs with the same may share one build
+    timing_files: list[str] = field(default_factory=list)  # globs that a warm-up must not leave
 
 
 @dataclass(frozen=True)
@@ -77,13 +80,24 @@ class Point:
     digest: str
 
 
+def _outside(spec: Sweep) -> dict[str, list[Value]] | None:
+    """The grid of the baselines, if those are not in the sweep's own."""
+    base = baseline_values(spec)
+    if all(value in spec.parameters[name] for name, value in base.items()):
+        return None
+    return spec.parameters | {name: [value] for name, value in base.items()}
+
+
 def count_jobs(spec: Sweep) -> int:
-    return math.prod(map(len, spec.parameters.values())) * spec.repeats
+    """Before any that adaptive repeats add."""
+    grids = [spec.parameters, *filter(None, [_outside(spec)])]
+    return sum(math.prod(map(len, each.values())) for each in grids) * spec.first_repeats
 
 
 def grid(spec: Sweep) -> Iterator[Parameters]:
-    for values in product(*spec.parameters.values()):
-        yield dict(zip(spec.parameters, values, strict=True))
+    for each in (*filter(None, [_outside(spec)]), spec.parameters):
+        for values in product(*each.values()):
+            yield dict(zip(each, values, strict=True))
 
 
 def make_point(
@@ -123,13 +137,18 @@ def make_point(
             for name, metric in spec.metrics.items()
             if metric.file
         },
+        warmup=spec.warmup,
+        timing_files=[f"**/{spec.regions.files}", spec.regions.total] if spec.regions else [],
         **vars(staging or Staging()),
     )
+    if spec.reuse_build and spec.first_repeats > 1:
+        recipe = replace(recipe, build_key=_build_key(recipe, passed))
     asked: dict[str, Any] = {
         name: fill(("resources", name), partial(_parsed, parse), template)
         for name, parse in _RESOURCES.items()
         if (template := getattr(spec.resources, name)) is not None
     }
+    asked["exclusive"] = spec.exclusive
     asked["gpu_model"], asked["gpus"] = asked.get("gpus", (None, 0))
     options = {
         name: fill(("backend", "options", name), partial(_option, backend, name), template)
@@ -150,6 +169,16 @@ def make_point(
     return Point(parameters, recipe, Request(**asked, options=tuple(options.items())), digest)
 
 
+def _build_key(recipe: Recipe, passed: Mapping[str, str]) -> str | None:
+    """None for a build that may differ from one repeat to the next."""
+    made_of = json.dumps(
+        [recipe.setup, recipe.build, recipe.env, passed, recipe.inputs, recipe.container]
+    )
+    if not recipe.build or re.search(r"SWEEP_|RANDOM", made_of):
+        return None
+    return hashlib.sha256(made_of.encode()).hexdigest()[:16]
+
+
 def _call(function: str, parameters: Parameters) -> str:
     return shlex.join(["_sweep_call", function, json.dumps(parameters)])
 
@@ -164,7 +193,8 @@ def _check_flavour(flavour: str | None, time: int | None) -> None:
 def _digest(parameters: Parameters, recipe: Recipe, passed: Mapping[str, str]) -> str:
     """Stores hold these digests: changing what goes in would repeat everyone's finished work."""
     scripts = [recipe.setup, recipe.build, recipe.command, recipe.validate]
-    scripts += filter(None, (recipe.container, recipe.source))
+    warmup = f"warmup {recipe.warmup}" if recipe.warmup else None
+    scripts += filter(None, (recipe.container, recipe.source, warmup))
     identity = json.dumps(
         [parameters, scripts, {**passed, **recipe.env}, recipe.inputs], sort_keys=True
     )

@@ -48,7 +48,7 @@ TRANSITIONS: Mapping[State, frozenset[State]] = {
     State.SUBMITTED: frozenset(State),
     State.RUNNING: frozenset(State),
     State.HELD: frozenset(State),
-    State.SUCCEEDED: frozenset({State.WAITING}),
+    State.SUCCEEDED: frozenset({State.WAITING, State.FAILED}),  # by the check against its baseline
     State.FAILED: frozenset({State.WAITING}),
     State.CANCELLED: frozenset({State.WAITING}),
 }

@@ -33,6 +33,11 @@ class Record:
     host: str | None = None
     wall_time: float | None = None
     cpu_time: float | None = None
+    peak_memory: float | None = None  # MiB
+    cpu_model: str | None = None
+    cores: str | None = None
+    command_span: tuple[float, ...] = ()  # its start and its end, by the node's clock
+    began: float | None = None  # the attempt's own start
 
 
 def printable(text: str) -> str:
@@ -53,7 +58,30 @@ def parse_record(text: str) -> Record | None:
         return None
     wall_time, cpu_time = _times(fields)
     host = fields.get("host", "")[:255] or None
-    return Record(_outcome(stage, int(status), fields), stage, host, wall_time, cpu_time)
+    peak = fields.get("peak", "")
+    return Record(
+        _outcome(stage, int(status), fields),
+        stage,
+        host,
+        wall_time,
+        cpu_time,
+        round(int(peak) / 1024, 1) if re.fullmatch("[1-9][0-9]{0,12}", peak) else None,
+        " ".join(fields.get("cpu", "").split())[:200] or None,
+        fields.get("cores", "").strip()[:200] or None,
+        _span(fields, "clock"),
+        next(iter(_numbers(fields, "began")), None),
+    )
+
+
+def _numbers(fields: dict[str, str], key: str) -> list[float]:
+    # Bash prints times with the locale's decimal mark.
+    found = re.findall(r"[0-9]{1,12}[.,][0-9]{1,9}", fields.get(key, ""))
+    return [float(number.replace(",", ".")) for number in found]
+
+
+def _span(fields: dict[str, str], key: str) -> tuple[float, ...]:
+    numbers = _numbers(fields, key)
+    return tuple(numbers) if len(numbers) == 2 else ()
 
 
 def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
@@ -85,14 +113,9 @@ def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
 
 
 def _times(fields: dict[str, str]) -> tuple[float | None, float | None]:
-    def numbers(key: str) -> list[float]:
-        # Bash prints times with the locale's decimal mark.
-        found = re.findall(r"[0-9]{1,12}[.,][0-9]{1,9}", fields.get(key, ""))
-        return [float(number.replace(",", ".")) for number in found]
-
-    if len(call := numbers("call")) == 2:  # a function's own, without the start of Python
+    if len(call := _numbers(fields, "call")) == 2:  # a function's own, without the start of Python
         return call[0], round(call[1], 6)
-    times, clock = numbers("times"), numbers("clock")
+    times, clock = _numbers(fields, "times"), _numbers(fields, "clock")
     if len(times) != 3:
         return None, None
     # `time` counts milliseconds. Bash 5 also has a clock in microseconds, which short jobs need.

@@ -19,6 +19,7 @@ class Request:
     tasks: int | None = None
     tasks_per_node: int | None = None
     options: tuple[tuple[str, str], ...] = ()
+    exclusive: bool = False
     transfer: bool = False  # whether the scheduler carries the job's files to its node and back
     container: str | None = None  # an image for the scheduler itself to start
 

@@ -1,13 +1,17 @@
 """What a sweep found: the shapes that Python callers get and that JSON output mirrors."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import Cause, State
-from prefect_sweep.core.spec import BUILT_IN_METRICS, Sweep, baseline_values
-from prefect_sweep.core.statistics import Speedup, Summary, ratio
-from prefect_sweep.core.values import Plain, label, plain
+from prefect_sweep.core.spec import BUILT_IN_METRICS, Sweep
+from prefect_sweep.core.statistics import Speedup, Summary
+from prefect_sweep.core.values import Plain, label
+
+if TYPE_CHECKING:
+    import pandas
 
 # A point is in the first of these states that any of its jobs is in.
 _PRECEDENCE = (
@@ -36,6 +40,8 @@ class JobResult:
     native_id: str | None
     directory: str | None
     metrics: dict[str, float] = field(default_factory=dict)
+    host: str | None = None
+    cpu_model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,20 @@ class PointResult:
     state: State
     metrics: dict[str, Summary]
     speedup: Speedup | None = None
+    efficiency: float | None = None  # for a count of threads or nodes: 1 is ideal
+    rank: Literal["best", "tied"] | None = None
+
+
+@dataclass(frozen=True)
+class Winner:
+    """The best of the points that share a baseline, whose other parameters are `within`."""
+
+    within: dict[str, Plain]
+    parameters: dict[str, Plain]
+    ties: list[dict[str, Plain]]  # the points that cannot be told apart from it
+    level: Speedup | None  # the geometric mean of what is compared, with its interval
+    speedup: Speedup | None
+    confirmed: bool  # whether those two come from fresh samples alone
 
 
 @dataclass(frozen=True)
@@ -56,6 +76,17 @@ class SweepResult:
     run: int
     counts: dict[State, int]
     points: list[PointResult] = field(repr=False)
+    winners: list[Winner] = field(default_factory=list, repr=False)
+    warnings: list[str] = field(default_factory=list, repr=False)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each point, with the columns of the CSV export."""
+        import pandas
+
+        parameters = dict.fromkeys(name for point in self.points for name in point.parameters)
+        metrics = dict.fromkeys(name for point in self.points for name in point.metrics)
+        headings, rows = flat(self, list(parameters), list(metrics))
+        return pandas.DataFrame(rows, columns=headings)
 
     @property
     def succeeded(self) -> bool:
@@ -85,9 +116,28 @@ class SweepFailed(SweepError):
 
 
 def metric_names(spec: Sweep, measured: Iterable[Iterable[str]]) -> list[str]:
-    """The spec's own first, then those that a function returned."""
-    returned = sorted({name for names in measured for name in names}) if spec.function else []
-    return list(dict.fromkeys([*BUILT_IN_METRICS, *spec.metrics, *returned]))
+    """The spec's own first, then whatever else was recorded or returned."""
+    others = sorted({name for names in measured for name in names})
+    return list(dict.fromkeys([*BUILT_IN_METRICS, *spec.metrics, *others]))
+
+
+def flat(
+    result: SweepResult, parameters: Sequence[str], metrics: Sequence[str]
+) -> tuple[list[str], list[list[object]]]:
+    """Headings, and a row for each point."""
+    columns = [(metric, part) for metric in metrics for part in ("mean", "sd", "n")]
+    headings = [*parameters, "state", *(f"{metric}_{part}" for metric, part in columns)]
+    rows: list[list[object]] = [
+        [
+            *(point.parameters.get(name, "") for name in parameters),
+            str(point.state),
+            *(getattr(point.metrics.get(metric), part, None) for metric, part in columns),
+            *(getattr(point.speedup, part, None) for part in ("value", "low", "high")),
+            *(point.efficiency, point.rank),
+        ]
+        for point in result.points
+    ]
+    return [*headings, "speedup", "speedup_low", "speedup_high", "efficiency", "rank"], rows
 
 
 def job_label(job: JobResult, repeats: int) -> str:
@@ -97,35 +147,3 @@ def job_label(job: JobResult, repeats: int) -> str:
 
 def point_state(states: Collection[State]) -> State:
     return next(state for state in _PRECEDENCE if state in states)
-
-
-def baselines(spec: Sweep, points: Sequence[PointResult]) -> list[PointResult | None]:
-    """Each point's baseline: itself with the baseline's values in place of its own."""
-    if not spec.baseline:
-        return [None] * len(points)
-
-    def key(parameters: Mapping[str, Plain]) -> str:
-        return repr(sorted(parameters.items()))
-
-    values = plain(baseline_values(spec))
-    by_key = {key(point.parameters): point for point in points}
-    return [by_key.get(key(point.parameters | values)) for point in points]
-
-
-def speedups(spec: Sweep, points: Sequence[PointResult]) -> list[Speedup | None]:
-    metric = spec.metrics.get(spec.compare)
-    higher_is_better = metric is not None and metric.better == "higher"
-
-    def samples(point: PointResult | None) -> list[float]:
-        return (
-            point.metrics[spec.compare].samples if point and spec.compare in point.metrics else []
-        )
-
-    def speedup(point: PointResult, baseline: PointResult | None) -> Speedup | None:
-        ours, theirs = samples(point), samples(baseline)
-        found = ratio(ours, theirs) if higher_is_better else ratio(theirs, ours)
-        if found and point is baseline:
-            return Speedup(1.0, 1.0, 1.0) if len(ours) > 1 else Speedup(1.0, None, None)
-        return found
-
-    return [speedup(*pair) for pair in zip(points, baselines(spec, points), strict=True)]

@@ -1,6 +1,7 @@
 """The spec: what a sweep's YAML file may hold."""
 
 import re
+import zlib
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
@@ -18,10 +19,20 @@ from pydantic import (
 from prefect_sweep.core.backend_config import BackendConfig, LocalConfig, to_backend
 from prefect_sweep.core.errors import Mistake, suggest
 from prefect_sweep.core.fields import Limit, Name, Secret, Section, Text, Texts, dump, listed
+from prefect_sweep.core.measuring import (
+    Adaptive,
+    Match,
+    Metric,
+    Percent,
+    Regions,
+    switchable,
+    to_repeats,
+)
 from prefect_sweep.core.retry import RetryPolicy, default_policy
 from prefect_sweep.core.values import Value, show, to_number, to_value
 
 BUILT_IN_METRICS = ("wall_time", "cpu_time")
+PEAK_MEMORY, TOTAL_RUNTIME = "peak_memory", "total_runtime"
 LONGEST_NAME = 100
 # A placeholder's expression would read these as words of its own language.
 _KEYWORDS = {"true", "false", "none", "True", "False", "None", "not", "self"}
@@ -112,29 +123,6 @@ class Resources(Section):
     tasks_per_node: Text | None = None
 
 
-class Metric(Section):
-    regex: Text | None = None  # without one, a `function` returns it
-    file: Text | None = None
-    unit: Text | None = None
-    better: Literal["lower", "higher"] = "lower"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _short_form(cls, data: Any) -> Any:
-        return {"regex": data} if isinstance(data, str) else data
-
-    @field_validator("regex")
-    @classmethod
-    def _one_group(cls, regex: str) -> str:
-        try:
-            groups = re.compile(regex).groups
-        except re.error as error:
-            raise ValueError(f"is not a regular expression: {error}") from None
-        if groups > 1:
-            raise ValueError("has several groups; keep the number's and write others as (?:...)")
-        return regex
-
-
 class Checkpoint(Section):
     signal: Annotated[
         Literal["USR1", "USR2", "INT", "TERM", "HUP"],
@@ -173,7 +161,14 @@ class Sweep(Section):
     metrics: dict[Annotated[Text, Field(max_length=100)], Metric] = Field(default_factory=dict)
     compare: Text = "wall_time"
     baseline: dict[str, AnyValue] | None = None
-    repeats: int = Field(default=1, ge=1)
+    match_baseline: Annotated[Match | None, BeforeValidator(switchable)] = None
+    repeats: Annotated[int | Adaptive, PlainValidator(to_repeats), PlainSerializer(dump)] = 1
+    warmup: int = Field(default=0, ge=0, le=10**6)
+    exclusive: bool = False
+    reuse_build: bool = True
+    regions: Annotated[Regions | None, BeforeValidator(switchable)] = None
+    scaling: Name | None = None
+    regression_threshold: Percent = "5%"
     retries: RetryPolicy = Field(default_factory=default_policy)
     max_failures: int | None = Field(default=None, ge=1)
     checkpoint: Checkpoint | None = None
@@ -181,6 +176,30 @@ class Sweep(Section):
     backend: Annotated[BackendConfig | str, PlainValidator(to_backend), PlainSerializer(dump)] = (
         Field(default_factory=LocalConfig)
     )
+
+    @property
+    def adaptive(self) -> Adaptive | None:
+        return self.repeats if isinstance(self.repeats, Adaptive) else None
+
+    @property
+    def first_repeats(self) -> int:
+        return self.repeats.min if isinstance(self.repeats, Adaptive) else self.repeats
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.compare in self.metrics and self.metrics[self.compare].better == "higher"
+
+    @property
+    def seeks_winner(self) -> bool:
+        """Many sweeps only compute things, and their fastest point means nothing."""
+        return bool(self.baseline or self.adaptive or self.exclusive or self.compare != "wall_time")
+
+    @property
+    def match_rule(self) -> str | None:
+        """Names the check against the baseline, so that a changed one is made again."""
+        if not self.match_baseline:
+            return None
+        return format(zlib.crc32(f"{self.match_baseline!r} {self.baseline}".encode()), "08x")
 
     @field_validator("name")
     @classmethod
@@ -196,13 +215,18 @@ class Sweep(Section):
         if self.command and self.function:
             raise Mistake("takes the place of `command`; keep one of them", ("function",))
         for name, metric in self.metrics.items():
-            if metric.regex is None and (metric.file or not self.function):
+            if not metric.is_read and (metric.file or not self.function):
                 raise Mistake("is required", ("metrics", name, "regex"))
         for name in self.parameters.keys() & _KEYWORDS:
             raise Mistake("placeholders cannot use this name; rename it", ("parameters", name))
         for name in self.metrics.keys() & BUILT_IN_METRICS:
             raise Mistake("is always recorded; give your metric another name", ("metrics", name))
-        known = [*BUILT_IN_METRICS, *self.metrics]
+        known = [
+            *BUILT_IN_METRICS,
+            PEAK_MEMORY,
+            *[TOTAL_RUNTIME] * bool(self.regions),
+            *self.metrics,
+        ]
         if self.compare not in known and not self.function:
             raise Mistake(f"is not a metric; {suggest(self.compare, known)}", ("compare",))
         if self.checkpoint and not self.resources.time:
@@ -211,12 +235,18 @@ class Sweep(Section):
             raise Mistake("takes the files in `outputs`; list them there", ("destination",))
         if is_url(self.destination or "") and not re.match("x?roots?://", self.destination or ""):
             raise Mistake("must be a path, or a URI like root://server//eos/dir", ("destination",))
+        if self.match_baseline and not self.baseline:
+            raise Mistake("needs a `baseline` to match", ("match_baseline",))
+        if self.scaling and self.scaling not in self.parameters:
+            raise Mistake(
+                f"is not a parameter; {suggest(self.scaling, self.parameters)}", ("scaling",)
+            )
         baseline_values(self)
         return self
 
 
 def baseline_values(spec: Sweep) -> dict[str, Value]:
-    """The baseline in the grid's own spelling, so that `1.0` finds the value `1`."""
+    """The baseline in the grid's own spelling, so that `1.0` finds `1`. It may lie outside."""
     found = {}
     for name, wanted in (spec.baseline or {}).items():
         if name not in spec.parameters:
@@ -225,8 +255,5 @@ def baseline_values(spec: Sweep) -> dict[str, Value]:
         values = spec.parameters[name]
         number = to_number(show(wanted))
         alike = [v for v in values if number is not None and to_number(show(v)) == number]
-        if wanted not in values and len(alike) != 1:
-            hint = suggest(show(wanted), map(show, values))
-            raise Mistake(f"`{show(wanted)}` is not among its values; {hint}", ("baseline", name))
-        found[name] = wanted if wanted in values else alike[0]
+        found[name] = alike[0] if wanted not in values and len(alike) == 1 else wanted
     return found

@@ -3,8 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 CONFIDENCE = 0.95
+# An outlier is this many robust standard deviations, and this share, away from the median.
+_OUTLIER_DEVIATIONS, _OUTLIER_SHARE = 5, 0.1
+_FEWEST_FOR_OUTLIERS = 5
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,15 @@ class Summary:
     samples: list[float]
 
 
+@dataclass(frozen=True)
+class Logs:
+    """The logarithms of some samples."""
+
+    mean: float
+    sd: float | None
+    n: int
+
+
 def summarise(samples: Sequence[float]) -> Summary:
     n = len(samples)
     mean = samples[0] if len(set(samples)) == 1 else math.fsum(s / n for s in samples)
@@ -31,22 +44,51 @@ def summarise(samples: Sequence[float]) -> Summary:
     return Summary(mean, sd if math.isfinite(sd) else None, n, list(samples))
 
 
-def ratio(above: Sequence[float], below: Sequence[float]) -> Speedup | None:
-    """None when a side has no samples, or one that has no logarithm."""
-    if not above or not below or min(*above, *below) <= 0:
+def logs_of(samples: Sequence[float], negated: bool = False) -> Logs | None:
+    """None when there are no samples, or one that has no logarithm."""
+    if not samples or min(samples) <= 0:
         return None
-    top, bottom = (summarise([math.log(s) for s in side]) for side in (above, below))
-    centre = top.mean - bottom.mean
-    if top.sd is None or bottom.sd is None:
-        return Speedup(_exp(centre), None, None)
-    a, b = top.sd**2 / top.n, bottom.sd**2 / bottom.n
-    margin = 0.0
-    if a + b > 0:
-        from scipy.special import stdtrit
+    summary = summarise([math.log(sample) for sample in samples])
+    return Logs(-summary.mean if negated else summary.mean, summary.sd, summary.n)
 
-        freedom = (a + b) ** 2 / (a**2 / (top.n - 1) + b**2 / (bottom.n - 1))
-        margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(a + b)
-    return Speedup(_exp(centre), _exp(centre - margin), _exp(centre + margin))
+
+def margin(sides: Sequence[Logs], quantile: float = (1 + CONFIDENCE) / 2) -> float | None:
+    """Student's for the mean of one side, and Welch's for the difference of two."""
+    parts = [(side.sd**2 / side.n, side.n - 1) for side in sides if side.sd is not None]
+    if len(parts) < len(sides):
+        return None
+    variance = sum(part for part, _ in parts)
+    if variance == 0:
+        return 0.0
+    from scipy.special import stdtrit
+
+    freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
+    return float(stdtrit(freedom, quantile)) * math.sqrt(variance)
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> Speedup | None:
+    top, bottom = logs_of(above), logs_of(below)
+    if top is None or bottom is None:
+        return None
+    centre, doubt = top.mean - bottom.mean, margin([top, bottom])
+    if doubt is None:
+        return Speedup(_exp(centre), None, None)
+    return Speedup(_exp(centre), _exp(centre - doubt), _exp(centre + doubt))
+
+
+def geometric_mean(samples: Sequence[float]) -> Speedup | None:
+    """With its interval, as its ratio to an exact 1."""
+    return ratio(samples, [1, 1])
+
+
+def count_outliers(samples: Sequence[float]) -> int:
+    if len(samples) < _FEWEST_FOR_OUTLIERS:
+        return 0
+    centre = median(samples)
+    # For normal data, the median deviation is 0.6745 standard ones.
+    spread = median(abs(sample - centre) for sample in samples) / 0.6745
+    limit = max(_OUTLIER_DEVIATIONS * spread, _OUTLIER_SHARE * abs(centre))
+    return sum(abs(sample - centre) > limit for sample in samples)
 
 
 def _exp(power: float) -> float:

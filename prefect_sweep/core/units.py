@@ -90,3 +90,10 @@ def format_duration(seconds: float) -> str:
     days, hours = divmod(hours, 24)
     parts = zip((days, hours, minutes, rest), "dhms", strict=True)
     return "".join(f"{amount}{unit}" for amount, unit in parts if amount) or "0s"
+
+
+def parse_percent(text: str) -> float:
+    """As a share of 1. A bare number could mean either, so it is refused."""
+    if not (match := re.fullmatch(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*%\s*", text)):
+        raise ValueError(f"`{text}` is not a percentage, such as 2%")
+    return float(match[1]) / 100

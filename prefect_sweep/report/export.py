@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from prefect_sweep.core.results import SweepResult, metric_names
+from prefect_sweep.core.regions import Choice, RegionResult
+from prefect_sweep.core.results import SweepResult, flat, metric_names
 from prefect_sweep.core.spec import Sweep
 from prefect_sweep.core.values import show, to_number
 
@@ -24,16 +26,36 @@ def _inert(text: str) -> str:
     return f"'{text}" if risky and to_number(text) is None else text
 
 
+def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    file = io.StringIO()
+    cells = (
+        [_inert(show(c)) if isinstance(c, str | list) else c for c in row]
+        for row in (headings, *rows)
+    )
+    csv.writer(file).writerows(cells)
+    return file.getvalue()
+
+
 def results_csv(spec: Sweep, result: SweepResult) -> str:
     metrics = metric_names(spec, (point.metrics for point in result.points))
-    columns = [(metric, part) for metric in metrics for part in ("mean", "sd", "n")]
-    file = io.StringIO()
-    writer = csv.writer(file)
-    headings = [*spec.parameters, "state", *(f"{metric}_{part}" for metric, part in columns)]
-    writer.writerow(map(_inert, [*headings, "speedup", "speedup_low", "speedup_high"]))
-    for point in result.points:
-        values = [_inert(show(point.parameters.get(name, ""))) for name in spec.parameters]
-        figures = [getattr(point.metrics.get(metric), part, None) for metric, part in columns]
-        speedup = [getattr(point.speedup, part, None) for part in ("value", "low", "high")]
-        writer.writerow([*values, point.state, *figures, *speedup])
-    return file.getvalue()
+    return to_csv(*flat(result, list(spec.parameters), metrics))
+
+
+def regions_csv(spec: Sweep, rows: Sequence[RegionResult] | Sequence[Choice]) -> str:
+    """A choice is a region that was measured, so both have the same columns."""
+    headings = ["file", "region", *spec.parameters, "status", "seconds"]
+    return to_csv(
+        [*headings, "speedup", "speedup_low", "speedup_high"],
+        (
+            [
+                *(
+                    row.file,
+                    row.region,
+                    *(row.parameters.get(name, "") for name in spec.parameters),
+                ),
+                *(getattr(row, "status", "measured"), row.seconds),
+                *(getattr(row.speedup, part, None) for part in ("value", "low", "high")),
+            ]
+            for row in rows
+        ),
+    )

@@ -1,14 +1,19 @@
 """The results table that the terminal and Prefect's artifacts share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from prefect_sweep.core.analysis import baselines
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.record import printable
-from prefect_sweep.core.results import PointResult, SweepResult, baselines, metric_names
-from prefect_sweep.core.spec import BUILT_IN_METRICS, Sweep
-from prefect_sweep.core.statistics import Summary
+from prefect_sweep.core.results import PointResult, SweepResult, metric_names
+from prefect_sweep.core.spec import PEAK_MEMORY, TOTAL_RUNTIME, Sweep
+from prefect_sweep.core.statistics import Speedup, Summary
 from prefect_sweep.core.values import show
+
+_UNITS = {"wall_time": "s", "cpu_time": "s", TOTAL_RUNTIME: "s", PEAK_MEMORY: "MB"}
+_UNSHOWN = ("cpu_time", PEAK_MEMORY)  # unless they are compared
 
 
 @dataclass(frozen=True)
@@ -37,48 +42,65 @@ def _measurement(summary: Summary | None) -> str:
     return figure(summary.mean) + (f" ± {figure(summary.sd, 2)}" if summary.sd else "")
 
 
-def _ratio(value: float) -> str:
+def ratio_text(value: float) -> str:
     return f"{value:.2f}" if 0.1 <= value < 1e4 else f"{value:.2g}"
 
 
-def _comparison(point: PointResult, is_baseline: bool) -> list[str]:
-    speedup = point.speedup
-    if speedup is None:
-        return ["", "baseline" if is_baseline else ""]
-    if is_baseline or speedup.low is None or speedup.high is None:
-        return [_ratio(speedup.value), "baseline" if is_baseline else "one sample"]
-    return [_ratio(speedup.value), f"{_ratio(speedup.low)} to {_ratio(speedup.high)}"]
+def interval(speedup: Speedup) -> str:
+    if speedup.low is None or speedup.high is None:
+        return "one sample"
+    return f"{ratio_text(speedup.low)} to {ratio_text(speedup.high)}"
+
+
+def _comparison(speedup: Speedup | None, is_baseline: bool) -> list[str]:
+    doubt = "baseline" if is_baseline else interval(speedup) if speedup else ""
+    return [ratio_text(speedup.value) if speedup else "", doubt]
+
+
+def unit_of(spec: Sweep, metric: str) -> str:
+    if metric in spec.metrics:
+        return spec.metrics[metric].unit or ""
+    return _UNITS.get(metric, "")
 
 
 def results_table(spec: Sweep, result: SweepResult) -> Table:
-    units = {"wall_time": "s"} | ({"cpu_time": "s"} if spec.compare == "cpu_time" else {})
-    metrics = units | {name: metric.unit or "" for name, metric in spec.metrics.items()}
-    names = metric_names(spec, (point.metrics for point in result.points))
-    metrics |= {name: "" for name in names if name not in (*metrics, *BUILT_IN_METRICS)}
-    with_state = any(point.state is not State.SUCCEEDED for point in result.points)
+    points = result.points
+    names = metric_names(spec, (point.metrics for point in points))
+    metrics = [n for n in names if n not in _UNSHOWN or n == spec.compare or n in spec.metrics]
+    with_state = any(point.state is not State.SUCCEEDED for point in points)
+    with_efficiency = any(point.efficiency for point in points)
     headings = [*spec.parameters, *["state"] * with_state]
     first_number = len(headings)
-    headings += ["n", *(f"{name} ({unit})" if unit else name for name, unit in metrics.items())]
-    headings += ["speedup", "95% interval"] * bool(spec.baseline)
-    rows = []
-    for point, baseline in zip(result.points, baselines(spec, result.points), strict=True):
+    headings += ["n", *(f"{n} ({unit})" if (unit := unit_of(spec, n)) else n for n in metrics)]
+    headings += ["speedup", "95% interval"] * bool(spec.baseline) + ["efficiency"] * with_efficiency
+    bases, rows = baselines(spec, [point.parameters for point in points]), []
+    for index, point in enumerate(points):
         row = [one_line(point.parameters.get(name, "")) for name in spec.parameters]
         row += [str(point.state)] * with_state
         row.append(str(max((summary.n for summary in point.metrics.values()), default=0)))
         row += [_measurement(point.metrics.get(name)) for name in metrics]
-        rows.append(row + (_comparison(point, point is baseline) if spec.baseline else []))
-    return Table([one_line(h) for h in headings], rows, first_number, _caption(spec, result))
+        row += _comparison(point.speedup, index == bases[index]) * bool(spec.baseline)
+        rows.append(row + [f"{point.efficiency:.0%}" if point.efficiency else ""] * with_efficiency)
+    caption = _caption(spec, points, [None if base is None else points[base] for base in bases])
+    return Table([one_line(h) for h in headings], rows, first_number, caption)
 
 
-def _caption(spec: Sweep, result: SweepResult) -> str:
-    spread = any(summary.sd for point in result.points for summary in point.metrics.values())
+def _caption(
+    spec: Sweep, points: Sequence[PointResult], bases: Sequence[PointResult | None]
+) -> str:
+    spread = any(summary.sd for point in points for summary in point.metrics.values())
     caption = "Mean ± standard deviation." if spread else ""
     if not spec.baseline:
         return caption
     caption += f" Speedups are ratios of the geometric means of {spec.compare}."
-    bases = baselines(spec, result.points)
+    values = (
+        point.metrics[spec.compare].samples for point in points if spec.compare in point.metrics
+    )
     if any(base is None or spec.compare not in base.metrics for base in bases):
-        caption += " Where the baseline has no result, there is no speedup."
-    elif any(spec.compare in point.metrics and not point.speedup for point in result.points):
+        failed = any(base and base.state is State.FAILED for base in bases)
+        caption += (
+            f" Where the baseline has {'failed' if failed else 'no result'}, there is no speedup."
+        )
+    elif any(min(samples) <= 0 for samples in values):
         caption += " A value of zero or less gives no speedup."
     return caption.strip()

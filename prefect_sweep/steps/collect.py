@@ -15,6 +15,7 @@ from prefect_sweep.core.lifecycle import ENDED, Cause, Outcome, State, failure
 from prefect_sweep.core.record import last_lines
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.retry import releases_left
+from prefect_sweep.core.spec import PEAK_MEMORY
 from prefect_sweep.core.verdict import (
     ABSENT,
     NOT_ASKED,
@@ -203,8 +204,10 @@ class Collection:
         ending = Ending(
             replace(outcome, message=readings.message),
             seen,
-            host=trace.record.host if trace.record else None,
-            samples=_times(trace) | readings.values,
+            trace.record,
+            samples={n: v for n, v in _times(trace).items() if n not in self._run.spec.metrics}
+            | readings.values,
+            regions=readings.regions,
             lingers=watched and seen.presence not in _GONE,
         )
         return lambda settlement: settlement.end(attempt, ending)
@@ -214,7 +217,7 @@ class Collection:
         return not mirrored or has_outputs(self._recipe(attempt), attempt.directory)
 
     def _readings(self, attempt: LiveAttempt) -> Readings:
-        if not (self._run.spec.metrics or self._run.spec.function):
+        if not (self._run.spec.metrics or self._run.spec.function or self._run.spec.regions):
             return Readings()
         return read_metrics(self._run.spec, self._recipe(attempt), attempt.directory, self._redact)
 
@@ -236,7 +239,7 @@ class Collection:
         ending = Ending(
             outcome,
             seen,
-            host=record.host if record else None,
+            record,
             log_tail=last_lines(self._redact(log)),
             samples=_times(trace),
             lingers=seen.presence is Presence.ACTIVE,
@@ -265,4 +268,5 @@ def _times(trace: Trace) -> dict[str, float]:
     record = trace.record
     if record is None or record.wall_time is None or record.cpu_time is None:
         return {}
-    return {"wall_time": record.wall_time, "cpu_time": record.cpu_time}
+    peak = {PEAK_MEMORY: record.peak_memory} if record.peak_memory else {}
+    return {"wall_time": record.wall_time, "cpu_time": record.cpu_time, **peak}

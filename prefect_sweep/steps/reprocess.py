@@ -23,6 +23,7 @@ def reprocess(
         if has_outputs(recipe, success.directory):
             readings = read_metrics(run.spec, recipe, success.directory, hide)
             results.replace_metrics(connection, success, readings.values, readings.message)
+            results.replace_regions(connection, success, readings.regions)
         else:
             incomplete.append(success.job)
     return requests.requeue(connection, run.id, incomplete, [State.SUCCEEDED])

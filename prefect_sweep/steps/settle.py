@@ -9,6 +9,8 @@ from sqlalchemy import Connection
 
 from prefect_sweep.backends.workspace import attempt_directory
 from prefect_sweep.core.lifecycle import Cause, Outcome, State, Stop, failure
+from prefect_sweep.core.record import Record
+from prefect_sweep.core.regions import Key
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.retry import next_step
 from prefect_sweep.core.verdict import NOT_ASKED, Sighting
@@ -24,9 +26,10 @@ _REQUEUED = failure(Cause.PREEMPTED, "the scheduler requeued it")
 class Ending:
     outcome: Outcome
     sighting: Sighting = NOT_ASKED
-    host: str | None = None
+    record: Record | None = None
     log_tail: str | None = None
     samples: Mapping[str, float] = field(default_factory=dict)
+    regions: Mapping[Key, float] = field(default_factory=dict)
     lingers: bool = False  # whether it keeps its place until the scheduler has let go of it
 
 
@@ -137,12 +140,14 @@ class Settlement:
             live=ending.lingers,
             directory=attempt.directory,
             native_id=attempt.native_id or ending.sighting.native_id,
-            host=ending.sighting.host or ending.host,
+            host=ending.sighting.host or (ending.record and ending.record.host),
             log_tail=ending.log_tail,
             ended_at=self._now,
             **queue.outcome_columns(ending.outcome),
+            **(_seat(attempt, ending.record) if ending.record else {}),
         )
         queue.add_samples(self._connection, attempt.id, ending.samples)
+        queue.add_regions(self._connection, attempt.id, ending.regions)
 
     def _change(self, attempt: LiveAttempt, **values: object) -> None:
         queue.change_attempt(self._connection, attempt.id, **values)
@@ -153,6 +158,17 @@ class Settlement:
         if to.state != attempt.state:
             why = f" ({to.cause})" if to.cause else ""
             self.notes.append(("DEBUG", f"job {attempt.job}: {attempt.state} -> {to.state}{why}"))
+
+
+def _seat(attempt: LiveAttempt, record: Record) -> dict[str, object]:
+    start, end = record.command_span or (None, None)
+    return {
+        "cpu_model": record.cpu_model,
+        "cores": record.cores,
+        "started_at": record.began or attempt.started_at,
+        "command_start": start,
+        "command_end": end,
+    }
 
 
 @contextmanager

@@ -112,6 +112,8 @@ def _choose(
             continue
         slots = run.backend.slots if isinstance(run.backend, LocalConfig) else None
         limits = [room, slots or site.cores]
+        if run.spec.exclusive and run.backend.type in ("htcondor", "ray"):
+            limits.append(1 - queue.count_live(connection, run.id))  # neither lends a whole node
         if site.most_pending:
             limits.append(site.most_pending - queue.count_pending(connection, run.id))
         if (ceiling := run.ceiling_at(now)) is not None:
@@ -124,6 +126,8 @@ def _choose(
             waiting = queue.waiting_jobs(
                 connection, run.id, now, site.max_batch, waiting[0].request
             )
+        if run.spec.seeks_winner and len(waiting) > 1:
+            waiting = _one_round(connection, run, waiting, now)
         wishes = [Request.decode(job.request) for job in waiting]
         admitted = list(zip(waiting, admit(wishes, loads, site, slots), strict=False))
         if ours and admitted:
@@ -135,6 +139,14 @@ def _choose(
         loads += [Load(wish, gpus) for wish, (_, gpus) in zip(wishes, admitted, strict=True)]
         room = None if room is None else room - len(admitted)
     return None, []
+
+
+def _one_round(
+    connection: Connection, run: Run, waiting: list[WaitingJob], now: float
+) -> list[WaitingJob]:
+    """One request's later repeats must not overtake another's, or drift would favour it."""
+    other = queue.first_repeat_unlike(connection, run.id, now, waiting[0].request)
+    return waiting if other is None else [job for job in waiting if job.repeat <= other]
 
 
 def _loads(connection: Connection, at_target: Sequence[Run]) -> list[Load]:

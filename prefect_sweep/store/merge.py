@@ -86,6 +86,21 @@ def add_missing(
     return merged
 
 
+def add_repeats(
+    connection: Connection, run_id: int, wanted: Iterable[tuple[int, int, bool]]
+) -> None:
+    """For points by their ids: how many more jobs, and whether those confirm a winner."""
+    number = connection.scalar(select(func.max(jobs.c.number)).where(jobs.c.run_id == run_id)) or 0
+    rows = []
+    for point_id, more, confirms in wanted:
+        last = connection.scalar(select(func.max(jobs.c.repeat)).where(jobs.c.point_id == point_id))
+        request = connection.scalar(select(points.c.request).where(points.c.id == point_id))
+        shared = {"run_id": run_id, "point_id": point_id, "request": request, "confirms": confirms}
+        rows += [{**shared, "repeat": (last or 0) + step} for step in range(1, more + 1)]
+    numbered = [{**row, "number": number + at} for at, row in enumerate(rows, 1)]
+    connection.execute(insert(jobs).values(state=State.WAITING), numbered)
+
+
 def _chunks(items: Iterable[Point]) -> Iterator[list[Point]]:
     iterator = iter(items)
     while chunk := list(islice(iterator, _CHUNK)):

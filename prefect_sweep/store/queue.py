@@ -24,7 +24,7 @@ from sqlalchemy import (
 
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import Outcome, State, sources
-from prefect_sweep.store.tables import attempts, batches, jobs, points, samples
+from prefect_sweep.store.tables import attempts, batches, jobs, points, regions, samples
 
 
 class LiveAttempt(NamedTuple):
@@ -99,6 +99,7 @@ _WAITING = (
     .limit(bindparam("most"))
 )
 _WAITING_ALIKE = _WAITING.where(jobs.c.request == bindparam("like"))
+_WAITING_UNLIKE = _WAITING.where(jobs.c.request != bindparam("like"))
 _OF_POINT = select(jobs.c.id).join_from(jobs, points).where(jobs.c.id == bindparam("job"))
 _RECIPE = _OF_POINT.with_only_columns(points.c.recipe)
 _HISTORY = _OF_POINT.with_only_columns(
@@ -142,6 +143,15 @@ def waiting_jobs(
     query = _WAITING if like is None else _WAITING_ALIKE
     rows = connection.execute(query, {"run": run_id, "now": now, "most": most, "like": like})
     return [WaitingJob._make(row) for row in rows]
+
+
+def first_repeat_unlike(
+    connection: Connection, run_id: int, now: float, request: str
+) -> int | None:
+    """The repeat of the next waiting job that makes another request."""
+    values = {"run": run_id, "now": now, "most": 1, "like": request}
+    row = connection.execute(_WAITING_UNLIKE, values).first()
+    return row.repeat if row else None
 
 
 def decode_recipe(text: str) -> Recipe:
@@ -215,3 +225,14 @@ def add_samples(connection: Connection, attempt_id: int, values: Mapping[str, fl
     if values:
         rows = [{"attempt_id": attempt_id, "metric": m, "value": v} for m, v in values.items()]
         connection.execute(_ADD_SAMPLE, rows)
+
+
+def add_regions(
+    connection: Connection, attempt_id: int, seconds: Mapping[tuple[str, str], float]
+) -> None:
+    if seconds:
+        rows = [
+            {"attempt_id": attempt_id, "file": file, "region": region, "seconds": value}
+            for (file, region), value in seconds.items()
+        ]
+        connection.execute(insert(regions), rows)

@@ -1,40 +1,35 @@
 """Samples in, summaries and speedups out."""
 
-from collections import defaultdict
+import json
+from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import Literal, NamedTuple
 
+from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from prefect_sweep.core.analysis import analyse, efficiencies
+from prefect_sweep.core.cautions import cautions
 from prefect_sweep.core.lifecycle import State
-from prefect_sweep.core.results import PointResult, SweepResult, metric_names, point_state, speedups
-from prefect_sweep.core.spec import BUILT_IN_METRICS
+from prefect_sweep.core.results import PointResult, SweepResult, Winner, metric_names, point_state
+from prefect_sweep.core.spec import BUILT_IN_METRICS, PEAK_MEMORY
 from prefect_sweep.core.statistics import Speedup, summarise
-from prefect_sweep.core.values import plain
-from prefect_sweep.store import queue, runs, tables
-from prefect_sweep.store.merge import decode_parameters
+from prefect_sweep.store import measurements, queue, runs, tables
 from prefect_sweep.store.requests import selections
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.tables import attempts, jobs, points, samples
 from prefect_sweep.store.views import LATEST_ATTEMPT
 
 _POINTS = select(points.c.id).where(points.c.run_id == bindparam("run"))
-_PLACED = (
-    _POINTS.add_columns(points.c.parameters)
-    .where(points.c.position.is_not(None))
-    .order_by(points.c.position)
-)
-_CURRENT = (jobs.c.run_id == bindparam("run")) & jobs.c.current
-_STATES = select(jobs.c.point_id, jobs.c.state).where(_CURRENT)
-_SAMPLES = (
-    select(jobs.c.point_id, samples.c.metric, samples.c.value)
-    .select_from(jobs.join(attempts, LATEST_ATTEMPT).join(samples))
-    .where(_CURRENT, jobs.c.state == State.SUCCEEDED)
-    .order_by(jobs.c.repeat)
-)
 _STORED = select(tables.speedups).where(tables.speedups.c.point_id.in_(_POINTS))
 _FORGET = delete(tables.speedups).where(tables.speedups.c.point_id.in_(_POINTS))
+
+
+@dataclass
+class _Findings:
+    winners: list[Winner] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 class Success(NamedTuple):
@@ -43,6 +38,8 @@ class Success(NamedTuple):
     attempt_id: int
     directory: str
     recipe: str
+    point_id: int
+    matched: str | None
 
 
 def read(connection: Connection, run: Run) -> SweepResult:
@@ -62,45 +59,59 @@ def write(connection: Connection, run_id: int, now: float) -> SweepResult:
     ]
     if rows:
         connection.execute(insert(tables.speedups), rows)
-    runs.change(connection, run_id, finished_at=None if run.unfinished else now)
+    findings = json.dumps(asdict(_Findings(result.winners, result.warnings)))
+    runs.change(connection, run_id, finished_at=None if run.unfinished else now, findings=findings)
     return result
 
 
 def _assemble(connection: Connection, run: Run, stored: bool) -> tuple[SweepResult, list[int]]:
-    key = {"run": run.id}
-    counts = dict.fromkeys(State, 0)
-    states: dict[int, set[State]] = defaultdict(set)
-    for point_id, state in connection.execute(_STATES, key):
-        states[point_id].add(State(state))
-        counts[State(state)] += 1
-    values: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for point_id, metric, value in connection.execute(_SAMPLES, key):
-        values[point_id][metric].append(value)
-    names = metric_names(run.spec, values.values())
-    found = {
-        point_id: PointResult(
-            plain(decode_parameters(parameters)),
-            point_state(states[point_id]),
-            {name: summarise(values[point_id][name]) for name in names if values[point_id][name]},
-        )
-        for point_id, parameters in connection.execute(_PLACED, key)
-        if states[point_id]
-    }
+    spec, found = run.spec, measurements.gather(connection, run)
+    measured = [point.measured for point in found.values()]
     if stored:
-        rows = connection.execute(_STORED, key)
+        rows = connection.execute(_STORED, {"run": run.id})
         known = {row.point_id: Speedup(row.value, row.low, row.high) for row in rows}
         ratios = [known.get(point_id) for point_id in found]
+        findings = TypeAdapter(_Findings).validate_json(run.findings or "{}")
     else:
-        ratios = speedups(run.spec, list(found.values()))
-    compared = [replace(p, speedup=s) for p, s in zip(found.values(), ratios, strict=True)]
-    return SweepResult(run.name, run.number, counts, compared), list(found)
+        ratios, winners = analyse(spec, measured)
+        seats = measurements.seats(connection, run.id) if spec.seeks_winner else []
+        findings = _Findings(winners, list(cautions(spec, measured, seats)))
+    ranks: dict[str, Literal["best", "tied"]] = {}
+    for winner in findings.winners:
+        ranks |= {repr(tie): "tied" for tie in winner.ties}
+        ranks[repr(winner.parameters)] = "best"
+    names = metric_names(spec, (point.samples for point in found.values()))
+    compared = [
+        PointResult(
+            dict(point.measured.parameters),
+            point_state(point.states),
+            {name: summarise(point.samples[name]) for name in names if name in point.samples},
+            speedup,
+            efficiency,
+            ranks.get(repr(point.measured.parameters)),
+        )
+        for point, speedup, efficiency in zip(
+            found.values(), ratios, efficiencies(spec, measured), strict=True
+        )
+    ]
+    tally = Counter(state for point in found.values() for state in point.states)
+    counts = {state: tally[state] for state in State}
+    return SweepResult(run.name, run.number, counts, compared, **vars(findings)), list(found)
 
 
 def successes(
     connection: Connection, run_id: int, numbers: Collection[int] | None
 ) -> list[Success]:
     query = (
-        select(jobs.c.id, jobs.c.number, attempts.c.id, attempts.c.directory, points.c.recipe)
+        select(
+            jobs.c.id,
+            jobs.c.number,
+            attempts.c.id,
+            attempts.c.directory,
+            points.c.recipe,
+            points.c.id,
+            attempts.c.matched,
+        )
         .select_from(jobs.join(points).join(attempts, LATEST_ATTEMPT))
         .where(jobs.c.current, jobs.c.state == State.SUCCEEDED)
     )
@@ -114,9 +125,16 @@ def successes(
 def replace_metrics(
     connection: Connection, success: Success, values: Mapping[str, float], message: str | None
 ) -> None:
-    read_before = samples.c.metric.not_in(BUILT_IN_METRICS)
+    read_before = samples.c.metric.not_in({*BUILT_IN_METRICS, PEAK_MEMORY} - values.keys())
     connection.execute(
         delete(samples).where(samples.c.attempt_id == success.attempt_id, read_before)
     )
     queue.add_samples(connection, success.attempt_id, values)
     connection.execute(update(jobs).where(jobs.c.id == success.job_id).values(message=message))
+
+
+def replace_regions(
+    connection: Connection, success: Success, seconds: Mapping[tuple[str, str], float]
+) -> None:
+    connection.execute(delete(tables.regions).filter_by(attempt_id=success.attempt_id))
+    queue.add_regions(connection, success.attempt_id, seconds)

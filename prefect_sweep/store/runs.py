@@ -50,6 +50,8 @@ class Run:
     finished_at: float | None
     remote: str | None
     schedd: str | None
+    reviewed: int | None
+    findings: str | None
     has_jobs_left: bool
     has_live_attempts: bool
 
@@ -73,7 +75,14 @@ class Run:
 
     @property
     def unfinished(self) -> bool:
-        return bool(self.has_jobs_left or self.has_live_attempts)
+        return bool(self.has_jobs_left or self.has_live_attempts or self.awaits_review)
+
+    @property
+    def awaits_review(self) -> bool:
+        """Whether outputs may be left to check against the baseline's, or repeats to add."""
+        return (
+            bool(self.spec.adaptive or self.spec.match_baseline) and self.reviewed != self.revision
+        )
 
     @property
     def is_local(self) -> bool:

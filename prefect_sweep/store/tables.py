@@ -47,6 +47,8 @@ runs = Table(
     Column("finished_at", Double),  # set while the stored speedups are final
     Column("remote", Text),  # over SSH, the directory on the cluster that `directory` mirrors
     Column("schedd", Text),
+    Column("reviewed", Integer),  # the revision at which no check and no repeat was left to make
+    Column("findings", Text),  # JSON: the winners and warnings that go with the stored speedups
     UniqueConstraint("owner", "name", "number", name="runs_by_name"),
     Index("runs_open", "owner", "finished_at"),
     sqlite_autoincrement=True,
@@ -85,6 +87,7 @@ jobs = Table(
     Column("retries_spent", Integer, nullable=False, default=0),
     Column("not_before", Double, nullable=False, default=0),
     Column("revision", Integer, nullable=False, default=0),
+    Column("confirms", Boolean),  # whether it is a fresh sample for a winner that was chosen before
     UniqueConstraint("point_id", "repeat", name="jobs_by_point"),
     UniqueConstraint("run_id", "number", name="jobs_by_number"),
     Index("jobs_by_state", "run_id", "state", "repeat", "number"),
@@ -131,6 +134,11 @@ attempts = Table(
     Column("started_at", Double),
     Column("awaited_since", Double),  # when the grace period for late files began
     Column("ended_at", Double),
+    Column("cpu_model", Text),
+    Column("cores", Text),  # those that it was allowed on
+    Column("command_start", Double),  # by the node's clock
+    Column("command_end", Double),
+    Column("matched", Text),  # names the rule by which it was compared with its baseline
     UniqueConstraint("job_id", "number", name="attempts_by_job"),
     Index("attempts_live", "run_id", "live"),
     Index("attempts_by_batch", "batch_id", "member"),
@@ -142,6 +150,15 @@ samples = Table(
     _reference("attempt_id", "attempts", key=True),
     Column("metric", Text, primary_key=True),
     Column("value", Double, nullable=False),
+)
+
+regions = Table(
+    "regions",
+    metadata,
+    _reference("attempt_id", "attempts", key=True),
+    Column("file", Text, primary_key=True),
+    Column("region", Text, primary_key=True),
+    Column("seconds", Double, nullable=False),
 )
 
 speedups = Table(

@@ -22,6 +22,8 @@ _JOBS = select(
     attempts.c.id.label("attempt_id"),
     attempts.c.native_id,
     attempts.c.directory,
+    attempts.c.host,
+    attempts.c.cpu_model,
 ).select_from(jobs.join(points).outerjoin(attempts, LATEST_ATTEMPT))
 
 
@@ -95,6 +97,8 @@ def _job(row: Any) -> JobResult:
         attempts=row.attempts,
         native_id=row.native_id,
         directory=row.directory and f"{row.directory}/work",
+        host=row.host,
+        cpu_model=row.cpu_model,
     )
 
 
@@ -141,6 +145,11 @@ def first_attempts(connection: Connection, run_id: int) -> dict[int, int]:
         jobs.c.run_id == run_id, jobs.c.current, jobs.c.state.in_(UNFINISHED)
     )
     return dict(connection.execute(query).all())
+
+
+def numbers_after(connection: Connection, run_id: int, number: int) -> list[int]:
+    query = select(jobs.c.number).where(jobs.c.run_id == run_id, jobs.c.number > number)
+    return list(connection.scalars(query.order_by(jobs.c.number)))
 
 
 def messages(

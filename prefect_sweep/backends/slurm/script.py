@@ -54,6 +54,7 @@ def _options(request: Request) -> dict[str, object]:
         "nodes": request.nodes,
         "ntasks": request.tasks,
         "ntasks-per-node": request.tasks_per_node,
+        "exclusive": request.exclusive,
     }
     if derived["gres"] and "gres" in native and "gpu" not in native["gres"]:
         native["gres"] += f",{derived['gres']}"

@@ -6,6 +6,7 @@ _sweep_root=$1
 source "$2"
 _sweep_scripts=${BASH_SOURCE[0]%/*}
 source "$_sweep_scripts/shipping.sh"
+source "$_sweep_scripts/measuring.sh"
 _sweep_directory=$3
 set --
 
@@ -75,22 +76,40 @@ done
 _sweep_flags=$-
 set +eu
 
+_sweep_cpu=$(_sweep_fact /proc/cpuinfo "model name")
+_sweep_note "cpu=$_sweep_cpu"$'\n'"cores=$(_sweep_fact /proc/self/status Cpus_allowed_list)"
+
 if [ -n "$_sweep_build" ]; then
     _sweep_note stage=build
-    _sweep_run "$_sweep_build"
+    # A build for one CPU may not suit another.
+    _sweep_build_once "${_sweep_shared_build:+$_sweep_shared_build-${_sweep_cpu//[^a-zA-Z0-9]/}}"
     _sweep_status=$?
     [ "$_sweep_status" = 0 ] || exit "$_sweep_status"
 fi
 
 _sweep_note stage=command
-_sweep_status=1
-{
-    TIMEFORMAT='times=%3R %3U %3S'
-    _sweep_start=$EPOCHREALTIME
-    time _sweep_run "$_sweep_command" >&3 2>&4 3>&- 4>&-
+for ((_sweep_round = 0; _sweep_round < ${_sweep_warmup:-0}; _sweep_round++)); do
+    SWEEP_WARMUP=1 _sweep_run "$_sweep_command" >"$_sweep_directory/stdout.log" 2>"$_sweep_directory/stderr.log"
     _sweep_status=$?
-    _sweep_note "clock=$_sweep_start $EPOCHREALTIME"
-} 3>"$_sweep_directory/stdout.log" 4>"$_sweep_directory/stderr.log" 2>>"$_sweep_directory/progress"
+    [ "$_sweep_status" = 0 ] || _sweep_fail "$_sweep_status"
+    # shellcheck disable=SC2068
+    (cd "$_sweep_directory/work" && _sweep_globs && rm -f -- ${_sweep_timing_files[@]})
+done
+
+# In a shell of its own, whose children's peak memory is then the command's alone.
+(
+    [ -z "$_sweep_warning" ] || trap : "$_sweep_warning"
+    _sweep_status=1
+    {
+        TIMEFORMAT='times=%3R %3U %3S'
+        _sweep_start=$EPOCHREALTIME
+        time _sweep_run "$_sweep_command" >&3 2>&4 3>&- 4>&-
+        _sweep_status=$?
+        _sweep_note "clock=$_sweep_start $EPOCHREALTIME"
+    } 3>"$_sweep_directory/stdout.log" 4>"$_sweep_directory/stderr.log" 2>>"$_sweep_directory/progress"
+    _sweep_exit_with_peak "$_sweep_status" >>"$_sweep_directory/progress"
+)
+_sweep_status=$?
 [ "$_sweep_status" = 0 ] || _sweep_fail "$_sweep_status"
 
 _sweep_note stage=outputs

@@ -67,7 +67,7 @@ show_in_container() {
 }
 
 mkdir -p "$attempt/work" "$_sweep_job/checkpoint" || exit 1
-printf 'host=%s\nstage=prepare\n' "$HOSTNAME" >"$progress" || exit 1
+printf 'host=%s\nbegan=%s\nstage=prepare\n' "$HOSTNAME" "$EPOCHREALTIME" >"$progress" || exit 1
 
 shell=("$BASH")
 if [ ${#_sweep_container[@]} != 0 ]; then

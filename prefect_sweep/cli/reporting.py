@@ -1,0 +1,2 @@
+def report() -> None:
+    """To be written."""

@@ -1,0 +1,113 @@
+"""A run's answer in words: its winners, its best point for each region, and how it has changed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from prefect_sweep.core.changes import Change
+from prefect_sweep.core.regions import Combination, RegionResult
+from prefect_sweep.core.results import SweepResult, Winner
+from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.statistics import Speedup
+from prefect_sweep.core.values import Plain, label
+from prefect_sweep.core.wording import count
+from prefect_sweep.report.table import Table, figure, interval, one_line, ratio_text
+
+_MOST_WINNERS, _MOST_TIES = 10, 3
+
+
+def _named(spec: Sweep, parameters: Mapping[str, Plain], within: Mapping[str, Plain]) -> str:
+    varied = {name for name, values in spec.parameters.items() if len(values) > 1}
+    shown = (varied | (spec.baseline or {}).keys()) - within.keys()
+    return one_line(label({name: v for name, v in parameters.items() if name in shown}))
+
+
+def _scope(spec: Sweep, within: Mapping[str, Plain]) -> str:
+    varied = {name: v for name, v in within.items() if len(spec.parameters.get(name, ())) > 1}
+    return f" for {one_line(label(varied))}" if varied else ""
+
+
+def answer(spec: Sweep, result: SweepResult) -> list[str]:
+    """A sentence or two for each winner."""
+    lines = [_sentence(spec, winner) for winner in result.winners[:_MOST_WINNERS]]
+    if (more := len(result.winners) - _MOST_WINNERS) > 0:
+        lines.append(f"... and {count(more, 'more winner')}, marked in the JSON output.")
+    return lines
+
+
+def _sentence(spec: Sweep, winner: Winner) -> str:
+    text = f"Best{_scope(spec, winner.within)}: {_named(spec, winner.parameters, winner.within)}"
+    speedup, level = winner.speedup, winner.level
+    if speedup and speedup.value == 1 and speedup.low in (1, None):
+        text += ", the baseline"
+    elif speedup:
+        text += f", a speedup of {ratio_text(speedup.value)} ({_doubt(speedup)})"
+    elif level:
+        bounds = (
+            f" (95% interval {figure(level.low)} to {figure(level.high)})"
+            if level.low and level.high
+            else ""
+        )
+        text += f", with {spec.compare} {figure(level.value)}{bounds}"
+    text += ", confirmed on fresh samples." if winner.confirmed else "."
+    if not winner.ties:
+        return text
+    names = [_named(spec, tie, winner.within) for tie in winner.ties[:_MOST_TIES]]
+    more = f"; and {len(winner.ties) - _MOST_TIES:,} more" * (len(winner.ties) > _MOST_TIES)
+    return f"{text} It cannot be told apart from {'; '.join(names)}{more}."
+
+
+def _doubt(speedup: Speedup) -> str:
+    return "one sample" if speedup.low is None else f"95% interval {interval(speedup)}"
+
+
+def regions_table(spec: Sweep, rows: Sequence[RegionResult]) -> Table:
+    headings = [*spec.parameters, "file", "region", "status", "seconds", "speedup", "95% interval"]
+    cells = [
+        [
+            *(one_line(row.parameters.get(name, "")) for name in spec.parameters),
+            *map(one_line, (row.file, row.region or "", row.status)),
+            "" if row.seconds is None else figure(row.seconds),
+            *([ratio_text(row.speedup.value), interval(row.speedup)] if row.speedup else ["", ""]),
+        ]
+        for row in rows
+    ]
+    return Table(headings, cells, len(headings) - 3, "")
+
+
+def choices(spec: Sweep, combinations: Sequence[Combination]) -> Iterator[str]:
+    for each in combinations:
+        if each.choices:
+            yield f"Best for each region{_scope(spec, each.within)}:"
+        for choice in each.choices:
+            gain = f", {ratio_text(choice.speedup.value)}" if choice.speedup else ""
+            ties = f" ({count(len(choice.ties), 'other point')} as good)" * bool(choice.ties)
+            where = one_line(f"{choice.file} {choice.region}")
+            yield f"  {where}: {_named(spec, choice.parameters, each.within)}{gain}{ties}"
+        if each.estimated_speedup:
+            yield (
+                f"Estimated speedup of combining them: {ratio_text(each.estimated_speedup)}. "
+                "This is an estimate; measure it with a sweep over the choices."
+            )
+
+
+def _percent(ratio: float) -> str:
+    return f"{ratio - 1:+.1%}"
+
+
+def changes_table(spec: Sweep, changes: Sequence[Change]) -> Table:
+    names = list(dict.fromkeys(name for change in changes for name in change.parameters))
+    rows = []
+    for change in changes:
+        row = [one_line(change.parameters.get(name, "")) for name in names]
+        row += [
+            change.verdict,
+            *("" if x is None else figure(x) for x in (change.before, change.after)),
+        ]
+        worse = change.slowdown
+        row.append(_percent(worse.value) if worse else "")
+        sure = worse and worse.low is not None and worse.high is not None
+        row.append(
+            f"{_percent(worse.low or 0)} to {_percent(worse.high or 0)}" if worse and sure else ""
+        )
+        rows.append(row)
+    headings = [*names, "verdict", "before", "after", "slowdown", "95% interval"]
+    return Table(headings, rows, len(names) + 1, f"Geometric means of {spec.compare}.")
