@@ -3,7 +3,7 @@
 from concurrent.futures import wait
 from typing import Annotated, Any, cast
 
-from prefect import flow
+from prefect import Flow, flow
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 from pydantic import WithJsonSchema
@@ -11,6 +11,7 @@ from pydantic import WithJsonSchema
 from prefect_sweep import operations
 from prefect_sweep.blocks.lookup import backend_block, secret_value, store_named
 from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.ray_config import masked
 from prefect_sweep.core.results import SweepFailed, SweepResult
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.flows.cancellation import cancel_jobs, cancel_was_requested
@@ -70,6 +71,14 @@ def run_sweep(
         # Returned and not raised, so that the logs show the message without a traceback.
         ending = Failed(message=str(error), data=error)
     return cast(SweepResult, ending)
+
+
+def _recorded(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Prefect keeps a flow run's parameters, so it must not get a token among them."""
+    return {n: masked(v, n) for n, v in Flow.serialize_parameters(run_sweep, parameters).items()}
+
+
+run_sweep.serialize_parameters = _recorded  # type: ignore[method-assign]
 
 
 def _run(plan: Plan, store: Store, fresh: bool, store_name: str | None) -> object:

@@ -17,6 +17,7 @@ from prefect_sweep.core.backend_config import SSH, BackendConfig, RayConfig, to_
 from prefect_sweep.core.document import Document
 from prefect_sweep.core.errors import Mistake, SpecError, UsageError, suggest
 from prefect_sweep.core.expansion import Point, Staging, count_jobs, grid, make_point
+from prefect_sweep.core.ray_config import masked
 from prefect_sweep.core.spec import LONGEST_NAME, Sweep
 from prefect_sweep.core.values import Parameters, to_value
 from prefect_sweep.filesystem import encoding_of
@@ -232,13 +233,13 @@ def _override(written: Document, overrides: Sequence[str]) -> None:
         key, equals, text = item.partition("=")
         if not equals or not key:
             raise UsageError(f"--set {item}: write KEY=VALUE, as in resources.memory=4GB")
-        if re.match(
-            r"backend\.(token|headers[^=]*)=(?!\{ *(env|block):)|backend\.address=.*@", item
-        ):
+        value, parts = document.parse_value(key, text), key.split(".")
+        kind = "token" if parts[1:2] == ["headers"] and parts[2:] else parts[-1]
+        if parts[0] == "backend" and len(parts) < 4 and masked(value, kind) != value:
             raise UsageError(
                 f"--set {key}: options are recorded, so they cannot hold a secret. "
                 "Use Ray's own variables, a block, or {env: NAME}."
             )
         if key not in Sweep.model_fields and key in (written.data.get("parameters") or {}):
             raise UsageError(f"--set {item}: to set a parameter, write parameters.{item}")
-        written.override(key, document.parse_value(key, text), f"--set {key}")
+        written.override(key, value, f"--set {key}")

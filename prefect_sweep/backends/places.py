@@ -1,5 +1,6 @@
 """Where the paths of a spec lie: on this machine or, over SSH, on the cluster."""
 
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -74,9 +75,14 @@ class Places:
         own_python = function and not (
             self._connection or spec.container or self._config.type == "ray"
         )
+        module = functions.installed_digest(function) if function and installed else None
+        runtime_env = getattr(self._config, "runtime_env", None)
         return Staging(
             python=os.path.dirname(sys.executable) if own_python else None,
-            source=functions.installed_digest(function) if function and installed else None,
+            source=" ".join(
+                filter(None, (module, runtime_env and json.dumps(runtime_env, sort_keys=True)))
+            )
+            or None,
             links={str(entry.name): str(entry.source) for entry in entries if entry.link},
             urls={str(entry.name): entry.url for entry in entries if entry.url},
             has_programs=any(item.program for item in spec.inputs),

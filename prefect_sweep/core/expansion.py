@@ -52,7 +52,7 @@ class Staging:
     container: str | None = None
     destination: str | None = None
     python: str | None = None  # for a function: the directory of the Python to prefer
-    source: str | None = None  # for a function that is not among the inputs: its module's digest
+    source: str | None = None  # what else decides a result: an installed module, Ray's runtime_env
 
 
 @dataclass(frozen=True)

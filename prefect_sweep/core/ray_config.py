@@ -50,3 +50,14 @@ def typed_runtime_env(environment: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("`env_vars` must map names to values")
     texts = {name: str(value) for name, value in variables.items()}
     return dict(typed(environment)) | ({"env_vars": texts} if texts else {})
+
+
+def masked(item: Any, key: str = "backend") -> Any:
+    """A backend, or a spec that holds one, without the secrets that were written as values."""
+    if isinstance(item, dict) and key in ("spec", "backend"):
+        return {name: masked(value, name) for name, value in item.items()}
+    if isinstance(item, dict) and key == "headers":
+        return {name: masked(value, "token") for name, value in item.items()}
+    if isinstance(item, str) and key == "address":
+        return re.sub("[^/]*@", "***@", item)
+    return "***" if key == "token" and isinstance(item, str | int) else item

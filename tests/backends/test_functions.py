@@ -64,6 +64,12 @@ def test_a_secret_in_an_exception_is_masked(user):
     assert user.jobs()[0]["message"] == "KeyError: '***'"
 
 
+def test_a_module_that_exits_before_the_call_is_no_success(user):
+    (user.directory / "m.py").write_text("def f(): pass\nraise SystemExit(0)")
+    user.sweep("run", user.spec(function="m:f"), expect=1)
+    assert user.jobs()[0]["message"] == "SystemExit: 0"
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

@@ -13,7 +13,7 @@ import pytest
 from prefect_sweep.backends.ray.access import open_api
 from prefect_sweep.backends.ray.api import Exists, RayJob
 from prefect_sweep.backends.ray.jobs import sighting
-from prefect_sweep.core.errors import SpecError
+from prefect_sweep.core.errors import SpecError, UsageError
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.loading import load
 from tests.harness import RAY, wait_until
@@ -278,3 +278,27 @@ def test_what_ray_says_of_a_job_that_never_ran_or_was_killed():
 def test_no_address_can_make_ray_start_a_cluster(address):
     with pytest.raises(SpecError, match="must be the head's"):
         load({"command": "x", "backend": TASKS | {"cluster_address": address}}, None)
+
+
+def test_a_request_that_ray_refuses_is_rejected_at_once(user):
+    spec = user.spec(command="true", backend=RAY | {"label_selector": {"zone": "eu west"}})
+    assert "label selector" in user.sweep("run", spec, expect=1).stderr
+    assert user.endings() == [("failed", "rejected", 1)]
+
+
+def test_a_runtime_environment_is_part_of_a_jobs_identity():
+    specs = ({"command": "x", "backend": RAY | {"runtime_env": {"pip": [v]}}} for v in "ab")
+    assert len({next(load(spec, None).points()).digest for spec in specs}) == 2
+
+
+def test_a_token_that_is_written_out_is_not_recorded():
+    from prefect_sweep.flows import run_sweep
+
+    backend = {"type": "ray", "token": "hunter2", "headers": {"A": "hunter2"}}
+    backend["address"] = "http://me:hunter2@head:8265"
+    recorded = run_sweep.serialize_parameters({"spec": {"backend": backend}, "backend": backend})
+    assert "hunter2" not in repr(recorded)
+    for override in ("backend={type: ray, token: x}", "backend.headers.A=x", "backend.token=x"):
+        with pytest.raises(UsageError, match="cannot hold a secret"):
+            load({"command": "x", "backend": RAY}, None, None, [override])
+    load({"command": "x", "backend": RAY}, None, None, ["backend.headers={A: {env: X}}"])

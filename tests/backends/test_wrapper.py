@@ -180,8 +180,8 @@ def test_secrets_reach_the_job_but_not_the_store_or_our_files(user, backend):
     user.env |= {"MY_TOKEN": "hunter$HOME-secret", "PREFECT_API_KEY": "prefect-secret"}
     backend["workdir"] = str(user.directory / "work")
     spec = user.spec(
-        env={"TOKEN": {"env": "MY_TOKEN"}},
-        command='echo "sent $TOKEN$PREFECT_API_KEY." >&2; exit 1',
+        env={"token": {"env": "MY_TOKEN"}},
+        command='echo "sent $token$PREFECT_API_KEY." >&2; exit 1',
         backend=backend,
     )
     assert "| sent ***." in user.sweep("run", spec, expect=1).stderr

@@ -49,6 +49,8 @@ def test_a_job_that_is_not_waited_for_runs_all_the_same(user):
 def test_an_option_of_rays_is_not_ignored_elsewhere(user):
     said = user.sweep("job", "submit", "--runtime-env-json", "{}", "--", "true", expect=2).stderr
     assert "add --backend ray" in said
+    said = user.sweep("job", "submit", "--set", "repeats=2", "--", "true", expect=2).stderr
+    assert "write a spec" in said
 
 
 @pytest.mark.ray
@@ -123,3 +125,10 @@ def test_the_heads_own_address_a_remote_zip_and_a_repeated_submit(user):
         user.sweep(*submit, "--working-dir", zipped, "--", "sh", "a.sh")
     assert user.executions() == {1: 1}
     assert "submission id already" in user.sweep(*submit, "--", "other", expect=1).stderr
+
+
+@pytest.mark.ray
+@pytest.mark.full
+def test_a_log_that_ray_cannot_serve_leaves_the_exit_status_alone(user):
+    said = user.sweep("job", "submit", "--backend", "ray", "--", "printf", "caf\\351").stderr
+    assert "cannot serve the log" in said

@@ -57,15 +57,17 @@ def open_api(
     verify: bool | str = True,
     token: str | None = None,
     environment: Mapping[str, str] = os.environ,
+    login: str | None = None,
 ) -> JobsApi:
     """`address` may be the dashboard's or, as for `ray job`, the head's own."""
     address = address or ambient_address()
     if not address:
         raise UsageError("give Ray's address, like http://head:8265, or set RAY_API_SERVER_ADDRESS")
     try:
-        address, login = split_password(address)
+        address, own_login = split_password(address)
     except ValueError as error:
         raise UsageError(f"Ray's address {error}") from None
+    login = own_login or login
     if headers is None:
         headers = parse_headers(environment.get("RAY_JOB_HEADERS") or "{}", "RAY_JOB_HEADERS")
     named = {name.lower(): value for name, value in headers.items()}

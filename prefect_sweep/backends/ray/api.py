@@ -18,6 +18,8 @@ from prefect_sweep.core.record import printable
 
 FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
 _HEAD_BYTES = 2**20
+# The head passes on what its agent refuses as an error of its own.
+_REFUSAL = re.compile("EntityTooLarge|exceeds the maximum size|failed with status code 400")
 
 
 class Denied(Unsent):
@@ -47,6 +49,7 @@ class RayJob:
     started_at: float | None = None
     ended_at: float | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
+    runtime_env: Mapping[str, object] = field(default_factory=dict, repr=False)
 
 
 def _job(details: Mapping[str, Any]) -> RayJob:
@@ -61,6 +64,7 @@ def _job(details: Mapping[str, Any]) -> RayJob:
         started_at=started / 1000 if started else None,
         ended_at=ended / 1000 if ended else None,
         metadata=details.get("metadata") or {},
+        runtime_env=details.get("runtime_env") or {},
     )
 
 
@@ -115,7 +119,7 @@ class JobsApi:
             raise NoSuchJob(f"{last_words(text)} on {self.address}")
         if "already exists" in text:
             raise Exists(f"Ray at {self.address} has a job with that submission id already")
-        if status in (400, 413) or re.search("EntityTooLarge|exceeds the maximum size", text):
+        if status in (400, 413) or _REFUSAL.search(text):
             raise Rejected(last_words(text))
         kind = Failed if status == 500 else Unreachable
         raise kind(f"Ray at {self.address} answered {status}: {last_words(text)}")

@@ -38,7 +38,9 @@ def api_of(config: RayConfig, captured: Mapping[str, str], secrets: SecretSource
 @cache
 def _api(address: str | None, given: Credentials, verify: bool | str, token_path: str) -> JobsApi:
     environment = {**os.environ, _TOKEN_PATH: token_path}
-    return open_api(address, dict(given.headers) or None, verify, given.token, environment)
+    return open_api(
+        address, dict(given.headers) or None, verify, given.token, environment, given.login
+    )
 
 
 @cache

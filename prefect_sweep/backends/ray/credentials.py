@@ -24,14 +24,15 @@ BLOCK = "ray-cluster/"
 class Credentials:
     token: str | None = field(default=None, repr=False)
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    login: str | None = field(default=None, repr=False)  # from the address
 
 
 # Secrets that were given as values, by the cluster that they are for. They end with the process.
-_held: dict[str | None, Credentials] = {}
+_held: dict[object, Credentials] = {}
 
 
-def _place(config: RayConfig) -> str | None:
-    return config.cluster_address if config.mode == "tasks" else config.address
+def _place(config: RayConfig) -> object:
+    return config.cluster_address or config.address, config.block
 
 
 def settled(config: RayConfig, base: Path) -> RayConfig:
@@ -45,18 +46,20 @@ def settled(config: RayConfig, base: Path) -> RayConfig:
     token = config.token.get_secret_value() if isinstance(config.token, SecretStr) else None
     changes["headers"] = {n: v for n, v in config.headers.items() if n not in values}
     changes["token"] = None if token is not None else config.token
+    login = None
     try:
         if config.mode == "tasks":
             changes["address"] = None
             changes["cluster_address"] = config.cluster_address or _ambient_head()
         else:
             changes["address"], login = split_password(config.address or _ambient_dashboard())
-            values |= {"authorization": login} if login else {}
+            changes["cluster_address"] = None
     except ValueError as error:
         key = "cluster_address" if config.mode == "tasks" else "address"
         raise Mistake(str(error), ("backend", key)) from None
     config = config.model_copy(update=changes)
-    _held[_place(config)] = Credentials(token, tuple(values.items()))
+    if token or values or login or not config.block:
+        _held[_place(config)] = Credentials(token, tuple(values.items()), login)
     return config
 
 
@@ -94,4 +97,4 @@ def credentials_of(config: RayConfig, secrets: SecretSource) -> Credentials:
     held = held or Credentials()
     named = ((n, secrets(v)) for n, v in config.headers.items() if isinstance(v, Secret))
     token = secrets(config.token) if isinstance(config.token, Secret) else held.token
-    return Credentials(token, (*held.headers, *named))
+    return Credentials(token, (*held.headers, *named), held.login)

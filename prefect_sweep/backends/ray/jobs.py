@@ -188,8 +188,9 @@ class JobLogs(Workspace):
         with suppress(NoSuchJob, FileExistsError):
             try:
                 log = self._api.log(batch.token)
-            except Failed as error:  # its node may have gone
-                log = str(error)
+            except Unreachable as error:
+                self._api.version()  # if the head answers, the trouble is this job's alone
+                log = f"Ray cannot serve the log with its files; its node may have gone. {error}"
             if log and _FENCE not in log[:200]:
                 package.deliver(batch, 0, job, log)
 

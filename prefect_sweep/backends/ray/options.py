@@ -33,7 +33,9 @@ def stated(request: Request, name: str) -> dict[str, Any]:
 
 def prepared(api: JobsApi, environment: Mapping[str, Any]) -> dict[str, Any]:
     """Checked and uploaded by Ray's client, which knows its rules on what to leave out."""
-    if environment.keys() <= {"env_vars"}:
+    variables = environment.get("env_vars", {})
+    plain = isinstance(variables, dict) and all(isinstance(v, str) for v in variables.values())
+    if plain and environment.keys() <= {"env_vars"}:
         return dict(environment)
     from ray.dashboard.modules.dashboard_sdk import SubmissionClient
     from ray.runtime_env import RuntimeEnv

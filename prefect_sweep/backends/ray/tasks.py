@@ -3,7 +3,8 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +47,19 @@ Launcher = Callable[[int, Order, Any, Mapping[str, Any]], Launched]
 # By run directory. A flow puts its own here, which makes Prefect tasks.
 launchers: dict[str, Launcher] = {}
 
+_joined: list["RayTasks"] = []
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[None]:
+    try:
+        yield
+    except ConnectionError as error:
+        raise SweepError(
+            f"the connection to Ray at {address} is lost ({last_words(str(error))}), "
+            "and its tasks with it; run the same command again"
+        ) from None
+
 
 def _plain_task(job: int, order: Order, packed: Any, remote: Mapping[str, Any]) -> Launched:
     import ray
@@ -86,6 +100,11 @@ class RayTasks(Backend):
         with self._lock:
             ray.cloudpickle.register_pickle_by_value(worker)  # type: ignore[no-untyped-call]
             if ray.is_initialized():
+                if _joined and _joined[0] is not self:
+                    raise Unsent(
+                        f"this process has joined Ray at {_joined[0].address}; "
+                        "use another process for another cluster or `runtime_env`"
+                    )
                 return
             try:
                 check_listening(self.address)
@@ -95,6 +114,7 @@ class RayTasks(Backend):
                     log_to_driver=False,
                     logging_level=logging.ERROR,
                 )
+                _joined[:] = [self]
             except SweepError as error:
                 raise Unsent(str(error)) from None
             except Exception as error:
@@ -114,7 +134,8 @@ class RayTasks(Backend):
         remote = options.needs(batch.request) | {"max_retries": 0}
         self.attach()
         tickets, launch = package.tickets(batch), launchers.get(batch.root, _plain_task)
-        packed = [self._put(batch, ticket) for ticket in tickets]
+        with _connected(self.address):
+            packed = [self._put(batch, ticket) for ticket in tickets]
         ids = [f"{batch.token}.{member}" for member in range(batch.size)]
         for member, ticket in enumerate(tickets):
             variables = package.variables(batch, member, environment.given)
@@ -145,7 +166,8 @@ class RayTasks(Backend):
                 key: task for key, task in self._tasks.items() if task.launched and key in asked
             }
             if active:
-                self._catch_up(batches, active)
+                with _connected(self.address):
+                    self._catch_up(batches, active)
             return Observation(
                 {key: self._tasks[key].sighting if key in self._tasks else _GONE for key in wanted}
             )
@@ -176,7 +198,8 @@ class RayTasks(Backend):
                 if task and task.launched and not task.cancelled:
                     import ray
 
-                    ray.cancel(task.launched.reference)
+                    with _connected(self.address):
+                        ray.cancel(task.launched.reference)
                     task.cancelled = True
 
 

@@ -47,7 +47,7 @@ _READERS: dict[str, Callable[[str], object]] = {
 
 def _typed(name: str, value: str | list[str], annotation: object) -> object:
     """By the annotation's text, which works also where it was never evaluated."""
-    words = re.findall(r"\w+", str(annotation))
+    words = re.findall(r"\w+", re.sub(r"Literal\[.*?\]", "", str(annotation)))
     kinds = {word for word in words if word in _READERS}
     kind = kinds.pop() if len(kinds) == 1 else ""
 
@@ -104,7 +104,7 @@ def main() -> int:
         returned, note = _call(target, json.loads(parameters))
         Path(attempt, "returned.json").write_text(json.dumps(_metrics(returned)))
         status = 0
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # even `exit(0)` has returned nothing
         traceback.print_exc()
         note = "raised=" + " ".join(f"{type(error).__name__}: {error}".splitlines())[:1500]
         status = 1

@@ -12,8 +12,9 @@ mkdir -p "$batch"
 
 # Ray would expand the `$` in a variable's value, so these come encoded.
 base64 -d <<<"$SWEEP_JOB_FILE" >"$job_file" && source "$job_file" || exit
-eval "$(base64 -d <<<"$SWEEP_EXPORTS")"
-unset SWEEP_JOB_FILE SWEEP_EXPORTS
+base64 -d <<<"$SWEEP_EXPORTS" >"$_sweep_root/environment"
+unset SWEEP_JOB_FILE
+export SWEEP_EXPORTS=$_sweep_root/environment
 attempt=$_sweep_job/attempt-$_sweep_attempt
 mkdir -p "$attempt"
 : >"$attempt/stdout.log"

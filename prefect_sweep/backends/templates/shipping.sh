@@ -136,8 +136,14 @@ _sweep_make_portable() (
 _sweep_drop_large() (
     _sweep_list_outputs
     shopt -s dotglob
+    total=0
     for file in ../*.log ./** ../../checkpoint/**; do
-        [ -f "$file" ] && (($(wc -c <"$file") > _sweep_largest)) || continue
+        [ -f "$file" ] || continue
+        size=$(wc -c <"$file")
+        if ((size <= _sweep_largest && total + size <= 5 * _sweep_largest)); then
+            total=$((total + size))
+            continue
+        fi
         for output in "${files[@]}"; do
             if [[ $file -ef $output && -z $_sweep_destination && $(<"$1") == *$'stage=done\nstatus=0' ]]; then
                 printf 'missing=%s\nstage=return\nstatus=1\n' "${output//$'\n'/ }" >>"$1"

@@ -8,6 +8,9 @@ _sweep_scripts=${BASH_SOURCE[0]%/*}
 source "$_sweep_scripts/shipping.sh"
 _sweep_directory=$3
 set --
+# Variables that could not come in the environment. Here they cannot hide one of the wrapper's.
+[ -z "$SWEEP_EXPORTS" ] || source "$SWEEP_EXPORTS"
+unset SWEEP_EXPORTS
 
 _sweep_note() { printf '%s\n' "$1" >>"$_sweep_directory/progress"; }
 

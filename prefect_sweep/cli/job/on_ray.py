@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -17,7 +17,7 @@ from loguru import logger
 
 from prefect_sweep.backends.base import Rejected, Unreachable
 from prefect_sweep.backends.ray import options
-from prefect_sweep.backends.ray.api import FINAL, Exists, JobsApi, RayJob
+from prefect_sweep.backends.ray.api import FINAL, Exists, Failed, JobsApi, RayJob
 from prefect_sweep.cli.job.options import Submission
 from prefect_sweep.cli.job.shared import JobStatus
 from prefect_sweep.core.backend_config import RayConfig
@@ -40,6 +40,22 @@ def status_of(api: JobsApi, job: RayJob) -> JobStatus:
     )
 
 
+class _Printer:
+    """Prints a log once, however often it is read from its start."""
+
+    def __init__(self) -> None:
+        self._printed = 0
+
+    def add(self, pieces: Iterable[str]) -> bool:
+        seen = 0
+        for text in pieces:
+            new = text[max(0, self._printed - seen) :]
+            print(printable(new) if sys.stdout.isatty() else new, end="", flush=True)
+            seen += len(text)
+            self._printed = max(self._printed, seen)
+        return seen > 0
+
+
 class OnRay:
     def __init__(self, store: Store, config: RayConfig, api: JobsApi, job_id: str) -> None:
         self._store, self._config, self._api, self._id = store, config, api, job_id
@@ -48,7 +64,7 @@ class OnRay:
 
     def submit(self, command: tuple[str, ...], given: Submission) -> None:
         config, entrypoint = self._config, shlex.join(command)
-        request = {
+        request: dict[str, Any] = {
             "submission_id": self._id,
             "entrypoint": entrypoint,
             "metadata": config.metadata | _json(given.metadata_json, "--metadata-json"),
@@ -76,14 +92,15 @@ class OnRay:
                 self._forget()
             raise
 
-    def _send(self, request: Mapping[str, object], entrypoint: str) -> None:
+    def _send(self, request: Mapping[str, Any], entrypoint: str) -> None:
         try:
             try:
                 self._api.submit(request)
             except Unreachable:  # Ray takes an id only once, so it is safe to ask again
                 self._api.submit(request)
         except Exists:
-            if self._api.job(self._id).entrypoint != entrypoint:
+            there = self._api.job(self._id)
+            if (there.entrypoint, there.runtime_env) != (entrypoint, request["runtime_env"]):
                 raise
             logger.info("Ray has this job already, so it is not started again")
         except Unreachable as error:
@@ -96,32 +113,31 @@ class OnRay:
         return status_of(self._api, job)
 
     def print_log(self, follow: bool) -> None:
-        printed, outage = 0, Outage()
+        printer, outage = _Printer(), Outage()
+        patience = parse_wait(self._config.max_outage) * follow
         while True:
             try:
-                ended = not follow or self._api.job(self._id).status in FINAL
-                seen = 0
-                for text in [self._api.log(self._id)] if ended else self._api.tail(self._id):
-                    new = text[max(0, printed - seen) :]
-                    print(printable(new) if sys.stdout.isatty() else new, end="", flush=True)
-                    seen += len(text)
-                    printed = max(printed, seen)
-                if ended:
-                    return
+                if not follow or self._api.job(self._id).status in FINAL:
+                    return self._print_rest(printer, must=not follow)
                 outage.answered("log")
-                if not seen:  # a proxy may let no stream through
-                    printed += self._print_from(printed)
+                if not printer.add(self._api.tail(self._id)):  # a proxy may let no stream through
+                    with suppress(Failed):
+                        printer.add([self._api.log(self._id)])
             except Unreachable as error:
-                if outage.failed(
-                    error, time.time(), parse_wait(self._config.max_outage) * follow, "log"
-                ):
+                if outage.failed(error, time.time(), patience, "log"):
                     raise
             time.sleep(_PAUSE)
 
-    def _print_from(self, offset: int) -> int:
-        new = self._api.log(self._id)[offset:]
-        print(printable(new) if sys.stdout.isatty() else new, end="", flush=True)
-        return len(new)
+    def _print_rest(self, printer: _Printer, must: bool) -> None:
+        try:
+            printer.add([self._api.log(self._id)])
+        except Failed as error:
+            said = (
+                f"Ray cannot serve the log, as when it is not UTF-8 or its node has gone: {error}"
+            )
+            if must:
+                raise SweepError(said) from None
+            logger.warning(said)
 
     def stop(self, wait: bool) -> None:
         self._api.stop(self._id)
