@@ -32,7 +32,7 @@ def read(tmp_path, monkeypatch):
         ("parameters:\n  n: [1, 1]", 3, "use `repeats`"),
         ("parameters:\n  a-b: [1]", 3, "letters, digits"),
         ("parameters: {size: [1]}\nbuild: make {{ sise }}", 3, "did you mean `size`"),
-        ("parameters: {n: [1]}\nbaseline: {n: 2}", 3, "not among its values"),
+        ("parameters: {n: [1]}\nbaseline: {nn: 1}", 3, "did you mean `n`"),
         ("parameters: {n: [1, x]}\nresources:\n  cpus: '{{ n }}'", 4, "(with n=x)"),
         ("resources:\n  cpus: {{ n }}", 3, "needs quotes"),
         ("resources:\n  mem: 1GB", 3, "did you mean `memory`"),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from prefect_sweep.core.measuring import Adaptive
-from prefect_sweep.core.ranking import next_round, rank
+from prefect_sweep.core.ranking import confirmations, next_round, rank
 from prefect_sweep.core.results import Winner
 from prefect_sweep.core.spec import Sweep, baseline_values
 from prefect_sweep.core.statistics import Logs, Speedup, geometric_mean, logs_of, ratio
@@ -121,11 +121,15 @@ def further_jobs(
         if wanted := {index: more for index, more in wanted.items() if not points[index].spoilt}:
             yield from ((index, more, False) for index, more in wanted.items())
             continue
-        # As many as were needed for the precision, and fixed before any of them is seen.
-        best = rank(costs).best
-        for index in (at for at in costs if at in (best, group.baseline) and len(costs) > 1):
+        pair = [
+            at
+            for at in dict.fromkeys([rank(costs).best, group.baseline])
+            if at is not None and at in costs
+        ]
+        more = confirmations(costs, pair, adaptive.max, precision)
+        for index in pair if len(costs) > 1 else ():
             if not (points[index].confirming or points[index].spoilt):
-                yield index, costs[best].n, True
+                yield index, more, True
 
 
 def scaling_parameter(spec: Sweep) -> str | None:

@@ -51,6 +51,25 @@ def next_round(
     return {key: more for key, more in wanted.items() if more > 0}
 
 
+def confirmations(costs: Mapping[K, Logs], pair: Sequence[K], most: int, precision: float) -> int:
+    """How many fresh samples the winner and its baseline get. It is fixed before any is seen.
+
+    Their own spread may look small only because sampling stopped when it did, so the spread of
+    all points counts too.
+    """
+    known = [cost for cost in costs.values() if cost.sd is not None]
+    squares = sum((cost.sd or 0) ** 2 * (cost.n - 1) for cost in known)
+    pooled = math.sqrt(squares / (sum(cost.n - 1 for cost in known) or 1))
+    spreads = [max(costs[key].sd or 0, pooled) for key in pair]
+    least = min(most, max(2, *(costs[key].n for key in pair[:1])))
+    enough = (
+        n
+        for n in range(least, most)
+        if not _too_wide([Logs(0, sd, n) for sd in spreads], precision)
+    )
+    return next(enough, most)
+
+
 def _too_wide(sides: Sequence[Logs], precision: float) -> bool:
     doubt = margin(sides)
     return doubt is None or doubt > math.log1p(precision)

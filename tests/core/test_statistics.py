@@ -3,10 +3,9 @@ import math
 import pytest
 from scipy import stats
 
-from prefect_sweep import PointResult, Sweep
-from prefect_sweep.core.lifecycle import State
-from prefect_sweep.core.results import speedups
-from prefect_sweep.core.statistics import Speedup, ratio, summarise
+from prefect_sweep import Sweep
+from prefect_sweep.core.analysis import Measured, analyse
+from prefect_sweep.core.statistics import Speedup, ratio
 
 
 def test_the_interval_is_welchs_on_the_logarithms():
@@ -34,11 +33,8 @@ def test_a_partial_baseline_applies_within_each_size(better, expected):
         baseline={"way": "old"},
     )
     measured = {(1, "old"): [7, 9], (1, "new"): [7 / 4, 9 / 4], (2, "old"): [], (2, "new"): [5]}
-    points = [
-        PointResult({"size": size, "way": way}, State.SUCCEEDED, {"m": summarise(s)} if s else {})
-        for (size, way), s in measured.items()
-    ]
-    baseline, other, *without_baseline = speedups(spec, points)
+    points = [Measured({"size": size, "way": way}, s) for (size, way), s in measured.items()]
+    baseline, other, *without_baseline = analyse(spec, points)[0]
     assert baseline == Speedup(1, 1, 1)
     assert other.value == pytest.approx(expected)
     assert without_baseline == [None, None]

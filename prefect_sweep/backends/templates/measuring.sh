@@ -38,7 +38,6 @@ _sweep_build_once() (
         sleep 0.2
     done
     if [ -d "$_sweep_shared" ]; then
-        echo "The build is that of an earlier job."
         cp -RPpf "$_sweep_shared/." "$_sweep_directory/work"
         exit
     fi
