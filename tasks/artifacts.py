@@ -7,6 +7,7 @@ from uuid import UUID
 
 from loguru import logger
 from prefect.artifacts import (
+    create_image_artifact,
     create_markdown_artifact,
     create_progress_artifact,
     create_table_artifact,
@@ -16,7 +17,8 @@ from prefect.artifacts import (
 from prefect_sweep.core.lifecycle import ENDED, State
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.spec import Sweep
-from prefect_sweep.report.table import results_table
+from prefect_sweep.report.findings import answer
+from prefect_sweep.report.table import one_line, results_table
 from prefect_sweep.watch import describe
 
 # The UI draws every row of a table at once.
@@ -87,3 +89,20 @@ def publish_results(
                 f"    {line}" for line in "\n".join([headline, *problems]).split("\n")
             )
             create_markdown_artifact(block, _key(sweep, "failures"), _escaped(headline), _sync=True)  # type: ignore[call-arg]
+    if result.winners:
+        _publish_answer(spec, result, headline)
+
+
+def _publish_answer(spec: Sweep, result: SweepResult, headline: str) -> None:
+    sweep = result.name
+    lines = [_escaped(line) for line in answer(spec, result)]
+    lines += [f"**Caution:** {_escaped(one_line(warning))}" for warning in result.warnings]
+    text = "\n\n".join(lines)
+    with _publishing(sweep, "summary"):
+        create_markdown_artifact(text, _key(sweep, "summary"), _escaped(headline), _sync=True)  # type: ignore[call-arg]
+    with _publishing(sweep, "chart"):
+        from prefect_sweep.report.html.comparisons import ranking  # Matplotlib is slow to import
+
+        if chart := ranking(spec, result):
+            description = _escaped(f"{sweep}: {chart.title.lower()}. {chart.note}")
+            create_image_artifact(chart.png_url(), _key(sweep, "chart"), description, _sync=True)  # type: ignore[call-arg]

@@ -1,0 +1,146 @@
+"""Gathers a run's report from the store, and lays it out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+from sqlalchemy import Connection
+
+from prefect_sweep.core.regions import Combination, RegionResult
+from prefect_sweep.core.results import SweepResult
+from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.wording import command, count
+from prefect_sweep.report import failures, findings
+from prefect_sweep.report.html import comparisons, resources
+from prefect_sweep.report.html.canvas import shortened
+from prefect_sweep.report.html.timeline import timeline
+from prefect_sweep.report.table import Table, figure, interval, one_line, ratio_text, results_table
+from prefect_sweep.store import measurements, results
+from prefect_sweep.store.runs import Run
+from prefect_sweep.store.timeline import Span, spans
+
+_MOST_ROWS, _MOST_COMBINATIONS, _MOST_REGIONS = 500, 10, 100
+_JINJA = Environment(
+    autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+_JINJA.filters["shortened"] = shortened
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a report needs, so that no transaction stays open while it is drawn."""
+
+    run: Run
+    result: SweepResult
+    summary: list[str]
+    spans: list[Span]
+    regions: list[RegionResult]
+    combinations: list[Combination]
+
+
+@dataclass(frozen=True)
+class _Choices:
+    heading: str
+    table: Table
+    estimate: str | None
+
+
+def read(connection: Connection, run: Run) -> Contents:
+    regions = measurements.compare_regions(connection, run) if run.spec.regions else ([], [])
+    result, summary = results.read(connection, run), failures.summary(connection, run)
+    return Contents(run, result, summary, spans(connection, run.id), *regions)
+
+
+def render(contents: Contents, now: float) -> str:
+    run, spec, result = contents.run, contents.run.spec, contents.result
+    headline, *problems = contents.summary
+    charts = (comparisons.ranking, comparisons.scaling, comparisons.heat_map)
+    combinations = [each for each in contents.combinations if each.choices]
+    table, ranks = _results(run, result)
+    source = files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8")
+    return _JINJA.from_string(source).render(
+        run=run,
+        written=f"{datetime.fromtimestamp(now, UTC):%Y-%m-%d %H:%M} UTC",
+        points=count(len(result.points), "point"),
+        counts={state: number for state, number in result.counts.items() if number},
+        answer=findings.answer(spec, result) or [f"{headline}."],
+        has_winner=bool(result.winners),
+        cautions=_cautions(run, result),
+        charts=[chart for draw in charts if (chart := draw(spec, result))],
+        choices=[_choices(spec, each) for each in combinations[:_MOST_COMBINATIONS]],
+        regions_note=_regions_note(run, contents.regions, len(combinations)),
+        timeline=timeline(contents.spans, now),
+        usage=resources.usage(spec, contents.spans),
+        problems=_by_cause(problems),
+        results=table,
+        ranks=ranks,
+    )
+
+
+def _cautions(run: Run, result: SweepResult) -> list[str]:
+    cautions = list(result.warnings)
+    if run.unfinished:
+        cautions.insert(0, "This run is not finished, so its results may change.")
+    elif run.spec.baseline and not any(point.speedup for point in result.points):
+        cautions.insert(0, "There are no speedups: the baseline failed, or has no usable result.")
+    return cautions
+
+
+def _by_cause(lines: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """The terminal's account of failures, in which details are indented under their cause."""
+    causes: list[tuple[str, list[str]]] = []
+    for line in lines:
+        if line.startswith("    "):
+            causes[-1][1].append(line[4:])
+        else:
+            causes.append((line.strip(), []))
+    return causes
+
+
+def _results(run: Run, result: SweepResult) -> tuple[Table, list[str | None]]:
+    table, points = results_table(run.spec, result), result.points
+    kept = sorted(sorted(range(len(points)), key=lambda at: points[at].rank != "best")[:_MOST_ROWS])
+    caption = table.caption
+    if len(kept) < len(points):
+        caption += (
+            f" Of {len(points):,} points, only {len(kept)} are listed: any winners, and the first."
+            f" For all of them: {command('results', run.name, '--run', run.number)}"
+        )
+    rows = [table.rows[at] for at in kept]
+    return replace(table, rows=rows, caption=caption), [points[at].rank for at in kept]
+
+
+def _choices(spec: Sweep, combination: Combination) -> _Choices:
+    heading, *_, last = findings.choices(spec, [combination])
+    names = set(comparisons.varied(spec)) - combination.within.keys()
+    rows = [
+        [
+            one_line(choice.file),
+            one_line(choice.region),
+            one_line(comparisons.named(choice.parameters, names)),
+            figure(choice.seconds),
+            ratio_text(choice.speedup.value) if choice.speedup else "",
+            interval(choice.speedup) if choice.speedup else "",
+            f"{len(choice.ties):,}",
+        ]
+        for choice in combination.choices[:_MOST_REGIONS]
+    ]
+    total = len(combination.choices)
+    caption = f"These are the first {len(rows)} of {total:,} regions." * (len(rows) < total)
+    headings = ["file", "region", "best point", "seconds", "speedup", "95% interval", "ties"]
+    estimate = last if combination.estimated_speedup else None
+    return _Choices(heading, Table(headings, rows, 3, caption), estimate)
+
+
+def _regions_note(run: Run, rows: Sequence[RegionResult], combinations: int) -> str:
+    if not rows:
+        return ""
+    tally = Counter(row.status for row in rows).most_common()
+    note = f"Regions, over all points: {', '.join(f'{n:,} {status}' for status, n in tally)}."
+    if combinations > _MOST_COMBINATIONS:
+        note += f" Only the first {_MOST_COMBINATIONS} of {combinations:,} baselines are shown."
+    everything = command("results", run.name, "--run", run.number, "--regions")
+    return f"{note} For each of them: {everything}"

@@ -1,0 +1,141 @@
+"""What jobs asked for, what they used, and what to ask for next time."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from matplotlib.artist import Artist
+
+from prefect_sweep.core.lifecycle import Cause, State
+from prefect_sweep.core.spec import PEAK_MEMORY, Sweep
+from prefect_sweep.core.units import format_duration, format_size
+from prefect_sweep.report.html import canvas
+from prefect_sweep.report.html.canvas import Chart
+from prefect_sweep.report.table import Table, figure
+from prefect_sweep.store.timeline import Span
+
+_MOST_REQUESTS, _DENSE = 8, 150
+
+
+@dataclass(frozen=True)
+class _Resource:
+    name: str
+    unit: str
+    amounts: Callable[[Span], tuple[int | None, float | None]]  # requested, and used
+    spell: Callable[[int], str]
+    exhausted: Cause
+    margin: float
+    step: int
+    caveat: str
+
+
+_MEMORY = _Resource(
+    name="memory",
+    unit="MB",
+    amounts=lambda span: (span.request.memory, span.memory),
+    spell=format_size,
+    exhausted=Cause.OUT_OF_MEMORY,
+    margin=0.25,
+    step=64,
+    caveat="Peak memory covers only the command's largest process: "
+    "ask for more if several run at once, or if the build needs more.",
+)
+_TIME = _Resource(
+    name="time",
+    unit="s",
+    amounts=lambda span: (span.request.time, span.seconds),
+    spell=format_duration,
+    exhausted=Cause.TIME_LIMIT,
+    margin=0.5,
+    step=60,
+    caveat="Time runs from the start of a job to the end of its command.",
+)
+
+
+@dataclass
+class _Use:
+    """The attempts that made one request."""
+
+    requested: int | None
+    used: list[float]
+    ran_out: int = 0
+
+    def suggestion(self, resource: _Resource) -> int | None:
+        if self.ran_out and not self.requested:
+            return None  # it met a limit that we do not know
+        needed = max(self.used, default=0) * (1 + resource.margin)
+        rounded = resource.step * max(1, math.ceil(needed / resource.step))
+        return max(rounded, 2 * (self.requested or 0) if self.ran_out else 0)
+
+
+def usage(spec: Sweep, spans: Sequence[Span]) -> list[tuple[Chart, Table]]:
+    # A metric of the user's own by that name may be in any unit.
+    resources = [_TIME] if PEAK_MEMORY in spec.metrics else [_MEMORY, _TIME]
+    return [
+        (_chart(resource, uses), _table(resource, uses))
+        for resource in resources
+        if (uses := _uses(resource, spans))
+    ]
+
+
+def _uses(resource: _Resource, spans: Sequence[Span]) -> list[_Use]:
+    """Requests that ran out come first, then the largest."""
+    found: dict[int | None, _Use] = {}
+    for span in spans:
+        requested, used = resource.amounts(span)
+        if span.cause is resource.exhausted:
+            found.setdefault(requested, _Use(requested, [])).ran_out += 1
+        elif span.state is State.SUCCEEDED and used is not None:
+            found.setdefault(requested, _Use(requested, [])).used.append(used)
+    return sorted(found.values(), key=lambda use: (not use.ran_out, -(use.requested or 0)))
+
+
+def _chart(resource: _Resource, uses: Sequence[_Use]) -> Chart:
+    shown = uses[:_MOST_REQUESTS]
+    drawing, [axes] = canvas.panels(1.15 + 0.36 * len(shown))
+    dense = sum(len(use.used) for use in shown) > _DENSE
+    entries: dict[str, Artist] = {}
+    for row, use in enumerate(shown):
+        if use.used:
+            heights = [row + (at * 0.618 + 0.5) % 1 / 2 - 0.25 for at in range(len(use.used))]
+            [entries["used"]] = axes.plot(
+                use.used, heights, ".", color=canvas.BLUE, alpha=0.6, mew=0, ms=8, rasterized=dense
+            )
+        if use.requested:
+            [entries["requested"]] = axes.plot(
+                use.requested, row, "|", color=canvas.INK, ms=16, mew=2
+            )
+        if suggested := use.suggestion(resource):
+            [entries["suggested"]] = axes.plot(suggested, row, "D", color=canvas.GREEN)
+    if entries:
+        canvas.legend(drawing, [(artist, name) for name, artist in entries.items()])
+    names = [resource.spell(use.requested) if use.requested else "no request" for use in shown]
+    axes.set_yticks(range(len(shown)), names)
+    axes.set(ylim=(len(shown) - 0.5, -0.5), xlabel=f"{resource.name} ({resource.unit})")
+    right = axes.get_xlim()[1]
+    axes.set_xlim(-0.01 * right, right)
+    axes.grid(False, axis="y")
+    note = f"Each dot is an attempt that succeeded. {resource.caveat}"
+    if len(shown) < len(uses):
+        note += f" Of {len(uses):,} different requests, only {len(shown)} are shown:"
+        note += " those that ran out, then the largest."
+    return Chart(f"{resource.name.capitalize()} requested and used", drawing, note)
+
+
+def _table(resource: _Resource, uses: Sequence[_Use]) -> Table:
+    rows = [
+        [
+            resource.spell(use.requested) if use.requested else "no request",
+            f"{len(use.used):,}",
+            f"{use.ran_out:,}",
+            f"{figure(max(use.used), 3)} {resource.unit}" if use.used else "",
+            resource.spell(amount) if (amount := use.suggestion(resource)) else "unknown",
+        ]
+        for use in uses[:_MOST_REQUESTS]
+    ]
+    headings = ["requested", "succeeded", "ran out", "most used"]
+    caption = (
+        f"The suggestion is the most used plus {resource.margin:.0%}, rounded up, "
+        "and at least twice a request that ran out."
+    )
+    return Table([*headings, f"suggested resources.{resource.name}"], rows, 1, caption)

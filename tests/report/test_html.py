@@ -1,0 +1,190 @@
+"""The HTML report, as a browser reads it."""
+
+import base64
+import os
+import random
+import re
+import shutil
+import tempfile
+from html.parser import HTMLParser
+
+import pytest
+
+from prefect_sweep.backends.environment import secret_from_environment
+from prefect_sweep.core.lifecycle import Cause, State
+from prefect_sweep.enqueue import enqueue_sweep
+from prefect_sweep.loading import load
+from prefect_sweep.report.html import comparisons, page
+from prefect_sweep.store import open_store, queue, results, runs
+
+START = 1_700_000_000.0
+HOSTILE = ["</td><script>document.title='x'</script>", r"$\nope{$ --> 日本", "<img src=x>"]
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+QUIET += ["--disable-component-update", "--disable-sync"]
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.addresses, self.texts = [], [], []
+        self.sections = re.findall("<h2>(.*?)</h2>", source)
+        self.feed(source)
+        self.text = "".join(self.texts)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.addresses += [value for name, value in attributes if name.endswith(("src", "href"))]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+@pytest.fixture
+def browse(user):
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH")
+
+    def browse(path):
+        options = [*QUIET, f"--user-data-dir={tempfile.mkdtemp(dir=user.directory)}"]
+        options += ["--no-sandbox"] * (os.geteuid() == 0)
+        return Page(user.call(chromium, "--headless", *options, "--dump-dom", path.as_uri()).stdout)
+
+    return browse
+
+
+@pytest.fixture
+def store(user):
+    url = user.env["PREFECT_SWEEP_STORE_URL"] = f"sqlite:///{user.directory}/filled.db"
+    store = open_store(url)
+    yield store
+    store.engine.dispose()
+
+
+def fill(store, user, ending, **keys):
+    """A run in which job `n` ends as `ending(n)` says: in so many seconds, by a cause, or not."""
+    spec = {"name": "s", "command": "true", "backend": {"workdir": str(user.home)}} | keys
+    run = enqueue_sweep(store, load(spec, None), secret_from_environment)
+    with store.write() as connection:
+        jobs = queue.waiting_jobs(connection, run.id, START, 10**6)
+        batch = {"token": "t", "root": "r", "request": jobs[0].request, "size": len(jobs)}
+        batch_id = queue.add_batch(connection, run_id=run.id, created_at=START, **batch)
+        shared = {"run_id": run.id, "batch_id": batch_id, "number": 1, "directory": "d"}
+        rows = [shared | {"job_id": job.id, "member": at} for at, job in enumerate(jobs)]
+        queue.add_attempts(connection, 1, rows)
+        for attempt in queue.live_attempts(connection, run.id):
+            if (end := ending(attempt.job)) is not None:
+                _end(connection, attempt, end)
+        results.write(connection, run.id, START)
+        return page.read(connection, runs.get(connection, run.id))
+
+
+def _end(connection, attempt, end):
+    cause, seconds = (end, 5) if isinstance(end, Cause) else (None, end)
+    state, start = State.FAILED if cause else State.SUCCEEDED, START + 1 + attempt.member
+    facts = {"started_at": start, "ended_at": start + seconds, "log_tail": "last words"}
+    queue.change_attempt(connection, attempt.id, live=False, state=state, cause=cause, **facts)
+    queue.move_jobs(connection, state, [{"job": attempt.job_id, "cause": cause}])
+    if not cause:
+        used = {"wall_time": seconds, "peak_memory": 300 + attempt.job % 100}
+        queue.add_samples(connection, attempt.id, used)
+
+
+def test_a_real_sweeps_report_loads_nothing_and_keeps_users_text_as_text(user, browse):
+    spec = user.spec(
+        parameters={"v": HOSTILE, "threads": [1, 2]},
+        env={"V": "{{ v }}"},
+        command='case "$V{{ threads }}" in "<img"*2) echo "<b>boom</b>" >&2; exit 3;; esac\n'
+        "t=$((4 / {{ threads }})); echo $t > total_runtime.txt\n"
+        'echo "<i>loop:$t" > k_run_time_result.txt',
+        regions=True,
+        compare="total_runtime",
+        baseline={"v": HOSTILE[0], "threads": 1},
+        resources={"time": "10m"},
+    )
+    user.sweep("run", spec, expect=1)
+    assert "Warning" not in user.sweep("report", "s", "--output", "r.html").stderr
+    seen = browse(user.directory / "r.html")
+    assert [title for title in seen.sections if not title.startswith("Memory")] == [
+        *("Speedups", "Scaling", "Heat map", "Regions", "Timeline"),
+        *("Time requested and used", "Failures", "Results"),
+    ]
+    assert seen.tags.count("svg") == len(seen.sections) - 3
+    assert not {"script", "img", "i"} & set(seen.tags)
+    assert all(address.startswith(("#", "data:")) for address in seen.addresses)
+    for text in (*HOSTILE, "<b>boom</b>", "<i>loop", "a speedup of 2.00", "This is an estimate"):
+        assert text in seen.text
+
+
+def test_a_bad_output_path_is_one_line(store, user):
+    fill(store, user, lambda _: None)
+    [line] = user.sweep("report", "s", "--output", "no/r.html", expect=2).stderr.splitlines()
+    assert "cannot write no/r.html: No such file" in line
+
+
+GRID = {"parameters": {"n": [1, 2, 3]}}
+BASED = GRID | {"baseline": {"n": 1}}
+USAGE = ["Timeline", "Memory requested and used", "Time requested and used"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "ending", "sections", "words"),
+    [
+        pytest.param({}, float, USAGE, "1 of 1 job succeeded", id="one point"),
+        pytest.param(GRID, float, ["Measurements", *USAGE], "3 of 3 jobs", id="no baseline"),
+        pytest.param(
+            BASED,
+            lambda job: Cause.EXIT_CODE if job == 1 else job,
+            ["Measurements", *USAGE, "Failures"],
+            "the baseline failed",
+            id="failed baseline",
+        ),
+        pytest.param(
+            BASED, lambda _: Cause.SIGNAL, ["Timeline", "Failures"], "last words", id="all failed"
+        ),
+        pytest.param(BASED, lambda _: None, ["Timeline"], "is not finished", id="under way"),
+    ],
+)
+def test_sections_that_do_not_apply_are_left_out(store, user, keys, ending, sections, words):
+    seen = Page(page.render(fill(store, user, ending, **keys), START + 60))
+    assert seen.sections == [*sections, "Results"]
+    assert words in seen.text
+
+
+def test_suggestions_leave_a_margin_and_double_what_ran_out(store, user):
+    asked = {"memory": "1GB", "time": "1h"}
+    contents = fill(
+        store, user, [0, 100, 50, Cause.OUT_OF_MEMORY].__getitem__, **GRID, resources=asked
+    )
+    [(_, memory), (_, time)] = page.resources.usage(contents.run.spec, contents.spans)
+    assert memory.rows == [["1GB", "2", "1", "302 MB", "2GB"]]
+    assert time.rows == [["1h", "2", "0", "100 s", "3m"]]
+
+
+@pytest.mark.full
+def test_ten_thousand_jobs_make_a_small_report_that_says_what_it_leaves_out(store, user, browse):
+    noise = random.Random(1)
+
+    def ending(job):
+        block, threads = divmod((job - 1) // 2, 50)
+        seconds = (30 + 600 / (threads + 1)) * (1 + abs(block - 60) / 80)
+        return Cause.TIME_LIMIT if job % 997 == 0 else seconds * noise.lognormvariate(0, 0.02)
+
+    contents = fill(
+        store,
+        user,
+        ending,
+        parameters={"block": list(range(100)), "threads": list(range(1, 51))},
+        repeats=2,
+        baseline={"block": 0, "threads": 1},
+        resources={"memory": "1GB", "time": "30m"},
+    )
+    path = user.directory / "r.html"
+    user.sweep("report", "s", "--output", path)
+    assert path.stat().st_size < 1_500_000
+    seen = browse(path)
+    assert len(seen.tags) < 15_000
+    for text in ("Of 5,000 points, only 500", "leading 30", "Of 100 curves", "10,000 attempts"):
+        assert text in seen.text
+    url = comparisons.ranking(contents.run.spec, contents.result).png_url()
+    assert base64.b64decode(url.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
+    assert len(url) < 200_000
