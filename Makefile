@@ -4,7 +4,10 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 export DO_NOT_TRACK := 1
 export PREFECT_SERVER_ANALYTICS_ENABLED := false
 
-.PHONY: demo test test-full lint format
+# The testbed's packages and Python's are installed side by side.
+MAKEFLAGS += --jobs=2
+
+.PHONY: demo test test-full lint format servers
 
 # The demo keeps to a directory of its own, and to Prefect's temporary server.
 demo: $(VENV)/installed
@@ -13,11 +16,14 @@ demo: $(VENV)/installed
 		PREFECT_HOME="$$scratch" PREFECT_SWEEP_HOME="$$scratch" \
 		PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS=120 $(VENV)/bin/python examples/demo.py
 
-test: lint
+test: lint servers
 	tests/run -m "not full" $(ARGS)
 
-test-full: lint
+test-full: lint servers
 	SWEEP_TEST_FULL=1 tests/run $(ARGS)
+
+servers:
+	tests/run --install
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .

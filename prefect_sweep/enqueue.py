@@ -206,6 +206,8 @@ class _Enqueueing:
     ) -> int:
         plan = self._plan
         runs.revise(connection, run_id)
+        if not one:
+            runs.change(connection, run_id, adapts=True)
         if before:
             self._supersede(connection, before)
         points: Iterable[Point] = [one] if one else plan.points()

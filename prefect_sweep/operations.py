@@ -90,6 +90,7 @@ def cancel(store: Store, run: Run, numbers: Collection[int] | None, secrets: Sec
         if not runs.get(connection, run.id).unfinished:
             return 0
     with store.write() as connection:
+        runs.change(connection, run.id, adapts=False)
         marked = requests.stop(connection, run.id, numbers, Stop.CANCEL)
         stopping = [attempt for attempt in queue.live_attempts(connection, run.id) if attempt.stop]
     if stopping:
@@ -125,6 +126,7 @@ def cancel_flow_run(store: Store, flow_run_id: str, secrets: SecretSource) -> in
 
 def retry(store: Store, run: Run, numbers: Collection[int] | None) -> int:
     with store.write() as connection:
+        runs.change(connection, run.id, adapts=True)
         return requests.requeue(connection, run.id, numbers, [State.FAILED, State.CANCELLED])
 
 

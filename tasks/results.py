@@ -6,6 +6,7 @@ from prefect.cache_policies import NO_CACHE
 from sqlalchemy import Connection
 
 from prefect_sweep.blocks.lookup import store_named
+from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.operations import conclude
 from prefect_sweep.report.failures import summary
@@ -53,7 +54,8 @@ def write_results(sweep: str, *, run: int | None = None, store: str | None = Non
 
 
 def _previous_result(connection: Connection, run: Run) -> SweepResult | None:
-    """Of the latest earlier run on the same target."""
+    """Of the latest earlier run on the same target that measured something."""
     editions = runs.named(connection, run.owner, run.name)
     alike = [each for each in editions if each.number < run.number and each.place == run.place]
-    return results.read(connection, alike[-1]) if alike else None
+    found = (results.read(connection, each) for each in reversed(alike))
+    return next((result for result in found if result.counts[State.SUCCEEDED]), None)

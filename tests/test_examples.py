@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -36,11 +37,11 @@ def outcome(user, name, backend):
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
     user = User(tmp_path_factory.mktemp("local"))
-    return {name: outcome(user, name, {"type": "local"}) for name in SMALLER}
+    return cache(lambda name: outcome(user, name, {"type": "local"}))
 
 
 @pytest.mark.xdist_group("examples")
 @pytest.mark.backends("condor-ssh", full="slurm|condor|ray")
-@pytest.mark.parametrize("name", SMALLER)
+@pytest.mark.parametrize("name", ["stencil", pytest.param("compression", marks=pytest.mark.full)])
 def test_an_example_gives_what_it_gives_locally(user, backend, name, reference):
-    assert outcome(user, name, backend) == reference[name]
+    assert outcome(user, name, backend) == reference(name)

@@ -53,6 +53,20 @@ def test_a_build_that_fails_once_is_made_by_the_next_job(user):
     assert sorted(user.states()) == ["failed", "succeeded"]
 
 
+def test_a_build_that_names_its_own_directory_is_not_shared(user):
+    spec = user.spec(build='echo "$PWD" > where', command='[ "$(cat where)" = "$PWD" ]', repeats=3)
+    user.sweep("run", spec)
+    assert user.states() == ["succeeded"] * 3
+
+
+def test_a_builder_that_runs_out_of_time_leaves_no_lock(user):
+    spec = user.spec(
+        build="sleep 600", command="true", repeats=2, resources={"time": "1s"}, backend={"slots": 1}
+    )
+    user.sweep("run", spec, expect=1)
+    assert [list(part.iterdir()) for part in user.home.glob("jobs/s/*/builds/*")] == [[]]
+
+
 def test_peak_memory_is_the_commands_and_the_node_is_recorded(user):
     hog = f"""{sys.executable} -c 'a = b"x" * {{}} * 2**20'"""
     user.sweep("run", user.spec(build=hog.format(300), command=hog.format(100)))
@@ -173,14 +187,16 @@ def test_adaptive_repeats_drop_losers_confirm_the_winner_and_survive_a_kill(user
     assert (frame["cost_n"].sum(), list(frame["rank"][:2])) == (38, ["best", "tied"])
 
 
-def test_a_cancel_ends_adaptive_repeats(user):
+def test_a_cancel_ends_adaptive_repeats_even_if_it_finds_every_job_done(user):
     process = user.start(
         "run", adaptive(user, f"[ $SWEEP_JOB_ID != 7 ] || {user.gate}; ", backend={"slots": 4})
     )
     wait_until(lambda: user.states().count("succeeded") == 11)
+    process.kill()
+    user.open_gate()
+    wait_until(lambda: len(list(user.home.rglob("*.exit"))) == 12)
     user.sweep("cancel", "s")
-    user.finish(process, 1)
-    assert len(user.states()) == 12
+    assert user.states() == ["succeeded"] * 12
 
 
 def nightly(user, name, slow):

@@ -51,7 +51,7 @@ def test_the_wheel_holds_every_source_file_under_our_name_alone(clone, wheel):
     assert {f for f in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in f} == expected
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
 def test_a_clean_install_runs_beside_a_flows_package_of_the_users(user, clone, wheel, source):
     environment = user.directory / "environment"
     python = environment / "bin" / "python"

@@ -56,6 +56,8 @@ def compare(
         logger.warning(
             "run {} was on {}, and run {} on {}", old.number, old.place, new.number, new.place
         )
+    if lost := sum(change.before is not None and change.after is None for change in found):
+        logger.warning("{} had results in run {}, and none now", count(lost, "point"), old.number)
     if any(change.verdict == "one sample" for change in found):
         logger.warning("one sample can show no clear change; raise `repeats`")
     if all(change.slowdown is None for change in found):

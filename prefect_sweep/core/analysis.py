@@ -27,6 +27,7 @@ class Measured:
     )  # taken to confirm a winner, after it was chosen
     invalid: bool = False  # whether any job's output was wrong
     spoilt: bool = False  # whether any job gave no sample, so that more would hardly help
+    unchecked: int = 0  # jobs that succeeded, but were not compared with a baseline's output
     confirming: int = 0  # how many jobs were made for fresh samples
 
 
@@ -75,6 +76,8 @@ def _groups(spec: Sweep, points: Sequence[Measured]) -> list[Group]:
 
 
 def _costs(spec: Sweep, points: Sequence[Measured], group: Group) -> dict[int, Logs]:
+    if any(is_unrankable(spec, points[index]) for index in group.members):
+        return {}
     valid = (index for index in group.members if not points[index].invalid)
     costs = {index: logs_of(points[index].samples, spec.higher_is_better) for index in valid}
     return {index: cost for index, cost in costs.items() if cost}
@@ -95,18 +98,23 @@ def analyse(spec: Sweep, points: Sequence[Measured]) -> tuple[list[Speedup | Non
         ):
             continue
         ranking = rank(costs)
-        best = points[ranking.best]
-        confirmed = len(best.fresh) > 1 and (len(base.fresh) > 1 or not base.samples)
-        if confirmed and ranking.best != group.baseline:
-            speedups[ranking.best] = gain(spec, best.fresh, base.fresh)
-        level = geometric_mean(best.fresh if confirmed else best.samples)
-        ties = [dict(points[index].parameters) for index in ranking.ties]
-        winners.append(
-            Winner(
-                group.within, dict(best.parameters), ties, level, speedups[ranking.best], confirmed
-            )
-        )
+        best, ties, confirmed = points[ranking.best], ranking.ties, None
+        if len(best.fresh) > 1 and (len(base.fresh) > 1 or not base.samples):
+            confirmed = True
+            if ranking.best != group.baseline and group.baseline is not None:
+                speedups[ranking.best] = fresh = gain(spec, best.fresh, base.fresh)
+                if fresh and (fresh.low or 0) <= 1:
+                    confirmed, ties = False, list(dict.fromkeys([group.baseline, *ties]))
+        level = geometric_mean(best.samples if confirmed is None else best.fresh)
+        tied = [dict(points[index].parameters) for index in ties]
+        speedup = speedups[ranking.best]
+        winners.append(Winner(group.within, dict(best.parameters), tied, level, speedup, confirmed))
     return speedups, winners
+
+
+def is_unrankable(spec: Sweep, point: Measured) -> bool:
+    """Whether it may be the best, with a value that has no logarithm."""
+    return not (spec.higher_is_better or point.invalid) and min(point.samples, default=1) <= 0
 
 
 def further_jobs(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from prefect_sweep.core.analysis import Measured
+from prefect_sweep.core.analysis import Measured, is_unrankable
 from prefect_sweep.core.spec import Sweep
 from prefect_sweep.core.statistics import count_outliers
 from prefect_sweep.core.values import label
@@ -29,7 +29,11 @@ def cautions(spec: Sweep, points: Sequence[Measured], seats: Sequence[Seat]) -> 
     varies = any(len(set(point.samples)) > 1 for point in points)
     if varies or spec.compare in ("wall_time", "cpu_time", "total_runtime"):
         if crowded := _count_crowded(seats):
-            advice = "" if spec.exclusive else "; for timings, set `exclusive: true`"
+            advice = (
+                ""
+                if spec.exclusive
+                else "; for timings, set `exclusive: true` and run with --fresh"
+            )
             yield f"{count(crowded, 'job')} shared cores with others of this run{advice}."
         models = Counter(seat.cpu_model for seat in seats if seat.cpu_model)
         if len(models) > 1:
@@ -38,6 +42,10 @@ def cautions(spec: Sweep, points: Sequence[Measured], seats: Sequence[Seat]) -> 
     if odd := [point for point in points if count_outliers(point.samples + point.fresh)]:
         named = "; ".join(label(point.parameters) for point in odd[:3]) + "; ..." * (len(odd) > 3)
         yield f"There are outliers in {count(len(odd), 'point')} ({named}). They are kept."
+    if any(is_unrankable(spec, point) for point in points):
+        yield f"Where {spec.compare} is zero or less, points cannot be ranked by their ratios."
+    if unchecked := sum(point.unchecked for point in points):
+        yield f"{count(unchecked, 'job')} not checked against the baseline, so not compared."
     if spec.adaptive:
         yield "Repeats stopped early, which biases every interval but a confirmed winner's."
 

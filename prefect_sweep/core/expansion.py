@@ -136,13 +136,17 @@ def make_point(
             name: fill(("metrics", name, "file"), _path, metric.file)
             for name, metric in spec.metrics.items()
             if metric.file
+        }
+        | {
+            f"match {file}": file
+            for file in (spec.match_baseline.files if spec.match_baseline else ())
         },
         warmup=spec.warmup,
         timing_files=[f"**/{spec.regions.files}", spec.regions.total] if spec.regions else [],
         **vars(staging or Staging()),
     )
     if spec.reuse_build and spec.first_repeats > 1:
-        recipe = replace(recipe, build_key=_build_key(recipe, passed))
+        recipe = replace(recipe, build_key=_build_key(recipe, _digest(parameters, recipe, passed)))
     asked: dict[str, Any] = {
         name: fill(("resources", name), partial(_parsed, parse), template)
         for name, parse in _RESOURCES.items()
@@ -169,14 +173,12 @@ def make_point(
     return Point(parameters, recipe, Request(**asked, options=tuple(options.items())), digest)
 
 
-def _build_key(recipe: Recipe, passed: Mapping[str, str]) -> str | None:
-    """None for a build that may differ from one repeat to the next."""
-    made_of = json.dumps(
-        [recipe.setup, recipe.build, recipe.env, passed, recipe.inputs, recipe.container]
+def _build_key(recipe: Recipe, digest: str) -> str | None:
+    """None for a build that may differ from one repeat to the next, or stay on its node."""
+    text = json.dumps([recipe.setup, recipe.build, recipe.env])
+    return (
+        digest[:16] if recipe.build and not re.search("SWEEP_|RANDOM|TMPDIR|mktemp", text) else None
     )
-    if not recipe.build or re.search(r"SWEEP_|RANDOM", made_of):
-        return None
-    return hashlib.sha256(made_of.encode()).hexdigest()[:16]
 
 
 def _call(function: str, parameters: Parameters) -> str:

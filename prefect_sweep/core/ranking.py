@@ -25,9 +25,9 @@ def _beats(leader: Logs, other: Logs, risk: float) -> bool:
 
 
 def rank(costs: Mapping[K, Logs]) -> Ranking[K]:
-    """Lower is better. The risk of leaving an equal out of the ties is shared among all points."""
+    """Lower is better. A tie is a point whose interval against the best includes no difference."""
     best, *others = sorted(costs, key=lambda key: costs[key].mean)
-    risk = (1 - CONFIDENCE) / max(2, len(others))
+    risk = (1 - CONFIDENCE) / 2
     return Ranking(best, [key for key in others if not _beats(costs[best], costs[key], risk)])
 
 

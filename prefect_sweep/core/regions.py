@@ -94,7 +94,7 @@ def _keys(regions: Regions, points: Sequence[Timed]) -> list[Key]:
     return sorted(keys, key=_in_order)
 
 
-def _result(point: Timed, base: Timed | None, key: Key, has_baseline: bool) -> RegionResult:
+def _result(point: Timed, base: Timed | None, key: Key) -> RegionResult:
     ours, theirs = point.seconds.get(key), base.seconds.get(key) if base else None
     status: Status = "measured"
     speedup = None
@@ -104,7 +104,7 @@ def _result(point: Timed, base: Timed | None, key: Key, has_baseline: bool) -> R
         status = "below_resolution"
     elif theirs:
         speedup = unity(ours) if point is base else ratio(theirs, ours)
-    elif has_baseline:
+    elif base:
         status = "missing_data"
     seconds = fmean(ours) if ours else None
     return RegionResult(point.parameters, key[0], key[1] or None, status, seconds, speedup)
@@ -118,7 +118,7 @@ def compare(spec: Sweep, points: Sequence[Timed]) -> tuple[list[RegionResult], l
     for group in groups(spec, [point.parameters for point in points]):
         base = None if group.baseline is None else points[group.baseline]
         for index in group.members:
-            rows[index] = {k: _result(points[index], base, k, bool(spec.baseline)) for k in keys}
+            rows[index] = {k: _result(points[index], base, k) for k in keys}
         choices = {key: c for key in keys if (c := _choose(points, group, rows, key))}
         estimate = _estimate(base, {k: c.speedup for k, c in choices.items()}) if base else None
         combinations.append(Combination(group.within, list(choices.values()), estimate))

@@ -65,7 +65,7 @@ class Winner:
     ties: list[dict[str, Plain]]  # the points that cannot be told apart from it
     level: Speedup | None  # the geometric mean of what is compared, with its interval
     speedup: Speedup | None
-    confirmed: bool  # whether those two come from fresh samples alone
+    confirmed: bool | None  # by fresh samples, from which alone those two then come; None without
 
 
 @dataclass(frozen=True)

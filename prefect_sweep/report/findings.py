@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from prefect_sweep.core.changes import Change
 from prefect_sweep.core.regions import Combination, RegionResult
 from prefect_sweep.core.results import SweepResult, Winner
-from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.spec import Sweep, baseline_values
 from prefect_sweep.core.statistics import Speedup
-from prefect_sweep.core.values import Plain, label
+from prefect_sweep.core.values import Plain, label, plain
 from prefect_sweep.core.wording import count
 from prefect_sweep.report.table import Table, figure, interval, one_line, ratio_text
 
@@ -36,7 +36,9 @@ def answer(spec: Sweep, result: SweepResult) -> list[str]:
 def _sentence(spec: Sweep, winner: Winner) -> str:
     text = f"Best{_scope(spec, winner.within)}: {_named(spec, winner.parameters, winner.within)}"
     speedup, level = winner.speedup, winner.level
-    if speedup and speedup.value == 1 and speedup.low in (1, None):
+    if speedup and all(
+        winner.parameters.get(n) == v for n, v in plain(baseline_values(spec)).items()
+    ):
         text += ", the baseline"
     elif speedup:
         text += f", a speedup of {ratio_text(speedup.value)} ({_doubt(speedup)})"
@@ -47,6 +49,8 @@ def _sentence(spec: Sweep, winner: Winner) -> str:
             else ""
         )
         text += f", with {spec.compare} {figure(level.value)}{bounds}"
+    if winner.confirmed is False:
+        return f"No clear winner. {text.replace('Best', 'The leader', 1)} on fresh samples."
     text += ", confirmed on fresh samples." if winner.confirmed else "."
     if not winner.ties:
         return text

@@ -37,7 +37,7 @@ def review(store: Store, run_id: int) -> bool:
                 )
         note = _add_repeats(connection, run)
         if not note:
-            runs.change(connection, run_id, reviewed=revision)
+            runs.change(connection, run_id, reviewed=revision, adapts=False)
     if note:
         logger.bind(sweep=run.name).info(note)
     return True
@@ -62,7 +62,7 @@ def _to_compare(connection: Connection, run: Run) -> list[tuple[Success, Success
 
 def _add_repeats(connection: Connection, run: Run) -> str | None:
     adaptive = run.spec.adaptive
-    if not adaptive or views.counts(connection, run.id)[State.CANCELLED]:
+    if not (adaptive and run.adapts) or views.counts(connection, run.id)[State.CANCELLED]:
         return None
     points = measurements.gather(connection, run)
     ids, measured = list(points), [point.measured for point in points.values()]

@@ -21,7 +21,14 @@ _PLACED = (
     .order_by(points.c.position)
 )
 _CURRENT = (jobs.c.run_id == bindparam("run")) & jobs.c.current
-_JOBS = select(jobs.c.point_id, jobs.c.state, jobs.c.cause, jobs.c.confirms).where(_CURRENT)
+_JOBS = select(jobs.c.point_id, jobs.c.state, jobs.c.confirms).where(_CURRENT)
+# A retry that passes does not make up for a wrong answer, until the user has queued the job anew.
+_EVER_INVALID = (
+    select(jobs.c.point_id)
+    .join_from(jobs, attempts)
+    .where(_CURRENT, attempts.c.number >= jobs.c.first_attempt)
+    .where(attempts.c.cause == Cause.INVALID_OUTPUT)
+)
 _SUCCEEDED = (
     select(jobs.c.point_id)
     .select_from(jobs.join(attempts, LATEST_ATTEMPT))
@@ -51,17 +58,22 @@ def gather(connection: Connection, run: Run) -> dict[int, Gathered]:
         point_id: Gathered(Measured(plain(decode_parameters(parameters))))
         for point_id, parameters in connection.execute(_PLACED, key)
     }
-    for point_id, state, cause, confirms in connection.execute(_JOBS, key):
+    for point_id in connection.scalars(_EVER_INVALID, key):
+        found[point_id].measured.invalid = True
+    for point_id, state, confirms in connection.execute(_JOBS, key):
         point = found[point_id]
         point.states.append(State(state))
-        point.measured.invalid |= cause == Cause.INVALID_OUTPUT
         point.measured.confirming += bool(confirms)
     rule = spec.match_rule
     for point_id, confirms, matched, metric, value in connection.execute(_SAMPLES, key):
         point = found[point_id]
         point.samples[metric].append(value)
-        if metric == spec.compare and rule in (None, matched):
-            (point.measured.fresh if confirms else point.measured.samples).append(value)
+        if metric == spec.compare and rule not in (None, matched):
+            point.measured.unchecked += 1
+        elif metric == spec.compare:
+            (point.measured.fresh if confirms and spec.adaptive else point.measured.samples).append(
+                value
+            )
     for point in found.values():
         measured = point.measured
         measured.spoilt = len(measured.samples) + len(measured.fresh) < len(point.states)

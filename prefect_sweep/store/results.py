@@ -79,7 +79,7 @@ def _assemble(connection: Connection, run: Run, stored: bool) -> tuple[SweepResu
     ranks: dict[str, Literal["best", "tied"]] = {}
     for winner in findings.winners:
         ranks |= {repr(tie): "tied" for tie in winner.ties}
-        ranks[repr(winner.parameters)] = "best"
+        ranks[repr(winner.parameters)] = "tied" if winner.confirmed is False else "best"
     names = metric_names(spec, (point.samples for point in found.values()))
     compared = [
         PointResult(

@@ -51,6 +51,7 @@ class Run:
     remote: str | None
     schedd: str | None
     reviewed: int | None
+    adapts: bool | None
     findings: str | None
     has_jobs_left: bool
     has_live_attempts: bool

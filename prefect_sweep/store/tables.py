@@ -48,6 +48,7 @@ runs = Table(
     Column("remote", Text),  # over SSH, the directory on the cluster that `directory` mirrors
     Column("schedd", Text),
     Column("reviewed", Integer),  # the revision at which no check and no repeat was left to make
+    Column("adapts", Boolean),  # whether adaptive repeats may be added
     Column("findings", Text),  # JSON: the winners and warnings that go with the stored speedups
     UniqueConstraint("owner", "name", "number", name="runs_by_name"),
     Index("runs_open", "owner", "finished_at"),

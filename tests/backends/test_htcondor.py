@@ -117,6 +117,7 @@ def test_a_missing_input_is_released_up_to_the_limit_then_removed(user):
     assert (user.queued(), user.executions()) == ([], {})
 
 
+@pytest.mark.full
 def test_a_fault_that_passes_costs_no_new_submit(user):
     late = user.directory / "late"
     user.shim("condor_release", f'echo here > {late}; real "$@"')
@@ -124,7 +125,9 @@ def test_a_fault_that_passes_costs_no_new_submit(user):
     assert user.endings() == [("succeeded", None, 1)]
 
 
-@pytest.mark.parametrize("config", [CONDOR, SHARED], ids=["transfer", "shared"])
+@pytest.mark.parametrize(
+    "config", [CONDOR, pytest.param(SHARED, marks=pytest.mark.full)], ids=["transfer", "shared"]
+)
 def test_a_users_hold_is_left_alone_and_each_restart_is_a_clean_attempt(user, config):
     user.shim("condor_release", 'real "$@"')
     command = f"test ! -e mine && touch mine && {user.count}; {user.gate}; echo $SWEEP_ATTEMPT"
@@ -237,6 +240,7 @@ def test_a_hold_for_credentials_pauses_the_rest_and_spends_no_retry(user):
     user.finish(process)
 
 
+@pytest.mark.full
 def test_a_run_keeps_to_its_schedd_on_another_login_node(user):
     spec = user.spec(command=user.gate, repeats=2, backend=CONDOR | {"max_jobs": 1})
     user.sweep("run", spec, "--detach")

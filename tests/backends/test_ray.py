@@ -145,6 +145,7 @@ def test_a_certificate_is_checked_against_the_given_authority(user):
         user.sweep(*listing, "--verify", "false")
 
 
+@pytest.mark.full
 def test_inputs_past_the_upload_limit_are_refused_with_the_largest_named(user, proxy):
     (user.directory / "small").touch()
     with (user.directory / "huge").open("wb") as file:
@@ -238,6 +239,7 @@ def test_with_a_prefect_api_each_attempt_is_a_prefect_task_on_a_worker(user, ser
 
 
 @pytest.mark.xdist_group("prefect")
+@pytest.mark.full
 def test_a_block_keeps_its_secrets_from_the_store_and_serves_a_later_step(user, server, proxy):
     user.call(
         *user.script(f"""

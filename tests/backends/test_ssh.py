@@ -82,6 +82,7 @@ def test_sshd_is_killed_and_restarted_during_a_sweep(user, backend):
     assert sshd.count("Accepted publickey") == 1
 
 
+@pytest.mark.full
 def test_round_trips_do_not_grow_with_the_jobs_and_inputs_go_up_once(user, remote):
     sshd = Sshd(user).start()
     (user.directory / "input").write_text("data")
@@ -113,6 +114,7 @@ def test_round_trips_do_not_grow_with_the_jobs_and_inputs_go_up_once(user, remot
 
 
 @BOTH
+@pytest.mark.full
 def test_logs_are_followed_and_jobs_cancelled_with_no_driver(user, backend):
     spec = user.spec(command=f"echo early; {user.gate}; echo late", repeats=2, backend=backend)
     user.sweep("run", spec, "--detach")

@@ -137,6 +137,7 @@ def test_module_load_and_conda_activate_work_without_a_login_shell(user):
     assert user.sweep("logs", "s", 1).stdout == "loaded science\n"
 
 
+@pytest.mark.backends("local", "slurm", "condor", "ray-tasks")
 def test_a_job_checkpoints_on_the_warning_and_resumes(user, backend):
     spec = user.spec(
         command="""

@@ -7,6 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.harness import wait_until
 
 JOB_KEYS = {"id", "parameters", "repeat", "state", "cause", "exit_code", "message", "attempts"}
@@ -22,8 +24,8 @@ def test_status_and_results_have_the_promised_shapes(user):
     assert status["jobs"][0].keys() >= JOB_KEYS | {"native_id", "directory"}
     points = user.results()
     assert [point["parameters"]["v"] for point in points] == ["=1+1", -2, "[red]x[/red]", "3.10"]
-    assert points[0].keys() == {"parameters", "state", "metrics", "speedup"}
-    assert points[0]["metrics"].keys() == {"wall_time", "cpu_time"}
+    assert points[0].keys() == {"parameters", "state", "metrics", "speedup", "efficiency", "rank"}
+    assert points[0]["metrics"].keys() == {"wall_time", "cpu_time", "peak_memory"}
     assert points[3]["speedup"]["value"] == 1
     rows = list(csv.DictReader(io.StringIO(user.sweep("results", "s", "--format", "csv").stdout)))
     assert [row["v"] for row in rows] == ["'=1+1", "-2", "[red]x[/red]", "3.10"]
@@ -59,6 +61,7 @@ def test_status_estimates_filters_and_watches_while_logs_follow(user):
     assert "4 succeeded" in user.finish(watcher)
 
 
+@pytest.mark.backends("local", "condor")
 def test_cancel_and_retry_choose_jobs(user, backend):
     spec = user.spec(
         command=f"{user.count}; {user.gate}", repeats=3, backend=backend | {"max_jobs": 2}

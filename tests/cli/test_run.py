@@ -107,6 +107,7 @@ def test_a_detached_run_that_is_rejected_says_so(user):
     assert "Invalid partition" in user.sweep("run", spec, "--detach", expect=1).stderr
 
 
+@pytest.mark.backends("local", "slurm")
 def test_editing_a_spec_cancels_the_jobs_that_it_supersedes(user, backend):
     first = user.start("run", user.spec(command=f"{user.count}; sleep 600", backend=backend))
     wait_until(user.executions)

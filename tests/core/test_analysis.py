@@ -30,6 +30,19 @@ def test_a_confirmed_winners_speedup_comes_from_fresh_samples_alone():
     assert (winner.confirmed, winner.level.value) == (True, pytest.approx(3))
 
 
+def test_a_leader_that_fresh_samples_refute_is_no_winner():
+    found = points([8, 8], [9, 9], [1, 1])
+    found[0].fresh, found[2].fresh = [8, 8], [16, 16]
+    [winner] = analyse(SPEC, found)[1]
+    assert (winner.confirmed, winner.ties) == (False, [{"threads": 1}])
+
+
+def test_a_value_of_zero_does_not_hand_the_win_to_a_worse_point():
+    found = points([8], [4], [0])
+    assert analyse(SPEC, found)[1] == []
+    assert "cannot be ranked" in " ".join(cautions(SPEC, found, []))
+
+
 def test_efficiency_is_the_share_of_the_ideal_gain():
     assert efficiencies(SPEC, points([8], [5], [])) == [1, pytest.approx(0.8), None]
 

@@ -68,16 +68,14 @@ def test_adaptive_repeats_find_the_best_as_often_with_a_third_of_the_jobs():
     for _ in range(trials):
         points = adapt(random, spec, centres)
         [winner] = analyse(spec, points)[1]
-        assert winner.confirmed
+        assert winner.confirmed is True
         adaptive += winner.parameters == {"n": 0}
         truth = centres[-1] / centres[winner.parameters["n"]]
         covered += winner.speedup.low <= truth <= winner.speedup.high
         jobs += sum(len(point.samples + point.fresh) for point in points)
         points = [Measured({"n": n}, draw(random, c, 0.05, 30)) for n, c in enumerate(centres)]
         fixed += analyse(sweep(30), points)[1][0].parameters == {"n": 0}
-    print(
-        f"adaptive {adaptive / trials:.1%} with {jobs / trials:.0f} jobs;"
-    )
+    print(f"adaptive {adaptive / trials:.1%} with {jobs / trials:.0f} jobs;")
     print(f"fixed {fixed / trials:.1%}; the winner's interval covers {covered / trials:.1%}")
     assert adaptive / trials >= fixed / trials - 0.02
     assert jobs / trials <= 30 * 30 / 3

@@ -85,6 +85,7 @@ def test_a_locked_store(user):
     assert user.executions() == dict.fromkeys(range(1, 6), 1)
 
 
+@pytest.mark.full
 def test_a_prefect_server_that_goes_away(user, own_server):
     spec = gated_spec(user)
     process = interrupted(user, spec)

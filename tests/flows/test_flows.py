@@ -39,7 +39,9 @@ def the_flow_run(server, name, state=None):
 
 
 @pytest.mark.slurm
-@pytest.mark.parametrize("route", ["command", "python", "deployment"])
+@pytest.mark.parametrize(
+    "route", ["command", pytest.param("python", marks=pytest.mark.full), "deployment"]
+)
 def test_the_openmp_example_on_slurm(user, server, route, request):
     name = f"stencil-by-{route}"
     overrides = [f"name={name}", "repeats=2"]
@@ -269,3 +271,18 @@ Secret(value="abc").save("licence")
     assert not (user.home / "store.db").exists()
     missing = user.sweep("run", spec, "--backend", "slurm-cluster/none", expect=2).stderr
     assert "has no block slurm-cluster/none" in missing
+
+
+@pytest.mark.full
+@pytest.mark.condor
+@pytest.mark.ssh
+def test_an_ssh_block_serves_a_spec_and_a_pools_block(user, server):
+    script = f"""
+from prefect_sweep.blocks import HTCondorPool, SSHConnection
+SSHConnection(**{user.go_remote()}).save("login")
+HTCondorPool(ssh=SSHConnection.load("login")).save("pool")
+"""
+    user.call(*user.script(script))
+    for backend in ("htcondor-pool/pool", {"type": "htcondor", "ssh": "ssh-connection/login"}):
+        user.sweep("run", user.spec("by-block", command="true", backend=backend), "--fresh")
+        assert user.status("by-block")["target"].startswith("htcondor@login")

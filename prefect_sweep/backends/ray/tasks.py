@@ -189,7 +189,9 @@ class RayTasks(Backend):
             if task.launched and task.launched.reference in ready:
                 outcome = _collect(batches[token], member, task, task.launched)
                 task.launched = None
-                task.sighting = Sighting(Presence.ENDED, outcome=outcome, native_id=native_id)
+                task.sighting = Sighting(
+                    Presence.ENDED, words="as a task", outcome=outcome, native_id=native_id
+                )
 
     def cancel(self, members: Members) -> None:
         with self._lock:

@@ -26,28 +26,32 @@ _sweep_exit_with_peak() {
 
 # Takes the build in the directory $1, or makes it and leaves it there. With no $1 it only builds.
 _sweep_build_once() (
-    _sweep_shared=$1 _sweep_beat='' _sweep_still=0
-    [ -n "$_sweep_shared" ] || { _sweep_run "$_sweep_build"; exit; }
+    _sweep_shared=$1 _sweep_lock=$1.lock _sweep_work=$_sweep_directory/work _sweep_still=0
     [ -z "$_sweep_warning" ] || trap : "$_sweep_warning"
-    mkdir -p "${_sweep_shared%/*}"
+    [ -z "$1" ] || mkdir -p "${1%/*}"
     # Another job is building while its beat goes on. After 30 seconds without, that job is dead.
-    until [ -d "$_sweep_shared" ] || mkdir "$_sweep_shared.lock" 2>/dev/null || ((_sweep_still > 150)); do
-        _sweep_latest=$(cat "$_sweep_shared.lock/beat" 2>/dev/null)
+    until [[ -z $1 || -e $1 ]] || mkdir "$_sweep_lock" 2>/dev/null; do
+        _sweep_latest=$(cat "$_sweep_lock/beat" 2>/dev/null)
         [ "$_sweep_latest" = "$_sweep_beat" ] && _sweep_still=$((_sweep_still + 1)) || _sweep_still=0
         _sweep_beat=$_sweep_latest
+        ((_sweep_still < 150)) || { rm -rf "$_sweep_lock"; _sweep_still=0; }
         sleep 0.2
     done
-    if [ -d "$_sweep_shared" ]; then
-        cp -RPpf "$_sweep_shared/." "$_sweep_directory/work"
-        exit
-    fi
-    while echo "$RANDOM" >"$_sweep_shared.lock/beat"; do sleep 5; done >/dev/null 2>&1 &
-    _sweep_heart=$!
+    [ ! -d "$1" ] || exec cp -RPpf "$1/." "$_sweep_work"
+    [[ -n $1 && ! -e $1 ]] || { _sweep_run "$_sweep_build"; exit; }
+
+    while echo "$RANDOM" >|"$_sweep_lock/beat"; do sleep 5; done >/dev/null 2>&1 &
+    _sweep_heart=$! _sweep_draft=$1.$SWEEP_JOB_ID.$SWEEP_ATTEMPT
+    trap 'kill "$_sweep_heart" 2>/dev/null; rm -rf "$_sweep_draft" "$_sweep_lock"' EXIT
     _sweep_run "$_sweep_build"
     _sweep_status=$?
-    _sweep_draft=$_sweep_shared.$SWEEP_JOB_ID.$SWEEP_ATTEMPT
-    [ "$_sweep_status" != 0 ] || { cp -RPp "$_sweep_directory/work" "$_sweep_draft" && mv -T "$_sweep_draft" "$_sweep_shared"; } 2>/dev/null
-    kill "$_sweep_heart"
-    rm -rf "$_sweep_draft" "$_sweep_shared.lock"
-    exit "$_sweep_status"
+    [ "$_sweep_status" = 0 ] || exit "$_sweep_status"
+    # A copy of a build that names its own directory would work in this job's. A file says so.
+    grep -rqF "/jobs/${_sweep_directory##*/jobs/}/work" "$_sweep_work" 2>/dev/null
+    if [ $? = 1 ]; then
+        cp -RPp "$_sweep_work" "$_sweep_draft" && mv -T "$_sweep_draft" "$_sweep_shared"
+    else
+        : >|"$_sweep_shared"
+    fi 2>/dev/null
+    exit 0
 )

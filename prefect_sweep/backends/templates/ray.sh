@@ -27,7 +27,8 @@ readable() { LC_ALL=C stdbuf -o0 tr -c '\t\n -~' '?'; }
 
 # In groups of their own, the wrapper and its guard outlive a killed worker and end the job with it.
 set -m
-(source "$scripts/wrapper.sh") >"$batch/$member.log" 2>&1 &
+"$BASH" -c "$(declare -p _sweep_root batch member restart scripts job_file); source ./wrapper.sh" \
+    >"$batch/$member.log" 2>&1 &
 wrapper=$!
 (
     while kill -0 $$ && kill -0 $PPID; do sleep 1; done

@@ -92,11 +92,13 @@ fi
 
 _sweep_note stage=command
 for ((_sweep_round = 0; _sweep_round < ${_sweep_warmup:-0}; _sweep_round++)); do
-    SWEEP_WARMUP=1 _sweep_run "$_sweep_command" >"$_sweep_directory/stdout.log" 2>"$_sweep_directory/stderr.log"
+    mkdir -p "$_sweep_directory/warmup" # so that the timed run finds nothing to resume from
+    SWEEP_WARMUP=1 SWEEP_CHECKPOINT_DIR=$_sweep_directory/warmup _sweep_run "$_sweep_command" \
+        >|"$_sweep_directory/stdout.log" 2>|"$_sweep_directory/stderr.log"
     _sweep_status=$?
     [ "$_sweep_status" = 0 ] || _sweep_fail "$_sweep_status"
     # shellcheck disable=SC2068
-    (cd "$_sweep_directory/work" && _sweep_globs && rm -f -- ${_sweep_timing_files[@]})
+    (cd "$_sweep_directory/work" && _sweep_globs && rm -rf ../warmup && rm -f -- ${_sweep_timing_files[@]})
 done
 
 # In a shell of its own, whose children's peak memory is then the command's alone.
@@ -109,7 +111,7 @@ done
         time _sweep_run "$_sweep_command" >&3 2>&4 3>&- 4>&-
         _sweep_status=$?
         _sweep_note "clock=$_sweep_start $EPOCHREALTIME"
-    } 3>"$_sweep_directory/stdout.log" 4>"$_sweep_directory/stderr.log" 2>>"$_sweep_directory/progress"
+    } 3>|"$_sweep_directory/stdout.log" 4>|"$_sweep_directory/stderr.log" 2>>"$_sweep_directory/progress"
     _sweep_exit_with_peak "$_sweep_status" >>"$_sweep_directory/progress"
 )
 _sweep_status=$?

@@ -93,7 +93,7 @@ set +m
 {
     # A trapped signal ends `wait` early. Only a stop ends the waiting.
     while [ -z "$stopped" ] && kill -0 "$stages"; do wait "$stages"; done
-    [ -z "$watchdog" ] || kill -KILL -- "-$watchdog"
+    [ -z "$watchdog" ] || { kill -KILL -- "-$watchdog" && wait "$watchdog"; }
     interrupted=$stopped
     end_group "$stages"
     wait "$stages"

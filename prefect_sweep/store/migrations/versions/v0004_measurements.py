@@ -9,6 +9,7 @@ down_revision = "0003"
 
 def upgrade() -> None:
     op.add_column("runs", sa.Column("reviewed", sa.Integer()))
+    op.add_column("runs", sa.Column("adapts", sa.Boolean()))
     op.add_column("runs", sa.Column("findings", sa.Text()))
     op.add_column("jobs", sa.Column("confirms", sa.Boolean()))
     for name in ("cpu_model", "cores", "matched"):
