@@ -61,7 +61,7 @@ def test_status_estimates_filters_and_watches_while_logs_follow(user):
     assert "4 succeeded" in user.finish(watcher)
 
 
-@pytest.mark.backends("local", "condor")
+@pytest.mark.backends("local", "condor", "ray-tasks")
 def test_cancel_and_retry_choose_jobs(user, backend):
     spec = user.spec(
         command=f"{user.count}; {user.gate}", repeats=3, backend=backend | {"max_jobs": 2}

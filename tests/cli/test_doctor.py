@@ -17,7 +17,8 @@ def test_a_sound_setup_passes_and_nothing_is_left_behind(user, backend):
     assert found.pop("Prefect") == "note"
     assert set(found.values()) == {"ok"}
     assert found.keys() >= {"store", "commands", "scheduler", "work directory", "test job"}
-    assert ("connection" in found, "limits" in found) == ("ssh" in backend, "slots" not in backend)
+    has_limits = backend["type"] != "local" and "mode" not in backend
+    assert ("connection" in found, "limits" in found) == ("ssh" in backend, has_limits)
     assert (user.executions(), user.states(), list(user.directory.glob("w/*"))) == ({}, [], [])
 
 

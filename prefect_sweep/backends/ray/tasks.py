@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -94,6 +95,9 @@ class RayTasks(Backend):
         """Only a process that submits needs Ray itself."""
         if self._token:
             os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=self._token)
+        # Ray would take over SIGTERM, by which Prefect cancels a flow run.
+        os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         import ray
         import ray.cloudpickle
 
@@ -115,6 +119,8 @@ class RayTasks(Backend):
                     logging_level=logging.ERROR,
                 )
                 _joined[:] = [self]
+                if threading.current_thread() is threading.main_thread():
+                    signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)
             except SweepError as error:
                 raise Unsent(str(error)) from None
             except Exception as error:
@@ -201,7 +207,8 @@ class RayTasks(Backend):
                     import ray
 
                     with _connected(self.address):
-                        ray.cancel(task.launched.reference)
+                        # A gentle one is a SIGINT, which workers started by a script ignore.
+                        ray.cancel(task.launched.reference, force=True)
                     task.cancelled = True
 
 

@@ -24,7 +24,8 @@ def run(order: Order, package: bytes) -> tuple[int, str]:
     _internal_kv_put(order.started_key, b"")
     environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
     with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(
+        # If this worker is killed, the entrypoint sees that and ends its job.
+        status = subprocess.call(
             order.entrypoint.split(),
             cwd=_unpacked(order.package, package),
             env=environment | order.variables,
@@ -32,22 +33,8 @@ def run(order: Order, package: bytes) -> tuple[int, str]:
             stdout=log,
             stderr=log,
         )
-        try:
-            # Ray cancels a task by an exception, which cannot interrupt a wait without an end.
-            while process.poll() is None:
-                _wait(process)
-        finally:
-            process.terminate()
-            process.wait()
         log.seek(0)
-        return process.returncode, log.read().decode(errors="replace")
-
-
-def _wait(process: "subprocess.Popen[bytes]") -> None:
-    try:
-        process.wait(1)
-    except subprocess.TimeoutExpired:
-        return
+        return status, log.read().decode(errors="replace")
 
 
 def _unpacked(name: str, package: bytes) -> str:

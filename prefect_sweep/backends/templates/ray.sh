@@ -33,10 +33,13 @@ wrapper=$!
 (
     while kill -0 $$ && kill -0 $PPID; do sleep 1; done
     kill -TERM "$wrapper"
+    sleep 10
+    chmod -R u+rwX "$_sweep_root"
+    rm -rf "$_sweep_root"
 ) >/dev/null 2>&1 &
 guard=$!
 echo "--- $token output"
-tail -c +1 -f "$attempt/stdout.log" | stdbuf -o0 head -c 4000000 | readable &
+tail --pid=$$ -c +1 -f "$attempt/stdout.log" | stdbuf -o0 head -c 4000000 | readable &
 follower=$(jobs -p %+)
 set +m
 
