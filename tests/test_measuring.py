@@ -218,6 +218,7 @@ def test_compare_exits_1_on_a_clear_slowdown_past_the_threshold(user):
 
 
 @pytest.mark.xdist_group("prefect")
+@pytest.mark.full
 def test_a_flow_emits_an_event_on_a_regression_and_has_a_task_for_each_later_repeat(user, server):
     for slow in (0, 20):
         user.sweep("run", nightly(user, "nightly", slow), "--fresh")

@@ -16,10 +16,9 @@ from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.verdict import Presence
 from prefect_sweep.loading import load
-from tests.conftest import BACKENDS
 from tests.harness import wait_until
 
-pytestmark = pytest.mark.backends(*(name for name in BACKENDS if name != "ray-tasks"), full="^$")
+pytestmark = pytest.mark.backends("local", "slurm", "condor", "ray", "slurm-ssh", full="condor")
 
 
 class Subject:

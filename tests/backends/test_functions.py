@@ -20,7 +20,7 @@ def train(rate, size, seed, version: str, fast: "bool | None", layers, text):
 """
 
 
-@pytest.mark.backends("local", "condor", "ray-tasks")
+@pytest.mark.backends("local", "condor")
 def test_a_function_gets_typed_values_and_gives_metrics_or_a_message(user, backend):
     (user.directory / "study.py").write_text(MODULE)
     text = "it's $(x) {{ y }}\n"

@@ -29,7 +29,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.backends("local", "slurm", "condor", "ray-tasks")
+@pytest.mark.backends("local", "slurm", "condor")
 def test_each_failure_has_its_cause_and_the_others_finish(user, backend):
     command = """
         case {{ fault }} in

@@ -54,10 +54,8 @@ def test_an_option_of_rays_is_not_ignored_elsewhere(user):
 
 
 @pytest.mark.ray
-@pytest.mark.parametrize(
-    "ending",
-    ["FAILED", *(pytest.param(e, marks=pytest.mark.full) for e in ("SUCCEEDED", "STOPPED"))],
-)
+@pytest.mark.full
+@pytest.mark.parametrize("ending", ["SUCCEEDED", "FAILED", "STOPPED"])
 def test_ray_job_and_ours_agree(user, ending):
     script = {"SUCCEEDED": "true", "FAILED": "exit 3", "STOPPED": "sleep 600"}[ending]
     tools = {"ray": [BIN / "ray", "job"], "ours": [BIN / "prefect-sweep", "job"]}

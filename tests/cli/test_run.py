@@ -11,6 +11,7 @@ import pytest
 from tests.harness import BIN, ROOT, SLURM, wait_until
 
 
+@pytest.mark.full
 def test_the_compression_example(user):
     done = user.sweep("run", ROOT / "examples/compression/compression.yaml", "--set", "repeats=2")
     points = {tuple(p["parameters"].values()): p for p in user.results("compression")}

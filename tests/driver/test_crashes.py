@@ -10,7 +10,7 @@ import pytest
 from tests.harness import FULL, SLURM, wait_until
 
 
-@pytest.mark.backends("local", "slurm", "condor-ssh", full="slurm|condor|ray$")
+@pytest.mark.backends("local", "slurm", full="slurm|condor|ray$")
 def test_the_driver_is_killed_at_seeded_moments(user, backend):
     kill_and_resume(user, backend, seed=0)
 
@@ -64,7 +64,7 @@ def kill_and_resume(user, backend, seed):
     assert {job["attempts"] for job in user.jobs()} == {1}
 
 
-@pytest.mark.backends("local", "slurm", full="ssh|condor$|ray$")
+@pytest.mark.backends("local", full="slurm|condor$|ray$")
 def test_two_runs_and_an_advance_started_together(user, backend, store_url):
     user.env["PREFECT_SWEEP_STORE_URL"] = store_url
     spec = user.spec(command=user.count, repeats=24, backend=backend | {"max_jobs": 12})

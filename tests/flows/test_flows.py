@@ -40,7 +40,8 @@ def the_flow_run(server, name, state=None):
 
 @pytest.mark.slurm
 @pytest.mark.parametrize(
-    "route", ["command", pytest.param("python", marks=pytest.mark.full), "deployment"]
+    "route",
+    ["deployment", *(pytest.param(r, marks=pytest.mark.full) for r in ("command", "python"))],
 )
 def test_the_openmp_example_on_slurm(user, server, route, request):
     name = f"stencil-by-{route}"
@@ -198,6 +199,7 @@ except SpecError as error:
 
 
 @pytest.mark.slurm
+@pytest.mark.full
 def test_the_hook_cancels_the_jobs_of_a_users_own_served_flow(user, server):
     own = user.spec("own", command="sleep 600", backend=SLURM)
     inner = user.spec("inner", command="sleep 600", repeats=2, backend=SLURM)
@@ -236,6 +238,7 @@ def test_ctrl_c_in_a_flow_puts_local_jobs_back(user, server):
 
 
 @pytest.mark.slurm
+@pytest.mark.full
 def test_the_scheduled_flow_finishes_a_detached_sweep(user, server, deployments, worker):
     assert [s["schedule"]["interval"] for s in deployments["advance_queue"]["schedules"]] == [300]
     spec = user.spec(
@@ -250,6 +253,7 @@ def test_the_scheduled_flow_finishes_a_detached_sweep(user, server, deployments,
 
 @pytest.mark.slurm
 @pytest.mark.postgres
+@pytest.mark.full
 def test_saved_blocks_give_the_backend_the_store_and_a_secret(user, server, postgres_url):
     script = f"""
 from prefect.blocks.system import Secret
