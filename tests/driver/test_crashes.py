@@ -11,6 +11,7 @@ from tests.harness import FULL, SLURM, wait_until
 
 
 @pytest.mark.backends("local", "slurm", full="slurm|condor|ray$")
+@pytest.mark.timeout(900)
 def test_the_driver_is_killed_at_seeded_moments(user, backend):
     kill_and_resume(user, backend, seed=0)
 
