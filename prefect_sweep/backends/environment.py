@@ -1,6 +1,7 @@
 """The environment that jobs and schedulers' commands run in."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -41,6 +42,11 @@ class Environment:
             for name, value in {**self.inherited, **self.given}.items()
             if name in self.kept or not name.startswith(self.dropped)
         }
+
+
+def export_lines(variables: Mapping[str, str]) -> str:
+    """For a job's shell to source, where they cannot travel in its environment."""
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
 
 
 def secret_from_environment(secret: Secret) -> str:

@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 import threading
 import time
 from collections import defaultdict
@@ -22,7 +21,7 @@ from prefect_sweep.backends.base import (
     Rejected,
     Unreachable,
 )
-from prefect_sweep.backends.environment import Environment
+from prefect_sweep.backends.environment import Environment, export_lines
 from prefect_sweep.backends.htcondor import events, replies, submit_file
 from prefect_sweep.backends.htcondor.events import OVER, EventLog, Job, Phase
 from prefect_sweep.backends.templates import source
@@ -96,7 +95,7 @@ class HTCondor(Backend):
         if submit_file.avoids_hosts(batch) and self._has_several_machines:
             arguments.append(f"patience={_AVOID_SECONDS}")
         # Anyone in the pool can read a job's own environment, so these travel in a file.
-        exports = "".join(f"export {n}={shlex.quote(v)}\n" for n, v in environment.given.items())
+        exports = export_lines(environment.given)
         reply = self._transport.run(
             ["bash", "-c", source("condor_submit.sh"), "bash", *arguments, submit_file.NAME],
             replace(environment, given={}),

@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 import os
-import shlex
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from prefect_sweep.backends import archive, templates, workspace
 from prefect_sweep.backends.base import NODE_SCRIPTS, Batch, Member, Unsent
+from prefect_sweep.backends.environment import export_lines
 from prefect_sweep.core.units import format_size
 
 _TICKETS = "submit.json"
@@ -57,7 +57,7 @@ def tickets(batch: Batch) -> list[Ticket]:
 
 
 def variables(batch: Batch, member: int, given: Mapping[str, str]) -> dict[str, str]:
-    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in given.items())
+    exports = export_lines(given)
     return {
         "SWEEP_JOB_FILE": base64.b64encode(workspace.job_file(batch, member).read_bytes()).decode(),
         "SWEEP_EXPORTS": base64.b64encode(os.fsencode(exports)).decode(),
