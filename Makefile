@@ -7,7 +7,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 # The testbed's packages and Python's are installed side by side.
 MAKEFLAGS += --jobs=2
 
-.PHONY: demo test test-full lint format servers
+.PHONY: demo test test-full bench lint format servers
 
 # The demo keeps to a directory of its own, and to Prefect's temporary server.
 demo: $(VENV)/installed
@@ -21,6 +21,9 @@ test: lint servers
 
 test-full: lint servers
 	SWEEP_TEST_FULL=1 tests/run $(ARGS)
+
+bench: $(VENV)/installed
+	benchmarks/run $(ARGS)
 
 servers:
 	tests/run --install

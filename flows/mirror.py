@@ -3,21 +3,26 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from loguru import logger
 from prefect.context import AsyncClientContext
+from sqlalchemy import Connection
 
+from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.results import job_label
+from prefect_sweep.settings import read_settings
 from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
-from prefect_sweep.tasks.jobs import follow_job
+from prefect_sweep.tasks.jobs import follow_job, follow_jobs
+from prefect_sweep.tasks.pace import START, Pace
 from prefect_sweep.watch import Abandoned, Watch
 
 # Prefect kills a cancelled flow's process 30 seconds after asking it to stop.
 _PARTING_SECONDS = 10
+_RANGE = 1000
 
 
 class Mirrored(NamedTuple):
@@ -26,43 +31,84 @@ class Mirrored(NamedTuple):
     first_attempt: int
 
 
-def unfinished_jobs(store: Store, run: Run) -> list[Mirrored]:
-    with store.read() as connection:
-        first = views.first_attempts(connection, run.id)
-        jobs = views.list_jobs(connection, run.id, numbers=first)
-    return [Mirrored(job_label(job, run.spec.first_repeats), job.id, first[job.id]) for job in jobs]
+class Arrival(NamedTuple):
+    """Jobs that have no task yet: each by itself or, if they are too many, in ranges."""
+
+    jobs: Sequence[Mirrored] = ()
+    ranges: Sequence[range] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.jobs or self.ranges)
 
 
 class Newcomers:
-    """The jobs that adaptive repeats add while a flow runs."""
+    """The unfinished jobs at first, and then those that adaptive repeats add."""
 
     def __init__(self, store: Store, run: Run) -> None:
-        self._store, self._run, self._last = store, run, 0
-        self.take()
+        self._store, self._run = store, run
+        self._last: int | None = None
+        self._tasks_left = read_settings().max_tasks
 
-    def take(self) -> list[Mirrored]:
-        if not self._run.spec.adaptive:
-            return []
+    def take(self) -> Arrival:
+        if self._last is not None and not self._run.spec.adaptive:
+            return Arrival()
         with self._store.read() as connection:
-            numbers = views.numbers_after(connection, self._run.id, self._last)
-            jobs = views.list_jobs(connection, self._run.id, numbers=numbers)
-        self._last = max(numbers, default=self._last)
-        return [Mirrored(job_label(job, self._run.spec.first_repeats), job.id, 1) for job in jobs]
+            count, first, last = views.span_after(connection, self._run.id, self._last)
+            since, self._last = self._last, views.last_number(connection, self._run.id)
+            if count > self._tasks_left:
+                starts = range(first, last + 1, _RANGE)
+                return Arrival(ranges=[range(at, min(at + _RANGE, last + 1)) for at in starts])
+            self._tasks_left -= count
+            attempts = dict.fromkeys(range(first, last + 1) if count else (), 1)
+            if since is None:
+                attempts = views.first_attempts(connection, self._run.id)
+            return Arrival(_mirrored(connection, self._run, attempts))
+
+
+def _mirrored(connection: Connection, run: Run, attempts: Mapping[int, int]) -> list[Mirrored]:
+    jobs = views.list_jobs(connection, run.id, numbers=attempts)
+    return [Mirrored(job_label(j, run.spec.first_repeats), j.id, attempts[j.id]) for j in jobs]
+
+
+class _Tasks:
+    def __init__(self, watch: Watch) -> None:
+        self._watch, self._pace = watch, Pace(watch)
+        self._failures_left = read_settings().max_tasks
+
+    async def _start(self, task: Any, *arguments: object) -> None:
+        await self._pace.wait(START)
+        if not self._watch.failed:
+            await task(*arguments, return_state=True)
+
+    async def of_jobs(self, jobs: Sequence[Mirrored]) -> None:
+        shared = self._watch, self._pace
+        await asyncio.gather(*(self._start(follow_job, name, *shared, *at) for name, *at in jobs))
+
+    async def of_range(self, numbers: range, pause: float) -> None:
+        """Its failed jobs then get tasks of their own."""
+        watch, first, last = self._watch, numbers[0], numbers[-1]
+        await self._start(follow_jobs, watch, self._pace, first, last, pause)
+        with watch.store.read() as connection:
+            states = views.states_between(connection, watch.run.id, first, last)
+            failed = [job for job in states if states[job] is State.FAILED][: self._failures_left]
+            attempts = {job: views.first_attempt(connection, watch.run.id, job) for job in failed}
+            jobs = _mirrored(connection, watch.run, attempts)
+        self._failures_left -= len(jobs)
+        await self.of_jobs(jobs)
 
 
 @contextmanager
-def mirroring(watch: Watch, jobs: Sequence[Mirrored]) -> Iterator[None]:
-    """Runs a task for each job, and on leaving waits for them all.
+def mirroring(watch: Watch, arrival: Arrival) -> Iterator[None]:
+    """Runs their tasks, and on leaving waits for them all.
 
     The event loop has a thread of its own, since a notebook's main thread runs one already.
     """
 
     async def follow_all() -> None:
         async with AsyncClientContext.get_or_create():
-            start: Any = follow_job  # Prefect's annotations forget that this one is async
-            await asyncio.gather(
-                *(start(name, watch, job, first, return_state=True) for name, job, first in jobs)
-            )
+            tasks, pause = _Tasks(watch), max(2, len(arrival.ranges) / 10)
+            ranges = (tasks.of_range(numbers, pause) for numbers in arrival.ranges)
+            await asyncio.gather(tasks.of_jobs(arrival.jobs), *ranges)
 
     def work() -> None:
         try:

@@ -16,7 +16,7 @@ from prefect_sweep.core.ray_config import masked
 from prefect_sweep.core.results import SweepFailed, SweepResult
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.flows.cancellation import cancel_jobs, cancel_was_requested
-from prefect_sweep.flows.mirror import Newcomers, mirroring, unfinished_jobs
+from prefect_sweep.flows.mirror import Newcomers, mirroring
 from prefect_sweep.flows.ray_runner import on_workers
 from prefect_sweep.loading import Plan, load, name_of
 from prefect_sweep.report.failures import headline
@@ -96,20 +96,21 @@ def _run(plan: Plan, store: Store, fresh: bool, store_name: str | None) -> objec
 def _follow(store: Store, run: Run) -> bool:
     """Waits for every job, as a task of its own. False if the flow run was cancelled first."""
     newcomers, progress = Newcomers(store, run), ProgressArtifact(run.name)
-    jobs = unfinished_jobs(store, run)
+    arrival = newcomers.take()
     with ExitStack() as stack:
-        has_tasks = stack.enter_context(on_workers(run, jobs))
+        has_tasks = stack.enter_context(on_workers(run, arrival.jobs))
         watch = stack.enter_context(Watch(store, run, secret_value))
         finished = False
-        while jobs or not finished:
-            if jobs and not has_tasks:
-                stack.enter_context(mirroring(watch, jobs))
+        while arrival or not finished:
+            if arrival and not has_tasks:
+                stack.enter_context(mirroring(watch, arrival))
             if not (finished := bool(wait([watch.finished], _GLANCE).done)):
                 progress.show(watch.counts)
                 if cancel_was_requested():
                     operations.cancel(store, run, None, secret_value)
                     return False
-            jobs = newcomers.take()
+            arrival = newcomers.take()
         watch.finished.result()
+        operations.conclude(store, run)  # now, since the tasks may be minutes behind
         progress.show(watch.counts)
     return True

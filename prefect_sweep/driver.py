@@ -1,12 +1,12 @@
 """The one loop: observe, decide, act. A waiting flow repeats the step; `advance` takes it once."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Batch, Full, Members, Observation, Unreachable
+from prefect_sweep.backends.base import Batch, Full, Members, Observation, Role, Unreachable
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.backend_config import query_interval
 from prefect_sweep.core.errors import SweepError
@@ -14,28 +14,34 @@ from prefect_sweep.core.fields import Secret
 from prefect_sweep.core.lifecycle import ENDED, State
 from prefect_sweep.core.verdict import NOT_ASKED
 from prefect_sweep.filesystem import writing_to
-from prefect_sweep.steps import World, submit, timing
-from prefect_sweep.steps.collect import Collection, by_batch
+from prefect_sweep.steps import World, pack, submit, timing
+from prefect_sweep.steps.collect import Collection
+from prefect_sweep.steps.intents import Intent
+from prefect_sweep.steps.live import Entry, Live, LiveCache
 from prefect_sweep.steps.pacing import Outage, Pacing
 from prefect_sweep.steps.review import review
-from prefect_sweep.store import queue, results, runs
+from prefect_sweep.store import results, runs
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import LEASE_SECONDS, LeaseLost, Run
 
-Live = Mapping[int, list[LiveAttempt]]  # by run
+Lives = Mapping[int, Live]  # by run
+_NOTHING = Live()
+_GIVEN_UP = ENDED - {State.SUCCEEDED}
 
 
 @dataclass
 class Report:
     changed: bool = False
+    in_a_hurry: bool = False  # whether a free core waits for the next step
     errors: dict[int, SweepError] = field(default_factory=dict)  # by run; each ends its driving
 
 
-def members_of(attempts: Sequence[LiveAttempt]) -> Members:
-    return {
-        batch: {attempt.member: attempt.native_id for attempt in group}
-        for batch, group in by_batch(attempts).items()
-    }
+def _joined(parts: Iterable[Members]) -> Members:
+    return {batch: members for part in parts for batch, members in part.items()}
+
+
+def _is_unwanted(entry: Entry) -> bool:
+    return bool(entry.stop) or (isinstance(entry, LiveAttempt) and entry.state in _GIVEN_UP)
 
 
 class Driver:
@@ -46,7 +52,7 @@ class Driver:
     ) -> None:
         """One that is not patient reports a scheduler's silence at once, and does not wait."""
         self._patient = patient
-        self.world = world
+        self.world = replace(world, live=LiveCache())
         self.leases: dict[int, int] = {}  # the epoch of each run's lease
         self._outage = Outage()
         self._owner, self._target, self._cluster = owner, target, cluster
@@ -61,7 +67,8 @@ class Driver:
         self._report = Report()
         self._broken: set[int] = set()
         self._full_until: dict[int, float] = {}
-        self._asked_to_stop: dict[int, float] = {}
+        self._staffed_until: dict[int, float] = {}
+        self._asked_to_stop: dict[tuple[int, int], float] = {}  # by batch and member
 
     def step(self, wanted: Mapping[int, bool]) -> Report:
         """Moves the wanted runs on. Each says whether its waiting jobs may be submitted."""
@@ -86,13 +93,16 @@ class Driver:
             if run.awaits_review:
                 with self._working_on(run):
                     self._report.changed |= review(self.world.store, run.id)
+        self._pack(wanted)
         if not counts_all:
             self._submit(wanted, others=0)
         elif observation:
-            ours = {attempt.token for attempts in live.values() for attempt in attempts}
+            ours = {batch.token for each in live.values() for batch in each.batches.values()}
             self._submit(
                 wanted, sum(n for name, n in observation.active.items() if name not in ours)
             )
+        local = (after.get(run.id, _NOTHING) for run in self._runs if run.is_local)
+        self._report.in_a_hurry = any(not each.workers for each in local)
         return self._report
 
     def release(self) -> None:
@@ -155,24 +165,25 @@ class Driver:
             self.leases[run.id] = epoch
         return epoch is not None
 
-    def _live(self, of: Sequence[Run]) -> dict[int, list[LiveAttempt]]:
+    def _live(self, of: Sequence[Run]) -> Lives:
         busy = [run for run in of if run.has_live_attempts or run.has_jobs_left]
         with self.world.store.read() as connection:
-            return {run.id: queue.live_attempts(connection, run.id) for run in busy}
+            return {run.id: self.world.live.read(connection, run.id) for run in busy}
 
-    def _observe(self, live: Live, always: bool) -> Observation | None:
-        attempts = [attempt for run in self._runs for attempt in live.get(run.id, ())]
-        needed = attempts or always or self._outage.error or self._paused
+    def _observe(self, live: Lives, always: bool) -> Observation | None:
+        ours = [each for run in self._runs if (each := live.get(run.id))]
+        needed = ours or always or self._outage.error or self._paused
         if not (needed and self._site and self._pacing.due(self.world.clock())):
             return None
         observation = None
         with self._asking("observe"):
-            observation = self.world.backend.observe(members_of(attempts))
+            members = _joined(each.members(each.at_scheduler()) for each in ours)
+            observation = self.world.backend.observe(members)
             landed = any(
-                attempt.native_id is None
-                and observation.sightings.get((attempt.token, attempt.member), NOT_ASKED)
-                is not NOT_ASKED
-                for attempt in attempts
+                observation.sightings.get((batch.token, member), NOT_ASKED) is not NOT_ASKED
+                for batch, native_ids in members.items()
+                for member, native_id in native_ids.items()
+                if native_id is None
             )
             if landed:
                 self._outage.answered("submit")
@@ -182,7 +193,7 @@ class Driver:
         self._pacing.asked(self.world.clock())
         return observation
 
-    def _collect(self, live: Live, observation: Observation | None, capped: bool) -> None:
+    def _collect(self, live: Lives, observation: Observation | None, capped: bool) -> None:
         now = self.world.clock()
         # Where files take a round trip, they are not looked at on every step.
         cut_off = self._syncs.interval and self._outage.error
@@ -193,66 +204,82 @@ class Driver:
             if not live.get(run.id):
                 continue
             limited = capped or run.is_local or run.ceiling_at(self.world.clock()) is not None
-            collection = Collection(self.world, run, observation, limited)
+            collection = Collection(self.world, run, live[run.id], observation, limited)
             fetching = self._asking("fetch") if self.world.workspace.fetches else nullcontext()
             with self._working_on(run), fetching, writing_to(run.directory):
-                changed = collection.collect(live[run.id], self.leases[run.id])
+                changed = collection.collect(self.leases[run.id])
                 self._report.changed |= changed
                 if (changed or collection.awaits_word) and not self._outage.error:
                     self._expect_news()
-            if collection.to_release:
+            if held := collection.to_release:
                 with self._asking("release"):
-                    self.world.backend.release(members_of(collection.to_release))
+                    self.world.backend.release(held)
 
     def _expect_news(self) -> None:
         for pacing in (self._pacing, self._syncs):
             pacing.expect_news(self.world.clock())
 
-    def _forget_secrets(self, before: Live, after: Live) -> None:
+    def _forget_secrets(self, before: Lives, after: Lives) -> None:
         for run in self._runs:
             if before is not after and any(
                 isinstance(value, Secret) for value in run.spec.env.values()
             ):
-                was, still = (by_batch(live.get(run.id, ())) for live in (before, after))
-                self._to_wipe |= was.keys() - still.keys()
+                was, still = (live.get(run.id, _NOTHING).batches for live in (before, after))
+                self._to_wipe |= {was[key] for key in was.keys() - still.keys()}
         if self._to_wipe and not self._outage.error:
             with self._asking("wipe"):
                 self.world.backend.forget_secrets(self._to_wipe)
                 self._to_wipe.clear()
 
-    def _stop(self, live: Live) -> None:
+    def _stop(self, live: Lives) -> None:
         """Cancels what is marked to stop, and what we gave up on while the scheduler held it."""
-        now = self.world.clock()
-        unwanted = [
-            attempt
-            for run in self._runs
-            for attempt in live.get(run.id, ())
-            if attempt.stop or attempt.state in ENDED - {State.SUCCEEDED}
-        ]
-        asked = self._asked_to_stop
-        self._asked_to_stop = asked = {a.id: asked[a.id] for a in unwanted if a.id in asked}
+        now, asked = self.world.clock(), self._asked_to_stop
         again = now - max(self._interval, 1)
-        due = [attempt for attempt in unwanted if asked.get(attempt.id, again) <= again]
+        self._asked_to_stop, due = {}, []
+        for each in (live.get(run.id, _NOTHING) for run in self._runs):
+            unwanted = {(e.batch_id, e.member): e for e in each.at_scheduler() if _is_unwanted(e)}
+            self._asked_to_stop |= {key: asked[key] for key in unwanted if key in asked}
+            keys = [key for key in unwanted if asked.get(key, again) <= again]
+            due += [(keys, each.members(unwanted[key] for key in keys))] * bool(keys)
         if not due or not self._site or self._outage.error:
             return
-        if any(attempt.id not in asked for attempt in due):
+        if any(key not in asked for keys, _ in due for key in keys):
             self._pacing.hurry(now)
-        asked |= {attempt.id: now for attempt in due}
+        self._asked_to_stop |= {key: now for keys, _ in due for key in keys}
         with self._asking("cancel"):
-            self.world.backend.cancel(members_of(due))
+            self.world.backend.cancel(_joined(members for _, members in due))
+
+    def _may_submit(self, wanted: Mapping[int, bool]) -> list[Run]:
+        if not self._site or self._outage.error or self._paused:
+            return []
+        now = self.world.clock()
+        return [
+            run
+            for run in self._runs
+            if wanted.get(run.id, not run.is_attached)
+            and run.id in self.leases.keys() - self._broken
+            and now >= self._full_until.get(run.id, 0)
+        ]
+
+    def _pack(self, wanted: Mapping[int, bool]) -> None:
+        for run in filter(pack.may_pack, self._may_submit(wanted)):
+            with self._working_on(run):
+                while intent := pack.reserve(self.world, run, self.leases[run.id]):
+                    self._report.changed = True
+                    with self._asking("pack"):
+                        submit.send(self.world, intent)
+                    if self._outage.error:
+                        return
 
     def _submit(self, wanted: Mapping[int, bool], others: int) -> None:
         if self.world.clock() < self._submit_from:
             return
-        while self._site and not (self._outage.error or self._paused):
+        staffed = {run for run, until in self._staffed_until.items() if self.world.clock() < until}
+        while self._site and any(run.has_jobs_left for run in self._may_submit(wanted)):
             now = self.world.clock()
-            out = self._broken | {run for run, until in self._full_until.items() if now < until}
-            out |= {run.id for run in self._runs if not wanted.get(run.id, not run.is_attached)}
-            ours = [run for run in self._runs if run.id in self.leases and run.id not in out]
-            if not any(run.has_jobs_left for run in ours):
-                return
-            epochs = {run.id: self.leases[run.id] for run in ours}
-            turn = submit.Turn(self._target, self._site, epochs, out, others)
+            epochs = {run.id: self.leases[run.id] for run in self._may_submit(wanted)}
+            out = self._broken | {run.id for run in self._runs if run.id in self.leases} - {*epochs}
+            turn = submit.Turn(self._target, self._site, epochs, out, others, staffed)
             try:
                 intent = submit.reserve(self.world, self._owner, turn)
             except LeaseLost:
@@ -263,11 +290,13 @@ class Driver:
             # Where we look more often than we may ask, places come free one by one.
             if self._pacing.interval < self._interval:
                 self._submit_from = now + self._interval
+            if intent.batch.role is Role.WORKERS:
+                self._staffed_until[intent.run.id] = now + self._interval
             with self._working_on(intent.run), self._asking("submit"):
                 self._send(intent)
             self._expect_news()
 
-    def _send(self, intent: submit.Intent) -> None:
+    def _send(self, intent: Intent) -> None:
         run = intent.run
         try:
             submit.send(self.world, intent)

@@ -1,17 +1,22 @@
 """Writes the files that a run would submit, and leaves the store and the queue alone."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from prefect_sweep.backends import connect, workspace
-from prefect_sweep.backends.base import Batch, Member
+from prefect_sweep.backends.base import Backend, Batch, Dealt, Member, Role
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.slurm import LARGEST_ARRAY
+from prefect_sweep.core.backend_config import workers_of
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.request import Request
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.loading import Plan, slug
+from prefect_sweep.steps.lanes import allocation_of, worker_files
 from prefect_sweep.steps.timing import wrapper_limits
 
 
@@ -36,11 +41,29 @@ def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
             raise SweepError(f"{root} is not ours to overwrite; move it, or set another `workdir`")
         workspace.create(root)
         for request, members in alike.items():
-            limits = wrapper_limits(plan.spec, plan.backend, backend, request, str(root))
             for start in range(0, len(members), size):
                 chunk = members[start : start + size]
                 token = f"dry-run-{len(batches) + 1:02}"
                 batch = Batch(token, str(root), request, len(chunk), 0, remote=remote)
-                workspace.Workspace().write(batch, chunk, limits, backend.render(batch, chunk))
-                batches.append(batch)
+                batches += _write(plan, backend, batch, chunk, with_workers=not start)
     return batches
+
+
+def _write(
+    plan: Plan, backend: Backend, batch: Batch, members: Sequence[Member], with_workers: bool
+) -> list[Batch]:
+    files, limits = workspace.Workspace(), partial(wrapper_limits, plan.spec, plan.backend, backend)
+    workers, asked = workers_of(plan.backend), allocation_of(plan.backend, batch.request)
+    if not (workers and asked):
+        files.write(batch, members, limits(batch), backend.render(batch, members))
+        return [batch]
+    pack = replace(batch, role=Role.PACK, lane=batch.token)
+    files.write(pack, members, limits(pack), {})
+    if not with_workers:
+        return [pack]
+    size = min(workers.count, len(members))
+    staff = replace(pack, token=f"{pack.token}-w", role=Role.WORKERS, request=asked, size=size)
+    dealt = [Dealt(pack, *each) for each in enumerate(members)] if asked.transfer else []
+    hands = [dealt[first::size] for first in range(size)]
+    files.write(staff, [], limits(staff), worker_files(backend, plan.backend, staff, hands, limits))
+    return [staff, pack]

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import threading
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,14 @@ from prefect_sweep.store.runs import Run
 
 # Mapped tasks enqueue side by side, and would otherwise each copy the inputs for a new run.
 _turn = threading.Lock()
+# More points than this are made a second time, and not kept in memory.
+_MOST_KEPT = 20_000
+
+
+@dataclass(frozen=True)
+class _Grid:
+    digests: set[str]
+    points: Callable[[], Iterable[Point]]
 
 
 @dataclass(frozen=True)
@@ -49,11 +57,16 @@ def enqueue_sweep(
     flow_runs: Collection[str] = (),
 ) -> Run:
     # Every point is checked before anything is written.
-    digests = {point.digest for point in plan.points()}
+    digests, kept = set(), []
+    for point in plan.points():
+        digests.add(point.digest)
+        kept += [point] * (len(digests) <= _MOST_KEPT)
     for warning in plan.warnings:
         logger.bind(sweep=plan.name).warning(warning)
     repeats = range(1, plan.spec.first_repeats + 1)
-    return _Enqueueing(store, plan, source, fresh, digests).add(None, repeats, flow_runs).run
+    points = (lambda: kept) if len(digests) <= _MOST_KEPT else plan.points
+    grid = _Grid(digests, points)
+    return _Enqueueing(store, plan, source, fresh, grid).add(None, repeats, flow_runs).run
 
 
 def enqueue_job(
@@ -70,7 +83,7 @@ def enqueue_job(
 
 class _Enqueueing:
     def __init__(
-        self, store: Store, plan: Plan, source: SecretSource, fresh: bool, grid: set[str] | None
+        self, store: Store, plan: Plan, source: SecretSource, fresh: bool, grid: _Grid | None
     ) -> None:
         self._store, self._plan, self._source = store, plan, source
         self._fresh, self._grid = fresh, grid
@@ -210,7 +223,7 @@ class _Enqueueing:
             runs.change(connection, run_id, adapts=True)
         if before:
             self._supersede(connection, before)
-        points: Iterable[Point] = [one] if one else plan.points()
+        points = self._grid.points() if self._grid else filter(None, [one])
         merged = merge.add_missing(connection, run_id, points, repeats, reorder=not one)
         # Picking up a run that is under way must not repeat its failures, or undo a cancel.
         ended = one or (before and before.finished_at)
@@ -239,7 +252,7 @@ class _Enqueueing:
         return merged.last
 
     def _supersede(self, connection: Connection, run: Run) -> None:
-        keep, repeats = self._grid, self._plan.spec.first_repeats
+        keep, repeats = self._grid.digests if self._grid else None, self._plan.spec.first_repeats
         if keep is None and not self._edited(run):
             return
         if keep is None:

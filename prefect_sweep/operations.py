@@ -9,21 +9,22 @@ from functools import partial
 from pathlib import Path
 
 from loguru import logger
+from sqlalchemy import Connection
 
 from prefect_sweep.backends import connect, mirror_of, workspace
-from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.base import Members, Unreachable
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.backend_config import ssh_of
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.lifecycle import State, Stop
-from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.wording import command, count
-from prefect_sweep.driver import Driver, members_of
+from prefect_sweep.driver import Driver
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.steps import world_of
+from prefect_sweep.steps.live import Live, read_live
 from prefect_sweep.steps.reprocess import reprocess
 from prefect_sweep.steps.review import review
-from prefect_sweep.store import Store, queue, requests, results, runs, single_jobs, views
+from prefect_sweep.store import Store, requests, results, runs, single_jobs, views, workers
 from prefect_sweep.store.runs import Run
 from prefect_sweep.watch import Watch, describe
 
@@ -37,10 +38,10 @@ class Advanced:
     errors: list[str] = field(default_factory=list)
 
 
-def conclude(store: Store, run: Run) -> SweepResult:
+def conclude(store: Store, run: Run) -> None:
     review(store, run.id)
     with store.write() as connection:
-        return results.write(connection, run.id, time.time())
+        results.write(connection, run.id, time.time())
 
 
 def advance(store: Store, secrets: SecretSource, only: Run | None = None) -> Advanced:
@@ -92,23 +93,32 @@ def cancel(store: Store, run: Run, numbers: Collection[int] | None, secrets: Sec
     with store.write() as connection:
         runs.change(connection, run.id, adapts=False)
         marked = requests.stop(connection, run.id, numbers, Stop.CANCEL)
-        stopping = [attempt for attempt in queue.live_attempts(connection, run.id) if attempt.stop]
-    if stopping:
+        stopping = _stop_workers(connection, read_live(connection, run.id), numbers is None)
+    if stopping is not None:
         _stop_now(store, run, stopping, secrets)
     conclude(store, run)
     return marked
 
 
-def _stop_now(
-    store: Store, run: Run, attempts: Sequence[queue.LiveAttempt], secrets: SecretSource
-) -> None:
+def _stop_workers(connection: Connection, live: Live, everything: bool) -> Members | None:
+    """Marks those that have a job to stop. Returns all to cancel; None if nothing is to stop."""
+    marked = [attempt for of in live.attempts.values() for attempt in of if attempt.stop]
+    names = {attempt.worker for attempt in marked}
+    staff = [worker for worker in live.workers if everything or worker.name in names]
+    for worker in staff:
+        workers.change(connection, worker.id, stop=True)
+    unpacked = [attempt for attempt in marked if not live.is_packed(attempt)]
+    return live.members([*unpacked, *staff]) if marked or staff else None
+
+
+def _stop_now(store: Store, run: Run, members: Members, secrets: SecretSource) -> None:
     later = f"They stay marked, and stop at the next step or with: {command('cancel', run.name)}"
     backend = connect(run.backend, run.environment, secrets)
     try:
         if run.cluster not in (None, here := backend.site().cluster):
             raise Unreachable(f"they are on {run.cluster}, and this machine reaches {here}")
         # Whoever holds the lease may be suspended, and a cancel must not wait for that.
-        backend.cancel(members_of(attempts))
+        backend.cancel(members)
     except Unreachable as error:
         raise SweepError(f"{run.name}: could not stop its jobs: {error}. {later}") from None
     with Watch(store, run, secrets, submit=False, one_job=True) as watch:

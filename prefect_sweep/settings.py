@@ -16,6 +16,8 @@ class Settings(BaseSettings):
     store_timeout: float = Field(default=60, gt=0, le=86400)
     command_timeout: float = Field(default=60, gt=0, le=86400)
     max_sweep_size: int = Field(default=1_000_000, ge=1)
+    max_tasks: int = Field(default=2000, ge=1)
+    events_per_second: float = Field(default=40, gt=0)
 
     @field_validator("home")
     @classmethod

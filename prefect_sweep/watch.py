@@ -14,14 +14,17 @@ from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import ENDED, State, Stop
 from prefect_sweep.core.units import parse_wait
-from prefect_sweep.driver import Driver
+from prefect_sweep.driver import Driver, Report
 from prefect_sweep.steps import World, world_of
 from prefect_sweep.store import Store, requests, runs, views
 from prefect_sweep.store.runs import Run
 
 # The pause between two steps, in seconds: the shortest after a change, growing while none comes.
-_LOCAL_PAUSES = (0.005, 0.5)
-_CLUSTER_PAUSES = (0.2, 2.0)
+_LOCAL_PAUSES = (0.05, 0.5)
+_CLUSTER_PAUSES = (0.05, 2.0)
+_HURRIED = 0.002
+# Steps take at most about this share of the time, and counting a run's jobs this share.
+_STEPPING, _COUNTING = 1 / 4, 1 / 50
 # Jobs that arrive one by one are gathered until none has come for a while, but not for ever.
 _GATHER_QUIET, _GATHER_LONGEST = 0.7, 10.0
 _PROGRESS_EVERY = 5.0
@@ -56,6 +59,8 @@ class Watch:
         self._new: set[int] = set()
         self._error: BaseException | None = None
         self._revision: int | None = None
+        self._counted: int | None = None  # the revision
+        self._count_from = 0.0
         self._announced = self.counts, -math.inf
 
     def __enter__(self) -> Self:
@@ -129,6 +134,9 @@ class Watch:
                 return
             if revision != self._revision or self._new:
                 self._catch_up(revision)
+            due = not unfinished or time.monotonic() >= self._count_from
+            if due and revision != self._counted and not self.one_job:
+                self._count(revision)
             now, (announced, when) = time.monotonic(), self._announced
             if unfinished and self.counts != announced and now - when >= _PROGRESS_EVERY:
                 self._announced = self.counts, now
@@ -138,14 +146,19 @@ class Watch:
 
     def _catch_up(self, revision: int) -> None:
         since = revision if self._revision is None else self._revision
-        with self.store.read() as connection:
-            for job in views.progress(connection, self.run.id, since, self._new):
-                self._tell(job)
-            if not self.one_job:
-                self.counts = views.counts(connection, self.run.id)
-                # Too frequent for a log, but a progress bar wants every change.
-                logger.bind(sweep=self.run.name, counts=self.counts).trace(describe(self.counts))
+        if self._waiters:
+            with self.store.read() as connection:
+                for job in views.progress(connection, self.run.id, since, self._new):
+                    self._tell(job)
         self._revision, self._new = revision, set()
+
+    def _count(self, revision: int) -> None:
+        began = time.monotonic()
+        with self.store.read() as connection:
+            self.counts, self._counted = views.counts(connection, self.run.id), revision
+        self._count_from = began + (time.monotonic() - began) / _COUNTING
+        # Too frequent for a log, but a progress bar wants every change.
+        logger.bind(sweep=self.run.name, counts=self.counts).trace(describe(self.counts))
 
     def _tell(self, job: views.Progress) -> None:
         if job.number not in self._waiters:
@@ -213,20 +226,22 @@ class _Loop:
                 watches = list(self._watches)
             if not watches:
                 break
+            began, report = time.thread_time(), Report()
             try:
                 with self.stepping:
-                    changed = self._step(watches)
+                    report = self._step(watches)
             except Exception as error:
-                changed = False
                 for watch in watches:
                     watch.fail(error)
-            pause = self._shortest if changed else min(self._longest, pause * 1.3)
-            time.sleep(min(self._shortest, self._longest))
-            self.wake.wait(max(0, pause - self._shortest))
+            rest = max(self._shortest, (time.thread_time() - began) * (1 / _STEPPING - 1))
+            rest = min(_HURRIED if report.in_a_hurry else rest, self._longest)
+            pause = rest if report.changed else min(self._longest, max(rest, pause * 1.3))
+            time.sleep(min(rest, self._shortest))
+            self.wake.wait(max(0, pause - min(rest, self._shortest)))
         with suppress(SweepError):  # a lease that cannot be given up runs out, or dies with us
             self.driver.release()
 
-    def _step(self, watches: list[Watch]) -> bool:
+    def _step(self, watches: list[Watch]) -> Report:
         now, (first, latest) = time.monotonic(), self._arrivals
         gathering = now - latest < _GATHER_QUIET and now - first < _GATHER_LONGEST
         wanted: dict[int, bool] = {}
@@ -241,4 +256,5 @@ class _Loop:
                 watch.refresh(run.revision, run.unfinished)
             if watch.run.id in report.errors:
                 watch.fail(report.errors[watch.run.id])
-        return report.changed or gathering
+        report.changed |= gathering
+        return report

@@ -1,6 +1,8 @@
 """The `run_job` task. The store counts a job's attempts, and the task's retries mirror them."""
 
 import asyncio
+import time
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
@@ -14,7 +16,7 @@ from prefect.states import Cancelled, Failed
 
 from prefect_sweep.blocks.lookup import backend_block, secret_value, store_named
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.lifecycle import State
+from prefect_sweep.core.lifecycle import UNFINISHED, State
 from prefect_sweep.core.results import JobFailed, JobResult
 from prefect_sweep.core.values import label
 from prefect_sweep.core.wording import command
@@ -25,7 +27,8 @@ from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks.lineage import waiting_flow_runs
 from prefect_sweep.tasks.logs import forwarding_logs
-from prefect_sweep.watch import Abandoned, Watch
+from prefect_sweep.tasks.pace import END, RETRY, Pace
+from prefect_sweep.watch import Abandoned, Watch, describe
 
 
 class AttemptFailed(SweepError):
@@ -60,7 +63,6 @@ def _another_attempt(_task: object, _run: object, state: TaskState[Any]) -> bool
 
 # The store decides on retries and on what is done. Prefect's own count is only an upper bound.
 _MIRROR: dict[str, Any] = {
-    "name": "run_job",
     "retries": 1000,
     "retry_condition_fn": _another_attempt,
     "cache_policy": NO_CACHE,
@@ -95,7 +97,7 @@ def _name_from_call(parameters: dict[str, Any]) -> str:
 _following: dict[UUID, Followed] = {}
 
 
-@task(**_MIRROR, task_run_name=cast(Any, _name_from_call))
+@task(name="run_job", **_MIRROR, task_run_name=cast(Any, _name_from_call))
 def run_job(
     spec: Spec,
     parameters: Mapping[str, object] | None = None,
@@ -158,12 +160,13 @@ def _name_as_given(parameters: dict[str, Any]) -> str:
     return one_line(parameters["name"])[:200]
 
 
-@task(**_MIRROR, task_run_name=cast(Any, _name_as_given))
-async def follow_job(name: str, watch: Watch, job: int, first_attempt: int) -> object:
+@task(name="run_job", **_MIRROR, task_run_name=cast(Any, _name_as_given))
+async def follow_job(name: str, watch: Watch, pace: Pace, job: int, first_attempt: int) -> object:
     """The form of `run_job` that `run_sweep` uses: thousands of these share one event loop."""
     followed = Followed(watch.store, watch.run, job, first_attempt)
     try:
         again = await asyncio.wrap_future(watch.attempt_end(job, followed.attempt))
+        await pace.wait(RETRY if again else END)
         return _outcome(followed, again)
     except Abandoned:
         return Cancelled(message="The flow stopped following this job.")
@@ -173,3 +176,26 @@ async def follow_job(name: str, watch: Watch, job: int, first_attempt: int) -> o
         if isinstance(error, JobFailed) and error.job.state is State.CANCELLED:
             return Cancelled(message=error.job.message)
         return Failed(message=str(error), data=error)
+
+
+def _name_of_range(parameters: dict[str, Any]) -> str:
+    return f"jobs {parameters['first']:,} to {parameters['last']:,}"
+
+
+@task(name="run_jobs", **_MIRROR, task_run_name=cast(Any, _name_of_range))
+async def follow_jobs(watch: Watch, pace: Pace, first: int, last: int, pause: float) -> object:
+    """Stands for many jobs, in a sweep too large for Prefect to record each."""
+    while not watch.failed:
+        with watch.store.read() as connection:
+            states = Counter(views.states_between(connection, watch.run.id, first, last).values())
+        if UNFINISHED.isdisjoint(states):
+            await pace.wait(END)
+            said = describe(states)
+            if states[State.FAILED]:
+                return Failed(message=said, data=SweepError(said))
+            return Cancelled(message=said) if states[State.CANCELLED] else said
+        until = time.monotonic() + pause
+        await asyncio.sleep(0.5)
+        while time.monotonic() < until and not watch.finished.done():
+            await asyncio.sleep(0.5)
+    return Cancelled(message="The flow stopped following these jobs.")

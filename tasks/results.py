@@ -11,6 +11,7 @@ from prefect_sweep.core.results import SweepResult
 from prefect_sweep.operations import conclude
 from prefect_sweep.report.failures import summary
 from prefect_sweep.report.findings import answer
+from prefect_sweep.report.status import packing_hint
 from prefect_sweep.store import results, runs
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks.artifacts import publish_results
@@ -38,14 +39,16 @@ def write_results(sweep: str, *, run: int | None = None, store: str | None = Non
     opened = store_named(store)
     with opened.read() as connection:
         found = runs.find(connection, runs.current_owner(), sweep, run)
-    result = conclude(opened, found)
+    conclude(opened, found)
     with opened.read() as connection:
+        result = results.read(connection, runs.get(connection, found.id))
+        hints = packing_hint(connection, found)
         headline, *problems = summary(connection, found)
         earlier = _previous_result(connection, found)
     with forwarding_logs(sweep):
         logger.bind(summary=True).log(
             "WARNING" if problems else "INFO",
-            "\n".join([headline, *answer(found.spec, result), *result.warnings, *problems]),
+            "\n".join([headline, *answer(found.spec, result), *result.warnings, *problems, *hints]),
         )
         publish_results(found.spec, result, headline, problems)
         if earlier:

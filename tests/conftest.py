@@ -91,14 +91,14 @@ def _new_database():
 @pytest.fixture
 def own_slurm(user):
     """A cluster without accounting, for this test alone to disturb."""
-    with _own("slurm") as directory:
+    with own_testbed("slurm") as directory:
         user.env["SLURM_CONF"] = str(directory / "slurm.conf")
         yield directory
 
 
 @pytest.fixture
 def own_condor(user):
-    with _own("condor") as directory:
+    with own_testbed("condor") as directory:
         user.env["CONDOR_CONFIG"] = str(directory / "condor_config")
         yield directory
 
@@ -107,7 +107,7 @@ def own_condor(user):
 def own_ray(user):
     """A head for this test alone. Calling this restarts it, with the same address and token."""
     port = free_ports()
-    with _own("ray", port) as directory:
+    with own_testbed("ray", port) as directory:
         user.env["RAY_AUTH_TOKEN_PATH"] = str(directory / "token")
         user.env["RAY_API_SERVER_ADDRESS"] = f"http://127.0.0.1:{port + 6}"
 
@@ -120,7 +120,7 @@ def own_ray(user):
 
 
 @contextmanager
-def _own(service, port=None):
+def own_testbed(service, port=None):
     directory = Path(tempfile.mkdtemp(prefix="sweep-bed.", dir="/tmp"))
     testbed = ROOT / "tests" / "testbed"
     env = os.environ | {"ACCOUNTING": "0", "PORT": str(port or free_ports())}

@@ -8,7 +8,8 @@ import secrets
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from enum import StrEnum
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -22,6 +23,7 @@ from prefect_sweep.core.request import Request
 from prefect_sweep.core.verdict import Sighting
 
 NODE_SCRIPTS = ("wrapper.sh", "stages.sh", "shipping.sh", "measuring.sh", "call.py")
+WORKER_SCRIPT = "worker.sh"
 
 
 class Unreachable(SweepError):
@@ -51,7 +53,13 @@ def new_token() -> str:
 @cache
 def _scripts_version() -> str:
     """Jobs in the queue keep the wrapper that they were submitted with across an upgrade."""
-    return hashlib.sha256("".join(map(templates.source, NODE_SCRIPTS)).encode()).hexdigest()[:8]
+    sources = map(templates.source, (*NODE_SCRIPTS, WORKER_SCRIPT))
+    return hashlib.sha256("".join(sources).encode()).hexdigest()[:8]
+
+
+class Role(StrEnum):
+    PACK = "pack"  # jobs that workers run, and that no scheduler knows
+    WORKERS = "workers"
 
 
 @dataclass(frozen=True)
@@ -63,13 +71,15 @@ class Batch:
     created_at: float
     cluster: str | None = None  # for HTCondor, the schedd
     remote: str | None = None  # the run's directory on the cluster, of which `root` is a mirror
+    role: Role | None = None
+    lane: str | None = None  # workers run the packs of their own lane
 
     @property
     def there(self) -> "Batch":
         """With the paths that the scheduler and its nodes know."""
         return replace(self, root=self.remote, remote=None) if self.remote else self
 
-    @property
+    @cached_property
     def directory(self) -> Path:
         return Path(self.root, "batches", self.token[-2:], self.token)
 
@@ -80,6 +90,14 @@ class Batch:
     @property
     def submit_file(self) -> Path:
         return self.directory / "submit.sh"
+
+    @property
+    def notice(self) -> Path | None:
+        """Where workers learn of a pack. Its name sorts by age, and says what they need."""
+        if self.role is not Role.PACK or self.request.transfer:
+            return None
+        name = f"{self.created_at * 1e6:018.0f}_{self.token}_{self.size}_{self.request.time or 0}"
+        return Path(self.root, "lanes", self.lane or "", name)
 
 
 @dataclass(frozen=True)
@@ -92,6 +110,16 @@ class Member:
     failed_on: Sequence[str] = ()  # hosts
 
 
+@dataclass(frozen=True)
+class Dealt:
+    """A job in the hand of a worker that shares no file system with us."""
+
+    pack: Batch
+    index: int
+    member: Member
+
+
+Hands = Sequence[Sequence[Dealt]]  # one for each worker; empty ones where workers take their own
 # For each batch, the members in question, with the scheduler's ids where they are known.
 Members = Mapping[Batch, Mapping[int, str | None]]
 
@@ -137,6 +165,9 @@ class Backend(Protocol):
 
     def cancel(self, members: Members) -> None:
         """Asks for them to stop. The driver repeats this until it sees that they have."""
+
+    def render_workers(self, batch: Batch, hands: Hands) -> dict[str, str]:
+        return self.render(batch, [])
 
     def enforces(self, limit: int) -> bool:
         """Whether the scheduler keeps this time limit exactly. If not, the wrapper does."""

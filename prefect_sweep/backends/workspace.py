@@ -1,7 +1,8 @@
 """A run's directory: what is written for the nodes, and what they leave behind.
 
 batches/xx/TOKEN/    submit.sh, and for each member M and restart R:
-                     M.job, M.log, M.R.claim, M.R.exit
+                     M.job, M.log, M.R.claim, M.R.exit; in a pack M.job, M.0.taken, M.0.exit
+lanes/LANE/          a notice for each pack that workers have not gone through yet
 jobs/N/ID/           checkpoint/, and for each attempt A:
                      attempt-A/{work/, stdout.log, stderr.log, steps.log}
 """
@@ -13,14 +14,16 @@ import secrets
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from prefect_sweep.backends import templates
-from prefect_sweep.backends.base import NODE_SCRIPTS, Batch, Member
-from prefect_sweep.core.record import Record, parse_record
+from prefect_sweep.backends.base import NODE_SCRIPTS, WORKER_SCRIPT, Batch, Member, Role
+from prefect_sweep.core.record import Record, parse_record, worker_name
 from prefect_sweep.filesystem import encoding_of
 
 WORK, STDOUT, STDERR, STEPS = "work", "stdout.log", "stderr.log", "steps.log"
@@ -30,8 +33,10 @@ ELSEWHERE = "elsewhere.txt"
 # Marks a directory as one that we made, and so may delete. It holds the layout's version.
 MARKER, _FORMAT = ".prefect-sweep", 1
 DRY_RUN = "dry-run"  # beside the directories of a sweep's runs
-_ENTRY = re.compile(r"([0-9]+)\.([0-9]{1,4})\.(claim/|exit)")
+_ENTRY = re.compile(r"([0-9]+)\.([0-9]{1,4})\.(claim/|taken|exit)")
 _TAIL_BYTES = 8192
+# In seconds: a directory's time of change can be this coarse, and a listing is trusted this long.
+_TICK, _TRUSTED = 2.0, 60.0
 
 
 @dataclass(frozen=True)
@@ -141,8 +146,25 @@ def job_file(batch: Batch, member: int) -> Path:
     return batch.directory / f"{member}.job"
 
 
+def job_text(batch: Batch, member: Member, limits: Limits) -> str:
+    destination = member.recipe.destination
+    return templates.template("job.sh.j2").render(
+        member=member,
+        recipe=member.recipe,
+        limits=limits,
+        batch=batch,
+        directory=job_directory("", member.job),
+        destination=destination and job_destination(batch.root, destination, member.job),
+    )
+
+
 def exit_record(batch: Batch, member: int, restart: int) -> Path:
     return batch.directory / f"{member}.{restart}.exit"
+
+
+def worker_log(pack: Batch, worker: str) -> Path:
+    token, _, member = worker.partition(".")
+    return scheduler_log(replace(pack, token=token), int(member))
 
 
 def scheduler_log(batch: Batch, member: int) -> Path:
@@ -170,37 +192,43 @@ def read_end(path: Path, inside: Path, size: int) -> str:
     return (text.partition("\n")[2] or text) if start else text
 
 
+class _Listing(NamedTuple):
+    changed: int  # the directory's own time of change
+    unchanged_since: float
+    made: float
+    survey: Survey
+
+
 class Workspace:
     """The files of batches on a file system that the driver shares with the nodes."""
 
     fetches = False  # whether they must be brought here first, by `sync`
+
+    def __init__(self) -> None:
+        self._listings: dict[str, _Listing] = {}  # by token
 
     def write(
         self, batch: Batch, members: Sequence[Member], limits: Limits, files: Mapping[str, str]
     ) -> None:
         batch.directory.mkdir(parents=True, exist_ok=True)
         batch.scripts.mkdir(exist_ok=True)
-        for name in NODE_SCRIPTS:
+        for name in (*NODE_SCRIPTS, WORKER_SCRIPT):
             if not (batch.scripts / name).exists():
                 draft = batch.scripts / f".{secrets.token_hex(4)}"
                 draft.write_text(templates.source(name), encoding="utf-8")
                 draft.replace(batch.scripts / name)
-        for index, member in enumerate(members):
-            destination = member.recipe.destination
-            text = templates.template("job.sh.j2").render(
-                member=member,
-                recipe=member.recipe,
-                limits=limits,
-                batch=batch,
-                directory=job_directory("", member.job),
-                destination=destination and job_destination(batch.root, destination, member.job),
-            )
-            job_file(batch, index).write_text(text, encoding="utf-8")
+        # A job that is dealt out travels inside its worker's file.
+        if not (batch.role is Role.PACK and batch.request.transfer):
+            for index, member in enumerate(members):
+                job_file(batch, index).write_bytes(job_text(batch, member, limits).encode())
         for directory in needed_checkpoints(batch.root, batch, members):
             os.makedirs(directory, exist_ok=True)
         for name, text in files.items():
             (batch.directory / name).write_text(text, encoding="utf-8")
-        batch.submit_file.chmod(batch.submit_file.stat().st_mode | stat.S_IXUSR)
+        if batch.role is not Role.PACK:
+            batch.submit_file.chmod(batch.submit_file.stat().st_mode | stat.S_IXUSR)
+        elif batch.notice:
+            batch.notice.mkdir(parents=True, exist_ok=True)
 
     def sync(self, awaited: Mapping[Batch, Sequence[Awaited]], largest: int) -> None:
         """Brings what the nodes have written to where the other methods read it."""
@@ -209,12 +237,25 @@ class Workspace:
         """Removes a batch that no scheduler took."""
         shutil.rmtree(batch.directory, ignore_errors=True)
 
-    def survey(self, batch: Batch) -> Survey:
+    def survey(self, batch: Batch, anew: bool = True) -> Survey:
+        """Unless `anew`, a directory that has not changed is not listed again."""
+        now, last = time.monotonic(), self._listings.get(batch.token)
         try:
-            entries = list(os.scandir(batch.directory))
+            changed = os.stat(batch.directory).st_mtime_ns
+            if not last or last.changed != changed:
+                last = _Listing(changed, now, now, Survey())
+            if not anew and last.unchanged_since + _TICK < last.made > now - _TRUSTED:
+                return last.survey
+            names = [
+                e.name + "/" * e.is_dir(follow_symlinks=False) for e in os.scandir(batch.directory)
+            ]
         except FileNotFoundError:
             return Survey()
-        return survey_of(e.name + "/" * e.is_dir(follow_symlinks=False) for e in entries)
+        recent = {
+            t: each for t, each in self._listings.copy().items() if each.made > now - _TRUSTED
+        }
+        self._listings = recent | {batch.token: last._replace(made=now, survey=survey_of(names))}
+        return self._listings[batch.token].survey
 
     def fence(self, claims: Sequence[Claim]) -> list[bool]:
         """Takes claims so that no wrapper can. For each, whether no wrapper was first.
@@ -225,6 +266,9 @@ class Workspace:
 
     def _fence(self, batch: Batch, member: int, restarts: Sequence[int]) -> bool:
         batch.directory.mkdir(parents=True, exist_ok=True)
+        self._listings.pop(batch.token, None)
+        if batch.role is Role.PACK:
+            return not restarts or _fence_packed(batch.directory / f"{member}.0.taken")
         for restart in restarts:
             claim = batch.directory / f"{member}.{restart}.claim"
             try:
@@ -248,11 +292,15 @@ class Workspace:
         return False
 
     def record(self, batch: Batch, member: int, restart: int) -> Record | None:
-        return parse_record(_end(exit_record(batch, member, restart), batch.directory))
+        return parse_record(_own_file(f"{batch.directory}/{member}.{restart}.exit"))
 
-    def scheduler_messages(self, batch: Batch, member: int, attempt: str) -> str:
+    def taker(self, pack: Batch, member: int) -> str | None:
+        """The worker that has claimed a member, once it has written its name."""
+        return worker_name(_own_file(f"{pack.directory}/{member}.0.taken").strip())
+
+    def scheduler_messages(self, batch: Batch, member: int, attempt: str | None) -> str:
         """Where a scheduler announces an ending: its own log, or a job step's error output."""
-        errors = _end(Path(attempt, STDERR), Path(attempt).parent)
+        errors = _end(Path(attempt, STDERR), Path(attempt).parent) if attempt else ""
         return _end(scheduler_log(batch, member), batch.directory) + errors
 
     def failure_log(self, batch: Batch, member: int, attempt: str, stage: str | None) -> str:
@@ -262,6 +310,28 @@ class Workspace:
         logs = [_end(Path(attempt, name), Path(attempt).parent) for name in names]
         logs.append(_end(scheduler_log(batch, member), batch.directory))
         return next((log for log in logs if log.strip()), "")
+
+
+def _fence_packed(claim: Path) -> bool:
+    """Here the kinds are swapped, since a worker's claim holds its name."""
+    with suppress(FileExistsError):
+        claim.mkdir()
+    return claim.is_dir()
+
+
+def _own_file(path: str) -> str:
+    """The end of a file in a batch's directory. There are many, so no path is resolved."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError:
+        return ""
+    try:
+        start = max(0, os.fstat(descriptor).st_size - _TAIL_BYTES)
+        return os.pread(descriptor, _TAIL_BYTES, start).decode(errors="replace")
+    except OSError:
+        return ""
+    finally:
+        os.close(descriptor)
 
 
 def _end(path: Path, inside: Path) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from prefect_sweep.backends import connect, workspace
-from prefect_sweep.backends.base import Batch, Unreachable
+from prefect_sweep.backends.base import Batch, Role, Unreachable
 from prefect_sweep.backends.live_logs import Log, Reader
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.common import secret_value
@@ -134,6 +134,7 @@ def _log(attempt: views.Attempt, path: Callable[[Batch], Path]) -> Log:
     batch = Batch(
         attempt.token, attempt.root, attempt.request, 0, 0, attempt.cluster, attempt.remote
     )
+    batch = replace(batch, role=Role.PACK) if attempt.worker else batch
     return Log(batch, path(batch), attempt.state in AT_SCHEDULER, None)
 
 
@@ -146,6 +147,8 @@ def _logs_of(run: Run, job: JobResult, attempt: views.Attempt, driven: bool) -> 
     point = one_line(job_label(job, run.spec.first_repeats))
     name = f"job {job.id} ({point}), attempt {attempt.number}"
     scheduler = _log(attempt, lambda batch: workspace.scheduler_log(batch, attempt.member))
+    if attempt.worker:
+        scheduler = replace(scheduler, path=workspace.worker_log(scheduler.batch, attempt.worker))
     running = attempt.state is State.RUNNING or (scheduler.live and not driven)
     own = replace(scheduler, running_as=attempt.native_id if running else None)
     logs = {replace(own, path=Path(attempt.directory, file)): kind for file, kind in _KINDS.items()}

@@ -186,10 +186,9 @@ def _print_regions(store: Store, run: Run, form: str, only_choices: bool) -> Non
         print(*findings.choices(run.spec, combinations), sep="\n")
 
 
-def print_results(run: Run, result: SweepResult, most: int | None = None) -> None:
+def print_results(run: Run, result: SweepResult, most: int | None = None, more: int = 0) -> None:
     terminal.show_table(results_table(run.spec, result), most)
-    if most and len(result.points) > most:
-        more = len(result.points) - most
+    if more > 0:
         terminal.errors.print(f"... and {more:,} more: {command('results', run.name)}")
     for line in findings.answer(run.spec, result):
         terminal.errors.print(line, style="bold")

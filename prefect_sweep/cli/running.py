@@ -8,6 +8,7 @@ from loguru import logger
 
 from prefect_sweep import operations
 from prefect_sweep.backends import target_of, workspace
+from prefect_sweep.backends.base import Role
 from prefect_sweep.cli import prefect_api, terminal
 from prefect_sweep.cli.common import (
     DEFAULTS,
@@ -25,7 +26,8 @@ from prefect_sweep.dry_run import write_batches
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.loading import Plan, load
 from prefect_sweep.report.failures import summary
-from prefect_sweep.store import Store, results, runs
+from prefect_sweep.report.status import packing_hint
+from prefect_sweep.store import Store, results, runs, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.watch import Watch
 
@@ -153,8 +155,10 @@ def _see_through(store: Store, found: Run, detach: bool) -> int:
 def _summarise(store: Store, stale: Run) -> int:
     with store.read() as connection:
         found = runs.get(connection, stale.id)
-        result, said = results.read(connection, found), "\n".join(summary(connection, found))
-    print_results(found, result, _MOST_ROWS)
+        result = results.read(connection, found, _MOST_ROWS)
+        said = "\n".join([*summary(connection, found), *packing_hint(connection, found)])
+        more = views.count_points(connection, found.id) - _MOST_ROWS
+    print_results(found, result, _MOST_ROWS, more)
     if found.spec.regions:
         terminal.errors.print(f"For each region: {command('results', found.name, '--regions')}")
     terminal.errors.print(said)
@@ -168,11 +172,12 @@ def _dry_run(plan: Plan) -> int:
         logger.warning(warning)
     for batch in batches[:_MOST_BATCHES]:
         for path in (*sorted(batch.directory.glob("submit.*")), workspace.job_file(batch, 0)):
-            print(f"==> {path} <==\n{path.read_text(encoding='utf-8')}", flush=True)
+            if path.exists():  # a job that is dealt out is inside its worker's file
+                print(f"==> {path} <==\n{path.read_text(encoding='utf-8')}", flush=True)
     logger.bind(sweep=plan.name).info(
         "{} in {}; nothing was submitted. Every job's file is under {}",
-        count(sum(batch.size for batch in batches), "job"),
-        count(len(batches), "submit file"),
+        count(sum(batch.size for batch in batches if batch.role is not Role.WORKERS), "job"),
+        count(sum(batch.role is not Role.PACK for batch in batches), "submit file"),
         batches[0].root,
     )
     return 0

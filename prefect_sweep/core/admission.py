@@ -15,6 +15,7 @@ class Site:
     cores: int | None = None  # set where we, not a scheduler, share out the machine
     gpus: tuple[str, ...] = ()
     most_pending: int | None = None  # set where the scheduler is no place for a long queue
+    lends_nodes: bool = True  # whether a job can have a machine to itself
 
 
 @dataclass(frozen=True)

@@ -16,15 +16,13 @@ from prefect_sweep.core.values import Plain, plain
 _COUNTS = re.compile(r"(?i)(omp_)?(n|n_|num_?)?(threads|nodes|cores|cpus|procs|ranks|tasks)")
 
 
-@dataclass
+@dataclass(slots=True)
 class Measured:
     """A point's samples of the metric that is compared, from valid jobs alone."""
 
     parameters: Mapping[str, Plain]
     samples: list[float] = field(default_factory=list)
-    fresh: list[float] = field(
-        default_factory=list
-    )  # taken to confirm a winner, after it was chosen
+    fresh: list[float] = field(default_factory=list)  # taken to confirm a chosen winner
     invalid: bool = False  # whether any job's output was wrong
     spoilt: bool = False  # whether any job gave no sample, so that more would hardly help
     unchecked: int = 0  # jobs that succeeded, but were not compared with a baseline's output

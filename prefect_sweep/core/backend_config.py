@@ -19,6 +19,7 @@ from pydantic import (
 from prefect_sweep.core.condor_options import FLAVOURS, option_name
 from prefect_sweep.core.errors import Mistake, suggest
 from prefect_sweep.core.fields import Secret, Section, Size, Text, Wait, dump
+from prefect_sweep.core.packing import Workers
 from prefect_sweep.core.ray_config import head_address, to_verify, typed_runtime_env
 from prefect_sweep.core.units import parse_wait
 
@@ -113,7 +114,13 @@ class ClusterSettings(BackendSettings):
     )
 
 
-class SlurmSettings(ClusterSettings):
+class PackingSettings(ClusterSettings):
+    workers: Workers | None = Field(
+        default=None, description="Run the jobs one after another inside a few allocations."
+    )
+
+
+class SlurmSettings(PackingSettings):
     partition: Text | None = Field(default=None, description="The partition to submit to.")
     account: Text | None = Field(default=None, description="The account to charge.")
     qos: Text | None = Field(default=None, description="The quality of service to ask for.")
@@ -144,7 +151,7 @@ class SlurmSettings(ClusterSettings):
         return named
 
 
-class HTCondorSettings(ClusterSettings):
+class HTCondorSettings(PackingSettings):
     requirements: Text | None = Field(
         default=None, description="A ClassAd expression that a machine must meet."
     )
@@ -288,6 +295,10 @@ def ssh_of(config: BackendConfig) -> SSH | None:
     ssh = config.ssh if isinstance(config, _Login) else None
     assert not isinstance(ssh, str), "blocks are resolved when a spec is loaded"
     return ssh
+
+
+def workers_of(config: BackendConfig) -> Workers | None:
+    return config.workers if isinstance(config, PackingSettings) else None
 
 
 def query_interval(config: BackendConfig) -> float:

@@ -20,26 +20,18 @@ from prefect_sweep.core.backend_config import (
     native_options,
     ray_options,
     transfers_files,
+    workers_of,
 )
 from prefect_sweep.core.condor_options import FLAVOURS, option_value
 from prefect_sweep.core.errors import Location, Mistake
 from prefect_sweep.core.fields import Secret
 from prefect_sweep.core.placeholders import render_shell, render_text
 from prefect_sweep.core.request import Request
+from prefect_sweep.core.resources import PARSERS
 from prefect_sweep.core.spec import Sweep, baseline_values
 from prefect_sweep.core.values import Parameters, Value, label, show
 
 T = TypeVar("T")
-_RESOURCES: Mapping[str, Callable[[str], object]] = {
-    "cpus": units.parse_count,
-    "memory": units.parse_size,
-    "disk": units.parse_size,
-    "time": units.parse_limit,
-    "gpus": units.parse_gpus,
-    "nodes": units.parse_count,
-    "tasks": units.parse_count,
-    "tasks_per_node": units.parse_count,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,7 +141,7 @@ def make_point(
         recipe = replace(recipe, build_key=_build_key(recipe, _digest(parameters, recipe, passed)))
     asked: dict[str, Any] = {
         name: fill(("resources", name), partial(_parsed, parse), template)
-        for name, parse in _RESOURCES.items()
+        for name, parse in PARSERS.items()
         if (template := getattr(spec.resources, name)) is not None
     }
     asked["exclusive"] = spec.exclusive
@@ -166,6 +158,8 @@ def make_point(
         options = ({"priority": str(spec.priority)} if spec.priority else {}) | options
     if isinstance(backend, RayConfig):
         asked["transfer"], options = True, ray_options(backend)
+    if workers := workers_of(backend):
+        workers.check_time(asked.get("time"))
     if spec.checkpoint and units.parse_limit(spec.checkpoint.before) >= asked["time"]:
         message = f"{spec.checkpoint.before} must be less than the time limit"
         raise Mistake(message, ("checkpoint", "before"))

@@ -38,11 +38,18 @@ class Record:
     cores: str | None = None
     command_span: tuple[float, ...] = ()  # its start and its end, by the node's clock
     began: float | None = None  # the attempt's own start
+    worker: str | None = None  # the one that ran it, if it was packed
+    killed: bool = False  # whether only the scheduler can know why it ended
 
 
 def printable(text: str) -> str:
     """Text from a job, without the sequences that would take over a terminal."""
     return _ESCAPES.sub("", text)
+
+
+def worker_name(text: str) -> str | None:
+    """Its batch's token and its place in that batch."""
+    return text if re.fullmatch(r"[a-z0-9-]{1,40}\.[0-9]{1,5}", text) else None
 
 
 def last_lines(log: str) -> str:
@@ -70,6 +77,8 @@ def parse_record(text: str) -> Record | None:
         fields.get("cores", "").strip()[:200] or None,
         _span(fields, "clock"),
         next(iter(_numbers(fields, "began")), None),
+        worker_name(fields.get("worker", "")),
+        int(status) == 128 + signal.SIGKILL or fields.get("stopped") == "outside",
     )
 
 

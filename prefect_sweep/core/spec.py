@@ -28,6 +28,7 @@ from prefect_sweep.core.measuring import (
     switchable,
     to_repeats,
 )
+from prefect_sweep.core.resources import Resources
 from prefect_sweep.core.retry import RetryPolicy, default_policy
 from prefect_sweep.core.values import Value, show, to_number, to_value
 
@@ -110,17 +111,6 @@ class Input(Section):
 
 def _env_value(item: object) -> Secret | Value:
     return Secret.model_validate(item) if isinstance(item, dict | Secret) else to_value(item)
-
-
-class Resources(Section):
-    cpus: Text | None = None
-    memory: Text | None = None
-    disk: Text | None = None
-    time: Text | None = None
-    gpus: Text | None = None
-    nodes: Text | None = None
-    tasks: Text | None = None
-    tasks_per_node: Text | None = None
 
 
 class Checkpoint(Section):

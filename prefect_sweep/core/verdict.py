@@ -29,10 +29,12 @@ class Sighting:
     native_id: str | None = None
     holds: int = 0  # if it is held for a fault that may pass: how often that has happened
     needs_credentials: bool = False  # if it is held until the user has renewed them
+    worker: str | None = None  # if it is packed: the one that has it
 
 
 NOT_ASKED = Sighting(Presence.NOT_ASKED)
 ABSENT = Sighting(Presence.ABSENT)
+GONE = (Presence.ENDED, Presence.DROPPED, Presence.ABSENT)
 
 
 @dataclass(frozen=True)

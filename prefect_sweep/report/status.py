@@ -1,15 +1,19 @@
 """Where a run stands: its counts, why its jobs wait, and how long it may still take."""
 
+import math
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 
 from sqlalchemy import Connection
 
+from prefect_sweep.core.backend_config import PackingSettings
 from prefect_sweep.core.lifecycle import State
+from prefect_sweep.core.units import format_duration
 from prefect_sweep.store import queue, runs, views
 from prefect_sweep.store.runs import Run
 
 _QUEUED = (State.WAITING, State.SUBMITTED, State.HELD)
+_MANY_JOBS, _SHORT_SECONDS = 50, 30
 
 
 @dataclass(frozen=True)
@@ -47,5 +51,21 @@ def _estimate(
         if attempt.state == State.RUNNING and attempt.started_at
     ]
     queued = sum(counts[state] for state in _QUEUED)
-    spread = (sum(running) + queued * typical) / (len(running) or len(live) or 1)
+    spread = (sum(running) + queued * typical) / (
+        len(running) or queue.count_places(connection, run.id) or 1
+    )
     return round(max(spread, typical if queued else 0, *running), 1)
+
+
+def packing_hint(connection: Connection, run: Run) -> list[str]:
+    """For jobs so short that their scheduler spends longer on each than they do."""
+    if not isinstance(run.backend, PackingSettings) or run.backend.workers:
+        return []
+    spans = queue.latest_spans(connection, run.id, 200)
+    if len(spans) < _MANY_JOBS or median(spans) >= _SHORT_SECONDS:
+        return []
+    typical = format_duration(math.ceil(median(spans)) or 1)
+    return [
+        f"A typical job took under {typical}. Packed into a few allocations, such jobs end "
+        "sooner and spare the scheduler: --set backend.workers=16"
+    ]

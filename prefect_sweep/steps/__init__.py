@@ -9,6 +9,7 @@ from prefect_sweep.backends import connect, workspace_of
 from prefect_sweep.backends.base import Backend
 from prefect_sweep.backends.environment import SecretSource, secret_from_environment
 from prefect_sweep.backends.workspace import Workspace
+from prefect_sweep.steps.live import LiveCache
 from prefect_sweep.store import Store
 from prefect_sweep.store.runs import Run
 
@@ -22,6 +23,7 @@ class World:
     secrets: SecretSource = secret_from_environment
     workspace: Workspace = field(default_factory=Workspace)
     clock: Callable[[], float] = time.time
+    live: LiveCache = field(default_factory=LiveCache)
 
 
 def world_of(store: Store, run: Run, secrets: SecretSource) -> World:

@@ -1,11 +1,10 @@
 """Gathers the evidence about a run's live attempts, and acts on the verdicts."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from functools import lru_cache, partial
 
-from prefect_sweep.backends.base import Batch, Observation
+from prefect_sweep.backends.base import Batch, Members, Observation
 from prefect_sweep.backends.environment import redact
 from prefect_sweep.backends.readings import Readings, has_outputs, read_metrics
 from prefect_sweep.backends.workspace import Awaited, Claim, Survey, attempt_directory
@@ -13,11 +12,11 @@ from prefect_sweep.core.backend_config import query_interval
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import ENDED, Cause, Outcome, State, failure
 from prefect_sweep.core.record import last_lines
-from prefect_sweep.core.request import Request
 from prefect_sweep.core.retry import releases_left
 from prefect_sweep.core.spec import PEAK_MEMORY
 from prefect_sweep.core.verdict import (
     ABSENT,
+    GONE,
     NOT_ASKED,
     Active,
     Presence,
@@ -28,32 +27,12 @@ from prefect_sweep.core.verdict import (
     judge,
 )
 from prefect_sweep.steps import World, timing
-from prefect_sweep.steps.settle import Ending, Settlement, settling
+from prefect_sweep.steps.live import Live
+from prefect_sweep.steps.settle import Change, Ending, Fenced, Settlement, settling
+from prefect_sweep.steps.staff import Staff
 from prefect_sweep.store import queue
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import Run
-
-Change = Callable[[Settlement], None]
-_GONE = (Presence.ENDED, Presence.DROPPED, Presence.ABSENT)
-
-
-class _Fenced(NamedTuple):
-    """A change that may be made only once a claim is ours."""
-
-    claim: Claim
-    change: Change
-
-
-def by_batch(attempts: Iterable[LiveAttempt]) -> dict[Batch, list[LiveAttempt]]:
-    grouped: dict[int, list[LiveAttempt]] = {}
-    for attempt in attempts:
-        grouped.setdefault(attempt.batch_id, []).append(attempt)
-    return {_batch(members[0]): members for members in grouped.values()}
-
-
-def _batch(of: LiveAttempt) -> Batch:
-    request = Request.decode(of.request)
-    return Batch(of.token, of.root, request, of.size, of.created_at, of.cluster, of.remote)
 
 
 class Collection:
@@ -63,28 +42,40 @@ class Collection:
     written its record before we look for it.
     """
 
-    def __init__(self, world: World, run: Run, observation: Observation | None, capped: bool):
-        self._world = world
-        self._run = run
+    def __init__(
+        self, world: World, run: Run, live: Live, observation: Observation | None, capped: bool
+    ) -> None:
+        self._world, self._run, self._live = world, run, live
         self._observation = observation
         self._capped = capped
         self._now = world.clock()
         self._redact = partial(redact, spec=run.spec, source=world.secrets)
+        self._recipe = lru_cache(maxsize=1)(self._read_recipe)
+        self._staff = Staff(world, run, live, observation, capped)
+        self._to_release: list[LiveAttempt] = []
         self.awaits_word = False  # whether a failure is waiting for the scheduler's cause
-        self.to_release: list[LiveAttempt] = []
 
-    def collect(self, attempts: Sequence[LiveAttempt], epoch: int) -> bool:
+    @property
+    def to_release(self) -> Members:
+        return self._live.members([*self._to_release, *self._staff.to_release])
+
+    def collect(self, epoch: int) -> bool:
         """Whether anything changed."""
-        workspace, batches = self._world.workspace, by_batch(attempts)
+        workspace = self._world.workspace
+        batches = {self._live.batches[key]: of for key, of in self._live.attempts.items()}
         if workspace.fetches:
-            awaited = {batch: [*map(self._awaited, of)] for batch, of in batches.items()}
-            workspace.sync(awaited, timing.fetch_limit(self._run.backend))
-        found: list[Change | _Fenced | None] = []
-        for batch, members in batches.items():
-            survey = workspace.survey(batch)
-            found += [self._examine(batch, survey, attempt) for attempt in members]
-        changes = [change for change in found if change and not isinstance(change, _Fenced)]
-        if fenced := [change for change in found if isinstance(change, _Fenced)]:
+            awaited = {
+                b: [self._awaited(b, attempt) for attempt in of] for b, of in batches.items()
+            }
+            workspace.sync(self._staff.awaited() | awaited, timing.fetch_limit(self._run.backend))
+        self._staff.look()
+        found: list[Change | Fenced | None] = []
+        for batch, attempts in batches.items():
+            survey = workspace.survey(batch, anew=self._may_be_over(batch, attempts))
+            found += [self._examine(batch, survey, a) for a in self._astir(batch, survey, attempts)]
+        found += self._staff.changes()
+        changes = [change for change in found if change and not isinstance(change, Fenced)]
+        if fenced := [change for change in found if isinstance(change, Fenced)]:
             taken = workspace.fence([each.claim for each in fenced])
             changes += [each.change for each, ours in zip(fenced, taken, strict=True) if ours]
         if changes:
@@ -93,47 +84,72 @@ class Collection:
                     change(settlement)
         return bool(changes)
 
-    def _seen(self, attempt: LiveAttempt) -> Sighting:
+    def _may_be_over(self, batch: Batch, attempts: Sequence[LiveAttempt]) -> bool:
+        return bool(self._observation) and any(
+            self._seen(batch, attempt).presence is not Presence.ACTIVE for attempt in attempts
+        )
+
+    def _astir(
+        self, batch: Batch, survey: Survey, attempts: Sequence[LiveAttempt]
+    ) -> Iterator[LiveAttempt]:
+        """Passes over those that certainly stay as they are. Most do, and they can be many."""
+        calm = self._staff.is_calm(batch) if batch.role else not self._observation
+        for attempt in attempts:
+            has_files = attempt.member in survey.restarts or (attempt.member, 0) in survey.exits
+            if has_files or attempt.stop or attempt.native_id is None or attempt.awaited_since:
+                yield attempt
+            elif batch.role:
+                if attempt.worker or not calm:
+                    yield attempt
+            elif not calm and not _says_the_same(self._seen(batch, attempt), attempt):
+                yield attempt
+
+    def _seen(self, batch: Batch, attempt: LiveAttempt) -> Sighting:
+        """For a packed attempt, what is said of its worker."""
+        if batch.role:
+            return self._staff.seen(attempt.worker)
         if not self._observation:
             return NOT_ASKED
-        return self._observation.sightings.get((attempt.token, attempt.member), ABSENT)
+        return self._observation.sightings.get((batch.token, attempt.member), ABSENT)
 
-    def _awaited(self, attempt: LiveAttempt) -> Awaited:
+    def _awaited(self, batch: Batch, attempt: LiveAttempt) -> Awaited:
         return Awaited(
             attempt.member,
             attempt.job,
             attempt.number - attempt.restart,
             attempt.restart,
-            over=self._seen(attempt).presence in _GONE,
-            metric_files=lambda: self._recipe(attempt).metric_files.values(),
+            over=self._seen(batch, attempt).presence in GONE,
+            metric_files=lambda: self._recipe(attempt.job_id).metric_files.values(),
             incomplete=attempt.awaited_since is not None,
         )
 
     def _examine(
         self, batch: Batch, survey: Survey, attempt: LiveAttempt
-    ) -> Change | _Fenced | None:
-        seen = self._seen(attempt)
+    ) -> Change | Fenced | None:
+        seen = self._seen(batch, attempt)
         # Files that the scheduler carries back are whole only when it has let go of the job.
-        if batch.request.transfer and seen.presence not in _GONE:
+        if batch.request.transfer and seen.presence not in GONE:
             survey = Survey()
         if attempt.state in ENDED:
-            gone = seen.presence in _GONE
+            gone = seen.presence in GONE
             return (lambda settlement: settlement.release(attempt, seen)) if gone else None
         attempt = self._earlier_success(batch, survey, attempt) or attempt
         trace = self._trace(batch, survey, attempt, seen)
-        verdict = judge(self._standing(attempt), trace, seen)
+        if batch.role:
+            seen = self._staff.sighting(batch, attempt, trace.claimed, trace.record)
+        verdict = judge(self._standing(batch, attempt), trace, seen)
         if isinstance(verdict, Active):
             self.awaits_word |= trace.record is not None
             return _progress(attempt, verdict.state, seen)
         if isinstance(verdict, Outcome):
             if verdict.state is State.SUCCEEDED:
-                return self._success(attempt, verdict, trace, seen)
+                return self._success(batch, attempt, verdict, trace, seen)
             return self._failure(batch, attempt, verdict, trace, seen)
         if verdict is Step.FOLLOW_REQUEUE:
-            return lambda settlement: settlement.follow_requeue(attempt, seen)
+            return lambda settlement: settlement.follow_requeue(attempt, batch.root, seen)
         if verdict is Step.WITHDRAW:
             claim = Claim(batch, attempt.member, [attempt.restart], unseen=True)
-            return _Fenced(claim, lambda settlement: settlement.withdraw(attempt, seen.words))
+            return Fenced(claim, lambda settlement: settlement.withdraw(attempt, seen.words))
         if verdict is Step.RELEASE:
             return self._release(attempt, seen)
         return _awaiting(attempt)
@@ -141,7 +157,7 @@ class Collection:
     def _release(self, attempt: LiveAttempt, seen: Sighting) -> Change | None:
         delay = timing.release_delay(self._run.spec, self._run.backend, seen.needs_credentials)
         if self._overdue(attempt, delay):
-            self.to_release.append(attempt)
+            self._to_release.append(attempt)
         elif attempt.awaited_since is not None:
             return None
 
@@ -160,18 +176,18 @@ class Collection:
                 record = self._world.workspace.record(batch, attempt.member, restart)
                 if record and record.outcome.state is State.SUCCEEDED:
                     number = attempt.number - attempt.restart + restart
-                    directory = attempt_directory(attempt.root, attempt.job, number)
+                    directory = attempt_directory(batch.root, attempt.job, number)
                     return attempt._replace(restart=restart, directory=directory)
         return None
 
-    def _standing(self, attempt: LiveAttempt) -> Standing:
+    def _standing(self, batch: Batch, attempt: LiveAttempt) -> Standing:
         config = self._run.backend
         return Standing(
             state=State(attempt.state),
             restart=attempt.restart,
             confirmed=attempt.native_id is not None or attempt.restart > 0,
             stopping=attempt.stop is not None,
-            settled=self._now - attempt.created_at >= query_interval(config),
+            settled=self._now - batch.created_at >= query_interval(config),
             overdue=self._overdue(attempt, timing.record_grace(config)),
             releases=releases_left(self._run.spec.retries, attempt.retries_spent),
         )
@@ -183,20 +199,22 @@ class Collection:
         workspace, key = self._world.workspace, (attempt.member, attempt.restart)
         record = workspace.record(batch, *key) if key in survey.exits else None
         logged = None
-        if seen.presence in _GONE and not (record and record.outcome.state is State.SUCCEEDED):
+        succeeded = record and record.outcome.state is State.SUCCEEDED
+        if seen.presence in GONE and not (succeeded or batch.role):
             messages = workspace.scheduler_messages(batch, attempt.member, attempt.directory)
             logged = self._world.backend.diagnose(messages)
-        return Trace(key in survey.claims, survey.restarts.get(attempt.member, 0), record, logged)
+        claimed = key in survey.claims or bool(batch.role and record)
+        return Trace(claimed, survey.restarts.get(attempt.member, 0), record, logged)
 
     def _success(
-        self, attempt: LiveAttempt, outcome: Outcome, trace: Trace, seen: Sighting
+        self, batch: Batch, attempt: LiveAttempt, outcome: Outcome, trace: Trace, seen: Sighting
     ) -> Change | None:
         readings = self._readings(attempt)
-        if readings.file_missing or not self._outputs_arrived(attempt):
+        if readings.file_missing or not self._outputs_arrived(batch, attempt):
             config = self._run.backend
             # We cannot tell what kind of file system a login node has.
-            far = attempt.remote and not Request.decode(attempt.request).transfer
-            grace = timing.record_grace(config) if far else timing.file_grace(config, attempt.root)
+            far = batch.remote and not batch.request.transfer
+            grace = timing.record_grace(config) if far else timing.file_grace(config, batch.root)
             if grace and not self._overdue(attempt, grace):
                 return _awaiting(attempt)
         # Under a cap its place is free only when the scheduler says so, a moment after the record.
@@ -208,26 +226,28 @@ class Collection:
             samples={n: v for n, v in _times(trace).items() if n not in self._run.spec.metrics}
             | readings.values,
             regions=readings.regions,
-            lingers=watched and seen.presence not in _GONE,
+            lingers=watched and not batch.role and seen.presence not in GONE,
         )
         return lambda settlement: settlement.end(attempt, ending)
 
-    def _outputs_arrived(self, attempt: LiveAttempt) -> bool:
-        mirrored = attempt.remote and self._run.spec.outputs
-        return not mirrored or has_outputs(self._recipe(attempt), attempt.directory)
+    def _outputs_arrived(self, batch: Batch, attempt: LiveAttempt) -> bool:
+        mirrored = batch.remote and self._run.spec.outputs
+        return not mirrored or has_outputs(self._recipe(attempt.job_id), attempt.directory)
 
     def _readings(self, attempt: LiveAttempt) -> Readings:
         if not (self._run.spec.metrics or self._run.spec.function or self._run.spec.regions):
             return Readings()
-        return read_metrics(self._run.spec, self._recipe(attempt), attempt.directory, self._redact)
+        return read_metrics(
+            self._run.spec, self._recipe(attempt.job_id), attempt.directory, self._redact
+        )
 
-    def _recipe(self, attempt: LiveAttempt) -> Recipe:
+    def _read_recipe(self, job_id: int) -> Recipe:
         with self._world.store.read() as connection:
-            return queue.recipe_of(connection, attempt.job_id)
+            return queue.recipe_of(connection, job_id)
 
     def _failure(
         self, batch: Batch, attempt: LiveAttempt, outcome: Outcome, trace: Trace, seen: Sighting
-    ) -> _Fenced:
+    ) -> Fenced:
         workspace, member, record = self._world.workspace, attempt.member, trace.record
         if record and outcome == record.outcome and workspace.is_full(batch):
             outcome = failure(Cause.NODE_FAILURE, f"the disk was full, and {outcome.message}")
@@ -245,14 +265,22 @@ class Collection:
             lingers=seen.presence is Presence.ACTIVE,
         )
         # Before the job may go again, this submission must be unable to start it, now or later.
-        claim = Claim(batch, member, range(attempt.restart + trace.claimed, attempt.restart + 2))
-        return _Fenced(claim, lambda settlement: settlement.end(attempt, ending))
+        until = attempt.restart + (1 if batch.role else 2)
+        claim = Claim(batch, member, range(attempt.restart + trace.claimed, until))
+        return Fenced(claim, lambda settlement: settlement.end(attempt, ending))
+
+
+def _says_the_same(seen: Sighting, attempt: LiveAttempt) -> bool:
+    plain = not (seen.outcome or seen.needs_credentials or seen.restarts > attempt.restart)
+    alike = (seen.state, seen.words) == (attempt.state, attempt.message)
+    return seen.presence is Presence.ACTIVE and plain and alike
 
 
 def _progress(attempt: LiveAttempt, state: State, seen: Sighting) -> Change | None:
     present = seen.presence is Presence.ACTIVE
     words = None if state is State.RUNNING else seen.words if present else attempt.message
     found = present and (attempt.native_id is None or attempt.awaited_since is not None)
+    found |= present and seen.worker != attempt.worker
     if not found and (state, words) == (attempt.state, attempt.message):
         return None
     return lambda settlement: settlement.update(attempt, state, words, seen)

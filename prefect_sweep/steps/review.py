@@ -47,9 +47,9 @@ def _to_compare(connection: Connection, run: Run) -> list[tuple[Success, Success
     """Each job that is not checked yet, with the first success of its baseline."""
     if not run.spec.match_rule:
         return []
-    points = measurements.gather(connection, run)
+    points = measurements.compared(connection, run)
     ids = list(points)
-    bases = analysis.baselines(run.spec, [point.measured.parameters for point in points.values()])
+    bases = analysis.baselines(run.spec, [point.parameters for point in points.values()])
     base_of = {point: ids[base] for point, base in zip(ids, bases, strict=True) if base is not None}
     successes = sorted(results.successes(connection, run.id, None), key=lambda job: job.job)
     first = {job.point_id: job for job in reversed(successes)}
@@ -64,8 +64,8 @@ def _add_repeats(connection: Connection, run: Run) -> str | None:
     adaptive = run.spec.adaptive
     if not (adaptive and run.adapts) or views.counts(connection, run.id)[State.CANCELLED]:
         return None
-    points = measurements.gather(connection, run)
-    ids, measured = list(points), [point.measured for point in points.values()]
+    points = measurements.compared(connection, run)
+    ids, measured = list(points), list(points.values())
     wanted = [
         (ids[at], n, fresh) for at, n, fresh in analysis.further_jobs(run.spec, adaptive, measured)
     ]

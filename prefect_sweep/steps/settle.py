@@ -1,13 +1,15 @@
 """Writes what became of attempts to the store, and applies the retry policy."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.workspace import attempt_directory
+from prefect_sweep.backends.workspace import Claim, attempt_directory
 from prefect_sweep.core.lifecycle import Cause, Outcome, State, Stop, failure
 from prefect_sweep.core.record import Record
 from prefect_sweep.core.regions import Key
@@ -15,9 +17,10 @@ from prefect_sweep.core.request import Request
 from prefect_sweep.core.retry import next_step
 from prefect_sweep.core.verdict import NOT_ASKED, Sighting
 from prefect_sweep.steps import World
-from prefect_sweep.store import queue, requests, runs, views
+from prefect_sweep.store import queue, requests, runs, workers
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import Run
+from prefect_sweep.store.workers import LiveWorker
 
 _REQUEUED = failure(Cause.PREEMPTED, "the scheduler requeued it")
 
@@ -40,7 +43,13 @@ class Settlement:
         self._connection = connection
         self._run = run
         self._now = now
-        self._revision = runs.revise(connection, run.id, epoch)
+        self.revision = runs.revise(connection, run.id, epoch)
+        self.batches: set[int] = set()  # those that it changes
+        # Rows go to the store together, since a statement costs more than a row.
+        self._changes: dict[int, dict[str, object]] = {}
+        self._moves: dict[int, tuple[State, dict[str, object]]] = {}
+        self._samples: dict[int, Mapping[str, float]] = {}
+        self._withdrawn: list[int] = []
         self._failed = False
         self.notes: list[tuple[str, str]] = []
 
@@ -49,9 +58,10 @@ class Settlement:
             attempt,
             state=state,
             message=words,
-            native_id=attempt.native_id or seen.native_id,
+            native_id=attempt.native_id or seen.native_id or attempt.native_id,
             started_at=attempt.started_at or (self._now if state is State.RUNNING else None),
             awaited_since=None,
+            worker=attempt.worker or seen.worker,
         )
         self._move(attempt, Outcome(state, message=words))
 
@@ -63,14 +73,15 @@ class Settlement:
 
     def withdraw(self, attempt: LiveAttempt, why: str | None = None) -> None:
         """Takes back an attempt that never began, as if it had not been made."""
-        queue.delete_attempt(self._connection, attempt.id)
+        self._withdrawn.append(attempt.id)
+        self.batches.add(attempt.batch_id)
         cancelled = queue.history(self._connection, attempt.job_id).stop == Stop.CANCEL
         outcome = Outcome(State.WAITING, message=why)
         if cancelled:
             outcome = Outcome(State.CANCELLED, message="cancelled before it started")
         self._move(attempt, outcome, attempts=attempt.number - 1, stop=None)
 
-    def follow_requeue(self, attempt: LiveAttempt, seen: Sighting) -> None:
+    def follow_requeue(self, attempt: LiveAttempt, root: str, seen: Sighting) -> None:
         """The scheduler runs the job again by itself: a new attempt, but none of our retries."""
         self._close(attempt, Ending(_REQUEUED, seen))
         successor = {
@@ -81,10 +92,11 @@ class Settlement:
             "native_id": attempt.native_id or seen.native_id,
             "number": attempt.number + 1,
             "restart": attempt.restart + 1,
-            "directory": attempt_directory(attempt.root, attempt.job, attempt.number + 1),
+            "directory": attempt_directory(root, attempt.job, attempt.number + 1),
         }
         self._move(attempt, Outcome(State.WAITING))
-        queue.add_attempts(self._connection, self._revision, [successor])
+        self._flush()
+        queue.add_attempts(self._connection, self.revision, [successor])
         self.notes.append(("INFO", f"job {attempt.job} was requeued by the scheduler"))
 
     def end(self, attempt: LiveAttempt, ending: Ending) -> None:
@@ -123,14 +135,25 @@ class Settlement:
         self.notes.append(("INFO", f"job {attempt.job}: {cause}, {outcome.message}; retrying"))
 
     def _too_many_failures(self) -> bool:
-        most = self._run.spec.max_failures
-        return bool(most and views.counts(self._connection, self._run.id)[State.FAILED] >= most)
+        if not (most := self._run.spec.max_failures):
+            return False
+        self._flush()
+        return queue.count_failed(self._connection, self._run.id) >= most
+
+    def change_worker(self, worker: LiveWorker, **values: object) -> None:
+        workers.change(self._connection, worker.id, **values)
+        self.batches.add(worker.batch_id)
+
+    def retire(self, worker: LiveWorker) -> None:
+        workers.remove(self._connection, [worker.id])
+        self.batches.add(worker.batch_id)
 
     def finish(self) -> None:
+        self._flush()
         if self._failed and self._too_many_failures():
             why = f"not submitted, since {self._run.spec.max_failures} jobs failed (max_failures)"
             everything = next(requests.selections(self._run.id, None))
-            if count := requests.cancel_waiting(self._connection, self._revision, everything, why):
+            if count := requests.cancel_waiting(self._connection, self.revision, everything, why):
                 self.notes.append(("WARNING", f"{count} jobs are {why}"))
 
     def _close(self, attempt: LiveAttempt, ending: Ending) -> None:
@@ -141,23 +164,52 @@ class Settlement:
             directory=attempt.directory,
             native_id=attempt.native_id or ending.sighting.native_id,
             host=ending.sighting.host or (ending.record and ending.record.host),
+            worker=attempt.worker or ending.sighting.worker,
             log_tail=ending.log_tail,
             ended_at=self._now,
             **queue.outcome_columns(ending.outcome),
             **(_seat(attempt, ending.record) if ending.record else {}),
         )
-        queue.add_samples(self._connection, attempt.id, ending.samples)
+        self._samples[attempt.id] = ending.samples
         queue.add_regions(self._connection, attempt.id, ending.regions)
 
     def _change(self, attempt: LiveAttempt, **values: object) -> None:
-        queue.change_attempt(self._connection, attempt.id, **values)
+        self._changes.setdefault(attempt.id, {"attempt": attempt.id}).update(values)
+        self.batches.add(attempt.batch_id)
+
+    def _flush(self) -> None:
+        changes: dict[object, list[dict[str, object]]] = defaultdict(list)
+        moves: dict[tuple[State, object], list[dict[str, object]]] = defaultdict(list)
+        for row in self._changes.values():
+            changes[frozenset(row)].append(row)
+        for state, row in self._moves.values():
+            moves[state, frozenset(row)].append(row)
+        for rows in changes.values():
+            queue.change_attempts(self._connection, rows)
+        for (state, _), rows in moves.items():
+            queue.move_jobs(self._connection, state, rows)
+        queue.add_samples(self._connection, self._samples)
+        queue.delete_attempts(self._connection, self._withdrawn)
+        self._changes, self._moves, self._samples, self._withdrawn = {}, {}, {}, []
 
     def _move(self, attempt: LiveAttempt, to: Outcome, **values: object) -> None:
-        row = {"job": attempt.job_id, "revision": self._revision, **queue.outcome_columns(to)}
-        queue.move_jobs(self._connection, to.state, [row | values])
+        row = {"job": attempt.job_id, "revision": self.revision, **queue.outcome_columns(to)}
+        if attempt.job_id in self._moves:
+            self._flush()
+        self._moves[attempt.job_id] = to.state, row | values
         if to.state != attempt.state:
             why = f" ({to.cause})" if to.cause else ""
             self.notes.append(("DEBUG", f"job {attempt.job}: {attempt.state} -> {to.state}{why}"))
+
+
+Change = Callable[[Settlement], None]
+
+
+class Fenced(NamedTuple):
+    """A change that may be made only once a claim is ours."""
+
+    claim: Claim
+    change: Change
 
 
 def _seat(attempt: LiveAttempt, record: Record) -> dict[str, object]:
@@ -177,5 +229,7 @@ def settling(world: World, run: Run, epoch: int) -> Iterator[Settlement]:
         settlement = Settlement(connection, run, epoch, world.clock())
         yield settlement
         settlement.finish()
+    world.live.committed(run.id, settlement.revision, settlement.batches)
+    log = logger.bind(sweep=run.name)
     for level, note in settlement.notes:
-        logger.bind(sweep=run.name).log(level, note)
+        log.log(level, note)

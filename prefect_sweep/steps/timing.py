@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from prefect_sweep.backends.base import Backend
+from prefect_sweep.backends.base import Backend, Batch
 from prefect_sweep.backends.workspace import Limits
 from prefect_sweep.core.backend_config import (
     BackendConfig,
@@ -17,7 +17,6 @@ from prefect_sweep.core.backend_config import (
     ssh_of,
     transfers_files,
 )
-from prefect_sweep.core.request import Request
 from prefect_sweep.core.spec import Sweep
 from prefect_sweep.core.units import parse_limit, parse_size, parse_wait
 from prefect_sweep.filesystem import is_shared
@@ -77,11 +76,11 @@ def fetch_limit(config: BackendConfig) -> int:
     return parse_size(config.fetch_limit) * 2**20 if isinstance(config, ClusterSettings) else 0
 
 
-def wrapper_limits(
-    spec: Sweep, config: BackendConfig, backend: Backend, request: Request, root: str
-) -> Limits:
-    limit = request.time if request.time and not backend.enforces(request.time) else None
-    limits = Limits(limit, grace=math.ceil(file_grace(config, root)), largest=fetch_limit(config))
+def wrapper_limits(spec: Sweep, config: BackendConfig, backend: Backend, batch: Batch) -> Limits:
+    request = batch.request
+    limit = request.time if batch.role or not backend.enforces(request.time or 0) else None
+    grace = math.ceil(file_grace(config, batch.root))
+    limits = Limits(limit, grace=grace, largest=fetch_limit(config))
     if not (spec.checkpoint and request.time):
         return limits
     warn_after = request.time - parse_limit(spec.checkpoint.before)

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from sys import intern
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select, true
 
 from prefect_sweep.core import regions as loops
 from prefect_sweep.core.analysis import Measured
@@ -21,7 +22,12 @@ _PLACED = (
     .order_by(points.c.position)
 )
 _CURRENT = (jobs.c.run_id == bindparam("run")) & jobs.c.current
-_JOBS = select(jobs.c.point_id, jobs.c.state, jobs.c.confirms).where(_CURRENT)
+_JOBS = select(jobs.c.point_id, jobs.c.state).where(_CURRENT)
+_TOTALS = (
+    select(jobs.c.point_id, func.count(), func.count().filter(jobs.c.confirms))
+    .where(_CURRENT)
+    .group_by(jobs.c.point_id)
+)
 # A retry that passes does not make up for a wrong answer, until the user has queued the job anew.
 _EVER_INVALID = (
     select(jobs.c.point_id)
@@ -44,44 +50,53 @@ _SEATS = _SUCCEEDED.with_only_columns(
 )
 
 
-@dataclass
+@dataclass(slots=True)
 class Gathered:
     measured: Measured
     states: list[State] = field(default_factory=list)
     samples: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
 
-def gather(connection: Connection, run: Run) -> dict[int, Gathered]:
-    """By point, in expansion order. A job that awaits its check is shown, but not compared."""
-    key, spec = {"run": run.id}, run.spec
+def compared(connection: Connection, run: Run, most: int | None = None) -> dict[int, Measured]:
+    """The samples of the metric that is compared, by point, in expansion order."""
+    key, spec, rule = {"run": run.id}, run.spec, run.spec.match_rule
     found = {
-        point_id: Gathered(Measured(plain(decode_parameters(parameters))))
-        for point_id, parameters in connection.execute(_PLACED, key)
+        point_id: Measured(plain(decode_parameters(parameters)))
+        for point_id, parameters in connection.execute(_PLACED.limit(most), key)
     }
-    for point_id in connection.scalars(_EVER_INVALID, key):
-        found[point_id].measured.invalid = True
-    for point_id, state, confirms in connection.execute(_JOBS, key):
+    chosen = jobs.c.point_id.in_(found) if most else true()
+    for point_id in connection.scalars(_EVER_INVALID.where(chosen), key):
+        found[point_id].invalid = True
+    query = _SAMPLES.where(chosen, samples.c.metric == spec.compare)
+    for point_id, confirms, matched, _, value in connection.execute(query, key):
         point = found[point_id]
-        point.states.append(State(state))
-        point.measured.confirming += bool(confirms)
-    rule = spec.match_rule
-    for point_id, confirms, matched, metric, value in connection.execute(_SAMPLES, key):
+        if rule not in (None, matched):
+            point.unchecked += 1
+        else:
+            (point.fresh if confirms and spec.adaptive else point.samples).append(value)
+    with_jobs = set()
+    for point_id, total, confirming in connection.execute(_TOTALS.where(chosen), key):
         point = found[point_id]
-        point.samples[metric].append(value)
-        if metric == spec.compare and rule not in (None, matched):
-            point.measured.unchecked += 1
-        elif metric == spec.compare:
-            (point.measured.fresh if confirms and spec.adaptive else point.measured.samples).append(
-                value
-            )
-    for point in found.values():
-        measured = point.measured
-        measured.spoilt = len(measured.samples) + len(measured.fresh) < len(point.states)
-    return {point_id: point for point_id, point in found.items() if point.states}
+        point.confirming, point.spoilt = confirming, len(point.samples) + len(point.fresh) < total
+        with_jobs.add(point_id)
+    return {point_id: point for point_id, point in found.items() if point_id in with_jobs}
+
+
+def gather(connection: Connection, run: Run, most: int | None = None) -> dict[int, Gathered]:
+    """With every metric and state. A job that awaits its check is shown, but not compared."""
+    key = {"run": run.id}
+    found = {at: Gathered(point) for at, point in compared(connection, run, most).items()}
+    chosen = jobs.c.point_id.in_(found) if most else true()
+    for point_id, state in connection.execute(_JOBS.where(chosen), key):
+        found[point_id].states.append(State(state))
+    for point_id, _, _, metric, value in connection.execute(_SAMPLES.where(chosen), key):
+        found[point_id].samples[intern(metric)].append(value)
+    return found
 
 
 def seats(connection: Connection, run_id: int) -> list[Seat]:
-    return [Seat(*row) for row in connection.execute(_SEATS, {"run": run_id})]
+    rows = connection.execute(_SEATS, {"run": run_id})
+    return [Seat._make([*(text and intern(text) for text in row[:3]), *row[3:]]) for row in rows]
 
 
 def compare_regions(

@@ -4,31 +4,35 @@ These statements run on every step, so they are built once.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
     Connection,
+    Row,
     Update,
     bindparam,
     delete,
+    false,
     func,
     insert,
+    literal,
     or_,
     select,
     true,
+    union_all,
     update,
 )
 
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import Outcome, State, sources
-from prefect_sweep.store.tables import attempts, batches, jobs, points, regions, samples
+from prefect_sweep.store.tables import attempts, batches, jobs, points, regions, samples, workers
 
 
 class LiveAttempt(NamedTuple):
-    """An attempt that may still be at its scheduler, with its job and its batch."""
+    """An attempt that may still be at its scheduler, with its job."""
 
     id: int
     job_id: int
@@ -46,13 +50,7 @@ class LiveAttempt(NamedTuple):
     job: int
     stop: str | None
     retries_spent: int
-    token: str
-    root: str
-    request: str
-    size: int
-    created_at: float
-    cluster: str | None
-    remote: str | None
+    worker: str | None
 
 
 class WaitingJob(NamedTuple):
@@ -74,18 +72,40 @@ class JobHistory:
     last_request: str
 
 
-_COLUMNS = {**jobs.c, **batches.c, **attempts.c, "job": jobs.c.number}
+_COLUMNS = {**jobs.c, **attempts.c, "job": jobs.c.number}
 _LIVE = (
     select(*(_COLUMNS[name] for name in LiveAttempt._fields))
     .join_from(attempts, jobs)
-    .join(batches, attempts.c.batch_id == batches.c.id)
-    .where(attempts.c.run_id == bindparam("run"), attempts.c.live == true())
+    .where(attempts.c.live == true())
     .order_by(attempts.c.id)
 )
+_LIVE_OF_RUN = _LIVE.where(attempts.c.run_id == bindparam("run"))
+_LIVE_OF_BATCH = _LIVE.where(attempts.c.batch_id == bindparam("batch"))
+_BATCH = select(batches).where(batches.c.id == bindparam("batch"))
 _COUNT_LIVE = select(func.count()).where(
     attempts.c.run_id == bindparam("run"), attempts.c.live == true()
 )
 _COUNT_PENDING = _COUNT_LIVE.where(attempts.c.state == State.SUBMITTED)
+# What takes room at a target: unpacked attempts, and workers.
+_PLACES = union_all(
+    select(batches.c.request, attempts.c.devices)
+    .join_from(attempts, batches)
+    .where(attempts.c.run_id == bindparam("run"), attempts.c.live == true())
+    .where(batches.c.role.is_(None)),
+    select(batches.c.request, literal(""))
+    .join_from(workers, batches)
+    .where(workers.c.run_id == bindparam("run")),
+)
+_COUNT_PLACES = select(func.count()).select_from(_PLACES.subquery())
+_COUNT_FAILED = select(func.count()).where(
+    jobs.c.run_id == bindparam("run"), jobs.c.state == State.FAILED, jobs.c.current
+)
+_LATEST_SPANS = (
+    select(attempts.c.command_end - attempts.c.started_at)
+    .where(attempts.c.run_id == bindparam("run"), attempts.c.live == false())
+    .order_by(attempts.c.id.desc())
+    .limit(bindparam("most"))
+)
 # Every point's first repeat goes before any second one, so that drift hits all points alike.
 _WAITING = (
     select(*(jobs.c[name] for name in WaitingJob._fields[:-1]), points.c.recipe)
@@ -122,10 +142,40 @@ _DELETE_ATTEMPT = delete(attempts).where(attempts.c.id == bindparam("attempt"))
 _CONFIRM = update(attempts).where(
     attempts.c.batch_id == bindparam("batch"), attempts.c.member == bindparam("index")
 )
+_CONFIRM_WORKER = update(workers).where(
+    workers.c.batch_id == bindparam("batch"), workers.c.member == bindparam("index")
+)
 
 
 def live_attempts(connection: Connection, run_id: int) -> list[LiveAttempt]:
-    return [LiveAttempt._make(row) for row in connection.execute(_LIVE, {"run": run_id})]
+    return [LiveAttempt._make(row) for row in connection.execute(_LIVE_OF_RUN, {"run": run_id})]
+
+
+def live_in_batch(connection: Connection, batch_id: int) -> list[LiveAttempt]:
+    return [*map(LiveAttempt._make, connection.execute(_LIVE_OF_BATCH, {"batch": batch_id}))]
+
+
+def batch(connection: Connection, batch_id: int) -> Row[Any]:
+    return connection.execute(_BATCH, {"batch": batch_id}).one()
+
+
+def places(connection: Connection, run_id: int) -> list[tuple[str, str]]:
+    """The request and the devices of each."""
+    return [(request, gpus) for request, gpus in connection.execute(_PLACES, {"run": run_id})]
+
+
+def count_places(connection: Connection, run_id: int) -> int:
+    return int(connection.execute(_COUNT_PLACES, {"run": run_id}).scalar_one())
+
+
+def count_failed(connection: Connection, run_id: int) -> int:
+    return int(connection.execute(_COUNT_FAILED, {"run": run_id}).scalar_one())
+
+
+def latest_spans(connection: Connection, run_id: int, most: int) -> list[float]:
+    """How long the latest attempts took up to the end of their command, if they got there."""
+    spans = connection.scalars(_LATEST_SPANS, {"run": run_id, "most": most})
+    return [span for span in spans if span is not None]
 
 
 def count_live(connection: Connection, run_id: int) -> int:
@@ -205,10 +255,14 @@ def add_attempts(connection: Connection, revision: int, rows: Sequence[dict[str,
 
 
 def confirm(
-    connection: Connection, batch_id: int, native_ids: Sequence[str], cluster: str | None
+    connection: Connection,
+    batch_id: int,
+    native_ids: Sequence[str],
+    cluster: str | None,
+    of_workers: bool,
 ) -> None:
     rows = [{"batch": batch_id, "index": at, "native_id": n} for at, n in enumerate(native_ids)]
-    connection.execute(_CONFIRM, rows)
+    connection.execute(_CONFIRM_WORKER if of_workers else _CONFIRM, rows)
     if cluster:
         connection.execute(update(batches).where(batches.c.id == batch_id).values(cluster=cluster))
 
@@ -217,13 +271,23 @@ def change_attempt(connection: Connection, attempt_id: int, **values: object) ->
     connection.execute(_UPDATE_ATTEMPT, {"attempt": attempt_id, **values})
 
 
-def delete_attempt(connection: Connection, attempt_id: int) -> None:
-    connection.execute(_DELETE_ATTEMPT, {"attempt": attempt_id})
+def change_attempts(connection: Connection, rows: Sequence[Mapping[str, object]]) -> None:
+    """Each row names its attempt as `attempt`, with the same other columns to set."""
+    connection.execute(_UPDATE_ATTEMPT, rows)
 
 
-def add_samples(connection: Connection, attempt_id: int, values: Mapping[str, float]) -> None:
-    if values:
-        rows = [{"attempt_id": attempt_id, "metric": m, "value": v} for m, v in values.items()]
+def delete_attempts(connection: Connection, ids: Collection[int]) -> None:
+    if ids:
+        connection.execute(_DELETE_ATTEMPT, [{"attempt": each} for each in ids])
+
+
+def add_samples(connection: Connection, by_attempt: Mapping[int, Mapping[str, float]]) -> None:
+    rows = [
+        {"attempt_id": attempt_id, "metric": metric, "value": value}
+        for attempt_id, values in by_attempt.items()
+        for metric, value in values.items()
+    ]
+    if rows:
         connection.execute(_ADD_SAMPLE, rows)
 
 

@@ -1,21 +1,21 @@
 """Samples in, summaries and speedups out."""
 
 import json
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from prefect_sweep.core.analysis import analyse, efficiencies
+from prefect_sweep.core.analysis import Measured, analyse, efficiencies
 from prefect_sweep.core.cautions import cautions
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.results import PointResult, SweepResult, Winner, metric_names, point_state
 from prefect_sweep.core.spec import BUILT_IN_METRICS, PEAK_MEMORY
 from prefect_sweep.core.statistics import Speedup, summarise
-from prefect_sweep.store import measurements, queue, runs, tables
+from prefect_sweep.store import measurements, queue, runs, tables, views
 from prefect_sweep.store.requests import selections
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.tables import attempts, jobs, points, samples
@@ -42,40 +42,23 @@ class Success(NamedTuple):
     matched: str | None
 
 
-def read(connection: Connection, run: Run) -> SweepResult:
-    """The stored speedups of a finished run, or those so far of one that is under way."""
-    return _assemble(connection, run, stored=run.finished_at is not None)[0]
+def read(connection: Connection, run: Run, most: int | None = None) -> SweepResult:
+    """The stored speedups of a finished run, or those so far of one that is under way.
 
-
-def write(connection: Connection, run_id: int, now: float) -> SweepResult:
-    """Computes and stores the speedups. They are final if nothing of the run is left to do."""
-    run = runs.get(connection, run_id)
-    result, ids = _assemble(connection, run, stored=False)
-    connection.execute(_FORGET, {"run": run_id})
-    rows = [
-        {"point_id": point_id, "metric": run.spec.compare, **vars(point.speedup)}
-        for point_id, point in zip(ids, result.points, strict=True)
-        if point.speedup
-    ]
-    if rows:
-        connection.execute(insert(tables.speedups), rows)
-    findings = json.dumps(asdict(_Findings(result.winners, result.warnings)))
-    runs.change(connection, run_id, finished_at=None if run.unfinished else now, findings=findings)
-    return result
-
-
-def _assemble(connection: Connection, run: Run, stored: bool) -> tuple[SweepResult, list[int]]:
-    spec, found = run.spec, measurements.gather(connection, run)
+    Where points are not compared with each other, it stops after the first `most`.
+    """
+    spec = run.spec
+    found = measurements.gather(
+        connection, run, None if spec.seeks_winner or spec.scaling else most
+    )
     measured = [point.measured for point in found.values()]
-    if stored:
+    if run.finished_at is not None:
         rows = connection.execute(_STORED, {"run": run.id})
         known = {row.point_id: Speedup(row.value, row.low, row.high) for row in rows}
         ratios = [known.get(point_id) for point_id in found]
         findings = TypeAdapter(_Findings).validate_json(run.findings or "{}")
     else:
-        ratios, winners = analyse(spec, measured)
-        seats = measurements.seats(connection, run.id) if spec.seeks_winner else []
-        findings = _Findings(winners, list(cautions(spec, measured, seats)))
+        ratios, findings = _compare(connection, run, measured)
     ranks: dict[str, Literal["best", "tied"]] = {}
     for winner in findings.winners:
         ranks |= {repr(tie): "tied" for tie in winner.ties}
@@ -94,9 +77,34 @@ def _assemble(connection: Connection, run: Run, stored: bool) -> tuple[SweepResu
             found.values(), ratios, efficiencies(spec, measured), strict=True
         )
     ]
-    tally = Counter(state for point in found.values() for state in point.states)
-    counts = {state: tally[state] for state in State}
-    return SweepResult(run.name, run.number, counts, compared, **vars(findings)), list(found)
+    counts = views.counts(connection, run.id)
+    return SweepResult(run.name, run.number, counts, compared, **vars(findings))
+
+
+def write(connection: Connection, run_id: int, now: float) -> None:
+    """Computes and stores the speedups. They are final if nothing of the run is left to do."""
+    run, findings = runs.get(connection, run_id), _Findings()
+    connection.execute(_FORGET, {"run": run_id})
+    if run.spec.seeks_winner:
+        found = measurements.compared(connection, run)
+        ratios, findings = _compare(connection, run, list(found.values()))
+        rows = (
+            {"point_id": point_id, "metric": run.spec.compare, **vars(speedup)}
+            for point_id, speedup in zip(found, ratios, strict=True)
+            if speedup
+        )
+        while chunk := list(islice(rows, 5000)):
+            connection.execute(insert(tables.speedups), chunk)
+    finished_at = None if run.unfinished else now
+    runs.change(connection, run_id, finished_at=finished_at, findings=json.dumps(asdict(findings)))
+
+
+def _compare(
+    connection: Connection, run: Run, measured: Sequence[Measured]
+) -> tuple[list[Speedup | None], _Findings]:
+    ratios, winners = analyse(run.spec, measured)
+    seats = measurements.seats(connection, run.id) if run.spec.seeks_winner else []
+    return ratios, _Findings(winners, list(cautions(run.spec, measured, seats)))
 
 
 def successes(
@@ -129,7 +137,7 @@ def replace_metrics(
     connection.execute(
         delete(samples).where(samples.c.attempt_id == success.attempt_id, read_before)
     )
-    queue.add_samples(connection, success.attempt_id, values)
+    queue.add_samples(connection, {success.attempt_id: values})
     connection.execute(update(jobs).where(jobs.c.id == success.job_id).values(message=message))
 
 

@@ -16,7 +16,7 @@ from prefect_sweep.core.backend_config import BackendConfig, is_attached
 from prefect_sweep.core.errors import UsageError, suggest
 from prefect_sweep.core.lifecycle import UNFINISHED
 from prefect_sweep.core.spec import Sweep
-from prefect_sweep.store.tables import attempts, jobs, runs
+from prefect_sweep.store.tables import attempts, jobs, runs, workers
 
 LEASE_SECONDS = 180.0
 
@@ -54,7 +54,7 @@ class Run:
     adapts: bool | None
     findings: str | None
     has_jobs_left: bool
-    has_live_attempts: bool
+    has_live_attempts: bool  # or workers
 
     @property
     def spec(self) -> Sweep:
@@ -123,12 +123,14 @@ _RUNS = select(
     exists().where(
         jobs.c.run_id == runs.c.id, or_(*(jobs.c.state == state for state in sorted(UNFINISHED)))
     ),
-    exists().where(attempts.c.run_id == runs.c.id, attempts.c.live == true()),
+    exists().where(attempts.c.run_id == runs.c.id, attempts.c.live == true())
+    | exists().where(workers.c.run_id == runs.c.id),
 )
 _BY_ID = _RUNS.where(runs.c.id == bindparam("run"))
 _OPEN = _RUNS.where(runs.c.owner == bindparam("who"), runs.c.finished_at.is_(None)).order_by(
     runs.c.priority.desc(), runs.c.id
 )
+_REVISION = select(runs.c.revision).where(runs.c.id == bindparam("run"))
 _UPDATE = update(runs).where(runs.c.id == bindparam("run"))
 _REVISE = _UPDATE.values(revision=runs.c.revision + 1, finished_at=None).returning(runs.c.revision)
 _REVISE_LEASED = _REVISE.where(
@@ -142,6 +144,10 @@ def get(connection: Connection, run_id: int) -> Run:
     if row is None:
         raise UsageError("the sweep was deleted")
     return Run(*row)
+
+
+def revision(connection: Connection, run_id: int) -> int | None:
+    return connection.execute(_REVISION, {"run": run_id}).scalar()
 
 
 def latest(connection: Connection, owner: str, name: str) -> Run | None:

@@ -66,6 +66,7 @@ points = Table(
     Column("recipe", Text, nullable=False),
     Column("request", Text, nullable=False),
     UniqueConstraint("run_id", "digest", name="points_by_digest"),
+    Index("points_by_position", "run_id", "position"),
 )
 
 jobs = Table(
@@ -107,6 +108,8 @@ batches = Table(
     Column("cluster", Text),  # for HTCondor, the schedd
     Column("created_at", Double, nullable=False),
     Column("remote", Text),
+    Column("role", Text),  # `pack` for jobs that workers run, and `workers` for those
+    Column("lane", Text),  # workers run the packs of their own lane
     UniqueConstraint("token", name="batches_by_token"),
     Index("batches_by_run", "run_id"),
     sqlite_autoincrement=True,
@@ -124,7 +127,7 @@ attempts = Table(
     Column("restart", Integer, nullable=False, default=0),
     Column("devices", Text, nullable=False, default=""),
     Column("live", Boolean, nullable=False, default=True),  # may still be at the scheduler
-    Column("native_id", Text),  # none while the submit is only an intent
+    Column("native_id", Text),  # none for an intent; empty in a pack, until a worker has it
     Column("state", Text, nullable=False),
     Column("cause", Text),
     Column("exit_code", Integer),
@@ -140,9 +143,24 @@ attempts = Table(
     Column("command_start", Double),  # by the node's clock
     Column("command_end", Double),
     Column("matched", Text),  # names the rule by which it was compared with its baseline
+    Column("worker", Text),  # TOKEN.MEMBER of the one that took it, or was dealt it
     UniqueConstraint("job_id", "number", name="attempts_by_job"),
     Index("attempts_live", "run_id", "live"),
     Index("attempts_by_batch", "batch_id", "member"),
+)
+
+# Allocations that run packed jobs, for as long as they may be at their scheduler.
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _reference("run_id", "runs"),
+    _reference("batch_id", "batches"),
+    Column("member", Integer, nullable=False),
+    Column("native_id", Text),  # none while the submit is only an intent
+    Column("stop", Boolean, nullable=False, default=False),
+    Column("held_since", Double),  # while it waits for the user's credentials
+    Index("workers_by_run", "run_id"),
 )
 
 samples = Table(

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, func, select, true
+from sqlalchemy import Connection, false, func, select, true
 
 from prefect_sweep.core.lifecycle import UNFINISHED, Cause, State
 from prefect_sweep.core.request import Request
@@ -12,7 +12,7 @@ from prefect_sweep.core.results import JobResult
 from prefect_sweep.core.values import plain
 from prefect_sweep.store.merge import decode_parameters
 from prefect_sweep.store.requests import selections
-from prefect_sweep.store.tables import attempts, batches, jobs, points, samples
+from prefect_sweep.store.tables import attempts, batches, jobs, points, samples, workers
 
 LATEST_ATTEMPT = (attempts.c.job_id == jobs.c.id) & (attempts.c.number == jobs.c.attempts)
 _JOBS = select(
@@ -45,6 +45,7 @@ class Attempt:
     cluster: str | None
     member: int
     restart: int
+    worker: str | None
 
 
 class Progress(NamedTuple):
@@ -59,6 +60,11 @@ def counts(connection: Connection, run_id: int) -> dict[State, int]:
     return {state: found.get(state, 0) for state in State}
 
 
+def count_points(connection: Connection, run_id: int) -> int:
+    query = select(func.count()).where(points.c.run_id == run_id, points.c.position >= 0)
+    return connection.scalar(query) or 0
+
+
 def list_jobs(
     connection: Connection,
     run_id: int,
@@ -71,6 +77,10 @@ def list_jobs(
     found: dict[int, JobResult] = {}
     for chosen in selections(run_id, numbers):
         query = _JOBS.where(chosen, jobs.c.current if numbers is None else true())
+        if most and numbers is None and not states:  # spares sorting all of a large run
+            first = select(points.c.id).where(points.c.run_id == run_id, points.c.position >= 0)
+            first = first.order_by(points.c.position).limit(most)
+            query = _JOBS.where(jobs.c.point_id.in_(first), jobs.c.current)
         if states:
             query = query.where(jobs.c.state.in_(states))
         listed = query.order_by(points.c.position, jobs.c.repeat).limit(most).subquery()
@@ -95,7 +105,7 @@ def _job(row: Any) -> JobResult:
         exit_code=row.exit_code,
         message=row.message,
         attempts=row.attempts,
-        native_id=row.native_id,
+        native_id=row.native_id or None,
         directory=row.directory and f"{row.directory}/work",
         host=row.host,
         cpu_model=row.cpu_model,
@@ -147,9 +157,24 @@ def first_attempts(connection: Connection, run_id: int) -> dict[int, int]:
     return dict(connection.execute(query).all())
 
 
-def numbers_after(connection: Connection, run_id: int, number: int) -> list[int]:
-    query = select(jobs.c.number).where(jobs.c.run_id == run_id, jobs.c.number > number)
-    return list(connection.scalars(query.order_by(jobs.c.number)))
+def span_after(connection: Connection, run_id: int, number: int | None) -> tuple[int, int, int]:
+    """Of the jobs after this one, or else the unfinished: how many, the first and the last."""
+    chosen = jobs.c.state.in_(UNFINISHED) if number is None else jobs.c.number > number
+    query = select(func.count(), func.min(jobs.c.number), func.max(jobs.c.number))
+    query = query.where(jobs.c.run_id == run_id, jobs.c.current, chosen)
+    count, first, last = connection.execute(query).one()
+    return count, first or 0, last or 0
+
+
+def states_between(connection: Connection, run_id: int, first: int, last: int) -> dict[int, State]:
+    query = select(jobs.c.number, jobs.c.state).where(
+        jobs.c.run_id == run_id, jobs.c.current, jobs.c.number.between(first, last)
+    )
+    return {number: State(state) for number, state in connection.execute(query)}
+
+
+def last_number(connection: Connection, run_id: int) -> int:
+    return connection.scalar(select(func.max(jobs.c.number)).where(jobs.c.run_id == run_id)) or 0
 
 
 def messages(
@@ -166,7 +191,9 @@ def messages(
 def count_stopping(connection: Connection, run_id: int) -> int:
     query = select(func.count()).select_from(attempts.join(jobs))
     query = query.where(attempts.c.run_id == run_id, attempts.c.live == true())
-    return connection.scalar(query.where(jobs.c.stop.is_not(None))) or 0
+    staff = select(func.count()).where(workers.c.run_id == run_id, workers.c.stop)
+    marked = query.where(jobs.c.stop.is_not(None))
+    return (connection.scalar(marked) or 0) or (connection.scalar(staff) or 0)
 
 
 def recent_durations(connection: Connection, run_id: int) -> list[float]:
@@ -175,7 +202,7 @@ def recent_durations(connection: Connection, run_id: int) -> list[float]:
         select(samples.c.value)
         .join_from(attempts, samples)
         .where(attempts.c.run_id == run_id, attempts.c.state == State.SUCCEEDED)
-        .where(samples.c.metric == "wall_time")
+        .where(attempts.c.live == false(), samples.c.metric == "wall_time")
         .order_by(attempts.c.id.desc())
     )
     return list(connection.scalars(query.limit(200)))

@@ -23,6 +23,12 @@ def test_the_driver_is_killed_at_other_moments(user, backend, seed):
     kill_and_resume(user, backend, seed)
 
 
+@pytest.mark.backends("slurm", full="slurm|condor")
+@pytest.mark.timeout(900)
+def test_the_driver_is_killed_while_jobs_are_packed(user, backend):
+    kill_and_resume(user, backend | {"workers": 8}, seed=3)
+
+
 def kill_and_resume(user, backend, seed):
     random, kills = Random(seed), 20 if FULL else 6
     jobs = 60 if backend["type"] == "ray" else 200  # a Ray job takes seconds of CPU to start
@@ -44,7 +50,7 @@ def kill_and_resume(user, backend, seed):
         process = user.start("run", spec)
         (user.directory / "driver").write_text(str(process.pid))
         user.finish(process, -signal.SIGKILL)
-        assert (len(user.queued()), user.native_ids()) == (24, [])
+        assert (len(user.queued()), user.native_ids()) == (backend.get("workers", 24), [])
         kills -= 1
     share = (jobs - 1) // kills
     for done in range(0, share * kills, share):

@@ -86,7 +86,7 @@ def _end(connection, attempt, end):
     queue.move_jobs(connection, state, [{"job": attempt.job_id, "cause": cause}])
     if not cause:
         used = {"wall_time": seconds, "peak_memory": 300 + attempt.job % 100}
-        queue.add_samples(connection, attempt.id, used)
+        queue.add_samples(connection, {attempt.id: used})
 
 
 def test_a_real_sweeps_report_loads_nothing_and_keeps_users_text_as_text(user, browse):

@@ -72,7 +72,7 @@ class Files:
     def discard(self, batch):
         self.tickets.pop(batch.token, None)
 
-    def survey(self, batch):
+    def survey(self, batch, anew=True):
         survey = Survey()
         for (token, index, restart), taker in self.claims.items():
             if token == batch.token and taker == "wrapper":

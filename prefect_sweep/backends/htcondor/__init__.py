@@ -14,6 +14,7 @@ from prefect_sweep.backends.base import (
     Backend,
     Batch,
     Fact,
+    Hands,
     Member,
     Members,
     Observation,
@@ -65,7 +66,8 @@ class HTCondor(Backend):
 
     def _read_site(self) -> Site:
         said = self._ask(None, "condor_config_val", "COLLECTOR_HOST").stdout.split()
-        return Site(min(filter(None, ",".join(said).split(",")), default=""), _LARGEST_CLUSTER)
+        pool = min(filter(None, ",".join(said).split(",")), default="")
+        return Site(pool, _LARGEST_CLUSTER, lends_nodes=False)
 
     def begin_run(self) -> str:
         return self._schedd.answer()
@@ -87,6 +89,9 @@ class HTCondor(Backend):
 
     def render(self, batch: Batch, members: Sequence[Member]) -> dict[str, str]:
         return submit_file.render(batch.there, members)
+
+    def render_workers(self, batch: Batch, hands: Hands) -> dict[str, str]:
+        return submit_file.render_workers(batch.there, hands)
 
     def submit(self, batch: Batch, environment: Environment) -> Receipt:
         if (batch.request.nodes or 1) > 1:
@@ -194,7 +199,9 @@ class HTCondor(Backend):
         for key, job in jobs.items():
             if job and key not in doubted:
                 why = _NO_MATCH.format(job.cluster) if self._unmatched.get(key[0]) else None
-                sightings[key] = replies.sighting(job, why)
+                if job.seen is None or job.seen[0] != why:
+                    job.seen = why, replies.sighting(job, why)
+                sightings[key] = job.seen[1]
         paused = next((s.words for s in sightings.values() if s.needs_credentials), None)
         return Observation(sightings, paused=paused)
 
@@ -220,7 +227,7 @@ class HTCondor(Backend):
         self._transport.run(["truncate", "--no-create", "--size=0", *files], self._environment)
 
     def peek(self, batch: Batch, native_id: str, log: str) -> bytes | None:
-        if log not in submit_file.LIVE:
+        if log not in submit_file.LIVE or batch.role:
             return None
         arguments = ["-no-stdout", "-maxbytes", str(_MOST_PEEKED), native_id, submit_file.LIVE[log]]
         with suppress(SweepError):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.backends.base import NODE_SCRIPTS, Batch, Member
+from prefect_sweep.backends.base import NODE_SCRIPTS, WORKER_SCRIPT, Batch, Hands, Member
 from prefect_sweep.backends.templates import template
 from prefect_sweep.core.condor_options import literal
 from prefect_sweep.core.errors import UsageError
@@ -20,18 +20,37 @@ _INHERITED = "PATH, HOME, USER, MODULEPATH, MODULESHOME, CONDA_EXE"
 
 
 def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
+    rows = [[_hosts(member), *_needs(member)] for member in members]
+    return _files(batch, rows, NODE_SCRIPTS, any(member.failed_on for member in members), [])
+
+
+def render_workers(batch: Batch, hands: Hands) -> dict[str, str]:
+    needs = [dict.fromkeys(file for job in hand for file in _needs(job.member)) for hand in hands]
+    fetched = {name for hand in hands for job in hand for name in job.member.recipe.urls}
+    rows = [["none", *files] for files in needs]
+    return _files(batch, rows, (*NODE_SCRIPTS, WORKER_SCRIPT), False, sorted(fetched))
+
+
+def _files(
+    batch: Batch,
+    rows: Sequence[Sequence[str | Path]],
+    needed: Sequence[str],
+    retries: bool,
+    fetched: Sequence[str],
+) -> dict[str, str]:
+    """Each row holds a member's hosts to avoid, and then its own files."""
     if re.search(r"[\x00-\x1f]|\$\$\(", batch.root):
         raise UsageError(
             f"HTCondor cannot work under {batch.root!r}, which holds `$$(` or a control "
             "character. Set `backend.workdir` to another directory."
         )
     directory, scripts = (path.relative_to(batch.root) for path in (batch.directory, batch.scripts))
-    shared = {"batch": batch, "directory": directory, "live": LIVE}
+    shared = {"batch": batch, "directory": directory, "live": LIVE, "fetched": fetched}
     description = template("condor.sub.j2").render(
         **shared,
-        commands=_commands(batch.request, any(member.failed_on for member in members)),
-        common=[directory / "environment", *(scripts / name for name in NODE_SCRIPTS)],
-        rows=[[_hosts(m), f"{directory}/{at}.job", *_needs(m)] for at, m in enumerate(members)],
+        commands=_commands(batch.request, retries),
+        common=[directory / "environment", *(scripts / name for name in needed)],
+        rows=[[row[0], f"{directory}/{at}.job", *row[1:]] for at, row in enumerate(rows)],
     )
     return {NAME: description, "submit.sh": template("condor.sh.j2").render(**shared)}
 

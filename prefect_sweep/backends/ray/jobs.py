@@ -95,7 +95,8 @@ class RayJobs(Backend):
 
     def site(self) -> Site:
         self._version.answer()
-        return Site(self.api.address.partition("://")[2], 1, most_pending=_MOST_PENDING)
+        head = self.api.address.partition("://")[2]
+        return Site(head, 1, most_pending=_MOST_PENDING, lends_nodes=False)
 
     def begin_run(self) -> None:
         """A mistyped address is likelier than an outage."""
@@ -172,6 +173,7 @@ class JobLogs(Workspace):
     fetches = True
 
     def __init__(self, api: JobsApi) -> None:
+        super().__init__()
         self._api = api
 
     def sync(self, awaited: Mapping[Batch, Sequence[Awaited]], largest: int) -> None:

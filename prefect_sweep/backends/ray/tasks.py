@@ -86,7 +86,7 @@ class RayTasks(Backend):
         self._lock = threading.RLock()
 
     def site(self) -> Site:
-        return Site(self.address, _LARGEST_BATCH, most_pending=_MOST_PENDING)
+        return Site(self.address, _LARGEST_BATCH, most_pending=_MOST_PENDING, lends_nodes=False)
 
     def begin_run(self) -> None:
         self.attach()

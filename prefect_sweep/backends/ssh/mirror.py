@@ -1,6 +1,7 @@
 """Keeps a run's directory here in step with the one on the cluster, in a few round trips."""
 
 import io
+import re
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,12 +17,14 @@ from prefect_sweep.backends.workspace import Awaited, Claim, Limits, Workspace
 from prefect_sweep.core.errors import SweepError
 
 _LOGS = (workspace.STDOUT, workspace.STDERR, workspace.STEPS)
+_TAKEN = re.compile(r"([0-9]+\.0\.taken) (.*)")
 
 
 class Mirror(Workspace):
     fetches = True
 
     def __init__(self, connection: Connection) -> None:
+        super().__init__()
         self._connection = connection
         self._sent: set[Path] = set()  # snapshots that are known to be on the cluster
         self._full: dict[str, bool] = {}  # by run directory, as of the latest download
@@ -50,7 +53,8 @@ class Mirror(Workspace):
             present = self._script("ssh_present.sh.j2", paths=unknown)
             self._sent.update(unknown[int(index)] for index in present)
         parts = [path.relative_to(remote) for path in snapshots if path not in self._sent]
-        parts += [path.relative_to(root) for path in (batch.scripts, batch.directory)]
+        ours = (batch.scripts, batch.directory, batch.notice)
+        parts += [path.relative_to(root) for path in ours if path]
 
         def pack(file: IO[bytes]) -> None:
             with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT) as packed:
@@ -67,6 +71,8 @@ class Mirror(Workspace):
             if answer.status != 0:
                 raise self._trouble(answer.reply().complaint)
         self._sent.update(snapshots)
+        if batch.notice:
+            batch.notice.rmdir()
 
     def discard(self, batch: Batch) -> None:
         super().discard(batch)
@@ -106,9 +112,7 @@ class Mirror(Workspace):
             batch.directory.mkdir(parents=True, exist_ok=True)
             directory, known = batch.directory.relative_to(root), self.survey(batch)
             there = workspace.survey_of(listed[batch.token])
-            for member, restart in there.claims - known.claims:
-                with suppress(FileExistsError):
-                    (batch.directory / f"{member}.{restart}.claim").mkdir()
+            _copy_claims(batch, listed[batch.token], there.claims - known.claims)
             for each in members:
                 restarts = list(_news(batch, each, there, known))
                 for restart in restarts:
@@ -162,6 +166,14 @@ class Mirror(Workspace):
             remote = Path(of.there.root, file)
             end = self._connection.read({remote: offset}, SEARCHED_BYTES + 4)
             _put(Path(of.root, file), end.get(remote, b""))
+
+
+def _copy_claims(batch: Batch, listed: Iterable[str], new: Iterable[tuple[int, int]]) -> None:
+    for member, restart in new:
+        with suppress(FileExistsError):
+            (batch.directory / f"{member}.{restart}.claim").mkdir()
+    for match in filter(None, map(_TAKEN.fullmatch, listed)):
+        _put(batch.directory / match[1], match[2].encode())
 
 
 def _put(path: Path, content: bytes) -> None:

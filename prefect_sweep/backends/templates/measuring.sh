@@ -1,13 +1,13 @@
 # shellcheck shell=bash disable=SC2154
 # What makes timings comparable: facts about the node, and one build for all of a point's repeats.
 
-# The value of the first `name: value` line with this name.
+# Sets the variable $1 to the value of the first `name: value` line in $2 that has the name $3.
 _sweep_fact() {
-    local name value
-    [ -r "$1" ] || return 0
-    while IFS=:$'\t' read -r name value; do
-        [ "$name" != "$2" ] || { printf %s "$value"; break; }
-    done <"$1"
+    local text
+    # At once, since the kernel writes such a file anew for each line that is read.
+    [ ! -r "$2" ] || read -r -N 4096 text <"$2"
+    [[ $text =~ $3[[:blank:]]*:[[:blank:]]*([^$'\n']*) ]]
+    printf -v "$1" %s "${BASH_REMATCH[1]}"
 }
 
 # Bash cannot ask for its children's peak, but the kernel keeps it for a program that replaces bash.

@@ -14,7 +14,7 @@ _sweep_gather() (
     for url in "${_sweep_urls[@]}"; do
         name=./${url##*/}
         if [ -e "$_sweep_root/fetched/$name" ]; then # by the scheduler
-            mv "$_sweep_root/fetched/$name" "$name"
+            ${_sweep_fetch:-mv} "$_sweep_root/fetched/$name" "$name"
         elif [[ $url =~ ^x?roots?: ]]; then
             xrdcp --nopbar "$url" "$name"
         else

@@ -29,7 +29,7 @@ if ! type module >/dev/null 2>&1; then
         module "$@"
     }
 fi
-if [ "$(type -t conda)" != function ]; then
+if ! declare -F conda >/dev/null; then
     conda() {
         unset -f conda
         eval "$("${CONDA_EXE:-conda}" shell.bash hook)"
@@ -79,8 +79,9 @@ done
 _sweep_flags=$-
 set +eu
 
-_sweep_cpu=$(_sweep_fact /proc/cpuinfo "model name")
-_sweep_note "cpu=$_sweep_cpu"$'\n'"cores=$(_sweep_fact /proc/self/status Cpus_allowed_list)"
+_sweep_fact _sweep_cpu /proc/cpuinfo "model name"
+_sweep_fact _sweep_cores /proc/self/status Cpus_allowed_list
+_sweep_note "cpu=$_sweep_cpu"$'\n'"cores=$_sweep_cores"
 
 if [ -n "$_sweep_build" ]; then
     _sweep_note stage=build
@@ -120,7 +121,8 @@ _sweep_status=$?
 _sweep_note stage=outputs
 _sweep_deadline=$((SECONDS + _sweep_grace))
 for _sweep_pattern in "${_sweep_outputs[@]}"; do
-    until _sweep_exists "$_sweep_pattern"; do
+    until [[ $_sweep_pattern != *[][*?\\]* && -e $_sweep_directory/work/$_sweep_pattern ]] ||
+        _sweep_exists "$_sweep_pattern"; do
         if ((SECONDS >= _sweep_deadline)); then
             _sweep_note "missing=${_sweep_pattern//$'\n'/ }"
             _sweep_fail 1

@@ -1,21 +1,24 @@
 # shellcheck shell=bash disable=SC1090,SC2154,SC2317
 # Runs one attempt of one job: claims it, watches over it and leaves its exit record.
 # A submit file sets `_sweep_root`, `batch`, `member`, `restart` and `scripts`, then sources this.
-# It needs bash and coreutils alone.
+# So does a worker, for each job that it has taken. It needs bash and coreutils alone.
 
 claim=$batch/$member.$restart
 job_file=${job_file:-$batch/$member.job}
 
-# The driver's claims are files, and close a member to every later restart too.
-for ((earlier = 0; earlier < restart; earlier++)); do
-    [ -f "$batch/$member.$earlier.claim" ] && exit 0
-done
-if ! mkdir "$claim.claim"; then
-    [ -e "$claim.claim" ] && exit 0
-    exit 1
+if [ -z "$_sweep_worker" ]; then
+    # The driver's claims are files, and close a member to every later restart too.
+    for ((earlier = 0; earlier < restart; earlier++)); do
+        [ -f "$batch/$member.$earlier.claim" ] && exit 0
+    done
+    if ! mkdir "$claim.claim"; then
+        [ -e "$claim.claim" ] && exit 0
+        exit 1
+    fi
+    stopped=''
 fi
 
-source "$job_file" && source "$scripts/shipping.sh" || exit 1
+source "$job_file" || exit 1
 export SWEEP_ATTEMPT=$((_sweep_attempt + restart))
 attempt=$_sweep_job/attempt-$SWEEP_ATTEMPT
 progress=$attempt/progress
@@ -30,7 +33,7 @@ for ((earlier = 0; earlier < restart; earlier++)); do
     fi
 done
 
-stages='' watchdog='' stopped='' warned='' status=1
+stages='' watchdog='' warned='' status=1
 trap 'stopped=${stopped:-outside}' TERM INT HUP
 trap 'stopped=${stopped:-limit}' ALRM
 trap 'warned=yes; [ -n "$stages" ] && kill -"${_sweep_warning:-USR1}" -- "-$stages"' USR1
@@ -67,7 +70,8 @@ show_in_container() {
 }
 
 mkdir -p "$attempt/work" "$_sweep_job/checkpoint" || exit 1
-printf 'host=%s\nbegan=%s\nstage=prepare\n' "$HOSTNAME" "$EPOCHREALTIME" >"$progress" || exit 1
+printf 'host=%s\nworker=%s\nbegan=%s\nstage=prepare\n' "$HOSTNAME" "$_sweep_worker" "$EPOCHREALTIME" \
+    >"$progress" || exit 1
 
 shell=("$BASH")
 if [ ${#_sweep_container[@]} != 0 ]; then
@@ -100,11 +104,11 @@ set +m
     status=$?
 } 2>/dev/null
 
-[ -z "$_sweep_travels" ] || (cd "$attempt/work" && _sweep_pack)
+[ -z "$_sweep_travels" ] || (source "$scripts/shipping.sh" && cd "$attempt/work" && _sweep_pack)
 
 {
     [ -z "$warned" ] || [ "$status" = 0 ] || echo "warned=yes"
     [ -z "$interrupted" ] || echo "stopped=$interrupted"
     echo "status=$status"
 } >>"$progress" && mv "$progress" "$claim.exit"
-exit "$status"
+return "$status"
