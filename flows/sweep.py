@@ -11,14 +11,15 @@ from pydantic import WithJsonSchema
 
 from prefect_sweep import operations
 from prefect_sweep.blocks.lookup import backend_block, secret_value, store_named
-from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.ray_config import masked
 from prefect_sweep.core.results import SweepFailed, SweepResult
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.flows.cancellation import cancel_jobs, cancel_was_requested
 from prefect_sweep.flows.mirror import Newcomers, mirroring
 from prefect_sweep.flows.ray_runner import on_workers
-from prefect_sweep.loading import Plan, load, name_of
+from prefect_sweep.loading import Plan, load
+from prefect_sweep.loading.reading import name_of, read_spec
 from prefect_sweep.report.failures import headline
 from prefect_sweep.store import Store
 from prefect_sweep.store.runs import Run
@@ -33,14 +34,28 @@ _GLANCE = 3
 
 # These shape the UI's form. The loader does the checking, so that mistakes come with their line.
 _TEXT_OR_MAPPING = [{"type": "string", "title": "Name"}, {"type": "object", "title": "Mapping"}]
+_PATH_OR_MAPPING = [{"type": "string", "title": "Path"}, _TEXT_OR_MAPPING[1]]
 SpecParameter = Annotated[
-    Any, WithJsonSchema({"anyOf": [{"type": "string", "title": "Path"}, _TEXT_OR_MAPPING[1]]})
+    Any,
+    WithJsonSchema(
+        {
+            "anyOf": [
+                *_PATH_OR_MAPPING,
+                {"type": "array", "title": "Several", "items": {"anyOf": _PATH_OR_MAPPING}},
+            ]
+        }
+    ),
 ]
 BackendParameter = Annotated[Any, WithJsonSchema({"anyOf": [*_TEXT_OR_MAPPING, {"type": "null"}]})]
 
 
 def _flow_run_name() -> str:
-    return name_of(flow_run.parameters["spec"], flow_run.parameters.get("overrides") or ())
+    specs, overrides = _listed(flow_run.parameters["spec"]), flow_run.parameters.get("overrides")
+    return ", ".join(name_of(spec, overrides or ()) for spec in specs)[:200] or "sweep"
+
+
+def _listed(spec: Any) -> list[Any]:
+    return list(spec) if isinstance(spec, list | tuple) else [spec]
 
 
 @flow(
@@ -60,14 +75,23 @@ def run_sweep(
 
     Args:
         spec: The path of a YAML spec as the worker sees it, or the spec itself as a mapping.
+            A list of them runs in order, until one fails, and gives the last one's result.
         backend: Replaces the spec's backend: a type such as slurm, or a block's type/name.
         overrides: Changes to the spec, each like resources.memory=4GB.
         fresh: Start a new run, in which every job runs again. Set this on a schedule.
         store: The name of a Sweep Store block, in place of the store in the settings.
     """
     try:
-        plan = load(spec, backend_block, backend, overrides or ())
-        ending = _run(plan, store_named(store), fresh, store)
+        if not (specs := _listed(spec)):
+            raise UsageError("the list of specs is empty")
+        for later in specs[1:]:  # so that a slip in the last does not wait for the first to run
+            read_spec(later, backend_block, backend, overrides or ())
+        for each in specs:
+            plan = load(
+                each, backend_block, backend, overrides or (), store=lambda: store_named(store)
+            )
+            if not isinstance(ending := _run(plan, store_named(store), fresh, store), SweepResult):
+                break
     except SweepError as error:
         # Returned and not raised, so that the logs show the message without a traceback.
         ending = Failed(message=str(error), data=error)

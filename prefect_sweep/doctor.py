@@ -17,6 +17,7 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import Cause, State
 from prefect_sweep.core.results import JobResult
 from prefect_sweep.core.retry import RetryPolicy
+from prefect_sweep.core.space import Space, axes_of
 from prefect_sweep.core.spec import Sweep
 from prefect_sweep.core.units import format_duration
 from prefect_sweep.enqueue import enqueue_sweep
@@ -98,13 +99,14 @@ def _tiny(plan: Plan) -> Plan:
     spec = Sweep.model_validate(
         {key: value for key, value in plan.spec.model_dump(mode="json").items() if key in kept}
         | {
-            "parameters": {name: values[:1] for name, values in plan.spec.parameters.items()},
+            "parameters": {name: [v] for name, v in next(plan.points()).parameters.items()},
             "command": "echo well > doctor.txt",
             "outputs": ["doctor.txt"],
             "retries": RetryPolicy(max=0),
         }
     )
-    return replace(plan, spec=spec, name="prefect-sweep-doctor", warnings=[], arguments=[])
+    plan = replace(plan, spec=spec, space=Space(spec, axes_of(spec, {})), own_inputs=lambda _: [])
+    return replace(plan, name="prefect-sweep-doctor", warnings=[], arguments=[])
 
 
 def _try_job(plan: Plan, secrets: SecretSource, patience: float) -> Check:

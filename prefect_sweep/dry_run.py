@@ -23,8 +23,10 @@ from prefect_sweep.steps.timing import wrapper_limits
 def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
     """The batches of every job in the spec, whether or not some have run before."""
     alike: dict[Request, list[Member]] = defaultdict(list)
+    rendered = []  # a few, so that templates can be looked at
     repeats = plan.spec.first_repeats
     for index, point in enumerate(plan.points()):
+        rendered += [point] * bool(index < 100 and any(i.template for i in plan.spec.inputs))
         for repeat in range(1, repeats + 1):
             member = Member(index * repeats + repeat, repeat, 1, point.recipe)
             alike[point.request].append(member)
@@ -40,6 +42,7 @@ def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
         elif root.exists():
             raise SweepError(f"{root} is not ours to overwrite; move it, or set another `workdir`")
         workspace.create(root)
+        replace(plan, inputs=None).save_inputs(rendered, root)
         for request, members in alike.items():
             for start in range(0, len(members), size):
                 chunk = members[start : start + size]

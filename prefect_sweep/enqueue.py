@@ -13,7 +13,7 @@ from pathlib import Path
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends import connect, snapshot, target_of, transport_to, workspace
+from prefect_sweep.backends import connect, target_of, transport_to, workspace
 from prefect_sweep.backends.base import Batch, Unreachable
 from prefect_sweep.backends.environment import Environment, SecretSource, secrets_of
 from prefect_sweep.core.backend_config import ssh_of
@@ -39,6 +39,7 @@ _MOST_KEPT = 20_000
 class _Grid:
     digests: set[str]
     points: Callable[[], Iterable[Point]]
+    has_own_inputs: bool
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,16 @@ def enqueue_sweep(
     flow_runs: Collection[str] = (),
 ) -> Run:
     # Every point is checked before anything is written.
-    digests, kept = set(), []
+    digests, kept, has_own_inputs = set(), [], False
     for point in plan.points():
         digests.add(point.digest)
+        has_own_inputs |= bool(point.recipe.own_inputs)
         kept += [point] * (len(digests) <= _MOST_KEPT)
     for warning in plan.warnings:
         logger.bind(sweep=plan.name).warning(warning)
     repeats = range(1, plan.spec.first_repeats + 1)
     points = (lambda: kept) if len(digests) <= _MOST_KEPT else plan.points
-    grid = _Grid(digests, points)
+    grid = _Grid(digests, points, has_own_inputs)
     return _Enqueueing(store, plan, source, fresh, grid).add(None, repeats, flow_runs).run
 
 
@@ -129,8 +131,7 @@ class _Enqueueing:
         try:
             with writing_to(parent):
                 workspace.create(directory)
-                if plan.inputs:
-                    snapshot.save(plan.entries, workspace.inputs_directory(directory, plan.inputs))
+                plan.save_inputs(self._with_own_inputs(one), directory)
             with self._store.write() as connection:
                 latest = runs.latest(connection, owner, plan.name)
                 if _place(latest) != _place(seen):
@@ -149,6 +150,11 @@ class _Enqueueing:
             if enqueued is None and not reused:
                 shutil.rmtree(directory, ignore_errors=True)
         return enqueued
+
+    def _with_own_inputs(self, one: Point | None) -> Iterable[Point]:
+        if not self._grid:
+            return filter(None, [one])
+        return self._grid.points() if self._grid.has_own_inputs else ()
 
     def _is_in_place(self, run: Run, parent: Path) -> bool:
         directory = Path(run.directory)

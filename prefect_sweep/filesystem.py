@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.errors import SpecError, SweepError
 
 _SHARED: tuple[str, ...] = (
     "nfs",
@@ -54,6 +54,14 @@ def encoding_of(start: bytes) -> str:
             (start.index(0), start.rindex(0)), "utf-8"
         )
     return marked or "utf-8"
+
+
+def decode_text(data: bytes, source: str) -> str:
+    try:
+        return data.decode(encoding_of(data[:4])).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SpecError(f"{source}:{line}: is not UTF-8 text; save the file as UTF-8") from None
 
 
 @contextmanager

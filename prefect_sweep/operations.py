@@ -20,6 +20,7 @@ from prefect_sweep.core.lifecycle import State, Stop
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.driver import Driver
 from prefect_sweep.filesystem import writing_to
+from prefect_sweep.pylhc import layout
 from prefect_sweep.steps import world_of
 from prefect_sweep.steps.live import Live, read_live
 from prefect_sweep.steps.reprocess import reprocess
@@ -42,6 +43,9 @@ def conclude(store: Store, run: Run) -> None:
     review(store, run.id)
     with store.write() as connection:
         results.write(connection, run.id, time.time())
+        run = runs.get(connection, run.id)
+    if (folders := run.spec.job_folders) and not run.unfinished:
+        layout.publish(store, run, folders)
 
 
 def advance(store: Store, secrets: SecretSource, only: Run | None = None) -> Advanced:

@@ -5,7 +5,9 @@ from pathlib import Path
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from prefect_sweep.core.document import MOST_VALUES
 from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.fields import Size
 
 
 class Settings(BaseSettings):
@@ -16,6 +18,8 @@ class Settings(BaseSettings):
     store_timeout: float = Field(default=60, gt=0, le=86400)
     command_timeout: float = Field(default=60, gt=0, le=86400)
     max_sweep_size: int = Field(default=1_000_000, ge=1)
+    max_spec_size: Size = "16MB"
+    max_spec_values: int = Field(default=MOST_VALUES, ge=1)
     max_tasks: int = Field(default=2000, ge=1)
     events_per_second: float = Field(default=40, gt=0)
 

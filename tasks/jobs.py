@@ -21,7 +21,8 @@ from prefect_sweep.core.results import JobFailed, JobResult
 from prefect_sweep.core.values import label
 from prefect_sweep.core.wording import command
 from prefect_sweep.enqueue import enqueue_job
-from prefect_sweep.loading import Spec, load
+from prefect_sweep.loading import load
+from prefect_sweep.loading.reading import Spec
 from prefect_sweep.report.table import one_line
 from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
@@ -149,7 +150,7 @@ def _enqueue(
         raise UsageError(f"`repeat` counts from 1, and cannot be {repeat!r}")
     if not isinstance(given, Mapping | None):
         raise UsageError("`parameters` maps names to values, as in {'threads': 2}")
-    plan = load(spec, backend_block, backend)
+    plan = load(spec, backend_block, backend, store=lambda: store_named(name))
     point, store = plan.one_point(given or {}), store_named(name)
     with forwarding_logs(plan.name):
         enqueued = enqueue_job(store, plan, secret_value, point, repeat, waiting_flow_runs())

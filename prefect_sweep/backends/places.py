@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -59,9 +59,13 @@ class Places:
             return self._path(stated) if stated else default, None
 
     def inputs(self, spec: Sweep, skip: Sequence[Path]) -> list[snapshot.Entry]:
-        on_cluster = self._on_cluster if self._connection else None
+        """Those that are the same for every point."""
         module = spec.function and functions.beside(spec.function, self._base)
         inputs = [*spec.inputs, *([Input(path=module.name)] if module else [])]
+        return self.find({at: item for at, item in enumerate(inputs) if not item.varies}, skip)
+
+    def find(self, inputs: Mapping[int, Input], skip: Sequence[Path]) -> list[snapshot.Entry]:
+        on_cluster = self._on_cluster if self._connection else None
         return snapshot.find(inputs, self._base, skip, on_cluster)
 
     def _on_cluster(self, item: Input) -> Path:
@@ -83,8 +87,8 @@ class Places:
                 filter(None, (module, runtime_env and json.dumps(runtime_env, sort_keys=True)))
             )
             or None,
-            links={str(entry.name): str(entry.source) for entry in entries if entry.link},
-            urls={str(entry.name): entry.url for entry in entries if entry.url},
+            links=snapshot.links(entries),
+            urls=snapshot.urls(entries),
             has_programs=any(item.program for item in spec.inputs),
             container=self._place("container", spec.container, must_exist=True),
             destination=self._place("destination", spec.destination, must_exist=False),

@@ -7,8 +7,8 @@ import re
 import secrets
 import shutil
 import stat
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -22,6 +22,7 @@ class Entry:
     source: Path
     link: bool = False
     url: str | None = None
+    content: bytes | None = None  # in place of the source's own
 
     @property
     def copied(self) -> bool:
@@ -38,7 +39,7 @@ def expand_path(text: str, base: Path) -> Path:
 
 
 def find(
-    inputs: Sequence[Input],
+    inputs: Mapping[int, Input],
     base: Path,
     skip: Collection[Path],
     on_cluster: Callable[[Input], Path] | None = None,
@@ -46,14 +47,14 @@ def find(
     """All that a job is given. `skip` holds our own directories; `on_cluster` finds links there."""
     entries: dict[Path, Entry] = {}
     skipped = {path.resolve() for path in skip}
-    for at, item in enumerate(inputs):
+    for at, item in inputs.items():
         try:
-            for found in _sources(item, base, on_cluster):
+            for found in _renamed(_sources(item, base, on_cluster), item.name):
                 if found.copied and found.source.resolve() in skipped and found.source != base:
                     raise ValueError(
                         f"{found.source} is where jobs run; set another `workdir` or `name`"
                     )
-                for entry in _walk(found, skipped) if found.copied else [found]:
+                for entry in walk(found, skipped) if found.copied else [found]:
                     if (other := entries.setdefault(entry.name, entry)) != entry:
                         like = other.url or other.source
                         raise ValueError(f"would appear as `{entry.name}`, like {like}")
@@ -63,6 +64,20 @@ def find(
         if not link.name.name or any(link.name in name.parents for name in entries):
             raise Mistake(f"`{link.name}` is a link, so no input can lie inside it", ("inputs",))
     return [entries[name] for name in sorted(entries)]
+
+
+def _renamed(found: list[Entry], name: str | None) -> list[Entry]:
+    if not name:
+        return found
+    if len(found) > 1:
+        raise ValueError(f"matches {len(found)} files, and only one can be named `{name}`")
+    if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).name:
+        raise ValueError(f"`{name}` is not inside the job's directory; use a relative path")
+    return [replace(found[0], name=Path(name))]
+
+
+def name_of(source: Path, base: Path) -> Path:
+    return source.relative_to(base) if source.is_relative_to(base) else Path(source.name)
 
 
 def _sources(item: Input, base: Path, on_cluster: Callable[[Input], Path] | None) -> list[Entry]:
@@ -75,32 +90,27 @@ def _sources(item: Input, base: Path, on_cluster: Callable[[Input], Path] | None
             raise ValueError(f"`{item.program}` is not on PATH here")
         return [Entry(Path(item.program), Path(program))]
     text = item.path or ""
-    if "{{" in text:
-        raise ValueError("cannot hold a placeholder; list every file, and choose one in `command`")
     if item.link and on_cluster:
         source = on_cluster(item)
         relative = not text.startswith(("/", "~", "$")) and ".." not in Path(text).parts
         return [Entry(Path(text if relative else source.name), source, link=True)]
-    return [
-        Entry(Path(s.relative_to(base) if s.is_relative_to(base) else s.name), s, item.link)
-        for s in _matches(text, base)
-    ]
+    return [Entry(name_of(source, base), source, item.link) for source in matches(text, base)]
 
 
-def _matches(text: str, base: Path) -> list[Path]:
+def matches(text: str, base: Path) -> list[Path]:
     path = expand_path(text, base)
     if path.exists():
         return [path]
     pattern = os.path.expanduser(os.path.expandvars(text))
-    if matches := sorted(glob.glob(pattern, root_dir=base, recursive=True)):
-        return [Path(os.path.abspath(base / match)) for match in matches]
+    if found := sorted(glob.glob(pattern, root_dir=base, recursive=True)):
+        return [Path(os.path.abspath(base / match)) for match in found]
     if "/" not in text and shutil.which(text):
         raise ValueError(f"{path} does not exist; for the one on PATH, write {{program: {text}}}")
     hint = suggest(path.name, sorted(os.listdir(path.parent))) if path.parent.is_dir() else ""
     raise ValueError(f"{path} does not exist" + (f"; {hint}" if "did you" in hint else ""))
 
 
-def _walk(entry: Entry, skipped: set[Path]) -> Iterator[Entry]:
+def walk(entry: Entry, skipped: set[Path]) -> Iterator[Entry]:
     real = entry.source.resolve()
     if not (real.is_dir() or real.is_file()) or not os.access(real, os.R_OK):
         raise ValueError(f"{entry.source} is not a file or directory that can be read")
@@ -109,7 +119,15 @@ def _walk(entry: Entry, skipped: set[Path]) -> Iterator[Entry]:
         for child in entry.source.iterdir():
             # Python rewrites its caches as it pleases, which would repeat finished work.
             if child.name != "__pycache__" and child.resolve() not in skipped | {real}:
-                yield from _walk(Entry(entry.name / child.name, child), skipped | {real})
+                yield from walk(Entry(entry.name / child.name, child), skipped | {real})
+
+
+def links(entries: Sequence[Entry]) -> dict[str, str]:
+    return {str(entry.name): str(entry.source) for entry in entries if entry.link}
+
+
+def urls(entries: Sequence[Entry]) -> dict[str, str]:
+    return {str(entry.name): entry.url for entry in entries if entry.url}
 
 
 def digest(entries: Sequence[Entry]) -> str | None:
@@ -125,6 +143,8 @@ def _content(entry: Entry) -> str:
     if entry.link:
         return f"link to {entry.source}"
     status = entry.source.stat()
+    if entry.content is not None:
+        return f"{hashlib.sha256(entry.content).hexdigest()} {bool(status.st_mode & stat.S_IXUSR)}"
     if stat.S_ISDIR(status.st_mode):
         return "directory"
     # Timestamps are too coarse to tell two quick writes of a small file apart.
@@ -165,5 +185,8 @@ def _copy(entry: Entry, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     if entry.source.is_dir():
         copy.mkdir(exist_ok=True)
+    elif entry.content is not None:
+        copy.write_bytes(entry.content)
+        copy.chmod(0o755 if entry.source.stat().st_mode & stat.S_IXUSR else 0o644)
     else:
         shutil.copy2(entry.source, copy)

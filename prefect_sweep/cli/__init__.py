@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -18,6 +18,7 @@ from prefect_sweep.cli import (
     prefect_api,
     reporting,
     running,
+    starting,
     terminal,
 )
 from prefect_sweep.core.errors import SweepError, UsageError
@@ -29,7 +30,15 @@ app = App(
     default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_value",
 )
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a script that completes commands and options in your shell."""
+    print(app.generate_completion(shell=shell))
+
+
 _COMMANDS: Sequence[Callable[..., int | None]] = (
+    starting.init,
     running.run,
     looking.status,
     looking.results,
@@ -42,9 +51,13 @@ _COMMANDS: Sequence[Callable[..., int | None]] = (
     managing.priority,
     managing.delete,
     checking.doctor,
+    starting.import_config,
+    starting.schema,
+    completion,
 )
 for order, function in enumerate(_COMMANDS):
-    app.command(function, sort_key=order)
+    name = "import" if function is starting.import_config else None
+    app.command(function, name=name, sort_key=order)
 for order, group in enumerate((job.app, ledger.app), len(_COMMANDS)):
     group.sort_key = order
     app.command(group)

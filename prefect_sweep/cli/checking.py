@@ -55,7 +55,9 @@ def _checks(
     yield check_store(common.open)
     yield _check_prefect()
     try:
-        plan = load(spec or {"command": "true"}, backend_block, backend, overrides)
+        plan = load(
+            spec or {"command": "true"}, backend_block, backend, overrides, store=common.open
+        )
     except Unreachable as error:
         yield Check("connection", "failed", str(error), "See that plain `ssh` gets there too")
         return

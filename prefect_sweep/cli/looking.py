@@ -137,7 +137,7 @@ def results(
     sweep: str,
     /,
     *,
-    form: Annotated[Literal["table", "json", "csv"], Parameter(name="--format")] = "table",
+    form: Annotated[Literal["table", "json", "csv", "tfs"], Parameter(name="--format")] = "table",
     regions: bool = False,
     choices: bool = False,
     run: int | None = None,
@@ -165,7 +165,7 @@ def results(
     elif form == "json":
         print(export.results_json(result))
     else:
-        print(export.results_csv(found.spec, result), end="")
+        print(export.spell(export.results_table(found.spec, result), form, sweep), end="")
     if found.has_jobs_left:
         terminal.errors.print(f"{sweep} is not finished: {describe(result.counts)}")
 
@@ -178,8 +178,9 @@ def _print_regions(store: Store, run: Run, form: str, only_choices: bool) -> Non
     chosen = [choice for each in combinations for choice in each.choices]
     if form == "json":
         print(export.to_json([asdict(each) for each in (combinations if only_choices else rows)]))
-    elif form == "csv":
-        print(export.regions_csv(run.spec, chosen if only_choices else rows), end="")
+    elif form != "table":
+        table = export.regions_table(run.spec, chosen if only_choices else rows)
+        print(export.spell(table, form, run.name), end="")
     else:
         if not only_choices:
             terminal.show_table(findings.regions_table(run.spec, rows))

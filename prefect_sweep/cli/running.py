@@ -1,5 +1,7 @@
 """The commands that make jobs run: run, retry and advance."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +27,7 @@ from prefect_sweep.core.wording import command, count
 from prefect_sweep.dry_run import write_batches
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.loading import Plan, load
+from prefect_sweep.loading.reading import read_spec
 from prefect_sweep.report.failures import summary
 from prefect_sweep.report.status import packing_hint
 from prefect_sweep.store import Store, results, runs, views
@@ -38,7 +41,7 @@ _MOST_BATCHES = 20
 def run(
     spec: Path,
     /,
-    *,
+    *more: Path,
     backend: str | None = None,
     overrides: Annotated[list[str] | None, Parameter(name="--set")] = None,
     dry_run: bool = False,
@@ -50,6 +53,7 @@ def run(
 
     Args:
         spec: The sweep's YAML file.
+        more: Further specs, which run in order until one fails.
         backend: Replace the spec's backend: a type such as slurm, or a block's type/name.
         overrides: Change a key of the spec, as KEY=VALUE. Can be repeated.
         dry_run: Write and show the submit files, and submit nothing.
@@ -57,9 +61,19 @@ def run(
         fresh: Start a new run, in which every job runs again.
     """
     common.start_logging()
-    plan = load(spec, backend_block, backend, overrides or (), offline=dry_run)
-    if dry_run:
-        return _dry_run(plan)
+    for later in more:
+        read_spec(later, backend_block, backend, overrides or ())
+    for each in (spec, *more):
+        plan = load(
+            each, backend_block, backend, overrides or (), offline=dry_run, store=common.open
+        )
+        flow = partial(prefect_api.run_flow, each, backend, overrides or (), fresh, common.store)
+        if status := _dry_run(plan) if dry_run else _run(plan, flow, detach, fresh, common):
+            return status
+    return 0
+
+
+def _run(plan: Plan, flow: Callable[[], bool], detach: bool, fresh: bool, common: Common) -> int:
     _check_detach(detach, plan.backend)
     next(plan.points())  # most mistakes show in the first point, and need not wait for Prefect
     store = common.open()
@@ -67,7 +81,7 @@ def run(
         return _see_through(store, enqueue_sweep(store, plan, secret_value, fresh=fresh), detach)
     before = _latest(store, plan)
     with terminal.live_progress():
-        finished = prefect_api.run_flow(spec, backend, overrides or (), fresh, common.store)
+        finished = flow()
     after = _latest(store, plan)
     # Prefect failed us. If the flow got to enqueue, doing that again would repeat its failures.
     if after is None or (not finished and after == before):

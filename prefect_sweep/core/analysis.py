@@ -145,7 +145,7 @@ def scaling_parameter(spec: Sweep) -> str | None:
     asked = (spec.resources.nodes, spec.resources.tasks, spec.resources.cpus)
     used = [m[1] for text in asked if (m := re.fullmatch(r"\{\{\s*(\w+)\s*\}\}", text or ""))]
     names = [*used, *filter(_COUNTS.fullmatch, spec.parameters)]
-    return next((name for name in names if len(spec.parameters.get(name, ())) > 1), None)
+    return next((name for name in names if len(spec.listed.get(name, ())) > 1), None)
 
 
 def efficiencies(spec: Sweep, points: Sequence[Measured]) -> list[float | None]:

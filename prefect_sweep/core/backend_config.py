@@ -222,13 +222,17 @@ def _revealed(item: Any) -> Any:
 # A value, unlike a reference, is taken out of the backend before that is stored.
 Credential = Annotated[
     Secret | SecretStr | None,
-    PlainValidator(_to_credential),
+    PlainValidator(_to_credential, json_schema_input_type=Secret | str),
     PlainSerializer(lambda item: None if isinstance(item, SecretStr) else dump(item)),
 ]
 
 
 class _Login(Section):
-    ssh: Annotated[SSH | str | None, PlainValidator(to_ssh), PlainSerializer(dump)] = None
+    ssh: Annotated[
+        SSH | str | None,
+        PlainValidator(to_ssh, json_schema_input_type=SSH | str),
+        PlainSerializer(dump),
+    ] = None
 
 
 class LocalConfig(Section, LocalSettings):

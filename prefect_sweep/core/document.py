@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import yaml
@@ -12,8 +13,10 @@ from pydantic import ValidationError
 from prefect_sweep.core.errors import Location, Mistake, SpecError
 
 # Under these keys `null` and `~` are values like any other.
-_LITERAL = ("parameters", "baseline", "env")
-_MOST_NODES = 5_000_000
+_LITERAL = ("parameters", "points", "exclude", "baseline", "env")
+MOST_VALUES = 5_000_000
+# From this many characters on, LibYAML's speed counts for more than PyYAML's clearer messages.
+_LONG, _DEEPEST = 50_000, 100
 _QUOTE_IT = "put the whole value in quotes, or write it on its own lines after `|`"
 _SYNTAX_HINTS = {
     "'\\t'": "YAML does not allow tabs here; indent with spaces",
@@ -86,9 +89,9 @@ def _explain(detail: Any) -> tuple[Location, str]:
     return detail["loc"], message
 
 
-def parse(text: str, source: str) -> Document:
+def parse(text: str, source: str, most_values: int = MOST_VALUES) -> Document:
     document = Document(source, places={(): f"{source}:1"})
-    data = _Reader(document).read(text, ())
+    data = _Reader(document, most_values).read(text, ())
     if not isinstance(data, dict):
         raise SpecError(f"{source}:1: a spec is a mapping of keys, at least `command: ...`")
     document.data = data
@@ -102,14 +105,32 @@ def parse_value(key: str, text: str) -> object:
     return _Reader(Document(f"--set {key}")).read(text, tuple(key.split(".")))
 
 
+def _compose(text: str) -> yaml.Node | None:
+    if len(text) > _LONG and yaml.__with_libyaml__:
+        with suppress(yaml.YAMLError):
+            depth = 0
+            for event in yaml.parse(text, Loader=yaml.CBaseLoader):
+                depth += isinstance(event, yaml.CollectionStartEvent)
+                depth -= isinstance(event, yaml.CollectionEndEvent)
+                if depth > _DEEPEST:  # LibYAML's composer would overflow the stack
+                    raise RecursionError
+            return yaml.compose(text, Loader=yaml.CBaseLoader)
+    return yaml.compose(text, Loader=yaml.BaseLoader)
+
+
 class _Reader:
-    def __init__(self, document: Document) -> None:
-        self._document = document
-        self._nodes = 0
+    def __init__(self, document: Document, most_values: int = MOST_VALUES) -> None:
+        self._document, self._most = document, most_values
+        self._sizes: dict[int, int] = {}
 
     def read(self, text: str, location: Location) -> object:
         try:
-            node = yaml.compose(text, Loader=yaml.BaseLoader)
+            node = _compose(text)
+            if node and self._size(node) > self._most:
+                message = f"holds more than {self._most:,} values, with its aliases written out"
+                raise self._error(
+                    0, f"{message}; to allow that, raise PREFECT_SWEEP_MAX_SPEC_VALUES"
+                )
             return None if node is None else self._convert(node, location)
         except yaml.MarkedYAMLError as error:
             raise self._syntax_error(error, text) from None
@@ -118,6 +139,14 @@ class _Reader:
             raise self._error(line, "holds a control character; remove it") from None
         except RecursionError:
             raise self._error(0, "is nested too deeply, or an alias contains itself") from None
+
+    def _size(self, node: yaml.Node) -> int:
+        if isinstance(node, yaml.ScalarNode):
+            return 1 + len(node.value) // 100  # an alias of a long text multiplies that too
+        if id(node) not in self._sizes:
+            parts = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            self._sizes[id(node)] = 1 + sum(map(self._size, parts))
+        return self._sizes[id(node)]
 
     def _error(self, line: int, message: str) -> SpecError:
         return SpecError(f"{self._document.source}:{line + 1}: {message}")
@@ -135,9 +164,6 @@ class _Reader:
         return self._error(mark.line if mark else 0, message)
 
     def _convert(self, node: yaml.Node, location: Location) -> object:
-        self._nodes += 1
-        if self._nodes > _MOST_NODES:
-            raise self._error(0, f"its aliases expand to more than {_MOST_NODES:,} values")
         if not node.tag.startswith("tag:yaml.org"):
             raise self._error(node.start_mark.line, f"`{node.tag}` reads as a tag; {_QUOTE_IT}")
         if isinstance(node, yaml.MappingNode):

@@ -2,13 +2,11 @@
 
 import hashlib
 import json
-import math
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
@@ -28,8 +26,8 @@ from prefect_sweep.core.fields import Secret
 from prefect_sweep.core.placeholders import render_shell, render_text
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.resources import PARSERS
-from prefect_sweep.core.spec import Sweep, baseline_values
-from prefect_sweep.core.values import Parameters, Value, label, show
+from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.values import Parameters, label, show
 
 T = TypeVar("T")
 
@@ -45,6 +43,7 @@ class Staging:
     destination: str | None = None
     python: str | None = None  # for a function: the directory of the Python to prefer
     source: str | None = None  # what else decides a result: an installed module, Ray's runtime_env
+    own_inputs: str | None = None  # names a second snapshot, with what depends on the point
 
 
 @dataclass(frozen=True)
@@ -63,6 +62,10 @@ class Recipe(Staging):
     build_key: str | None = None  # set if jobs with the same may share one build
     timing_files: list[str] = field(default_factory=list)  # globs that a warm-up must not leave
 
+    @property
+    def snapshots(self) -> list[str]:
+        return [name for name in (self.inputs, self.own_inputs) if name]
+
 
 @dataclass(frozen=True)
 class Point:
@@ -70,26 +73,6 @@ class Point:
     recipe: Recipe
     request: Request
     digest: str
-
-
-def _outside(spec: Sweep) -> dict[str, list[Value]] | None:
-    """The grid of the baselines, if those are not in the sweep's own."""
-    base = baseline_values(spec)
-    if all(value in spec.parameters[name] for name, value in base.items()):
-        return None
-    return spec.parameters | {name: [value] for name, value in base.items()}
-
-
-def count_jobs(spec: Sweep) -> int:
-    """Before any that adaptive repeats add."""
-    grids = [spec.parameters, *filter(None, [_outside(spec)])]
-    return sum(math.prod(map(len, each.values())) for each in grids) * spec.first_repeats
-
-
-def grid(spec: Sweep) -> Iterator[Parameters]:
-    for each in (*filter(None, [_outside(spec)]), spec.parameters):
-        for values in product(*each.values()):
-            yield dict(zip(each, values, strict=True))
 
 
 def make_point(
@@ -190,7 +173,7 @@ def _digest(parameters: Parameters, recipe: Recipe, passed: Mapping[str, str]) -
     """Stores hold these digests: changing what goes in would repeat everyone's finished work."""
     scripts = [recipe.setup, recipe.build, recipe.command, recipe.validate]
     warmup = f"warmup {recipe.warmup}" if recipe.warmup else None
-    scripts += filter(None, (recipe.container, recipe.source, warmup))
+    scripts += filter(None, (recipe.container, recipe.source, warmup, recipe.own_inputs))
     identity = json.dumps(
         [parameters, scripts, {**passed, **recipe.env}, recipe.inputs], sort_keys=True
     )

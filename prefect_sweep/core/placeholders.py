@@ -33,6 +33,7 @@ _REFERENCES = {
     Context.SINGLE: "'\"${%s}\"'",
     Context.ESCAPED: "'\"${%s}\"$'",
 }
+PERCENT = re.compile(r"%%|%\((\w+)\)([-+ #0]*[0-9]{0,4}(?:\.[0-9]{0,4})?[hlL]?[a-zA-Z])")
 _MARK = re.compile(f"{HOLE}([0-9]+){HOLE}")
 _outputs: ContextVar[list[Value]] = ContextVar("outputs")
 
@@ -103,6 +104,28 @@ def render_text(template: str, parameters: Parameters, escape: Callable[[str], s
     pieces, values = _split(template, parameters)
     filled = (escape(show(value)) + piece for value, piece in zip(values, pieces[1:], strict=True))
     return pieces[0] + "".join(filled)
+
+
+def render_percent(template: str, parameters: Parameters) -> str:
+    """Fills `%(name)s` and `%(name).3f`, as Python does."""
+
+    def fill(match: re.Match[str]) -> str:
+        name, form = match.groups()
+        if not name:
+            return "%"
+        if name not in parameters:
+            raise ValueError(f"`{name}` is not a parameter; {suggest(name, parameters)}")
+        try:
+            return f"%{form}" % (computable(show(parameters[name])),)
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError(f"`{show(parameters[name])}` does not fit {match[0]}") from None
+
+    return PERCENT.sub(fill, template)
+
+
+def holds(condition: str, parameters: Parameters) -> bool:
+    expression = re.sub(r"(?s)\A\s*\{\{(.*)\}\}\s*\Z", r"\1", condition)
+    return bool(render_text(f"{{% if {expression} %}}yes{{% endif %}}", parameters))
 
 
 def render_shell(template: str, parameters: Parameters) -> str:

@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from collections import Counter
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
@@ -30,22 +29,15 @@ from prefect_sweep.core.measuring import (
 )
 from prefect_sweep.core.resources import Resources
 from prefect_sweep.core.retry import RetryPolicy, default_policy
-from prefect_sweep.core.values import Value, show, to_number, to_value
+from prefect_sweep.core.series import AnyValue, distinct
+from prefect_sweep.core.sources import Follows, Parameter, Sample, Table
+from prefect_sweep.core.values import Value, alike, to_value
 
 BUILT_IN_METRICS = ("wall_time", "cpu_time")
 PEAK_MEMORY, TOTAL_RUNTIME = "peak_memory", "total_runtime"
 LONGEST_NAME = 100
 # A placeholder's expression would read these as words of its own language.
 _KEYWORDS = {"true", "false", "none", "True", "False", "None", "not", "self"}
-
-
-def _distinct(values: list[Value]) -> list[Value]:
-    if not values:
-        raise ValueError("has no values; list at least one, as in [1, 2, 4]")
-    value, count = Counter(values).most_common(1)[0]
-    if count > 1:
-        raise ValueError(f"lists `{show(value)}` twice; use `repeats` to run a point again")
-    return values
 
 
 def is_url(text: str) -> bool:
@@ -58,7 +50,13 @@ def _no_password(text: str) -> str:
     return text
 
 
+def has_placeholder(text: str | None) -> bool:
+    return bool(text and ("{{" in text or "{%" in text))
+
+
 def _url(text: str) -> str:
+    if has_placeholder(text):  # it is checked again for each point
+        return _no_password(text)
     if not is_url(text) or not re.fullmatch(r"[^/]+//[^?#]*/[^/?#]*[^/?#.]", text):
         raise ValueError("must end in a file's name, as https://example.org/data.csv does")
     # HTCondor's list of files has no way to quote these.
@@ -80,9 +78,16 @@ def _function(text: str) -> str:
     return text
 
 
+def _switch(item: object) -> object:
+    return {"true": True, "yes": True, "false": False, "no": False}.get(str(item).lower(), item)
+
+
+def _groups(item: object) -> object:
+    """One list of names stands for a list of such lists."""
+    return [item] if isinstance(item, list) and item and isinstance(item[0], str) else item
+
+
 Place = Annotated[Text, Field(min_length=1), AfterValidator(_place)]
-AnyValue = Annotated[Value, BeforeValidator(to_value)]
-Values = Annotated[list[AnyValue], BeforeValidator(listed), AfterValidator(_distinct)]
 
 
 class Input(Section):
@@ -92,6 +97,13 @@ class Input(Section):
     link: bool = False
     url: Annotated[Text, AfterValidator(_url)] | None = None
     program: Text | None = Field(default=None, pattern=r"^[^/]+$")
+    template: Annotated[bool | Literal["percent"], BeforeValidator(_switch)] = False
+    name: Text | None = Field(default=None, alias="as", min_length=1)
+
+    @property
+    def varies(self) -> bool:
+        """Whether it may differ from point to point."""
+        return bool(self.template) or any(map(has_placeholder, (self.path, self.url, self.name)))
 
     @model_validator(mode="before")
     @classmethod
@@ -106,7 +118,17 @@ class Input(Section):
             raise ValueError("needs exactly one of `path`, `url` and `program`")
         if self.link and not self.path:
             raise Mistake("only a `path` can be linked", ("link",))
+        if self.template and (self.link or not self.path):
+            raise Mistake("only a `path` that is not linked can be one", ("template",))
+        if self.name and not self.path:
+            raise Mistake("only a `path` can be renamed", ("as",))
         return self
+
+
+def _rule(item: object) -> dict[str, Value] | str:
+    if not item or not isinstance(item, dict | str):
+        raise ValueError("must be a condition such as `threads > 4`, or values such as {opt: -O0}")
+    return item if isinstance(item, str) else {str(name): to_value(v) for name, v in item.items()}
 
 
 def _env_value(item: object) -> Secret | Value:
@@ -121,6 +143,18 @@ class Checkpoint(Section):
     before: Limit = "1m"
 
 
+class JobFolders(Section):
+    """Where finished jobs also appear, in the layout of CERN's job_submitter."""
+
+    directory: Text = Field(min_length=1)
+    id: Text | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | JobFolders) else {"directory": data}
+
+
 class Sweep(Section):
     """A sweep, with the same keys as its YAML file.
 
@@ -133,14 +167,36 @@ class Sweep(Section):
     """
 
     name: Text | None = Field(default=None, min_length=1, max_length=LONGEST_NAME)
-    parameters: dict[Name, Values] = Field(default_factory=dict)
+    parameters: dict[Name, Parameter] = Field(default_factory=dict)
+    together: Annotated[list[list[Name]], BeforeValidator(_groups)] = Field(default_factory=list)
+    points: Annotated[list[dict[Name, AnyValue]], BeforeValidator(listed)] = Field(
+        default_factory=list
+    )
+    table: Table | None = None
+    sample: Sample | None = None
+    follows: Follows | None = None
+    exclude: Annotated[
+        list[
+            Annotated[
+                dict[Name, AnyValue] | str,
+                PlainValidator(_rule, json_schema_input_type=dict[str, AnyValue] | str),
+                PlainSerializer(dump),
+            ]
+        ],
+        BeforeValidator(listed),
+    ] = Field(default_factory=list)
     inputs: Annotated[list[Input], BeforeValidator(listed)] = Field(default_factory=list)
     setup: Texts = Field(default_factory=list)
     build: Text | None = None
     command: Text | None = Field(default=None, min_length=1)
     function: Annotated[Text, AfterValidator(_function)] | None = None
     env: dict[
-        Name, Annotated[Secret | Value, PlainValidator(_env_value), PlainSerializer(dump)]
+        Name,
+        Annotated[
+            Secret | Value,
+            PlainValidator(_env_value, json_schema_input_type=Secret | Text),
+            PlainSerializer(dump),
+        ],
     ] = Field(default_factory=dict)
     pass_env: Annotated[list[Name], BeforeValidator(listed)] = Field(default_factory=list)
     resources: Resources = Field(default_factory=Resources)
@@ -152,7 +208,11 @@ class Sweep(Section):
     compare: Text = "wall_time"
     baseline: dict[str, AnyValue] | None = None
     match_baseline: Annotated[Match | None, BeforeValidator(switchable)] = None
-    repeats: Annotated[int | Adaptive, PlainValidator(to_repeats), PlainSerializer(dump)] = 1
+    repeats: Annotated[
+        int | Adaptive,
+        PlainValidator(to_repeats, json_schema_input_type=int | Adaptive),
+        PlainSerializer(dump),
+    ] = 1
     warmup: int = Field(default=0, ge=0, le=10**6)
     exclusive: bool = False
     reuse_build: bool = True
@@ -162,10 +222,18 @@ class Sweep(Section):
     retries: RetryPolicy = Field(default_factory=default_policy)
     max_failures: int | None = Field(default=None, ge=1)
     checkpoint: Checkpoint | None = None
+    job_folders: JobFolders | None = None
     priority: int = Field(default=0, ge=-(10**9), le=10**9)
-    backend: Annotated[BackendConfig | str, PlainValidator(to_backend), PlainSerializer(dump)] = (
-        Field(default_factory=LocalConfig)
-    )
+    backend: Annotated[
+        BackendConfig | str,
+        PlainValidator(to_backend, json_schema_input_type=BackendConfig | str),
+        PlainSerializer(dump),
+    ] = Field(default_factory=LocalConfig)
+
+    @property
+    def listed(self) -> dict[str, list[Value]]:
+        """The parameters whose values are written out. Once a spec is loaded, that is all."""
+        return {name: of for name, of in self.parameters.items() if isinstance(of, list)}
 
     @property
     def adaptive(self) -> Adaptive | None:
@@ -207,8 +275,12 @@ class Sweep(Section):
         for name, metric in self.metrics.items():
             if not metric.is_read and (metric.file or not self.function):
                 raise Mistake("is required", ("metrics", name, "regex"))
-        for name in self.parameters.keys() & _KEYWORDS:
-            raise Mistake("placeholders cannot use this name; rename it", ("parameters", name))
+        for name, values in self.listed.items():
+            try:
+                if not any(name in names for names in self.together):
+                    distinct(values)
+            except ValueError as error:
+                raise Mistake(str(error), ("parameters", name)) from None
         for name in self.metrics.keys() & BUILT_IN_METRICS:
             raise Mistake("is always recorded; give your metric another name", ("metrics", name))
         known = [
@@ -227,12 +299,20 @@ class Sweep(Section):
             raise Mistake("must be a path, or a URI like root://server//eos/dir", ("destination",))
         if self.match_baseline and not self.baseline:
             raise Mistake("needs a `baseline` to match", ("match_baseline",))
+        elsewhere = self.points or self.table or self.sample or self.follows
+        if not elsewhere and len(self.listed) == len(self.parameters):
+            self.check_names()
+        return self
+
+    def check_names(self) -> None:
+        """Once every parameter's values are known."""
+        for name in self.parameters.keys() & _KEYWORDS:
+            raise Mistake("placeholders cannot use this name; rename it", ("parameters", name))
         if self.scaling and self.scaling not in self.parameters:
             raise Mistake(
                 f"is not a parameter; {suggest(self.scaling, self.parameters)}", ("scaling",)
             )
         baseline_values(self)
-        return self
 
 
 def baseline_values(spec: Sweep) -> dict[str, Value]:
@@ -242,8 +322,7 @@ def baseline_values(spec: Sweep) -> dict[str, Value]:
         if name not in spec.parameters:
             hint = suggest(name, spec.parameters)
             raise Mistake(f"is not a parameter; {hint}", ("baseline", name))
-        values = spec.parameters[name]
-        number = to_number(show(wanted))
-        alike = [v for v in values if number is not None and to_number(show(v)) == number]
-        found[name] = alike[0] if wanted not in values and len(alike) == 1 else wanted
+        values = spec.listed[name]
+        same = [value for value in values if alike(value, wanted)]
+        found[name] = same[0] if wanted not in values and len(same) == 1 else wanted
     return found

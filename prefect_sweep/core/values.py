@@ -44,6 +44,12 @@ def to_number(text: str) -> int | float | None:
     return None
 
 
+def alike(one: Value, other: Value) -> bool:
+    """Whether they are spelled the same, or are the same number."""
+    number = to_number(show(one))
+    return show(one) == show(other) or (number is not None and number == to_number(show(other)))
+
+
 def _plain_item(text: str) -> str | int | float:
     number = to_number(text)
     return number if number is not None and repr(number) == text else text

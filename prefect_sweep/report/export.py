@@ -10,6 +10,9 @@ from prefect_sweep.core.regions import Choice, RegionResult
 from prefect_sweep.core.results import SweepResult, flat, metric_names
 from prefect_sweep.core.spec import Sweep
 from prefect_sweep.core.values import show, to_number
+from prefect_sweep.tfs_files import to_tfs
+
+Flat = tuple[list[str], list[list[object]]]  # headings and rows
 
 
 def to_json(data: object) -> str:
@@ -36,17 +39,21 @@ def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return file.getvalue()
 
 
-def results_csv(spec: Sweep, result: SweepResult) -> str:
+def spell(table: Flat, form: str, sweep: str) -> str:
+    return to_csv(*table) if form == "csv" else to_tfs(*table, sweep)
+
+
+def results_table(spec: Sweep, result: SweepResult) -> Flat:
     metrics = metric_names(spec, (point.metrics for point in result.points))
-    return to_csv(*flat(result, list(spec.parameters), metrics))
+    return flat(result, list(spec.parameters), metrics)
 
 
-def regions_csv(spec: Sweep, rows: Sequence[RegionResult] | Sequence[Choice]) -> str:
+def regions_table(spec: Sweep, rows: Sequence[RegionResult] | Sequence[Choice]) -> Flat:
     """A choice is a region that was measured, so both have the same columns."""
     headings = ["file", "region", *spec.parameters, "status", "seconds"]
-    return to_csv(
+    return (
         [*headings, "speedup", "speedup_low", "speedup_high"],
-        (
+        [
             [
                 *(
                     row.file,
@@ -57,5 +64,5 @@ def regions_csv(spec: Sweep, rows: Sequence[RegionResult] | Sequence[Choice]) ->
                 *(getattr(row.speedup, part, None) for part in ("value", "low", "high")),
             ]
             for row in rows
-        ),
+        ],
     )

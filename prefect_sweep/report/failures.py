@@ -57,7 +57,7 @@ def _explain(connection: Connection, run: Run) -> list[str]:
 
 
 def _in_common(run: Run, jobs: Sequence[JobResult]) -> str:
-    varied = [name for name, values in run.spec.parameters.items() if len(values) > 1]
+    varied = [name for name, values in run.spec.listed.items() if len(values) > 1]
     first = jobs[0].parameters
     shared = {
         n: first.get(n) for n in varied if all(j.parameters.get(n) == first.get(n) for j in jobs)

@@ -15,13 +15,13 @@ _MOST_WINNERS, _MOST_TIES = 10, 3
 
 
 def _named(spec: Sweep, parameters: Mapping[str, Plain], within: Mapping[str, Plain]) -> str:
-    varied = {name for name, values in spec.parameters.items() if len(values) > 1}
+    varied = {name for name, values in spec.listed.items() if len(values) > 1}
     shown = (varied | (spec.baseline or {}).keys()) - within.keys()
     return one_line(label({name: v for name, v in parameters.items() if name in shown}))
 
 
 def _scope(spec: Sweep, within: Mapping[str, Plain]) -> str:
-    varied = {name: v for name, v in within.items() if len(spec.parameters.get(name, ())) > 1}
+    varied = {name: v for name, v in within.items() if len(spec.listed.get(name, ())) > 1}
     return f" for {one_line(label(varied))}" if varied else ""
 
 

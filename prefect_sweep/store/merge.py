@@ -43,6 +43,15 @@ def current_points(connection: Connection, run_id: int) -> list[tuple[str, Param
     return [(digest, decode_parameters(text)) for digest, text in rows]
 
 
+def parameters_by_id(connection: Connection, run_id: int) -> dict[int, Parameters]:
+    """Of the current points, in their order."""
+    query = select(points.c.id, points.c.parameters).where(
+        points.c.run_id == run_id, points.c.position.is_not(None)
+    )
+    rows = connection.execute(query.order_by(points.c.position))
+    return {point_id: decode_parameters(text) for point_id, text in rows}
+
+
 def add_missing(
     connection: Connection,
     run_id: int,

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, false, func, select, true
 from prefect_sweep.core.lifecycle import UNFINISHED, Cause, State
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.results import JobResult
-from prefect_sweep.core.values import plain
+from prefect_sweep.core.values import Parameters, plain
 from prefect_sweep.store.merge import decode_parameters
 from prefect_sweep.store.requests import selections
 from prefect_sweep.store.tables import attempts, batches, jobs, points, samples, workers
@@ -46,6 +46,15 @@ class Attempt:
     member: int
     restart: int
     worker: str | None
+
+
+class Shown(NamedTuple):
+    number: int
+    state: str
+    parameters: Parameters
+    recipe: str
+    directory: str | None  # of its latest attempt
+    root: str | None
 
 
 class Progress(NamedTuple):
@@ -93,6 +102,22 @@ def list_jobs(
             if row.metric is not None:
                 found[row.number].metrics[row.metric] = row.value
     return list(found.values())
+
+
+def first_repeats(connection: Connection, run_id: int) -> list[Shown]:
+    """The first job of each point, in expansion order."""
+    joined = jobs.join(points).outerjoin(attempts, LATEST_ATTEMPT)
+    query = (
+        select(*jobs.c["number", "state"], *points.c["parameters", "recipe"])
+        .add_columns(attempts.c.directory, batches.c.root)
+        .select_from(joined.outerjoin(batches, batches.c.id == attempts.c.batch_id))
+        .where(jobs.c.run_id == run_id, jobs.c.current, jobs.c.repeat == 1)
+        .order_by(points.c.position)
+    )
+    return [
+        Shown(number, state, decode_parameters(parameters), *rest)
+        for number, state, parameters, *rest in connection.execute(query)
+    ]
 
 
 def _job(row: Any) -> JobResult:

@@ -290,3 +290,16 @@ HTCondorPool(ssh=SSHConnection.load("login")).save("pool")
     for backend in ("htcondor-pool/pool", {"type": "htcondor", "ssh": "ssh-connection/login"}):
         user.sweep("run", user.spec("by-block", command="true", backend=backend), "--fresh")
         assert user.status("by-block")["target"].startswith("htcondor@login")
+
+
+def test_past_the_limit_a_task_stands_for_many_jobs_and_failures_get_their_own(user, server):
+    user.env["PREFECT_SWEEP_MAX_TASKS"] = "5"
+    spec = user.spec("many", parameters={"n": list(range(1001))}, command="[ {{ n }} != 7 ]")
+    user.sweep("run", spec, expect=1)
+    [flow_run] = server.flow_runs("many")
+    assert {task["name"]: task["state_type"] for task in server.ended_tasks(flow_run, 4)} == {
+        "jobs 1 to 1,000": "FAILED",
+        "jobs 1,001 to 1,001": "COMPLETED",
+        "n=7": "FAILED",
+        "write_results": "COMPLETED",
+    }

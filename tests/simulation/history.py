@@ -8,7 +8,7 @@ from random import Random
 
 from sqlalchemy import StaticPool, create_engine, select, update
 
-from prefect_sweep.core.expansion import grid, make_point
+from prefect_sweep.core.expansion import make_point
 from prefect_sweep.core.lifecycle import State, Stop
 from prefect_sweep.core.spec import Sweep
 from prefect_sweep.driver import Driver
@@ -93,7 +93,8 @@ def enqueued(sweeps):
                 priority=name,
                 created_at=0,
             )
-            points = [make_point(spec, spec.backend, point, None, {}) for point in grid(spec)]
+            grid = ({"n": n} for n in spec.listed["n"])
+            points = [make_point(spec, spec.backend, point, None, {}) for point in grid]
             merge.add_missing(connection, run_id, points, [1], reorder=True)
     return snapshot()
 

@@ -2,12 +2,15 @@
 
 import json
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import create_engine, inspect, text
 
 from prefect_sweep import filesystem
 from prefect_sweep.backends.environment import secret_from_environment
@@ -38,6 +41,25 @@ def test_the_migrations_make_the_tables_that_the_code_expects(store):
         context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, tables.metadata) == []
         assert migrations.revision(connection) == migrations.HEAD
+
+
+def test_a_filled_store_of_the_first_format_opens_whole(user):
+    url = user.env["PREFECT_SWEEP_STORE_URL"] = f"sqlite:///{user.directory}/old.db"
+    user.sweep("run", user.spec(parameters={"n": [1, 2]}, command="true", baseline={"n": 1}))
+    before = user.jobs(), [point["speedup"] for point in user.results()]
+    (user.directory / "old.db").rename(user.directory / "new.db")
+    with create_engine(url).begin() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(Path(migrations.__file__).parent))
+        command.upgrade(config, "0001")
+        connection.exec_driver_sql(f"ATTACH '{user.directory}/new.db' AS new")
+        for table in ("runs", "points", "jobs", "batches", "attempts", "samples", "speedups"):
+            columns = ", ".join(f'"{c["name"]}"' for c in inspect(connection).get_columns(table))
+            connection.exec_driver_sql(
+                f"INSERT INTO {table} ({columns}) SELECT {columns} FROM new.{table}"
+            )
+    assert user.jobs() == [job | {"cpu_model": None} for job in before[0]]
+    assert [point["speedup"] for point in user.results()] == before[1]
 
 
 def test_a_store_from_a_newer_release_is_refused(store, user):

@@ -62,8 +62,7 @@ def _hosts(member: Member) -> str:
 def _needs(member: Member) -> list[str | Path]:
     recipe = member.recipe
     files: list[str | Path] = [*recipe.urls.values()]
-    if recipe.inputs:
-        files.append(workspace.inputs_directory(".", recipe.inputs))
+    files += [workspace.inputs_directory(".", digest) for digest in recipe.snapshots]
     if member.attempt > 1:
         files.append(workspace.checkpoint_directory(".", member.job))
     return files

@@ -41,7 +41,7 @@ def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
 def _ticket(batch: Batch, index: int, member: Member) -> Ticket:
     folders = {}
     identity = [templates.source(name) for name in _SCRIPTS]
-    if digest := member.recipe.inputs:
+    for digest in member.recipe.snapshots:
         folders[f"inputs/{digest}"] = str(workspace.inputs_directory(".", digest))
         identity.append(digest)
     checkpoint = workspace.checkpoint_directory(".", member.job)

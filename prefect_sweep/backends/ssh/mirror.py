@@ -47,7 +47,7 @@ class Mirror(Workspace):
     ) -> None:
         super().write(batch, members, limits, files)
         root, remote = Path(batch.root), Path(batch.there.root)
-        digests = {member.recipe.inputs for member in members if member.recipe.inputs}
+        digests = {digest for member in members for digest in member.recipe.snapshots}
         snapshots = [remote / workspace.inputs_directory(".", digest) for digest in sorted(digests)]
         if unknown := [path for path in snapshots if path not in self._sent]:
             present = self._script("ssh_present.sh.j2", paths=unknown)

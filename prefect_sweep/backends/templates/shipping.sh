@@ -10,7 +10,7 @@ _sweep_globs() {
 }
 
 _sweep_gather() (
-    cp -RPp "$_sweep_inputs/." . || exit
+    for snapshot in "${_sweep_inputs[@]}"; do cp -RPp "$snapshot/." . || exit; done
     for url in "${_sweep_urls[@]}"; do
         name=./${url##*/}
         if [ -e "$_sweep_root/fetched/$name" ]; then # by the scheduler

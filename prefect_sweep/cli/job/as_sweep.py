@@ -16,7 +16,6 @@ from prefect_sweep.cli.job.options import Submission
 from prefect_sweep.cli.job.shared import JobStatus
 from prefect_sweep.core.backend_config import BackendConfig, LocalConfig, ssh_of, transfers_files
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.expansion import count_jobs
 from prefect_sweep.core.lifecycle import State, Stop
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.loading import load
@@ -53,7 +52,7 @@ def submit(
     if isinstance(config, LocalConfig) and not config.slots:
         config = config.model_copy(update={"slots": 10**6})  # nothing would start it later
     plan = load(_spec(config, name, command, given), backend_block, config, overrides)
-    if plan.name != name or count_jobs(plan.spec) != 1:
+    if plan.name != name or plan.space.size * plan.spec.first_repeats != 1:
         raise UsageError(
             "--set cannot rename a single job or make more of it; write a spec for that"
         )

@@ -45,7 +45,7 @@ class _Mark(NamedTuple):
 def varied(spec: Sweep) -> list[str]:
     """The parameters that tell points apart. A baseline may lie outside the grid."""
     base = spec.baseline or {}
-    return [name for name, values in spec.parameters.items() if len(values) > 1 or name in base]
+    return [name for name, values in spec.listed.items() if len(values) > 1 or name in base]
 
 
 def named(parameters: Mapping[str, Plain], names: Collection[str]) -> str:
@@ -185,10 +185,10 @@ def scaling(spec: Sweep, result: SweepResult) -> Chart | None:
 
 def heat_map(spec: Sweep, result: SweepResult) -> Chart | None:
     marks, ratios = _marks(spec, result)
-    names = [name for name, values in spec.parameters.items() if len(values) > 1]
+    names = [name for name, values in spec.listed.items() if len(values) > 1]
     if len(names) < 2 or len(marks) < 2:
         return None
-    across, down, *rest = sorted(names, key=lambda name: -len(spec.parameters[name]))
+    across, down, *rest = sorted(names, key=lambda name: -len(spec.listed[name]))
     cells = {
         (repr(mark.point.parameters.get(across)), repr(mark.point.parameters.get(down))): mark.value
         for mark in sorted(marks, key=lambda mark: -mark.cost)

@@ -24,7 +24,7 @@ def input_warnings(
 
 def _outside_baseline(spec: Sweep, written: Document) -> Iterator[str]:
     for name, value in baseline_values(spec).items():
-        if value not in spec.parameters[name]:
+        if value not in spec.listed[name]:
             text = f"`{show(value)}` is not among its values, so it runs for the baseline alone."
             yield written.describe(("baseline", name), text)
 
@@ -47,6 +47,7 @@ def _forgotten_inputs(
     scripts = {"setup": "\n".join(spec.setup), "build": spec.build, "command": spec.command}
     scripts["validate"] = spec.validation
     given = {entry.name for entry in entries}
+    given |= {Path(item.name or item.path or "") for item in spec.inputs if item.varies}
     linked = {entry.name for entry in entries if entry.link}
     made = {*spec.outputs, *(metric.file for metric in spec.metrics.values())}
     warnings = []

@@ -1,0 +1,185 @@
+"""Runs the cases that are named, or all of them, and prints a line for each figure."""
+
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from statistics import median
+from typing import Any
+
+import psutil
+
+from benchmarks import others, ours
+from benchmarks.ours import Sitting, fresh_user, repeat, spell, typical
+from tests.conftest import PrefectServer, own_testbed
+from tests.harness import ROOT, User, wait_until
+from tests.ports import free_ports
+
+Figures = Iterator[str]
+SLURM, CONDOR = {"type": "slurm"}, {"type": "htcondor"}
+PACKED = {"workers": 16}
+
+
+def _against(name: str, mine: list[Sitting], theirs: list[Sitting]) -> str:
+    ratio = typical(mine) / typical(theirs)
+    return f"{name}: {spell(mine)}; {ratio:.2f} times theirs, or {1 / ratio:.1f} times as fast"
+
+
+def _thousand(backend: dict[str, Any], raw: Callable[[User, int], Sitting]) -> Figures:
+    theirs = repeat(raw, 1000, runs=1)
+    yield f"1,000 jobs, raw {raw.__name__}: {spell(theirs)}"
+    yield _against("ours", repeat(ours.run, 1000, backend), theirs)
+    yield _against("ours, packed", repeat(ours.run, 1000, backend | PACKED), theirs)
+    if backend is CONDOR:
+        shared = backend | PACKED | {"shared_filesystem": True}
+        yield _against("ours, packed, shared file system", repeat(ours.run, 1000, shared), theirs)
+    recorded: list[float] = []
+    yield _against("ours, with Prefect", repeat(_with_server, 1000, backend, recorded), theirs)
+    yield f"its tasks were all recorded {median(recorded):.0f} s after the results were stored"
+
+
+def _with_server(user: User, jobs: int, backend: dict[str, Any], lags: list[float]) -> Sitting:
+    """Until the results are stored. It fails unless the server then records every task run."""
+    server = PrefectServer(user.directory / "server")
+    try:
+        user.env["PREFECT_API_URL"] = server.url
+        spec, began = ours.tiny_jobs(user, jobs, backend), time.monotonic()
+        process = user.start("run", spec)
+        wait_until(lambda: user.query("SELECT 1 FROM runs WHERE finished_at"), 3600)
+        stored = time.monotonic()
+        ours.reap(process)
+        expected = [("COMPLETED", 1 + (jobs if jobs <= 2000 else jobs // 1000))]
+        with closing(sqlite3.connect(user.directory / "server/prefect/prefect.db", 60)) as theirs:
+            states = "SELECT state_type, count(*) FROM task_run GROUP BY 1"
+            wait_until(lambda: theirs.execute(states).fetchall() == expected, 600)
+        lags.append(time.monotonic() - stored)
+        return Sitting(stored - began, 0, *ours.calls(user))
+    finally:
+        server.admin.clean_up()
+
+
+def slurm() -> Figures:
+    return _thousand(SLURM, others.sbatch)
+
+
+def htcondor() -> Figures:
+    return _thousand(CONDOR, others.condor_submit)
+
+
+def one() -> Figures:
+    theirs = repeat(others.submitit, 1, runs=5)
+    yield f"one job, submitit: {spell(theirs)}"
+    yield _against("ours", repeat(ours.run, 1, SLURM, runs=5), theirs)
+
+
+def peers() -> Figures:
+    for peer in (others.submitit, others.snakemake):
+        yield f"200 jobs, {peer.__name__}: {spell(repeat(peer, 200, runs=1))}"
+    yield f"ours: {spell(repeat(ours.run, 200, SLURM))}"
+    yield f"ours, packed: {spell(repeat(ours.run, 200, SLURM | PACKED))}"
+
+
+def local() -> Figures:
+    theirs = repeat(others.gnu_parallel, 1000)
+    yield f"1,000 jobs, GNU parallel: {spell(theirs)}"
+    yield _against("ours", repeat(ours.run, 1000, {}), theirs)
+
+
+def ray() -> Figures:
+    port = free_ports()
+    with own_testbed("ray", port) as directory:
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN_PATH=str(directory / "token"))
+        jobs = {"type": "ray", "address": f"http://127.0.0.1:{port + 6}"}
+        tasks = jobs | {"mode": "tasks", "cluster_address": f"127.0.0.1:{port + 5}"}
+        mine, theirs = repeat(ours.run, 200, tasks), repeat(ours.run, 200, jobs, runs=1)
+    yield f"200 Ray jobs: {spell(theirs)}"
+    yield _against("as tasks", mine, theirs)
+
+
+def overhead() -> Figures:
+    with fresh_user() as user:
+        user.call("hyperfine", "-N", "--runs=200", "--export-json=h.json", "/bin/sleep 0.01")
+        theirs = json.loads((user.directory / "h.json").read_text())["results"][0]["median"]
+        user.sweep("run", user.spec(command="/bin/sleep 0.01", repeats=200, exclusive=True))
+        mine = median(user.results()[0]["metrics"]["wall_time"]["samples"])
+    yield f"sleep 0.01: hyperfine {theirs * 1e3:.2f} ms, ours {mine * 1e3:.2f} ms"
+
+
+def waiting() -> Figures:
+    """For two minutes, from a minute after the last submit. Its commands' time counts too."""
+    for backend in (SLURM | {"partition": "parked"}, CONDOR | {"requirements": "false"}):
+        with fresh_user() as user:
+            driver = psutil.Process(user.start("run", ours.tiny_jobs(user, 10_000, backend)).pid)
+            sent = "SELECT count(native_id) FROM attempts"
+            wait_until(lambda sent=sent, user=user: user.query(sent) == [(10_000,)], 600)
+            time.sleep(60)
+            before, asked = sum(driver.cpu_times()[:4]), ours.calls(user)[1]
+            time.sleep(120)
+            share = (sum(driver.cpu_times()[:4]) - before) / 120
+            queries = ours.calls(user)[1] - asked
+            yield f"10,000 pending on {backend['type']}: {share:.1%} of a core, queries {queries}"
+            user.sweep("cancel", "s")
+
+
+def prefect() -> Figures:
+    for jobs in (2000, 20_000):
+        lags: list[float] = []
+        stored = spell(repeat(_with_server, jobs, {}, lags, runs=1))
+        yield f"{jobs:,} local jobs: stored in {stored}; every task recorded {lags[0]:.0f} s later"
+
+
+def scale() -> Figures:
+    for jobs in (10, 10_000, 100_000):
+        with fresh_user() as user:
+            sitting, times = ours.run(user, jobs, SLURM | PACKED), []
+            for _ in range(5):
+                began = time.monotonic()
+                user.sweep("status", "s")
+                times.append(time.monotonic() - began)
+            memory = f"{sitting.megabytes:.0f} MB"
+            yield f"{jobs:,} packed: {spell([sitting])}, {memory}; status {median(times):.2f} s"
+
+
+def million() -> Figures:
+    for jobs in (100_000, 1_000_000):
+        with fresh_user() as user:
+            user.env["PYTHONPATH"] = str(ROOT)
+            spec = ours.tiny_jobs(user, jobs, SLURM)
+            process = user.spawn(sys.executable, "-m", "benchmarks.model", spec)
+            megabytes, took = ours.reap(process), json.loads(process.output())
+            assert user.query("SELECT count(*) FROM jobs WHERE state = 'succeeded'") == [(jobs,)]
+            parts = f"enqueued in {took['enqueue']:.0f} s, the rest in {took['rest']:.0f} s"
+            yield f"{jobs:,} jobs against the model: {parts}, {megabytes:.0f} MB"
+
+
+def speedup() -> Figures:
+    script = ROOT / "benchmarks/hyperfine.py"
+    yield from subprocess.check_output([sys.executable, script], text=True).splitlines()[-2:]
+
+
+_ALL = (
+    local,
+    overhead,
+    one,
+    slurm,
+    htcondor,
+    peers,
+    ray,
+    waiting,
+    prefect,
+    scale,
+    million,
+    speedup,
+)
+CASES = {case.__name__: case for case in _ALL}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - CASES.keys():
+        sys.exit(f"there is no case {unknown.pop()}; choose from {', '.join(CASES)}")
+    for name in sys.argv[1:] or CASES:
+        for figure in CASES[name]():
+            print(f"{name}: {figure}", flush=True)

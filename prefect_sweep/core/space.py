@@ -1,0 +1,164 @@
+"""A sweep's points: every combination of the rows of a few axes, less those it excludes."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, islice, product
+
+from prefect_sweep.core.errors import Location, Mistake, suggest
+from prefect_sweep.core.placeholders import holds
+from prefect_sweep.core.series import Files
+from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.values import Parameters, Value, alike, label
+
+Row = tuple[Value, ...]
+# A run keeps this many of each parameter's values beside its spec, for reports to see what varies.
+_KEPT = 1000
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Parameters whose values come in rows."""
+
+    names: tuple[str, ...]
+    size: int
+    rows: Callable[[], Iterable[Row]]
+    location: Location
+
+    @staticmethod
+    def of(names: Iterable[str], rows: Sequence[Row], location: Location) -> "Axis":
+        return Axis(tuple(names), len(rows), lambda: rows, location)
+
+
+def axes_of(spec: Sweep, files: Mapping[str, list[Value]]) -> list[Axis]:
+    """Those that need nothing but the spec, given what its `files` have matched."""
+    axes = [_listed(spec.points)] if spec.points else []
+    if sample := spec.sample:
+        axes.append(Axis(tuple(sample.parameters), sample.count, sample.rows, ("sample",)))
+    single: dict[str, Axis] = {}
+    for name, series in spec.parameters.items():
+        values = files[name] if isinstance(series, Files) else series
+        location = ("parameters", name)
+        try:
+            size = len(values) if isinstance(values, list) else values.size
+        except Mistake as mistake:
+            raise Mistake(str(mistake), location) from None
+        made = partial(iter, values) if isinstance(values, list) else values.values
+        single[name] = Axis((name,), size, partial(_column, made), location)
+    joined = {name: _joined(names, single) for names in spec.together for name in names}
+    if len(joined) < sum(map(len, spec.together)):
+        raise Mistake("names a parameter twice", ("together",))
+    chosen = (joined.get(name, axis) for name, axis in single.items())
+    return axes + list({axis.names: axis for axis in chosen}.values())
+
+
+def _column(values: Callable[[], Iterable[Value]]) -> Iterable[Row]:
+    return zip(values())
+
+
+def _listed(points: Sequence[Parameters]) -> Axis:
+    names, rows = tuple(points[0]), dict[Row, None]()
+    for at, point in enumerate(points):
+        for name in sorted(point.keys() ^ set(names)):
+            said = "lacks" if name in names else "has"
+            raise Mistake(f"this one {said} `{name}`, unlike the first", ("points", at))
+        if (row := tuple(point[name] for name in names)) in rows:
+            message = f"lists {label(point)} twice; use `repeats` to run a point again"
+            raise Mistake(message, ("points", at))
+        rows[row] = None
+    return Axis.of(names, list(rows), ("points",))
+
+
+def _joined(names: Sequence[str], single: Mapping[str, Axis]) -> Axis:
+    for name in names:
+        if name not in single:
+            raise Mistake(
+                f"`{name}` is not in `parameters`; {suggest(name, single)}", ("together",)
+            )
+    parts = [single[name] for name in single if name in names]
+    if len({part.size for part in parts}) > 1:
+        sizes = ", ".join(f"`{part.names[0]}` has {part.size:,}" for part in parts)
+        raise Mistake(f"these need as many values each, but {sizes}", ("together",))
+
+    def rows() -> Iterable[Row]:
+        zipped = zip(*(part.rows() for part in parts), strict=True)
+        return (tuple(chain(*cells)) for cells in zipped)
+
+    return Axis(tuple(part.names[0] for part in parts), parts[0].size, rows, ("together",))
+
+
+class Space:
+    def __init__(self, spec: Sweep, axes: Sequence[Axis]) -> None:
+        self._spec, self._axes = spec, axes
+        self.names: list[str] = []
+        for axis in axes:
+            for name in axis.names:
+                if name in self.names:
+                    first = next(other for other in axes if name in other.names).location[0]
+                    raise Mistake(f"`{name}` has its values from `{first}` already", axis.location)
+                self.names.append(name)
+        for at, rule in enumerate(spec.exclude):
+            for name in () if isinstance(rule, str) else sorted(rule.keys() - set(self.names)):
+                hint = suggest(name, self.names)
+                raise Mistake(f"`{name}` is not a parameter; {hint}", ("exclude", at))
+
+    @property
+    def size(self) -> int:
+        """Before exclusions, and without any baseline that lies outside."""
+        return math.prod(axis.size for axis in self._axes)
+
+    @cached_property
+    def _rows(self) -> list[list[Row]]:
+        found = [list(axis.rows()) for axis in self._axes]
+        for axis, rows in zip(self._axes, found, strict=True):
+            if len(set(rows)) < len(rows):
+                raise Mistake("gives the same values twice", axis.location)
+        return found
+
+    def values(self, whole: bool) -> dict[str, list[Value]]:
+        """The first few of each parameter's and, if all may be looked at, its baseline's."""
+        found: dict[str, list[Value]] = {}
+        for at, axis in enumerate(self._axes):
+            small = whole or axis.location != ("sample",)
+            rows = self._rows[at] if whole else list(islice(axis.rows() if small else (), _KEPT))
+            for column, name in enumerate(axis.names):
+                distinct = list(dict.fromkeys(row[column] for row in rows)) or ["?"]
+                base = (self._spec.baseline or {}).get(name)
+                later = distinct[_KEPT:] if base is not None else []
+                found[name] = distinct[:_KEPT] + [v for v in later if alike(v, base or "")]
+        return found
+
+    def points(self, baseline: Parameters) -> Iterator[Parameters]:
+        """Baselines that are not among the others come first."""
+        kept = filter(self._is_kept, chain(self._outside(baseline), self._product(self._rows)))
+        if (first := next(kept, None)) is None:
+            raise Mistake("leaves no point", ("exclude",))
+        return chain([first], kept)
+
+    def _product(self, rows: Sequence[Sequence[Row]]) -> Iterator[Parameters]:
+        for parts in product(*rows):
+            yield dict(zip(self.names, chain(*parts), strict=True))
+
+    def _outside(self, baseline: Parameters) -> Iterator[Parameters]:
+        if not baseline:
+            return
+        own, bases = [set(rows) for rows in self._rows], []
+        for axis, rows in zip(self._axes, self._rows, strict=True):
+            moved = (tuple(map(baseline.get, axis.names, row)) for row in rows)
+            bases.append(list(dict.fromkeys(moved)))
+        for parts, point in zip(product(*bases), self._product(bases), strict=True):
+            if not all(map(set.__contains__, own, parts)):
+                yield point
+
+    def _is_kept(self, point: Parameters) -> bool:
+        for at, rule in enumerate(self._spec.exclude):
+            try:
+                if isinstance(rule, str):
+                    if holds(rule, point):
+                        return False
+                elif all(alike(point[name], value) for name, value in rule.items()):
+                    return False
+            except ValueError as error:
+                raise Mistake(str(error), ("exclude", at)) from None
+        return True

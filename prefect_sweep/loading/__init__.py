@@ -1,0 +1,231 @@
+"""Reads a spec from a file, a mapping or a Sweep, and checks all of it before anything runs."""
+
+import hashlib
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from prefect_sweep.backends import snapshot, workspace
+from prefect_sweep.backends.environment import capture
+from prefect_sweep.backends.places import Places
+from prefect_sweep.core.backend_config import SSH, BackendConfig, RayConfig, to_ssh
+from prefect_sweep.core.document import Document
+from prefect_sweep.core.errors import Mistake, UsageError, suggest
+from prefect_sweep.core.expansion import Point, Staging, make_point
+from prefect_sweep.core.placeholders import render_text
+from prefect_sweep.core.space import Axis, Space, axes_of
+from prefect_sweep.core.spec import LONGEST_NAME, JobFolders, Sweep, baseline_values
+from prefect_sweep.core.tables import TooManyRows
+from prefect_sweep.core.values import Parameters, to_value
+from prefect_sweep.loading.axes import matched_files, read_table
+from prefect_sweep.loading.earlier import Earlier
+from prefect_sweep.loading.own_inputs import OwnInputs
+from prefect_sweep.loading.reading import BlockSource, Spec, read_spec
+from prefect_sweep.loading.warnings import input_warnings
+from prefect_sweep.settings import read_settings
+from prefect_sweep.store import Store, open_store
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A spec that has been checked, with all that it leaves to its surroundings filled in."""
+
+    spec: Sweep
+    name: str
+    backend: BackendConfig
+    document: Document
+    path: Path | None
+    workdir: Path
+    remote_workdir: Path | None
+    staging: Staging
+    entries: list[snapshot.Entry]
+    inputs: str | None
+    environment: dict[str, str]
+    warnings: list[str]
+    arguments: list[str]  # those with which the command line would make the same plan, if it can
+    space: Space
+    own_inputs: Callable[[Parameters], list[snapshot.Entry]]
+
+    def point(self, parameters: Parameters) -> Point:
+        with self.document.locating():
+            staging, passed = self.staging, {n: self.environment[n] for n in self.spec.pass_env}
+            if digest := snapshot.digest(own := self.own_inputs(parameters)):
+                staging = replace(
+                    staging,
+                    own_inputs=f"own-{digest[:2]}/{digest}",
+                    links=staging.links | snapshot.links(own),
+                    urls=staging.urls | snapshot.urls(own),
+                )
+            return make_point(self.spec, self.backend, parameters, self.inputs, passed, staging)
+
+    def save_inputs(self, points: Iterable[Point], directory: Path) -> None:
+        """Keeps a copy of them in a run's directory."""
+        if self.inputs:
+            snapshot.save(self.entries, workspace.inputs_directory(directory, self.inputs))
+        for point in points:
+            if own := point.recipe.own_inputs:
+                entries = self.own_inputs(point.parameters)
+                snapshot.save(entries, workspace.inputs_directory(directory, own))
+
+    def remote_of(self, directory: Path) -> str | None:
+        """The directory on the cluster that a run's own mirrors."""
+        remote = self.remote_workdir
+        return str(remote.joinpath(*directory.parts[-2:])) if remote else None
+
+    def points(self) -> Iterator[Point]:
+        with self.document.locating():
+            if (
+                count := self.space.size * self.spec.first_repeats
+            ) > read_settings().max_sweep_size:
+                raise _too_many(f"{count:,}" if count < 10**18 else "over a quintillion")
+            yield from map(self.point, self.space.points(baseline_values(self.spec)))
+
+    def one_point(self, given: Mapping[str, object]) -> Point:
+        """The point with these values. A parameter that has only one may be left out."""
+        known = self.spec.listed
+        for name in given.keys() - known.keys():
+            raise UsageError(f"`{name}` is not a parameter of {self.name}; {suggest(name, known)}")
+        parameters = {}
+        for name, values in known.items():
+            if name not in given and len(values) > 1:
+                raise UsageError(f"give a value for the parameter `{name}` of {self.name}")
+            try:
+                parameters[name] = to_value(given.get(name, values[0]))
+            except ValueError as error:
+                raise UsageError(f"the value of `{name}` {error}") from None
+        return self.point(parameters)
+
+
+def load(
+    source: Spec,
+    blocks: BlockSource,
+    backend: object = None,
+    overrides: Sequence[str] = (),
+    *,
+    offline: bool = False,
+    store: Callable[[], Store] = open_store,
+) -> Plan:
+    """The store is opened only for a sweep that follows another."""
+    spec, written, path = read_spec(source, blocks, backend, overrides)
+    base = path.parent if path else Path.cwd()
+    with written.locating():
+        assert not isinstance(spec.backend, str)
+        config = _with_login(spec.backend, blocks, base)
+        if isinstance(config, RayConfig):
+            config = _settled(config, base)
+        spec = spec.model_copy(update={"backend": config})
+        name = spec.name or (
+            path.stem if path else _name_after(spec.command or spec.function or "")
+        )
+        if not name.isprintable() or len(name) > LONGEST_NAME:
+            raise Mistake("the file's name cannot serve as the sweep's; add `name: ...`")
+        home, places = read_settings().home, Places(config, base, offline)
+        workdir, remote_workdir = places.workdirs(home / "jobs")
+        if spec.follows and spec.follows.sweep == name:
+            raise Mistake("a sweep cannot follow itself; give it another `name`", ("follows",))
+        files = matched_files(spec, base)
+        axes = axes_of(spec, {name: list(found) for name, found in files.items()})
+        axes = [*_table(spec, base, axes), *axes]
+        own_names = {name for axis in axes for name in axis.names}
+        earlier = Earlier(store(), spec.follows, own_names) if spec.follows else None
+        space = Space(spec, [*([earlier.axis()] if earlier else []), *axes])
+        spec = _resolved(spec, space, base)
+        skip = [home, workdir, workdir / slug(name)]
+        skip += [Path(spec.job_folders.directory)] if spec.job_folders else []
+        entries = places.inputs(spec, skip) + (earlier.shared() if earlier else [])
+        own = OwnInputs(spec, places, skip, entries, files, earlier.own if earlier else None)
+        staging = places.staging(spec, entries)
+        left_out = [
+            written.describe(("follows",), w) for w in (earlier.warnings if earlier else ())
+        ]
+        environment = capture(spec.pass_env)
+    arguments = []
+    if path and isinstance(backend, str | None):
+        arguments = [str(path), *(["--backend", backend] if backend else [])]
+        arguments += [word for item in overrides for word in ("--set", item)]
+    return Plan(
+        spec=spec,
+        name=name,
+        backend=config,
+        document=written,
+        path=path,
+        workdir=workdir,
+        remote_workdir=remote_workdir,
+        staging=staging,
+        entries=entries,
+        inputs=snapshot.digest(entries),
+        environment=environment,
+        warnings=left_out + input_warnings(spec, written, base, entries),
+        arguments=arguments,
+        space=space,
+        own_inputs=own.of,
+    )
+
+
+def _too_many(count: str) -> Mistake:
+    most = read_settings().max_sweep_size
+    return Mistake(
+        f"expands to {count} jobs; to allow more than {most:,}, raise PREFECT_SWEEP_MAX_SWEEP_SIZE"
+    )
+
+
+def _table(spec: Sweep, base: Path, others: Sequence[Axis]) -> list[Axis]:
+    if not spec.table:
+        return []
+    most = read_settings().max_sweep_size
+    for_each_row = math.prod(axis.size for axis in others) * spec.first_repeats
+    try:
+        return [read_table(spec.table, base, max(1000, most // for_each_row))]
+    except TooManyRows:
+        raise _too_many("too many") from None
+
+
+def _resolved(spec: Sweep, space: Space, base: Path) -> Sweep:
+    """As a run keeps it: with plain lists of values, from wherever those came."""
+    whole = space.size * spec.first_repeats <= read_settings().max_sweep_size
+    values = space.values(whole)
+    changes: dict[str, object] = {"parameters": values, "points": [], "together": []}
+    changes |= dict.fromkeys(["table", "sample", "follows"])
+    if folders := spec.job_folders:
+        try:
+            render_text(folders.id or "", {name: of[0] for name, of in values.items()})
+            directory = snapshot.expand_path(folders.directory, base)
+        except ValueError as error:
+            raise Mistake(str(error), ("job_folders",)) from None
+        changes["job_folders"] = JobFolders(directory=str(directory), id=folders.id)
+    spec = spec.model_copy(update=changes)
+    spec.check_names()
+    return spec
+
+
+def _with_login(config: BackendConfig, blocks: BlockSource, base: Path) -> BackendConfig:
+    """A run keeps its own copy of an SSH block, and finds the configuration from any directory."""
+    if not (login := getattr(config, "ssh", None)):
+        return config
+    try:
+        ssh = to_ssh(blocks(login) if isinstance(login, str) else login)
+        assert isinstance(ssh, SSH)
+        if ssh.config:
+            if not (file := snapshot.expand_path(ssh.config, base)).exists():
+                raise ValueError(f"its config {file} does not exist")
+            ssh = ssh.model_copy(update={"config": str(file)})
+    except ValueError as error:
+        raise Mistake(str(error), ("backend", "ssh")) from None
+    return config.model_copy(update={"ssh": ssh})
+
+
+def _settled(config: RayConfig, base: Path) -> RayConfig:
+    from prefect_sweep.backends.ray.credentials import settled  # slow to import
+
+    return settled(config, base)
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "sweep"
+
+
+def _name_after(command: str) -> str:
+    """Nameless sweeps must not share a name, or each would supersede the other's jobs."""
+    return "sweep-" + hashlib.sha256(command.encode()).hexdigest()[:8]

@@ -1,0 +1,61 @@
+"""The sources of points that lie in files: tables and globs."""
+
+import re
+from pathlib import Path
+
+from prefect_sweep.backends import snapshot
+from prefect_sweep.core import tables
+from prefect_sweep.core.errors import Mistake, SpecError
+from prefect_sweep.core.series import Files
+from prefect_sweep.core.sources import Table
+from prefect_sweep.core.space import Axis
+from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.values import Value, spell
+from prefect_sweep.filesystem import decode_text
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def matched_files(spec: Sweep, base: Path) -> dict[str, dict[Value, Path]]:
+    """For each parameter that is a glob: the files, by their names in a job's directory."""
+    found: dict[str, dict[Value, Path]] = {}
+    for name, series in spec.parameters.items():
+        if not isinstance(series, Files):
+            continue
+        files = found[name] = {}
+        try:
+            for path in sorted(snapshot.matches(series.files, base), key=_naturally):
+                value = spell(snapshot.name_of(path, base))
+                if (other := files.setdefault(value, path)) != path:
+                    raise ValueError(f"{other} and {path} would both appear as `{value}`")
+        except (ValueError, OSError) as error:
+            raise Mistake(str(error), ("parameters", name)) from None
+    return found
+
+
+def _naturally(path: Path) -> list[str | int]:
+    """So that run2 comes before run10."""
+    parts = re.split("([0-9]{1,100})", str(path))
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
+
+
+def read_table(table: Table, base: Path, most: int) -> Axis:
+    """Raises TooManyRows past `most`, without reading much more than that."""
+    try:
+        path = snapshot.expand_path(table.path, base)
+        with path.open("rb") as file:
+            if file.read(4) in _WORKBOOKS:
+                raise ValueError(f"{path} is a workbook; save its sheet as CSV UTF-8")
+            lines = 0
+            while chunk := file.read(2**20):
+                if (lines := lines + chunk.count(b"\n")) > 3 * most + 1000:
+                    raise tables.TooManyRows
+        text = decode_text(path.read_bytes(), str(path))
+        names, rows = tables.read(text, table.columns, table.decimal, most)
+    except tables.BadTable as error:
+        raise SpecError(f"{path}:{error.line}: {error}") from None
+    except OSError as error:
+        raise Mistake(f"cannot read {path}: {error.strerror}", ("table",)) from None
+    except ValueError as error:
+        raise Mistake(str(error), ("table",)) from None
+    return Axis.of(names, rows, ("table",))

@@ -1,0 +1,102 @@
+"""The inputs that differ from point to point: chosen by a value, rendered, or handed down."""
+
+import glob
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from prefect_sweep.backends import snapshot
+from prefect_sweep.backends.places import Places
+from prefect_sweep.backends.snapshot import Entry
+from prefect_sweep.core.errors import Mistake
+from prefect_sweep.core.placeholders import render_percent, render_text
+from prefect_sweep.core.spec import Input, Sweep
+from prefect_sweep.core.values import Parameters, Value, label
+from prefect_sweep.filesystem import encoding_of
+
+
+class OwnInputs:
+    def __init__(
+        self,
+        spec: Sweep,
+        places: Places,
+        skip: Sequence[Path],
+        shared: Sequence[Entry],
+        files: Mapping[str, Mapping[Value, Path]],
+        handed_down: Callable[[Parameters], list[Entry]] | None,
+    ) -> None:
+        """`files` holds, for each parameter that is a glob, the file behind each value."""
+        self._inputs = {at: item for at, item in enumerate(spec.inputs) if item.varies}
+        self._places, self._skip, self._files, self._handed_down = places, skip, files, handed_down
+        self._shared = {entry.name: entry for entry in shared}
+        self._text = cache(_read_template)
+
+    def of(self, parameters: Parameters) -> list[Entry]:
+        found: list[Entry] = []
+        for at, item in self._inputs.items():
+            try:
+                entries = self._places.find({at: _filled(item, parameters)}, self._skip)
+                found += [self._rendered(entry, item, parameters) for entry in entries]
+            except (ValueError, OSError) as error:
+                said = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+                raise Mistake(f"{said} (with {label(parameters)})", ("inputs", at)) from None
+        named = {entry.name for entry in found}
+        for name, files in self._files.items():
+            value = parameters[name]
+            if value not in files:
+                raise Mistake(f"does not match `{value}`", ("parameters", name))
+            if Path(str(value)) not in named:  # or `inputs` has said how to bring it
+                try:
+                    found += snapshot.walk(Entry(Path(str(value)), files[value]), set())
+                except ValueError as error:
+                    raise Mistake(str(error), ("parameters", name)) from None
+        found += self._handed_down(parameters) if self._handed_down else []
+        return self._without_twins(found)
+
+    def _rendered(self, entry: Entry, item: Input, parameters: Parameters) -> Entry:
+        if not item.template or entry.source.is_dir():
+            return entry
+        render = render_percent if item.template == "percent" else render_text
+        try:
+            text = render(self._text(entry.source), parameters)
+        except ValueError as error:
+            raise ValueError(f"in {entry.source.name}: {error}") from None
+        return replace(entry, content=text.encode(errors="surrogateescape"))
+
+    def _without_twins(self, found: Sequence[Entry]) -> list[Entry]:
+        own: dict[Path, Entry] = {}
+        for entry in found:
+            other = self._shared.get(entry.name) or own.setdefault(entry.name, entry)
+            # A template may lie in a folder that is an input too. It then takes its own place.
+            if entry.content is not None and other.source == entry.source:
+                own[entry.name] = entry
+            elif other != entry and not (other.source.is_dir() and entry.source.is_dir()):
+                message = f"{entry.source} would appear as `{entry.name}`, like {other.source}"
+                raise Mistake(message, ("inputs",))
+        return [own[name] for name in sorted(own)]
+
+
+def _filled(item: Input, parameters: Parameters) -> Input:
+    name = item.name and render_text(item.name, parameters)
+    if item.url:
+        return Input(url=render_text(item.url, parameters))
+    # A value names a file as it stands, so it must not read as a pattern or a variable.
+    path = render_text(item.path or "", parameters, str if item.link else _literal)
+    return item.model_copy(update={"path": path, "name": name})
+
+
+def _literal(text: str) -> str:
+    return glob.escape(text).replace("$", "[$]").replace("~", "[~]")
+
+
+def _read_template(path: Path) -> str:
+    """Bytes that are not UTF-8 pass through as they are."""
+    data = path.read_bytes()
+    text = data.decode(encoding_of(data[:4]), "surrogateescape").removeprefix("\ufeff")
+    if "\0" in text:
+        raise ValueError("it is not a text file, so it cannot be a template")
+    return text.replace("\r\n", os.linesep)

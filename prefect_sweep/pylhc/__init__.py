@@ -1,0 +1,1 @@
+"""The configs and the layout of job_submitter, from CERN's pylhc-submitter."""

@@ -1,0 +1,147 @@
+"""Shows a run's jobs as job_submitter would have left them: Job.<id> folders and Jobs.tfs."""
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from prefect_sweep.backends import templates, workspace
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.placeholders import render_text
+from prefect_sweep.core.spec import JobFolders
+from prefect_sweep.core.values import Parameters, label, plain, show, to_number
+from prefect_sweep.filesystem import writing_to
+from prefect_sweep.store import Store, queue, views
+from prefect_sweep.store.runs import Run
+from prefect_sweep.store.views import Shown
+from prefect_sweep.tfs_files import to_tfs
+
+_TABLE = "Jobs.tfs"
+# In a job's folder: says that we made it, and from which attempt.
+_ORIGIN = ".prefect-sweep-attempt"
+# What was there before us is moved here.
+_BEFORE = "before"
+
+
+def read_table(directory: Path) -> list[dict[str, Any]]:
+    import tfs
+
+    if not (path := directory / _TABLE).exists():
+        return []
+    try:
+        rows = tfs.read(path).to_dict("records")
+        return [dict(row, JobId=row["JobId"]) for row in rows]
+    except Exception as error:  # tfs-pandas lets pandas' own errors through
+        raise SweepError(
+            f"cannot read {path} as a table of jobs ({error!r}); move it away"
+        ) from None
+
+
+def key_of(value: object) -> str:
+    """Alike for a value and for what is left of it after a round through TFS."""
+    text = show(value).replace("\n", "\\n").replace('"', "'")
+    return (
+        f"{float(number):.12g}"
+        if isinstance(number := to_number(text), float)
+        or (number is not None and abs(number) < 10**12)
+        else text
+    )
+
+
+def publish(store: Store, run: Run, folders: JobFolders) -> None:
+    """Rows that are in the table already keep their ids, also those of job_submitter's own jobs."""
+    root, names = Path(folders.directory), list(run.spec.parameters)
+    with store.read() as connection:
+        jobs = views.first_repeats(connection, run.id)
+    rows = {tuple(key_of(row.get(name)) for name in names): row for row in read_table(root)}
+    ids = {str(row["JobId"]): key for key, row in rows.items()}
+    numbers = (number for number in count() if str(number) not in ids)
+    with writing_to(root):
+        root.mkdir(parents=True, exist_ok=True)
+        for job in jobs:
+            key = tuple(key_of(job.parameters[name]) for name in names)
+            if key in rows:
+                job_id = rows[key]["JobId"]
+            else:
+                job_id = _named(folders.id, job.parameters) if folders.id else next(numbers)
+            if ids.setdefault(str(job_id), key) != key:
+                raise SweepError(
+                    f"job_folders.id gives `{job_id}` for two points, one being "
+                    f"{label(job.parameters)}. Put every parameter in it and run again; no job "
+                    "reruns."
+                )
+            rows[key] = _row(run, job, job_id, root)
+            _fill(root, Path(rows[key]["JobDirectory"]), job)
+        _write_table(root, run.name, list(rows.values()))
+
+
+def _named(template: str, parameters: Parameters) -> str:
+    try:
+        return _safe(render_text(template, parameters))
+    except ValueError as error:
+        raise SweepError(f"job_folders.id: {error} (with {label(parameters)})") from None
+
+
+def _safe(job_id: object) -> str:
+    return re.sub(r"""[/"\x00-\x1f]""", "_", str(job_id))[:200]
+
+
+def _row(run: Run, job: Shown, job_id: object, root: Path) -> dict[str, Any]:
+    row = {
+        "JobId": job_id,
+        **plain(job.parameters),
+        "JobDirectory": str(root / f"Job.{_safe(job_id)}"),
+    }
+    if destination := queue.decode_recipe(job.recipe).destination:
+        row["DestDirectory"] = workspace.job_destination(run.directory, destination, job.number)
+    if script := next((item for item in run.spec.inputs if item.template), None):
+        row["JobFile"] = render_text(script.name or Path(script.path or "").name, job.parameters)
+    return row | {"ShellScript": f"Job.{_safe(job_id)}.sh"}
+
+
+def _fill(root: Path, folder: Path, job: Shown) -> None:
+    origin = f"{job.directory} {job.state}"
+    with suppress(OSError):
+        if (folder / _ORIGIN).read_text() == origin:
+            return
+    if os.path.lexists(folder):
+        _set_aside(root, folder)
+    folder.mkdir()
+    (folder / _ORIGIN).write_text("")
+    recipe = queue.decode_recipe(job.recipe)
+    script = templates.template("by_hand.sh.j2").render(recipe=recipe)
+    (folder / f"{folder.name}.sh").write_text(script, encoding="utf-8")
+    # Inputs that a job left as they were do not come back from a node.
+    sources = [
+        workspace.inputs_directory(job.root, own)
+        for own in (recipe.own_inputs,)
+        if own and job.root
+    ]
+    sources += [Path(job.directory, workspace.WORK)] if job.directory else []
+    for source in filter(Path.is_dir, sources):
+        shutil.copytree(source, folder, symlinks=True, dirs_exist_ok=True, copy_function=_copy)
+    (folder / _ORIGIN).write_text(origin)
+
+
+def _copy(source: str, target: str) -> None:
+    if os.path.isfile(source):  # and not a pipe
+        shutil.copy2(source, target)
+
+
+def _set_aside(root: Path, path: Path) -> None:
+    """Even a folder of ours may hold the user's own files by now, so nothing is deleted."""
+    (root / _BEFORE).mkdir(exist_ok=True)
+    places = (root / _BEFORE / f"{path.name}{f'.{n}' * bool(n)}" for n in count())
+    path.rename(next(place for place in places if not os.path.lexists(place)))
+
+
+def _write_table(root: Path, sweep: str, rows: list[dict[str, Any]]) -> None:
+    headings = list(dict.fromkeys(heading for row in reversed(rows) for heading in row))
+    path, draft = root / _TABLE, root / f".{_TABLE}"
+    draft.write_text(to_tfs(headings, [[row.get(h) for h in headings] for row in rows], sweep))
+    if path.exists() and not path.read_bytes().startswith(b"@ SWEEP"):
+        _set_aside(root, path)
+    draft.replace(path)

@@ -1,0 +1,129 @@
+"""Every way to describe points, and their limits."""
+
+import pytest
+
+from prefect_sweep import SpecError
+from prefect_sweep.core.values import show
+from prefect_sweep.loading import load
+
+
+@pytest.fixture
+def points(tmp_path):
+    def expand(text):
+        (tmp_path / "s.yaml").write_text(f"{text}\ncommand: x\n")
+        found = load(tmp_path / "s.yaml", None).points()
+        return ["|".join(map(show, point.parameters.values())) for point in found]
+
+    return expand
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ("{from: 1, to: 3}", "1,2,3"),
+        ("{from: 2, to: -1}", "2,1,0,-1"),
+        ("{from: 0, to: 0.35, step: 0.1}", "0,0.1,0.2,0.3"),
+        ("{from: 0.1, to: 0.3, step: 0.1}", "0.1,0.2,0.3"),
+        ("{from: -1, to: 1, count: 5}", "-1,-0.5,0,0.5,1"),
+        ("{from: 1, to: 64, count: 4, log: true}", "1,4,16,64"),
+        ("{from: 1e-8, to: 1e-5, factor: 10}", "1e-8,1e-7,0.000001,0.00001"),
+        ("{from: 1000, to: 4000, factor: 2}", "1000,2000,4000"),
+        ("{flag: --fast}", ",--fast"),
+        ("{combinations: [a, b], up_to: 2}", "a,b,a a,a b,b b"),
+        ("{combinations: [a], at_least: 0, up_to: 1}", ",a"),
+    ],
+)
+def test_a_series_gives_its_values(points, values, expected):
+    assert ",".join(points(f"parameters: {{x: {values}}}")) == expected
+
+
+def test_sources_compose_and_exclusions_apply_to_all_of_them(points, tmp_path):
+    (tmp_path / "events.csv").write_text("event,mass\nGW1,30\nGW2,1.40\n")
+    found = points(
+        "table: events.csv\n"
+        "points: [{solver: a, order: 1}, {order: 2, solver: b}]\n"
+        "parameters: {nodes: [1, 1, 2], size: [10, 20, 20]}\n"
+        "together: [nodes, size]\n"
+        "exclude: [\"mass < 2 and solver == 'a'\", {event: GW1, order: 2.0}, '{{ nodes > 1 }}']"
+    )
+    assert found == ["GW1|30|a|1|1|10", "GW1|30|a|1|1|20", "GW2|1.40|b|2|1|10", "GW2|1.40|b|2|1|20"]
+
+
+def test_a_baseline_outside_the_points_runs_first_for_each_of_its_groups(points):
+    found = points("points: [{n: 1, size: 10}, {n: 2, size: 20}]\nbaseline: {n: 1.0}")
+    assert found == ["1|20", "1|10", "2|20"]
+
+
+def test_a_latin_sample_has_a_point_in_each_stratum(points):
+    ranges = "{x: {from: 62.31, to: 62.32}, y: {from: 1, to: 1e50, log: true}, k: [a, b]}"
+    rows = [
+        p.split("|") for p in points(f"sample: {{count: 50, method: latin, parameters: {ranges}}}")
+    ]
+    assert sorted(int((float(x) - 62.31) * 5000) for x, _, _ in rows) == list(range(50))
+    assert sorted(len(str(int(float(y)))) for _, y, _ in rows) == list(range(1, 51))
+    assert sum(k == "a" for *_, k in rows) == 25
+
+
+def test_a_random_sample_follows_its_seed_and_grows_by_adding(points):
+    def draw(count, seed):
+        return points(
+            f"sample: {{count: {count}, seed: {seed}, parameters: {{x: {{from: 0, to: 1}}}}}}"
+        )
+
+    assert draw(30, 1)[:10] == draw(10, 1) != draw(10, 2)
+    assert draw(2, 0) == [
+        "0.483745",
+        "0.05216",
+    ]  # other draws would repeat everyone's finished work
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("parameters: {x: {from: 0.1, to: 0.9}}", "parameters.x: say how its values are spaced"),
+        ("parameters: {x: {from: 1, to: 5, step: -1}}", "x.step: never leads from 1 to 5"),
+        ("parameters: {x: {from: 0, to: 5, factor: 2}}", "cannot reach or cross zero"),
+        ("parameters: {x: {from: 1, to: 5, setp: 2}}", "did you mean `step`"),
+        ("parameters: {x: {a: 1}}", "must be a list, {from"),
+        ("parameters: {x: {files: 'none*'}}", "does not exist"),
+        ("parameters: {a: [1], b: [1, 2]}\ntogether: [a, b]", "`a` has 1, `b` has 2"),
+        ("points:\n- {a: 1}\n- {b: 1}", "s.yaml:3: points: this one lacks `a`"),
+        ("points: [{a: 1}]\nparameters: {a: [2]}", "`a` has its values from `points` already"),
+        ("points: [{a: 1}]\nbaseline: {b: 2}", "baseline.b: is not a parameter"),
+        ("parameters: {a: [1]}\nexclude: b > 1", "exclude: `b` is not a parameter"),
+        ("parameters: {a: [1]}\nexclude: a > 0", "exclude: leaves no point"),
+        ("table: none.csv", "table: cannot read"),
+    ],
+)
+def test_a_mistake_is_named(points, text, said):
+    with pytest.raises(SpecError) as error:
+        points(text)
+    assert said in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "parameters: {x: {from: 1, to: 1e30}}",
+        "parameters: {x: {combinations: [a, b, c, d, e, f, g], up_to: 1000}}",
+        "sample: {count: 1000000000000, method: latin, parameters: {x: {from: 0, to: 1}}}",
+        "parameters: {x: {from: 1, to: 1000}}\ntable: t.csv",
+    ],
+)
+def test_too_many_jobs_are_refused_without_making_them(points, tmp_path, text):
+    (tmp_path / "t.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(1001)))
+    with pytest.raises(SpecError, match="raise PREFECT_SWEEP_MAX_SWEEP_SIZE"):
+        points(text)
+
+
+def test_limits_on_a_specs_size_say_how_to_raise_them(points, monkeypatch):
+    laughs = "a0: &a0 [x, x]\n" + "".join(
+        f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)
+    )
+    with pytest.raises(SpecError, match="PREFECT_SWEEP_MAX_SPEC_VALUES"):
+        points(laughs)
+    with pytest.raises(SpecError, match="nested too deeply"):
+        points("a: " + "[" * 200_000)
+    monkeypatch.setenv("PREFECT_SWEEP_MAX_SPEC_SIZE", "1MB")
+    with pytest.raises(SpecError, match="PREFECT_SWEEP_MAX_SPEC_SIZE"):
+        points("#" * 2**20)
