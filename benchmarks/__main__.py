@@ -38,7 +38,8 @@ def _thousand(backend: dict[str, Any], raw: Callable[[User, int], Sitting]) -> F
         shared = backend | PACKED | {"shared_filesystem": True}
         yield _against("ours, packed, shared file system", repeat(ours.run, 1000, shared), theirs)
     recorded: list[float] = []
-    yield _against("ours, with Prefect", repeat(_with_server, 1000, backend, recorded), theirs)
+    served = repeat(_with_server, 1000, backend, recorded, runs=ours.SLOW_RUNS)
+    yield _against("ours, with Prefect", served, theirs)
     yield f"its tasks were all recorded {median(recorded):.0f} s after the results were stored"
 
 
@@ -78,9 +79,9 @@ def one() -> Figures:
 
 def peers() -> Figures:
     for peer in (others.submitit, others.snakemake):
-        yield f"200 jobs, {peer.__name__}: {spell(repeat(peer, 200, runs=1))}"
-    yield f"ours: {spell(repeat(ours.run, 200, SLURM))}"
-    yield f"ours, packed: {spell(repeat(ours.run, 200, SLURM | PACKED))}"
+        yield f"100 jobs, {peer.__name__}: {spell(repeat(peer, 100, runs=1))}"
+    yield f"ours: {spell(repeat(ours.run, 100, SLURM))}"
+    yield f"ours, packed: {spell(repeat(ours.run, 100, SLURM | PACKED))}"
 
 
 def local() -> Figures:

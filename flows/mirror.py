@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from loguru import logger
 from prefect.context import AsyncClientContext
 from sqlalchemy import Connection
 
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.results import job_label
 from prefect_sweep.settings import read_settings
-from prefect_sweep.store import Store, views
+from prefect_sweep.store import Store, merge, views
 from prefect_sweep.store.runs import Run
+from prefect_sweep.tasks.artifacts import publishing
 from prefect_sweep.tasks.jobs import follow_job, follow_jobs
 from prefect_sweep.tasks.pace import START, Pace
 from prefect_sweep.watch import Abandoned, Watch
@@ -54,7 +54,7 @@ class Newcomers:
             return Arrival()
         with self._store.read() as connection:
             count, first, last = views.span_after(connection, self._run.id, self._last)
-            since, self._last = self._last, views.last_number(connection, self._run.id)
+            since, self._last = self._last, merge.last_number(connection, self._run.id)
             if count > self._tasks_left:
                 starts = range(first, last + 1, _RANGE)
                 return Arrival(ranges=[range(at, min(at + _RANGE, last + 1)) for at in starts])
@@ -111,13 +111,8 @@ def mirroring(watch: Watch, arrival: Arrival) -> Iterator[None]:
             await asyncio.gather(tasks.of_jobs(arrival.jobs), *ranges)
 
     def work() -> None:
-        try:
+        with publishing(watch.run.name, "tasks"):
             asyncio.run(follow_all())
-        except Exception as error:
-            logger.bind(sweep=watch.run.name, once="prefect").warning(
-                "Prefect did not take the tasks ({}). Jobs and results do not depend on it.",
-                type(error).__name__,
-            )
 
     thread = threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True)
     thread.start()

@@ -12,8 +12,8 @@ from prefect_sweep.backends.ray.tasks import Launched, RayTasks, launchers
 from prefect_sweep.backends.ray.worker import Order
 from prefect_sweep.blocks.lookup import secret_value
 from prefect_sweep.core.backend_config import runs_tasks
+from prefect_sweep.core.wording import one_line
 from prefect_sweep.flows.mirror import Mirrored
-from prefect_sweep.report.table import one_line
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks.on_ray import EntrypointFailed, run_on_worker
 

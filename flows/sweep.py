@@ -27,7 +27,7 @@ from prefect_sweep.tasks import write_results
 from prefect_sweep.tasks.artifacts import ProgressArtifact
 from prefect_sweep.tasks.lineage import waiting_flow_runs
 from prefect_sweep.tasks.logs import forwarding_logs
-from prefect_sweep.watch import Watch
+from prefect_sweep.watch import Abandoned, Watch
 
 # How often the progress artifact is updated and the server is asked about a cancel, in seconds.
 _GLANCE = 3
@@ -132,6 +132,7 @@ def _follow(store: Store, run: Run) -> bool:
                 progress.show(watch.counts)
                 if cancel_was_requested():
                     operations.cancel(store, run, None, secret_value)
+                    watch.fail(Abandoned())  # ends the pacing, since Prefect will not wait for it
                     return False
             arrival = newcomers.take()
         watch.finished.result()

@@ -4,16 +4,20 @@ The public interface is what this module exports, with `prefect_sweep.flows`,
 `prefect_sweep.tasks` and `prefect_sweep.blocks`. Every other module is internal.
 """
 
-from prefect_sweep.core.errors import SpecError, SweepError
-from prefect_sweep.core.results import (
-    JobFailed,
-    JobResult,
-    PointResult,
-    SweepFailed,
-    SweepResult,
-    Winner,
-)
-from prefect_sweep.core.spec import Sweep
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from prefect_sweep.core.errors import SpecError, SweepError
+    from prefect_sweep.core.results import (
+        JobFailed,
+        JobResult,
+        PointResult,
+        SweepFailed,
+        SweepResult,
+        Winner,
+    )
+    from prefect_sweep.core.spec import Sweep
 
 __all__ = [
     "JobFailed",
@@ -26,3 +30,15 @@ __all__ = [
     "SweepResult",
     "Winner",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """They are imported on first use, so that the command line can arrange its own start."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    modules = (import_module(f"{__name__}.core.{part}") for part in ("errors", "spec", "results"))
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

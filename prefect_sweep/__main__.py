@@ -1,3 +1,21 @@
-from prefect_sweep.cli import main
+"""Starts the command line."""
 
-main()
+import gc
+
+
+def main() -> None:
+    # Imports make many objects and no garbage, and looking for it takes a fifth of the start.
+    gc.disable()
+    from prefect_sweep import cli
+
+    gc.freeze()
+    gc.enable()
+    gc.set_threshold(20_000)
+    try:
+        cli.main()
+    finally:
+        gc.freeze()
+
+
+if __name__ == "__main__":
+    main()

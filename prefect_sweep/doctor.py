@@ -105,7 +105,9 @@ def _tiny(plan: Plan) -> Plan:
             "retries": RetryPolicy(max=0),
         }
     )
-    plan = replace(plan, spec=spec, space=Space(spec, axes_of(spec, {})), own_inputs=lambda _: [])
+    plan = replace(
+        plan, spec=spec, space=Space(spec, axes_of(spec, {}), 1), own_inputs=lambda _: []
+    )
     return replace(plan, name="prefect-sweep-doctor", warnings=[], arguments=[])
 
 

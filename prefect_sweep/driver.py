@@ -20,7 +20,7 @@ from prefect_sweep.steps.intents import Intent
 from prefect_sweep.steps.live import Entry, Live, LiveCache
 from prefect_sweep.steps.pacing import Outage, Pacing
 from prefect_sweep.steps.review import review
-from prefect_sweep.store import results, runs
+from prefect_sweep.store import queue, results, runs
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import LEASE_SECONDS, LeaseLost, Run
 
@@ -140,16 +140,24 @@ class Driver:
         shared = submit.cap_of(at_target) is not None or self._target.startswith("local")
         self._runs = []
         for run in at_target:
-            in_the_way = run.has_live_attempts if run.is_attached else run.unfinished
-            minded = shared and in_the_way and any(wanted.values()) and run.id not in self._broken
+            in_the_way = run.id not in wanted and shared and self._is_in_the_way(run)
+            minded = in_the_way and any(wanted.values()) and run.id not in self._broken
             if (run.id in wanted or minded) and self._hold(run, now):
                 self._runs.append(run)
+            elif run.spec.job_folders:
+                continue  # those are written by whoever concludes it
             elif run.id in self.leases and not run.unfinished and run.id not in wanted:
                 with self.world.store.write() as connection:
                     results.write(connection, run.id, now)
         for run_id in self.leases.keys() - {run.id for run in self._runs}:
             self._release(run_id)
         return at_target
+
+    def _is_in_the_way(self, run: Run) -> bool:
+        if not (run.is_attached and run.has_live_attempts):
+            return run.unfinished and not run.is_attached
+        with self.world.store.read() as connection:
+            return bool(queue.count_places(connection, run.id))
 
     def _hold(self, run: Run, now: float) -> bool:
         ours = run.lease_holder == self._holder and run.id in self.leases
@@ -290,16 +298,18 @@ class Driver:
             # Where we look more often than we may ask, places come free one by one.
             if self._pacing.interval < self._interval:
                 self._submit_from = now + self._interval
+            accepted = False
+            with self._working_on(intent.run), self._asking("submit"):
+                accepted = self._send(intent)
             if intent.batch.role is Role.WORKERS:
                 self._staffed_until[intent.run.id] = now + self._interval
-            with self._working_on(intent.run), self._asking("submit"):
-                self._send(intent)
+                staffed |= set() if accepted else {intent.run.id}  # its vacancy is still there
             self._expect_news()
 
-    def _send(self, intent: Intent) -> None:
+    def _send(self, intent: Intent) -> bool:
         run = intent.run
         try:
-            submit.send(self.world, intent)
+            return submit.send(self.world, intent)
         except Unreachable:
             self._submit_from = self.world.clock() + self._interval
             raise
@@ -308,6 +318,7 @@ class Driver:
                 logger.bind(sweep=run.name).warning("sending fewer jobs at a time: {}", refusal)
             pause = self._interval if intent.batch.size == 1 else 0
             self._full_until[run.id] = self.world.clock() + pause
+            return False
 
     @contextmanager
     def _working_on(self, run: Run) -> Iterator[None]:

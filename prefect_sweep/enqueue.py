@@ -211,7 +211,7 @@ class _Enqueueing:
             runs.change(connection, run.id, **values)
             return run.id
         identity = {"owner": runs.current_owner(), "name": plan.name, "number": number}
-        return merge.add_run(
+        return runs.add(
             connection, **identity, target=self._target, created_at=time.time(), **values
         )
 
@@ -228,7 +228,7 @@ class _Enqueueing:
         if not one:
             runs.change(connection, run_id, adapts=True)
         if before:
-            self._supersede(connection, before)
+            self._supersede(connection, before, one)
         points = self._grid.points() if self._grid else filter(None, [one])
         merged = merge.add_missing(connection, run_id, points, repeats, reorder=not one)
         # Picking up a run that is under way must not repeat its failures, or undo a cancel.
@@ -257,9 +257,11 @@ class _Enqueueing:
             self._notes += [("WARNING", warning) for warning in plan.warnings]
         return merged.last
 
-    def _supersede(self, connection: Connection, run: Run) -> None:
+    def _supersede(self, connection: Connection, run: Run, one: Point | None) -> None:
         keep, repeats = self._grid.digests if self._grid else None, self._plan.spec.first_repeats
-        if keep is None and not self._edited(run):
+        # An edit of a point's own inputs shows in nothing but its digest.
+        twin = one and one.recipe.own_inputs and merge.has_twin(connection, run.id, one)
+        if keep is None and not (twin or self._edited(run)):
             return
         if keep is None:
             still = self._still_current(connection, run)
@@ -274,7 +276,7 @@ class _Enqueueing:
 
     def _still_current(self, connection: Connection, run: Run) -> list[Point]:
         still = []
-        for digest, parameters in merge.current_points(connection, run.id):
+        for _, digest, parameters in merge.current_points(connection, run.id):
             with suppress(SpecError):
                 if (point := self._plan.point(parameters)).digest == digest:
                     still.append(point)

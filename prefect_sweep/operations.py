@@ -17,7 +17,7 @@ from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.backend_config import ssh_of
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.lifecycle import State, Stop
-from prefect_sweep.core.wording import command, count
+from prefect_sweep.core.wording import command, count, describe
 from prefect_sweep.driver import Driver
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.pylhc import layout
@@ -27,7 +27,7 @@ from prefect_sweep.steps.reprocess import reprocess
 from prefect_sweep.steps.review import review
 from prefect_sweep.store import Store, requests, results, runs, single_jobs, views, workers
 from prefect_sweep.store.runs import Run
-from prefect_sweep.watch import Watch, describe
+from prefect_sweep.watch import Watch
 
 # Slurm by default gives a job 30 seconds between asking it to stop and killing it.
 _CANCEL_WAIT = 60.0
@@ -151,11 +151,11 @@ def read_again(
         return reprocess(connection, run, numbers, secrets)
 
 
-def directories_of(store: Store, editions: Sequence[Run]) -> list[Path]:
+def directories_of(store: Store, sweep_runs: Sequence[Run]) -> list[Path]:
     """The directories that deleting these runs would remove: only ones that carry our mark."""
     with store.read() as connection:
         roots = {
-            r for run in editions for r in (run.directory, *views.directories(connection, run.id))
+            r for run in sweep_runs for r in (run.directory, *views.directories(connection, run.id))
         }
     paths = {
         path for root in map(Path, roots) for path in (root, root.with_name(workspace.DRY_RUN))
@@ -163,38 +163,38 @@ def directories_of(store: Store, editions: Sequence[Run]) -> list[Path]:
     return sorted(filter(workspace.is_ours, paths))
 
 
-def remote_directories_of(store: Store, editions: Sequence[Run]) -> dict[str, Run]:
+def remote_directories_of(store: Store, sweep_runs: Sequence[Run]) -> dict[str, Run]:
     with store.read() as connection:
         return {
             remote: run
-            for run in editions
+            for run in sweep_runs
             for remote in views.directories(connection, run.id).values()
             if remote
         }
 
 
-def refuse_unfinished(editions: Sequence[Run]) -> None:
-    for run in editions:
+def refuse_unfinished(sweep_runs: Sequence[Run]) -> None:
+    for run in sweep_runs:
         if run.unfinished:
             raise SweepError(
                 f"{run.name} has unfinished jobs. Cancel them first: {command('cancel', run.name)}"
             )
 
 
-def delete(store: Store, editions: Sequence[Run], keep_remote: bool = False) -> None:
+def delete(store: Store, sweep_runs: Sequence[Run], keep_remote: bool = False) -> None:
     """The files go first, so that an interrupted delete can be repeated."""
     with store.read() as connection:
-        refuse_unfinished([runs.get(connection, run.id) for run in editions])
-    for remote, run in remote_directories_of(store, editions).items():
+        refuse_unfinished([runs.get(connection, run.id) for run in sweep_runs])
+    for remote, run in remote_directories_of(store, sweep_runs).items():
         if not keep_remote and (ssh := ssh_of(run.backend)):
             mirror_of(ssh).remove(remote)
-    for directory in directories_of(store, editions):
+    for directory in directories_of(store, sweep_runs):
         with writing_to(directory):
             workspace.remove(directory)
         with suppress(OSError):  # the sweep's own directory, if that is empty now
             directory.parent.rmdir()
     with store.write() as connection:
-        refuse_unfinished([runs.get(connection, run.id) for run in editions])
-        for run in editions:
+        refuse_unfinished([runs.get(connection, run.id) for run in sweep_runs])
+        for run in sweep_runs:
             runs.remove(connection, run.id)
             single_jobs.forget_sweep(connection, run.owner, run.name)

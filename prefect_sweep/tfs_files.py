@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from prefect_sweep.core.record import printable
 from prefect_sweep.core.values import show
+from prefect_sweep.core.wording import printable
 
 _DIGITS = 17  # enough to give every float back as it was
 

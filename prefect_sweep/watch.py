@@ -14,6 +14,7 @@ from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import ENDED, State, Stop
 from prefect_sweep.core.units import parse_wait
+from prefect_sweep.core.wording import describe
 from prefect_sweep.driver import Driver, Report
 from prefect_sweep.steps import World, world_of
 from prefect_sweep.store import Store, requests, runs, views
@@ -32,10 +33,6 @@ _PROGRESS_EVERY = 5.0
 
 class Abandoned(Exception):
     """The watch was closed before what was waited for had happened."""
-
-
-def describe(counts: dict[State, int]) -> str:
-    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "no jobs"
 
 
 class Watch:

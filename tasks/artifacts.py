@@ -17,9 +17,9 @@ from prefect.artifacts import (
 from prefect_sweep.core.lifecycle import ENDED, State
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.wording import describe, one_line
 from prefect_sweep.report.findings import answer
-from prefect_sweep.report.table import one_line, results_table
-from prefect_sweep.watch import describe
+from prefect_sweep.report.table import results_table
 
 # The UI draws every row of a table at once.
 MOST_ROWS = 1000
@@ -35,7 +35,7 @@ def _escaped(text: str) -> str:
 
 
 @contextmanager
-def _publishing(sweep: str, what: str) -> Iterator[None]:
+def publishing(sweep: str, what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -60,7 +60,7 @@ class ProgressArtifact:
         percent = round(100 * sum(counts[state] for state in ENDED) / total, 1)
         description = _escaped(f"{self._sweep}: {describe(counts)}")
         self._working = False  # after one failure, and its warning, it is left alone
-        with _publishing(self._sweep, "progress"):
+        with publishing(self._sweep, "progress"):
             if self._id is None:
                 key = _key(self._sweep, "progress")
                 self._id = create_progress_artifact(percent, key, description, _sync=True)  # type: ignore[call-arg, assignment]
@@ -81,7 +81,7 @@ def publish_results(
     rows = [dict(zip(headings, r, strict=True)) for r in table.rows[:MOST_ROWS]]
     cut = f" These are the first {MOST_ROWS:,} points." * (len(table.rows) > MOST_ROWS)
     description = _escaped(f"{headline}. {table.caption}{cut}")
-    with _publishing(sweep, "results"):
+    with publishing(sweep, "results"):
         create_table_artifact(rows, _key(sweep, "results"), description, _sync=True)  # type: ignore[call-arg]
         if problems:
             # Indented, it is a code block that no text inside can close.
@@ -98,9 +98,9 @@ def _publish_answer(spec: Sweep, result: SweepResult, headline: str) -> None:
     lines = [_escaped(line) for line in answer(spec, result)]
     lines += [f"**Caution:** {_escaped(one_line(warning))}" for warning in result.warnings]
     text = "\n\n".join(lines)
-    with _publishing(sweep, "summary"):
+    with publishing(sweep, "summary"):
         create_markdown_artifact(text, _key(sweep, "summary"), _escaped(headline), _sync=True)  # type: ignore[call-arg]
-    with _publishing(sweep, "chart"):
+    with publishing(sweep, "chart"):
         from prefect_sweep.report.html.comparisons import ranking  # Matplotlib is slow to import
 
         if chart := ranking(spec, result):

@@ -19,17 +19,16 @@ from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.lifecycle import UNFINISHED, State
 from prefect_sweep.core.results import JobFailed, JobResult
 from prefect_sweep.core.values import label
-from prefect_sweep.core.wording import command
+from prefect_sweep.core.wording import command, describe, one_line
 from prefect_sweep.enqueue import enqueue_job
 from prefect_sweep.loading import load
 from prefect_sweep.loading.reading import Spec
-from prefect_sweep.report.table import one_line
 from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks.lineage import waiting_flow_runs
 from prefect_sweep.tasks.logs import forwarding_logs
 from prefect_sweep.tasks.pace import END, RETRY, Pace
-from prefect_sweep.watch import Abandoned, Watch, describe
+from prefect_sweep.watch import Abandoned, Watch
 
 
 class AttemptFailed(SweepError):

@@ -58,7 +58,7 @@ def write_results(sweep: str, *, run: int | None = None, store: str | None = Non
 
 def _previous_result(connection: Connection, run: Run) -> SweepResult | None:
     """Of the latest earlier run on the same target that measured something."""
-    editions = runs.named(connection, run.owner, run.name)
-    alike = [each for each in editions if each.number < run.number and each.place == run.place]
+    sweep_runs = runs.named(connection, run.owner, run.name)
+    alike = [each for each in sweep_runs if each.number < run.number and each.place == run.place]
     found = (results.read(connection, each) for each in reversed(alike))
     return next((result for result in found if result.counts[State.SUCCEEDED]), None)

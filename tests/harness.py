@@ -18,8 +18,8 @@ import yaml
 
 from prefect_sweep.backends import connection_to
 from prefect_sweep.backends.ray.access import open_api
-from prefect_sweep.backends.ray.api import FINAL
 from prefect_sweep.core.backend_config import SSH
+from prefect_sweep.core.ray_config import FINAL
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

@@ -44,9 +44,7 @@ def test_the_wheel_holds_every_source_file_under_our_name_alone(clone, wheel):
     expected = {
         f"prefect_sweep/{f}" for f in tracked if f.startswith(("flows/", "tasks/", "blocks/"))
     }
-    expected |= {
-        f for f in tracked if f.startswith("prefect_sweep/") and not (clone / f).is_symlink()
-    }
+    expected |= {f for f in tracked if f.startswith("prefect_sweep/") and (clone / f).is_file()}
     assert "prefect_sweep/py.typed" in expected
     assert {f for f in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in f} == expected
 

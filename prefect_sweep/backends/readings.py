@@ -14,9 +14,9 @@ from prefect_sweep.backends.workspace import ELSEWHERE, RETURNED, STDOUT, WORK, 
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.measuring import Regions
 from prefect_sweep.core.metrics import extract, extract_json, read_number
-from prefect_sweep.core.record import printable
 from prefect_sweep.core.regions import Key, parse, source_of
 from prefect_sweep.core.spec import BUILT_IN_METRICS, PEAK_MEMORY, TOTAL_RUNTIME, Sweep
+from prefect_sweep.core.wording import printable
 
 # A metric is looked for in this much of the end of its file.
 SEARCHED_BYTES = 64 * 2**20

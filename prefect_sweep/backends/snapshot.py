@@ -49,7 +49,7 @@ def find(
     skipped = {path.resolve() for path in skip}
     for at, item in inputs.items():
         try:
-            for found in _renamed(_sources(item, base, on_cluster), item.name):
+            for found in _renamed(_sources(item, base, skip, on_cluster), item.name):
                 if found.copied and found.source.resolve() in skipped and found.source != base:
                     raise ValueError(
                         f"{found.source} is where jobs run; set another `workdir` or `name`"
@@ -80,7 +80,9 @@ def name_of(source: Path, base: Path) -> Path:
     return source.relative_to(base) if source.is_relative_to(base) else Path(source.name)
 
 
-def _sources(item: Input, base: Path, on_cluster: Callable[[Input], Path] | None) -> list[Entry]:
+def _sources(
+    item: Input, base: Path, skip: Collection[Path], on_cluster: Callable[[Input], Path] | None
+) -> list[Entry]:
     if item.url:
         return [Entry(Path(item.url.rpartition("/")[2]), Path(), url=item.url)]
     if item.program and on_cluster:
@@ -94,16 +96,22 @@ def _sources(item: Input, base: Path, on_cluster: Callable[[Input], Path] | None
         source = on_cluster(item)
         relative = not text.startswith(("/", "~", "$")) and ".." not in Path(text).parts
         return [Entry(Path(text if relative else source.name), source, link=True)]
-    return [Entry(name_of(source, base), source, item.link) for source in matches(text, base)]
+    return [Entry(name_of(source, base), source, item.link) for source in matches(text, base, skip)]
 
 
-def matches(text: str, base: Path) -> list[Path]:
+def matches(text: str, base: Path, skip: Collection[Path]) -> list[Path]:
+    """A glob passes over what lies in our own directories, unless it leads straight there."""
     path = expand_path(text, base)
     if path.exists():
         return [path]
     pattern = os.path.expanduser(os.path.expandvars(text))
-    if found := sorted(glob.glob(pattern, root_dir=base, recursive=True)):
-        return [Path(os.path.abspath(base / match)) for match in found]
+    ours = [folder for folder in skip if not path.is_relative_to(folder)]
+    found = (
+        Path(os.path.abspath(base / m))
+        for m in sorted(glob.glob(pattern, root_dir=base, recursive=True))
+    )
+    if kept := [each for each in found if set(ours).isdisjoint(each.parents)]:
+        return kept
     if "/" not in text and shutil.which(text):
         raise ValueError(f"{path} does not exist; for the one on PATH, write {{program: {text}}}")
     hint = suggest(path.name, sorted(os.listdir(path.parent))) if path.parent.is_dir() else ""

@@ -16,7 +16,7 @@ from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.backends.workspace import open_from_node
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.record import printable
+from prefect_sweep.core.wording import printable
 
 T = TypeVar("T")
 

@@ -2,6 +2,7 @@
 
 batches/xx/TOKEN/    submit.sh, and for each member M and restart R:
                      M.job, M.log, M.R.claim, M.R.exit; in a pack M.job, M.0.taken, M.0.exit
+                     and `attempts`, which lists their directories
 lanes/LANE/          a notice for each pack that workers have not gone through yet
 jobs/N/ID/           checkpoint/, and for each attempt A:
                      attempt-A/{work/, stdout.log, stderr.log, steps.log}
@@ -47,6 +48,7 @@ class Limits:
     warning: str | None = None
     warn_after: int = 0
     grace: int = 0
+    least_peak: bool = True  # whether even the briefest command gets its peak memory measured
     largest: int = 0  # in bytes: a file that is safe at the destination travels only up to this
 
 
@@ -121,6 +123,10 @@ def job_directory(root: str, job: int) -> str:
 
 def attempt_directory(root: str, job: int, attempt: int) -> str:
     return f"{job_directory(root, job)}/attempt-{attempt}"
+
+
+def attempts_of(members: Sequence[Member]) -> list[str]:
+    return [attempt_directory(".", member.job, member.attempt) for member in members]
 
 
 def checkpoint_directory(root: str, job: int) -> str:
@@ -228,6 +234,7 @@ class Workspace:
         if batch.role is not Role.PACK:
             batch.submit_file.chmod(batch.submit_file.stat().st_mode | stat.S_IXUSR)
         elif batch.notice:
+            (batch.directory / "attempts").write_text("\n".join(attempts_of(members)))
             batch.notice.mkdir(parents=True, exist_ok=True)
 
     def sync(self, awaited: Mapping[Batch, Sequence[Awaited]], largest: int) -> None:

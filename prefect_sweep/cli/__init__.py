@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 from prefect_sweep.cli import (
     checking,
     comparing,
+    importing,
     job,
     ledger,
     looking,
@@ -51,12 +52,12 @@ _COMMANDS: Sequence[Callable[..., int | None]] = (
     managing.priority,
     managing.delete,
     checking.doctor,
-    starting.import_config,
+    importing.import_config,
     starting.schema,
     completion,
 )
 for order, function in enumerate(_COMMANDS):
-    name = "import" if function is starting.import_config else None
+    name = "import" if function is importing.import_config else None
     app.command(function, name=name, sort_key=order)
 for order, group in enumerate((job.app, ledger.app), len(_COMMANDS)):
     group.sort_key = order

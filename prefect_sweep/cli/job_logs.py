@@ -15,10 +15,8 @@ from prefect_sweep.cli import terminal
 from prefect_sweep.cli.common import secret_value
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.lifecycle import AT_SCHEDULER, ENDED, State
-from prefect_sweep.core.record import printable
 from prefect_sweep.core.results import JobResult, job_label
-from prefect_sweep.core.wording import count
-from prefect_sweep.report.table import one_line
+from prefect_sweep.core.wording import count, one_line, printable
 from prefect_sweep.steps.pacing import Outage
 from prefect_sweep.steps.timing import longest_outage
 from prefect_sweep.store import Store, runs, views

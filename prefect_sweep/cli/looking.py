@@ -14,14 +14,13 @@ from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.lifecycle import UNFINISHED, State
 from prefect_sweep.core.results import JobResult, SweepResult, job_label
 from prefect_sweep.core.units import format_duration
-from prefect_sweep.core.wording import command, count
+from prefect_sweep.core.wording import command, count, describe, one_line
 from prefect_sweep.report import export, findings
 from prefect_sweep.report.status import Status, read_status
-from prefect_sweep.report.table import one_line, results_table
+from prefect_sweep.report.table import results_table
 from prefect_sweep.store import Store, measurements, runs, views
 from prefect_sweep.store import results as stored
 from prefect_sweep.store.runs import Run
-from prefect_sweep.watch import describe
 
 _MOST_JOBS = 50
 _WATCH_EVERY = 2

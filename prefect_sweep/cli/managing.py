@@ -59,13 +59,13 @@ def delete(
     """
     store = common.start()
     with store.read() as connection:
-        editions = runs.named(connection, runs.current_owner(), sweep)
-    operations.refuse_unfinished(editions)
+        sweep_runs = runs.named(connection, runs.current_owner(), sweep)
+    operations.refuse_unfinished(sweep_runs)
     if not yes:
-        directories = list(map(str, operations.directories_of(store, editions)))
-        remote = {} if keep_remote else operations.remote_directories_of(store, editions)
+        directories = list(map(str, operations.directories_of(store, sweep_runs)))
+        remote = {} if keep_remote else operations.remote_directories_of(store, sweep_runs)
         directories += [f"{path} on {run.target}" for path, run in remote.items()]
-        terminal.errors.print(f"This deletes {count(len(editions), 'run')} of {sweep}, with:")
+        terminal.errors.print(f"This deletes {count(len(sweep_runs), 'run')} of {sweep}, with:")
         for line in ("all their results in the store", *directories):
             terminal.errors.print(f"  {line}")
         terminal.errors.print("Delete them? [y/N] ", end="")
@@ -74,5 +74,5 @@ def delete(
             raise UsageError("there was no answer, so nothing was deleted; add --yes")
         if answer.strip().lower() not in ("y", "yes"):
             raise SweepError("nothing was deleted")
-    operations.delete(store, editions, keep_remote)
+    operations.delete(store, sweep_runs, keep_remote)
     logger.bind(sweep=sweep).info("deleted")

@@ -6,7 +6,7 @@ from pathlib import Path
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.common import DEFAULTS, Common
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.report.table import one_line
+from prefect_sweep.core.wording import one_line
 from prefect_sweep.store import runs
 
 

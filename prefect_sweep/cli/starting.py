@@ -1,21 +1,14 @@
-"""The commands that write a spec, or help with writing one."""
+"""The commands that help to write a spec."""
 
 import json
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.common import backend_block
-from prefect_sweep.core.errors import SpecError, UsageError
+from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.schema import spec_schema
 from prefect_sweep.core.wording import command
 from prefect_sweep.filesystem import writing_to
-from prefect_sweep.loading.reading import read_spec
-from prefect_sweep.pylhc import config as submitter_config
-from prefect_sweep.pylhc.importing import Import
 
 _STARTER = files("prefect_sweep.cli.starter")
 
@@ -27,13 +20,13 @@ def init(spec: Path = Path("sweep.yaml"), /) -> None:
         spec: The spec's file. The other two go beside it, unless they are there already.
     """
     spec = spec if spec.suffix else spec.with_suffix(".yaml")
-    _create(spec, _STARTER.joinpath("sweep.yaml").read_text(encoding="utf-8"))
+    create(spec, _STARTER.joinpath("sweep.yaml").read_text(encoding="utf-8"))
     deployments = _STARTER.joinpath("prefect.yaml").read_text(encoding="utf-8")
     for name, text in (("prefect.yaml", deployments), ("sweep.schema.json", _schema())):
         if (path := spec.with_name(name)).exists():
             terminal.errors.print(f"kept {path}")
         else:
-            _create(path, text)
+            create(path, text)
     terminal.errors.print(f"Run it with: {command('run', str(spec))}")
 
 
@@ -46,57 +39,7 @@ def _schema() -> str:
     return json.dumps(spec_schema(), indent=1) + "\n"
 
 
-def import_config(
-    config: Path, /, *, output: Path | None = None, section: str | None = None
-) -> None:
-    """Write a spec for a config of pylhc-submitter's job_submitter.
-
-    Args:
-        config: The .ini file. Nothing in it is run.
-        output: The spec's file. The default has the config's name, in the current directory.
-        section: The section to read, if it has several.
-    """
-    options, unknown = submitter_config.read(config, section)
-    output = output or Path(config.with_suffix(".yaml").name)
-    imported = Import(options, config, output)
-    spec = imported.spec()
-    try:
-        read_spec(spec, backend_block, None, ())
-    except SpecError as error:
-        raise UsageError(f"{config} gives no valid {error}") from None
-    notes = [*imported.notes, *(f"{name}: is left out, since it is unknown." for name in unknown)]
-    remarks = "".join(f"# {' '.join(note.split())}\n" for note in notes)
-    _create(
-        output,
-        remarks
-        + yaml.dump(
-            spec,
-            Dumper=_AsTyped,
-            sort_keys=False,
-            default_flow_style=None,
-            width=100,
-            allow_unicode=True,
-        ),
-    )
-    for note in notes:
-        terminal.errors.print(f"note: {note}", style="yellow")
-    terminal.errors.print(
-        f"Run it with: {command('run', str(output), *['--dry-run'] * options.dryrun)}"
-    )
-
-
-class _AsTyped(yaml.SafeDumper):
-    """A spec keeps every value as it is spelled, so a number needs no quotes."""
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
-        return self.DEFAULT_SCALAR_TAG if tag.endswith((":int", ":float")) else tag
-
-
-_AsTyped.add_representer(int, lambda dumper, number: dumper.represent_str(str(number)))
-
-
-def _create(path: Path, text: str) -> None:
+def create(path: Path, text: str) -> None:
     with writing_to(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -21,21 +21,10 @@ from prefect_sweep.core.errors import Mistake, suggest
 from prefect_sweep.core.fields import Secret, Section, Size, Text, Wait, dump
 from prefect_sweep.core.packing import Workers
 from prefect_sweep.core.ray_config import head_address, to_verify, typed_runtime_env
+from prefect_sweep.core.slurm_options import by_long_names
 from prefect_sweep.core.units import parse_wait
 
 QUERY_INTERVAL = 10.0
-# The driver finds, watches and reads its jobs through these options, so they are not the user's.
-_RESERVED = {
-    "array": "each batch is an array already; `max_jobs` limits how many jobs run",
-    "job-name": "the name is how jobs are found again after a crash",
-    "output": "`prefect-sweep logs` shows each job's output",
-    "error": "`prefect-sweep logs` shows each job's output",
-    "chdir": "`workdir` says where jobs run",
-    "wrap": "`command` says what jobs run",
-    "wait": "jobs are watched after they are submitted",
-    "test-only": "use `prefect-sweep run --dry-run`",
-    "quiet": "sbatch must print the job's id",
-}
 
 
 def _positive_wait(text: str) -> str:
@@ -138,17 +127,7 @@ class SlurmSettings(PackingSettings):
     @field_validator("options")
     @classmethod
     def _long_names(cls, options: dict[str, str]) -> dict[str, str]:
-        named = {}
-        for key, value in options.items():
-            name = key.lstrip("-").replace("_", "-")
-            if not re.fullmatch(r"[a-zA-Z][a-zA-Z0-9-]+", name):
-                raise Mistake("write sbatch's long name and its value, as `name: value`", (key,))
-            if name in _RESERVED:
-                raise Mistake(f"cannot be set: {_RESERVED[name]}", (key,))
-            if name in ("cluster", "clusters") and not re.fullmatch(r"[\w.-]+", value):
-                raise Mistake("must name one cluster, since speedups never mix clusters", (key,))
-            named["clusters" if name == "cluster" else name] = value
-        return named
+        return by_long_names(options)
 
 
 class HTCondorSettings(PackingSettings):

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from prefect_sweep.core.analysis import Measured, is_unrankable
-from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.spec import TOTAL_RUNTIME, Sweep
 from prefect_sweep.core.statistics import count_outliers
 from prefect_sweep.core.values import label
 from prefect_sweep.core.wording import count
@@ -27,7 +27,7 @@ def cautions(spec: Sweep, points: Sequence[Measured], seats: Sequence[Seat]) -> 
     if not spec.seeks_winner:
         return
     varies = any(len(set(point.samples)) > 1 for point in points)
-    if varies or spec.compare in ("wall_time", "cpu_time", "total_runtime"):
+    if varies or spec.compare in ("wall_time", "cpu_time", TOTAL_RUNTIME):
         if crowded := _count_crowded(seats):
             advice = (
                 ""

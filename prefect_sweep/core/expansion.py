@@ -62,6 +62,10 @@ class Recipe(Staging):
     build_key: str | None = None  # set if jobs with the same may share one build
     timing_files: list[str] = field(default_factory=list)  # globs that a warm-up must not leave
 
+    @staticmethod
+    def decode(text: str) -> "Recipe":
+        return Recipe(**json.loads(text))
+
     @property
     def snapshots(self) -> list[str]:
         return [name for name in (self.inputs, self.own_inputs) if name]

@@ -48,7 +48,8 @@ TRANSITIONS: Mapping[State, frozenset[State]] = {
     State.SUBMITTED: frozenset(State),
     State.RUNNING: frozenset(State),
     State.HELD: frozenset(State),
-    State.SUCCEEDED: frozenset({State.WAITING, State.FAILED}),  # by the check against its baseline
+    # If its kept files are gone, or differ from its baseline's.
+    State.SUCCEEDED: frozenset({State.WAITING, State.FAILED}),
     State.FAILED: frozenset({State.WAITING}),
     State.CANCELLED: frozenset({State.WAITING}),
 }

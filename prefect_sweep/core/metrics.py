@@ -6,8 +6,8 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from prefect_sweep.core.record import printable
 from prefect_sweep.core.values import to_number
+from prefect_sweep.core.wording import printable
 
 
 def read_number(text: str) -> float:

@@ -120,12 +120,19 @@ def render_percent(template: str, parameters: Parameters) -> str:
         except (TypeError, ValueError, OverflowError):
             raise ValueError(f"`{show(parameters[name])}` does not fit {match[0]}") from None
 
+    if stray := re.search(r"%\(\w+\)", PERCENT.sub("", template)):
+        raise ValueError(f"{stray[0]} lacks its format; write {stray[0]}s")
     return PERCENT.sub(fill, template)
 
 
 def holds(condition: str, parameters: Parameters) -> bool:
     expression = re.sub(r"(?s)\A\s*\{\{(.*)\}\}\s*\Z", r"\1", condition)
-    return bool(render_text(f"{{% if {expression} %}}yes{{% endif %}}", parameters))
+    try:
+        return bool(render_text(f"{{% if {expression} %}}yes{{% endif %}}", parameters))
+    except ValueError as error:
+        if not str(error).startswith("bad placeholder"):
+            raise
+        raise ValueError(f"`{condition}` is not a condition like `a > 2 and b == 'x'`") from None
 
 
 def render_shell(template: str, parameters: Parameters) -> str:

@@ -7,6 +7,9 @@ from urllib.parse import unquote
 
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
+# The statuses of a Ray job that has ended.
+FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
+
 
 def split_password(address: str) -> tuple[str, str | None]:
     """The address without its login, and that login as the value of an Authorization header."""
@@ -54,6 +57,14 @@ def typed_runtime_env(environment: dict[str, Any]) -> dict[str, Any]:
 
 def masked(item: Any, key: str = "backend") -> Any:
     """A backend, or a spec that holds one, without the secrets that were written as values."""
+    if isinstance(item, list | tuple) and key in ("spec", "overrides"):
+        return [masked(each, key) for each in item]
+    if isinstance(item, str) and key == "overrides":
+        secret = re.match(
+            r"backend\.(token|headers)[^=]*=(?!\{(env|block):)|backend=(?=.*(token|headers|@))",
+            item,
+        )
+        return f"{secret[0]}***" if secret else re.sub(r"(?<=://)[^/]*@", "***@", item)
     if isinstance(item, dict) and key in ("spec", "backend"):
         return {name: masked(value, name) for name, value in item.items()}
     if isinstance(item, dict) and key == "headers":

@@ -5,6 +5,7 @@ import signal
 from dataclasses import dataclass
 
 from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.wording import printable
 
 _STAGE_CAUSES = {
     "container": Cause.BUILD,
@@ -23,7 +24,7 @@ _OUR_STAGES = {
     "destination": "its outputs could not be copied to `destination`",
 }
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_KILLS = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,6 @@ class Record:
     began: float | None = None  # the attempt's own start
     worker: str | None = None  # the one that ran it, if it was packed
     killed: bool = False  # whether only the scheduler can know why it ended
-
-
-def printable(text: str) -> str:
-    """Text from a job, without the sequences that would take over a terminal."""
-    return _ESCAPES.sub("", text)
 
 
 def worker_name(text: str) -> str | None:
@@ -78,7 +74,7 @@ def parse_record(text: str) -> Record | None:
         _span(fields, "clock"),
         next(iter(_numbers(fields, "began")), None),
         worker_name(fields.get("worker", "")),
-        int(status) == 128 + signal.SIGKILL or fields.get("stopped") == "outside",
+        fields.get("stopped", "outside" if int(status) in _KILLS else "") == "outside",
     )
 
 

@@ -1,6 +1,7 @@
 """The short ways to write a parameter's values. Each knows their number without making them."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
@@ -28,7 +29,7 @@ def distinct(values: list[Value]) -> list[Value]:
 
 
 def _number(text: str) -> str:
-    if to_number(text) is None:
+    if to_number(text) is None or abs(Decimal(text).adjusted()) > 300:
         raise ValueError(f"`{text}` is not a number")
     return text
 
@@ -107,7 +108,11 @@ class Range(Section):
             return spell_decimal(Decimal(f"{self.between(index / Decimal(self.count - 1)):.12g}"))
         if self.factor:
             return spell_decimal(start * Decimal(self.factor) ** index)
-        return spell_decimal(start + self._step() * index)
+        typed = (self.start, self.to, self.step or "1")
+        if not all(re.fullmatch("[-+]?[0-9]+", text) for text in typed):
+            return spell_decimal(start + self._step() * index)
+        width = len(self.start) if re.match("0[0-9]", self.start) else 0  # as in 001
+        return f"{int(self.start) + int(self._step()) * index:0{width}}"
 
     def values(self) -> Iterator[Value]:
         return map(self.value, range(self.size))

@@ -28,6 +28,7 @@ class Table(Section):
             lambda item: item if isinstance(item, dict) else {str(n): n for n in listed(item)}
         ),
     ] = Field(default_factory=dict)
+    header: int | None = Field(default=None, ge=1, le=10_000)  # the line of the headings
     decimal: Literal[".", ","] | None = None
 
     @model_validator(mode="before")

@@ -14,7 +14,7 @@ from prefect_sweep.core.values import Parameters, Value, alike, label
 
 Row = tuple[Value, ...]
 # A run keeps this many of each parameter's values beside its spec, for reports to see what varies.
-_KEPT = 1000
+KEPT = 1000
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,12 @@ def axes_of(spec: Sweep, files: Mapping[str, list[Value]]) -> list[Axis]:
     return axes + list({axis.names: axis for axis in chosen}.values())
 
 
+def is_among(value: Value, wanted: Value) -> bool:
+    """For a value that is not a list itself, a list stands for any of its items."""
+    any_of = wanted if isinstance(wanted, tuple) and isinstance(value, str) else (wanted,)
+    return any(alike(value, each) for each in any_of)
+
+
 def _column(values: Callable[[], Iterable[Value]]) -> Iterable[Row]:
     return zip(values())
 
@@ -89,8 +95,9 @@ def _joined(names: Sequence[str], single: Mapping[str, Axis]) -> Axis:
 
 
 class Space:
-    def __init__(self, spec: Sweep, axes: Sequence[Axis]) -> None:
+    def __init__(self, spec: Sweep, axes: Sequence[Axis], most_jobs: int) -> None:
         self._spec, self._axes = spec, axes
+        self.is_allowed = self.size * spec.first_repeats <= most_jobs
         self.names: list[str] = []
         for axis in axes:
             for name in axis.names:
@@ -116,18 +123,37 @@ class Space:
                 raise Mistake("gives the same values twice", axis.location)
         return found
 
-    def values(self, whole: bool) -> dict[str, list[Value]]:
+    def values(self) -> dict[str, list[Value]]:
         """The first few of each parameter's and, if all may be looked at, its baseline's."""
         found: dict[str, list[Value]] = {}
+        whole = self.is_allowed
         for at, axis in enumerate(self._axes):
             small = whole or axis.location != ("sample",)
-            rows = self._rows[at] if whole else list(islice(axis.rows() if small else (), _KEPT))
+            rows = self._rows[at] if whole else list(islice(axis.rows() if small else (), KEPT))
             for column, name in enumerate(axis.names):
                 distinct = list(dict.fromkeys(row[column] for row in rows)) or ["?"]
                 base = (self._spec.baseline or {}).get(name)
-                later = distinct[_KEPT:] if base is not None else []
-                found[name] = distinct[:_KEPT] + [v for v in later if alike(v, base or "")]
+                later = distinct[KEPT:] if base is not None else []
+                found[name] = distinct[:KEPT] + [v for v in later if alike(v, base or "")]
         return found
+
+    def rest_of_row(self, baseline: Parameters) -> Parameters:
+        """Where rows have nothing in common to compare within, naming one makes it the baseline."""
+        rest: dict[str, Value] = {}
+        for axis, rows in zip(
+            self._axes, self._rows if baseline and self.is_allowed else (), strict=False
+        ):
+            others = [at for at, name in enumerate(axis.names) if name not in baseline]
+            named = [row for row in rows if row == tuple(map(baseline.get, axis.names, row))]
+            if (
+                len(named) == 1
+                and len({tuple(row[at] for at in others) for row in rows}) == len(rows) > 1
+            ):
+                rest |= {axis.names[at]: named[0][at] for at in others}
+        return rest
+
+    def count_outside(self, baseline: Parameters) -> int:
+        return sum(1 for _ in self._outside(baseline)) if self.is_allowed else 0
 
     def points(self, baseline: Parameters) -> Iterator[Parameters]:
         """Baselines that are not among the others come first."""
@@ -157,7 +183,7 @@ class Space:
                 if isinstance(rule, str):
                     if holds(rule, point):
                         return False
-                elif all(alike(point[name], value) for name, value in rule.items()):
+                elif all(is_among(point[name], value) for name, value in rule.items()):
                     return False
             except ValueError as error:
                 raise Mistake(str(error), ("exclude", at)) from None

@@ -232,8 +232,12 @@ class Sweep(Section):
 
     @property
     def listed(self) -> dict[str, list[Value]]:
-        """The parameters whose values are written out. Once a spec is loaded, that is all."""
+        """The parameters with a list of values. Once loaded: all, with their first values."""
         return {name: of for name, of in self.parameters.items() if isinstance(of, list)}
+
+    @property
+    def varied(self) -> list[str]:
+        return [name for name, values in self.listed.items() if len(values) > 1]
 
     @property
     def adaptive(self) -> Adaptive | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
-from prefect_sweep.core.verdict import GONE, NOT_ASKED, Presence, Sighting, Trace
+from prefect_sweep.core.verdict import GONE, NOT_ASKED, Presence, Sighting, Trace, never_began
 
 # Makes `judge` take an attempt back, as if it had not been made.
 UNSTARTED = Sighting(Presence.ENDED, State.WAITING)
@@ -17,6 +17,7 @@ class Fate:
     sighting: Sighting
     trace: Trace
     stopped: bool  # whether we have asked for it to be cancelled
+    confirmed: bool = True  # whether the scheduler is known to have accepted it
 
     @property
     def gone(self) -> bool:
@@ -47,13 +48,17 @@ class Fate:
             return record.outcome if record.stage == "prepare" else None
         if self.stopped or self.trace.claimed or not (self.gone or self.doomed):
             return None
-        if outcome or self.sighting.presence is not Presence.ENDED:
-            return outcome if outcome and outcome.cause else None
-        return failure(
-            Cause.LOST,
-            f"its worker ended ({self.sighting.words}) before it began its work; "
-            "check that the nodes can write to `workdir`, and that it is not full",
-        )
+        if outcome:
+            return outcome if outcome.cause else None
+        forgotten = self.sighting.presence is Presence.ABSENT and self.confirmed
+        if forgotten or self.sighting.presence is Presence.ENDED:
+            return never_began("its worker", self.sighting.words)
+        return None
+
+    @property
+    def works(self) -> bool:
+        started = self.trace.claimed or self.sighting.state is State.RUNNING
+        return started and not (self.gone or self.doomed or self.stopped or self.trace.record)
 
 
 def of_current_job(fate: Fate) -> Sighting:

@@ -1,62 +1,43 @@
 """Reads a table of points from CSV, TSV or TFS. What could be read in two ways is refused."""
 
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice, pairwise
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from itertools import islice
 
 from prefect_sweep.core.errors import suggest
+from prefect_sweep.core.table_layout import NAME, BadTable, Layout, Line
 from prefect_sweep.core.values import to_number
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _FORTRAN = re.compile(r"[-+]?([0-9]*[.,][0-9]*[dD][-+]?[0-9]+|[0-9]+[dD][-+][0-9]+)")
 _WITH_COMMA = re.compile(r"[-+]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?")
 # These may as well have thousands separators.
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+") for mark in ".,"}
 _GROUPED_FRACTION = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+\.[0-9]+")
-_TFS_CELL = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^\s"']\S*))(?=\s|$)""")
+_SPACED = re.compile(r"[-+]?[1-9][0-9]{0,2}(\s[0-9]{3})+(,[0-9]+)?")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
-
-
-class BadTable(ValueError):
-    def __init__(self, line: int, message: str) -> None:
-        super().__init__(message)
-        self.line = line
 
 
 class TooManyRows(Exception):
     pass
 
 
-class _Line(NamedTuple):
-    number: int
-    cells: list[str]
-
-
 def read(
-    text: str, columns: Mapping[str, str], decimal: str | None, most: int
+    text: str, columns: Mapping[str, str], decimal: str | None, header: int | None, most: int
 ) -> tuple[list[str], list[tuple[str, ...]]]:
     """The names and the rows. `columns` chooses some, and gives each name's heading."""
     text = re.sub(r"\r\n?", "\n", text.translate(_INVISIBLE))
-    is_tfs = bool(re.search(r"(?m)^\s*\*\s.*\n\s*\$\s+%", text))
-    delimiter = None if is_tfs else _delimiter(text)
-
-    def split() -> Iterator[_Line]:
-        return _tfs_lines(text) if is_tfs else _from_heading(_lines(text, delimiter))
-
-    if sum(1 for _ in islice(split(), most + 2)) > most + 1:
+    layout = Layout(text, columns.values(), header)
+    if sum(1 for _ in islice(layout.lines(), most + 2)) > most + 1:
         raise TooManyRows
-    heading, *lines = [*split()] or [_Line(1, [])]
-    lines = [line for line in lines if line.cells != heading.cells]  # as in files that were joined
+    heading, *lines = [*layout.lines()] or [Line(1, [])]
+    if len(heading.cells) > 1:  # files that were joined repeat their headings
+        lines = [line for line in lines if line.cells != heading.cells]
     if not lines:
         raise BadTable(heading.number, "has no rows under its headings")
     chosen = _chosen(heading, lines, columns)
     cells = {name: [_cell(line, at, heading) for line in lines] for name, at in chosen.items()}
     numbers = [line.number for line in lines]
-    mark = "." if is_tfs else decimal or _decimal_mark(cells, numbers, delimiter)
+    mark = "." if layout.is_tfs else decimal or _decimal_mark(cells, numbers, layout.delimiter)
     tidied = [_tidied(name, column, numbers, mark, bool(decimal)) for name, column in cells.items()]
     rows: dict[tuple[str, ...], int] = {}
     for number, row in zip(numbers, zip(*tidied, strict=True), strict=True):
@@ -65,93 +46,7 @@ def read(
     return list(chosen), list(rows)
 
 
-def _lines(text: str, delimiter: str | None) -> Iterator[_Line]:
-    """Without empty rows, and without empty cells at a row's end."""
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter or "\x1f", skipinitialspace=True, strict=True
-    )
-    start = 1
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            width = len(cells)
-            while width and not cells[width - 1]:
-                width -= 1
-            if width:
-                yield _Line(start, cells)
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise BadTable(
-            start, f"has a quote that is not closed, or is misplaced ({error})"
-        ) from None
-
-
-def _filled(line: _Line) -> int:
-    return sum(map(bool, line.cells))
-
-
-def _from_heading(lines: Iterator[_Line]) -> Iterator[_Line]:
-    """Passes over titles, comments and Excel's `sep=` line."""
-    first = list(islice(lines, 50))
-    widest = max(map(_filled, first), default=0)
-    start = 0
-    for line, following in pairwise(first):
-        remark = re.match(r"#|sep=.?$", line.cells[0])
-        worded = not _NAME.fullmatch(line.cells[0]) and _NAME.fullmatch(following.cells[0])
-        apart = following.number > line.number + 1 and _NAME.fullmatch(following.cells[0])
-        if not (
-            remark
-            or (
-                _filled(line) == 1
-                and (widest > 1 or (not start and (worded or apart) and " " in line.cells[0]))
-            )
-        ):
-            break
-        start += 1
-    yield from first[start:]
-    yield from lines
-
-
-def _delimiter(text: str) -> str | None:
-    """The one that splits most of the first lines alike, and makes their headings names."""
-    if stated := re.match(r'\s*"?sep=(.)', text):
-        return stated[1]
-    start, scores = text[: 2**20].rpartition("\n")[0] if len(text) > 2**20 else text, {}
-    for delimiter in ("\t", ";", ","):
-        try:
-            lines = list(islice(_from_heading(_lines(start, delimiter)), 50))
-        except BadTable:
-            continue
-        widths = Counter(len(line.cells) for line in lines)
-        if lines and (width := len(lines[0].cells)) > 1:
-            named = all(_NAME.fullmatch(cell) for cell in lines[0].cells if cell)
-            whole = _first_line(start, delimiter) == lines[0].number
-            if named or whole or (widths[width] == len(lines) > 1 and not _is_one_column(start)):
-                scores[delimiter] = named, widths[width] / len(lines)
-    if scores:
-        return max(scores, key=scores.__getitem__)
-    heading = start.lstrip().partition("\n")[0]
-    return next((delimiter for delimiter in "\t;," if delimiter in heading), None)
-
-
-def _first_line(text: str, delimiter: str) -> int:
-    return next(_lines(text, delimiter)).number
-
-
-def _is_one_column(text: str) -> bool:
-    """Whether a name stands alone above the rest, as above numbers with decimal commas."""
-    return bool(_NAME.fullmatch(text.lstrip().partition("\n")[0].strip(' "')))
-
-
-def _tfs_lines(text: str) -> Iterator[_Line]:
-    for number, line in enumerate(io.StringIO(text), 1):
-        if (line := line.strip()) and not line.startswith(("@", "$", "#")):
-            if _TFS_CELL.sub("", line := line.removeprefix("* ").removeprefix("*\t")):
-                raise BadTable(number, "has a quote that is not closed")
-            yield _Line(number, ["".join(parts) for parts in _TFS_CELL.findall(line)])
-
-
-def _chosen(heading: _Line, lines: Sequence[_Line], columns: Mapping[str, str]) -> dict[str, int]:
+def _chosen(heading: Line, lines: Sequence[Line], columns: Mapping[str, str]) -> dict[str, int]:
     """Each name, with the place of its column."""
     headings = heading.cells
     for line in lines:
@@ -170,7 +65,7 @@ def _chosen(heading: _Line, lines: Sequence[_Line], columns: Mapping[str, str]) 
         return {name: headings.index(wanted) for name, wanted in columns.items()}
     for at, name in enumerate(headings):
         used = name or any(any(line.cells[at : at + 1]) for line in lines)
-        if used and not _NAME.fullmatch(name):
+        if used and not NAME.fullmatch(name):
             raise BadTable(
                 heading.number,
                 f"the heading `{name}` of column {at + 1} is not a name of letters, digits and "
@@ -181,7 +76,7 @@ def _chosen(heading: _Line, lines: Sequence[_Line], columns: Mapping[str, str]) 
     return {name: at for at, name in enumerate(headings) if name}
 
 
-def _cell(line: _Line, at: int, heading: _Line) -> str:
+def _cell(line: Line, at: int, heading: Line) -> str:
     if at >= len(line.cells):
         raise BadTable(line.number, f"ends before the column `{heading.cells[at]}`")
     cell = line.cells[at]
@@ -207,7 +102,7 @@ def _ambiguous(line: int, cell: str) -> BadTable:
     )
 
 
-def _decimal_mark(cells: Mapping[str, list[str]], numbers: list[int], delimiter: str | None) -> str:
+def _decimal_mark(cells: Mapping[str, list[str]], numbers: list[int], delimiter: str) -> str:
     """Only semicolons make decimal commas the rule."""
     with_commas = [
         (number, cell)
@@ -216,6 +111,13 @@ def _decimal_mark(cells: Mapping[str, list[str]], numbers: list[int], delimiter:
         for number, cell in zip(numbers, column, strict=True)
         if "," in cell
     ]
+    for column in cells.values():
+        for number, cell in zip(numbers, column, strict=True):
+            if _SPACED.fullmatch(cell) and "," in cell:
+                raise BadTable(number, f"`{cell}` has spaces between its thousands; remove them")
+        dotted = [pair for pair in zip(numbers, column, strict=True) if "." in pair[1]]
+        if delimiter == ";" and dotted and all(_GROUPED["."].fullmatch(c) for _, c in dotted):
+            raise _ambiguous(*dotted[0])
     if not with_commas:
         return "."
     certain = any(

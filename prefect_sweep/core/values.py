@@ -118,11 +118,25 @@ class _Switch(str):
     __hash__ = str.__hash__
 
 
+class _Words(list[object]):
+    """Equal to the text that its items make, so that a flag compares with how it is typed."""
+
+    def __eq__(self, other: object) -> bool:
+        return show(self) == other if isinstance(other, str) else list.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 def computable(value: Value) -> object:
     """The form that a placeholder's expression works with."""
     if isinstance(value, tuple):
-        return [computable(item) for item in value]
+        return _Words(map(computable, value))
     number = to_number(value)
     if number is None:
         return _Switch(value) if value.lower() in _TRUTH else value
     return (_Integer(number) if isinstance(number, int) else _Decimal(number)).spelled(value)
+
+
+def decode_parameters(text: str) -> Parameters:
+    return {name: to_value(value) for name, value in json.loads(text).items()}

@@ -34,6 +34,7 @@ class Sighting:
 
 NOT_ASKED = Sighting(Presence.NOT_ASKED)
 ABSENT = Sighting(Presence.ABSENT)
+CANCELLED_THERE = Outcome(State.CANCELLED, message="cancelled at the scheduler")
 GONE = (Presence.ENDED, Presence.DROPPED, Presence.ABSENT)
 
 
@@ -103,15 +104,19 @@ def judge(standing: Standing, trace: Trace, sighting: Sighting) -> Verdict:
     if presence is Presence.DROPPED and not trace.claimed:
         return Outcome(State.CANCELLED, message="cancelled at the scheduler before it started")
     if presence is Presence.ENDED and not trace.claimed:
-        return failure(
-            Cause.LOST,
-            f"it ended ({sighting.words}) before it began its work; "
-            "check that the nodes can write to `workdir`, and that it is not full",
-        )
+        return never_began("it", sighting.words)
     if not standing.overdue:
         return Step.AWAIT_FILES
     ending = f"ended ({sighting.words})" if presence is Presence.ENDED else "vanished"
     return failure(Cause.LOST, f"it {ending} and left no exit record")
+
+
+def never_began(who: str, words: str | None) -> Outcome:
+    return failure(
+        Cause.LOST,
+        f"{who} ended ({words or 'unseen'}) before it began its work; "
+        "check that the nodes can write to `workdir`, and that it is not full",
+    )
 
 
 def _active(state: State, trace: Trace) -> Active:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from prefect_sweep.backends.ray.api import FINAL
 from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.ray_config import FINAL
 from prefect_sweep.ledger.ids import Place, Unrecordable, is_older
 from prefect_sweep.ledger.splice import Keys, splice
 from prefect_sweep.ledger.tree import parse

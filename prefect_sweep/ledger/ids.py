@@ -1,4 +1,4 @@
-"""Submission ids: where they come from and what they say. And the run id in a job's log."""
+"""Submission ids: where they come from and what they say."""
 
 import os
 import re
@@ -6,15 +6,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from prefect_sweep.backends.ray.api import FINAL, RayJob
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.record import printable
 from prefect_sweep.ledger import files
 from prefect_sweep.ledger.config import ID_PATTERN, TIMESTAMP, Reading
 
 _LISTS = (".txt", ".list")
 _NOT_AN_ID = re.compile(r"submission[\s_-]?ids?:?|[-=\s]*|#.*|```\w*", re.IGNORECASE)
-_SETTING_UP = re.compile(r"(?m)^.*job_manager\.py:\d+ -- Runtime env is setting up\.\n?")
 
 
 class Unrecordable(SweepError):
@@ -91,26 +88,3 @@ def is_older(job_id: str, other: str) -> bool:
     """False unless both ids say when they were submitted."""
     ours, theirs = (re.findall(TIMESTAMP, each) for each in (job_id, other))
     return bool(ours and theirs) and (max(ours), len(ours)) < (max(theirs), len(theirs))
-
-
-def find_run_id(job: RayJob, log: str, reading: Reading) -> str | None:
-    """None means that the job may yet print it."""
-    # Ray starts the log with the command, in which the words before the run id may well stand.
-    log = log.replace(f"Running entrypoint for job {job.id}: {job.entrypoint}\n", "", 1)
-    lines = _SETTING_UP.sub("", log, 1).split("\n", reading.log_lines)
-    may_come = job.status not in FINAL and len(lines) <= reading.log_lines
-    for number, line in enumerate(map(printable, lines[: reading.log_lines]), 1):
-        if match := re.search(reading.run_id_pattern, line):
-            if may_come and number == len(lines) and match.end() == len(line):
-                return None  # its end may not be written yet
-            found = match.groupdict().get("run_id") or next(filter(None, match.groups()), "")
-            if found.strip():
-                return found.strip()
-    if may_come:
-        return None
-    if not "".join(lines).strip():
-        raise Unrecordable(f"its log is empty, so it has no run id; its status is {job.status}")
-    raise Unrecordable(
-        f"no run id in the first {reading.log_lines} lines of its log; "
-        "if it prints one, set `run_id_pattern` or `log_lines`"
-    )

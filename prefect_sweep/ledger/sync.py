@@ -17,13 +17,13 @@ from prefect_sweep.backends.base import Rejected
 from prefect_sweep.backends.ray.access import ambient_address
 from prefect_sweep.backends.ray.api import Failed, JobsApi, NoSuchJob, RayJob
 from prefect_sweep.core.errors import SweepError, UsageError, suggest
-from prefect_sweep.core.record import printable
-from prefect_sweep.core.wording import count
+from prefect_sweep.core.wording import count, printable
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.ledger import files
 from prefect_sweep.ledger.config import Config, load_config
 from prefect_sweep.ledger.entries import Ledger, News
-from prefect_sweep.ledger.ids import Unrecordable, find_run_id, place_of, read_ids
+from prefect_sweep.ledger.ids import Unrecordable, place_of, read_ids
+from prefect_sweep.ledger.run_ids import find_run_id
 
 
 class Outcome(StrEnum):

@@ -76,9 +76,8 @@ class Plan:
 
     def points(self) -> Iterator[Point]:
         with self.document.locating():
-            if (
-                count := self.space.size * self.spec.first_repeats
-            ) > read_settings().max_sweep_size:
+            count = self.space.size * self.spec.first_repeats
+            if not self.space.is_allowed:
                 raise _too_many(f"{count:,}" if count < 10**18 else "over a quintillion")
             yield from map(self.point, self.space.points(baseline_values(self.spec)))
 
@@ -125,15 +124,18 @@ def load(
         workdir, remote_workdir = places.workdirs(home / "jobs")
         if spec.follows and spec.follows.sweep == name:
             raise Mistake("a sweep cannot follow itself; give it another `name`", ("follows",))
-        files = matched_files(spec, base)
+        spec = _with_folders(spec, base)
+        skip = [home, workdir, workdir / slug(name)]
+        skip += [Path(spec.job_folders.directory)] if spec.job_folders else []
+        files = matched_files(spec, base, skip)
         axes = axes_of(spec, {name: list(found) for name, found in files.items()})
         axes = [*_table(spec, base, axes), *axes]
         own_names = {name for axis in axes for name in axis.names}
         earlier = Earlier(store(), spec.follows, own_names) if spec.follows else None
-        space = Space(spec, [*([earlier.axis()] if earlier else []), *axes])
-        spec = _resolved(spec, space, base)
-        skip = [home, workdir, workdir / slug(name)]
-        skip += [Path(spec.job_folders.directory)] if spec.job_folders else []
+        space = Space(
+            spec, [*([earlier.axis()] if earlier else []), *axes], read_settings().max_sweep_size
+        )
+        spec = _resolved(spec, space)
         entries = places.inputs(spec, skip) + (earlier.shared() if earlier else [])
         own = OwnInputs(spec, places, skip, entries, files, earlier.own if earlier else None)
         staging = places.staging(spec, entries)
@@ -157,7 +159,7 @@ def load(
         entries=entries,
         inputs=snapshot.digest(entries),
         environment=environment,
-        warnings=left_out + input_warnings(spec, written, base, entries),
+        warnings=left_out + input_warnings(spec, written, base, entries, space),
         arguments=arguments,
         space=space,
         own_inputs=own.of,
@@ -182,22 +184,30 @@ def _table(spec: Sweep, base: Path, others: Sequence[Axis]) -> list[Axis]:
         raise _too_many("too many") from None
 
 
-def _resolved(spec: Sweep, space: Space, base: Path) -> Sweep:
+def _resolved(spec: Sweep, space: Space) -> Sweep:
     """As a run keeps it: with plain lists of values, from wherever those came."""
-    whole = space.size * spec.first_repeats <= read_settings().max_sweep_size
-    values = space.values(whole)
+    values = space.values()
     changes: dict[str, object] = {"parameters": values, "points": [], "together": []}
-    changes |= dict.fromkeys(["table", "sample", "follows"])
-    if folders := spec.job_folders:
-        try:
-            render_text(folders.id or "", {name: of[0] for name, of in values.items()})
-            directory = snapshot.expand_path(folders.directory, base)
-        except ValueError as error:
-            raise Mistake(str(error), ("job_folders",)) from None
-        changes["job_folders"] = JobFolders(directory=str(directory), id=folders.id)
-    spec = spec.model_copy(update=changes)
+    spec = spec.model_copy(update=changes | dict.fromkeys(["table", "sample", "follows"]))
     spec.check_names()
+    if spec.job_folders and spec.job_folders.id:
+        try:
+            render_text(spec.job_folders.id, {name: of[0] for name, of in values.items()})
+        except ValueError as error:
+            raise Mistake(str(error), ("job_folders", "id")) from None
+    if rest := space.rest_of_row(baseline_values(spec)):
+        return spec.model_copy(update={"baseline": {**(spec.baseline or {}), **rest}})
     return spec
+
+
+def _with_folders(spec: Sweep, base: Path) -> Sweep:
+    if not (folders := spec.job_folders):
+        return spec
+    try:
+        directory = str(snapshot.expand_path(folders.directory, base))
+    except ValueError as error:
+        raise Mistake(str(error), ("job_folders",)) from None
+    return spec.model_copy(update={"job_folders": JobFolders(directory=directory, id=folders.id)})
 
 
 def _with_login(config: BackendConfig, blocks: BlockSource, base: Path) -> BackendConfig:

@@ -1,6 +1,7 @@
 """The sources of points that lie in files: tables and globs."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from prefect_sweep.backends import snapshot
@@ -10,13 +11,14 @@ from prefect_sweep.core.series import Files
 from prefect_sweep.core.sources import Table
 from prefect_sweep.core.space import Axis
 from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.table_layout import BadTable
 from prefect_sweep.core.values import Value, spell
 from prefect_sweep.filesystem import decode_text
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def matched_files(spec: Sweep, base: Path) -> dict[str, dict[Value, Path]]:
+def matched_files(spec: Sweep, base: Path, skip: Collection[Path]) -> dict[str, dict[Value, Path]]:
     """For each parameter that is a glob: the files, by their names in a job's directory."""
     found: dict[str, dict[Value, Path]] = {}
     for name, series in spec.parameters.items():
@@ -24,7 +26,7 @@ def matched_files(spec: Sweep, base: Path) -> dict[str, dict[Value, Path]]:
             continue
         files = found[name] = {}
         try:
-            for path in sorted(snapshot.matches(series.files, base), key=_naturally):
+            for path in sorted(snapshot.matches(series.files, base, skip), key=_naturally):
                 value = spell(snapshot.name_of(path, base))
                 if (other := files.setdefault(value, path)) != path:
                     raise ValueError(f"{other} and {path} would both appear as `{value}`")
@@ -51,8 +53,8 @@ def read_table(table: Table, base: Path, most: int) -> Axis:
                 if (lines := lines + chunk.count(b"\n")) > 3 * most + 1000:
                     raise tables.TooManyRows
         text = decode_text(path.read_bytes(), str(path))
-        names, rows = tables.read(text, table.columns, table.decimal, most)
-    except tables.BadTable as error:
+        names, rows = tables.read(text, table.columns, table.decimal, table.header, most)
+    except BadTable as error:
         raise SpecError(f"{path}:{error.line}: {error}") from None
     except OSError as error:
         raise Mistake(f"cannot read {path}: {error.strerror}", ("table",)) from None

@@ -10,12 +10,13 @@ from prefect_sweep.backends import snapshot
 from prefect_sweep.backends.snapshot import Entry
 from prefect_sweep.backends.workspace import MARKER, WORK
 from prefect_sweep.core.errors import Mistake, UsageError
+from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.sources import Follows
 from prefect_sweep.core.space import Axis, Row
 from prefect_sweep.core.values import Parameters, plain, show
 from prefect_sweep.core.wording import command, count
-from prefect_sweep.store import Store, merge, queue, results, runs
+from prefect_sweep.store import Store, merge, results, runs
 from prefect_sweep.store.results import Success
 
 _FOLDER = "earlier"
@@ -35,7 +36,9 @@ class Earlier:
             if run.unfinished:
                 raise _mistake(f"{run.name} is not finished; see: {command('status', run.name)}")
             result = results.read(connection, run)
-            points = merge.parameters_by_id(connection, run.id)
+            points = {
+                point.id: point.parameters for point in merge.current_points(connection, run.id)
+            }
             successes = sorted(results.successes(connection, run.id, None), key=lambda s: s.job)
         good = {repr(p.parameters) for p in result.points if p.state is State.SUCCEEDED}
         self.warnings = []
@@ -92,7 +95,7 @@ class Earlier:
     def _outputs(self, job: Success, folder: Path) -> list[Entry]:
         work, entries = Path(job.directory, WORK), {}
         try:
-            for pattern in queue.decode_recipe(job.recipe).outputs:
+            for pattern in Recipe.decode(job.recipe).outputs:
                 if not (names := glob.glob(pattern, root_dir=work, recursive=True)):
                     raise ValueError(
                         f"nothing matches {pattern} in {work}; it is gone, or too large for "

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -84,13 +85,20 @@ def _filled(item: Input, parameters: Parameters) -> Input:
     name = item.name and render_text(item.name, parameters)
     if item.url:
         return Input(url=render_text(item.url, parameters))
-    # A value names a file as it stands, so it must not read as a pattern or a variable.
-    path = render_text(item.path or "", parameters, str if item.link else _literal)
-    return item.model_copy(update={"path": path, "name": name})
+    text = item.path or ""
+    alone = bool(re.fullmatch(r"\{\{[^{}]*\}\}", text))
 
+    def literal(value: str) -> str:
+        """A value names a file as it stands: it is no pattern, no variable and no way up."""
+        parts = Path(value).parts
+        if (alone and parts[-1:] in ((), ("..",))) or (".." in parts and not alone):
+            raise ValueError(f"the value `{value}` cannot name an input")
+        escaped = glob.escape(value).replace("$", "[$]").replace("~", "[~]")
+        if item.link and escaped != value:
+            raise ValueError(f"the name of a linked input cannot hold any of `*?[$~`: {value}")
+        return escaped
 
-def _literal(text: str) -> str:
-    return glob.escape(text).replace("$", "[$]").replace("~", "[~]")
+    return item.model_copy(update={"path": render_text(text, parameters, literal), "name": name})
 
 
 def _read_template(path: Path) -> str:

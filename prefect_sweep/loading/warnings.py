@@ -8,25 +8,40 @@ from pathlib import Path
 
 from prefect_sweep.backends import snapshot
 from prefect_sweep.core.document import Document
+from prefect_sweep.core.space import KEPT, Space, is_among
 from prefect_sweep.core.spec import Sweep, baseline_values
 from prefect_sweep.core.values import show
+from prefect_sweep.core.wording import count
 
 
 def input_warnings(
-    spec: Sweep, written: Document, base: Path, entries: Sequence[snapshot.Entry]
+    spec: Sweep, written: Document, base: Path, entries: Sequence[snapshot.Entry], space: Space
 ) -> list[str]:
     return [
         *_forgotten_inputs(spec, written, base, entries),
         *_stale_outputs(spec, written, entries),
-        *_outside_baseline(spec, written),
+        *_outside_baseline(spec, written, space),
+        *_idle_exclusions(spec, written),
     ]
 
 
-def _outside_baseline(spec: Sweep, written: Document) -> Iterator[str]:
-    for name, value in baseline_values(spec).items():
-        if value not in spec.listed[name]:
-            text = f"`{show(value)}` is not among its values, so it runs for the baseline alone."
-            yield written.describe(("baseline", name), text)
+def _outside_baseline(spec: Sweep, written: Document, space: Space) -> Iterator[str]:
+    base = baseline_values(spec)
+    strangers = {name: value for name, value in base.items() if value not in spec.listed[name]}
+    for name, value in strangers.items():
+        text = f"`{show(value)}` is not among its values, so it runs for the baseline alone."
+        yield written.describe(("baseline", name), text)
+    if not strangers and (added := space.count_outside(base)):
+        text = f"adds {count(added, 'point')}, so that all values of the others have a baseline."
+        yield written.describe(("baseline",), text)
+
+
+def _idle_exclusions(spec: Sweep, written: Document) -> Iterator[str]:
+    for at, rule in enumerate(spec.exclude[:100]):
+        for name, wanted in () if isinstance(rule, str) else rule.items():
+            values = spec.listed[name]
+            if len(values) < KEPT and not any(is_among(value, wanted) for value in values):
+                yield written.describe(("exclude", at), f"`{name}` is never `{show(wanted)}`.")
 
 
 def _stale_outputs(

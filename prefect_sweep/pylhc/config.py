@@ -72,9 +72,17 @@ _READERS: Mapping[str, Callable[[str], object]] = {
 }
 
 
+def _value(parser: configparser.ConfigParser, section: str, name: str) -> str:
+    """job_submitter needs `%%` for a mask's `%`. We also take what was meant without it."""
+    try:
+        return parser.get(section, name)
+    except configparser.InterpolationError:
+        return parser.get(section, name, raw=True).replace("%%", "%")
+
+
 def read(path: Path, section: str | None) -> tuple[Options, list[str]]:
     """The options, and the names of those that job_submitter does not have."""
-    parser = configparser.ConfigParser(interpolation=None)
+    parser = configparser.ConfigParser()
     try:
         text = decode_text(path.read_bytes(), str(path)).replace("\x1a", "")
         parser.read_string(text.replace("\r\n", "\n").replace("\r", "\n"), str(path))
@@ -85,12 +93,13 @@ def read(path: Path, section: str | None) -> tuple[Options, list[str]]:
     sections = parser.sections()
     if (section and not parser.has_section(section)) or (not section and len(sections) > 1):
         raise UsageError(f"{path}: choose a section with --section: {', '.join(sections)}")
-    given = dict(parser.items(section or next(iter(sections), "DEFAULT")))
+    section = section or next(iter(sections), "DEFAULT")
+    given = {name: _value(parser, section, name) for name, _ in parser.items(section, raw=True)}
     known, values = {each.name for each in fields(Options)}, {}
     for name, value in given.items():
-        if name in known and value:
+        if name in known and (value or name == "executable"):
             try:
-                values[name] = _READERS.get(name, _text)(value.replace("%%", "%"))
+                values[name] = _READERS.get(name, _text)(value)
             except ValueError as error:
                 raise UsageError(f"{path}: {name}: {error}") from None
     for name in ("mask", "working_directory", "replace_dict"):

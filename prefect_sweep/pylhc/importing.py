@@ -100,8 +100,10 @@ class Import:
         arguments = (_literal(f"{key} {value}") for key, value in options.script_arguments.items())
         spec["setup"] = [_literal(f"mkdir -p {shlex.quote(output)}")]
         spec["command"] = " ".join(filter(None, (_literal(program), main, *arguments)))
-        patterns = dict.fromkeys(["*", *options.check_files])
-        spec["outputs"] = [_literal(f"{glob.escape(output)}/{pattern}") for pattern in patterns]
+        folder = glob.escape(output)
+        spec["outputs"] = [
+            *map(_literal, [folder, *(f"{folder}/{p}" for p in options.check_files)])
+        ]
         if destination := options.output_destination:
             spec["destination"] = (
                 destination if "://" in destination else os.path.abspath(destination)
@@ -130,6 +132,10 @@ class Import:
             pasted = in_shell and not all(
                 re.fullmatch(r"[\w@%+=:,./-]+", v) for v in self._values.get(name, ())
             )
+            if pasted:
+                self.notes.append(
+                    f"mask: the values of `{name}` are shell code there, so it has `| raw`."
+                )
             expression = name if form == "s" else f'"%{form}" | format({name})'
             parts.append(f"{{{{ {expression}{' | raw' * pasted} }}}}")
         return "".join([*parts, _literal(text[at:])])

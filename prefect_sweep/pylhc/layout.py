@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections import defaultdict
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Any
 
 from prefect_sweep.backends import templates, workspace
 from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.placeholders import render_text
 from prefect_sweep.core.spec import JobFolders
 from prefect_sweep.core.values import Parameters, label, plain, show, to_number
 from prefect_sweep.filesystem import writing_to
-from prefect_sweep.store import Store, queue, views
+from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.views import Shown
 from prefect_sweep.tfs_files import to_tfs
@@ -56,26 +58,42 @@ def publish(store: Store, run: Run, folders: JobFolders) -> None:
     root, names = Path(folders.directory), list(run.spec.parameters)
     with store.read() as connection:
         jobs = views.first_repeats(connection, run.id)
-    rows = {tuple(key_of(row.get(name)) for name in names): row for row in read_table(root)}
-    ids = {str(row["JobId"]): key for key, row in rows.items()}
+    rows = read_table(root)
+    unmatched: dict[object, list[int]] = defaultdict(list)
+    for at, row in enumerate(rows):
+        unmatched[tuple(key_of(row.get(name)) for name in names)].append(at)
+    ids = {str(row["JobId"]) for row in rows}
     numbers = (number for number in count() if str(number) not in ids)
+    placed = []
+    for job in jobs:
+        same = unmatched[tuple(key_of(job.parameters[name]) for name in names)]
+        placed.append(same.pop(0) if same else None)
     with writing_to(root):
         root.mkdir(parents=True, exist_ok=True)
-        for job in jobs:
-            key = tuple(key_of(job.parameters[name]) for name in names)
-            if key in rows:
-                job_id = rows[key]["JobId"]
-            else:
+        # Our own jobs that the spec no longer has would pass for results of the current one.
+        others = {
+            at: root / f"Job.{_safe(rows[at]['JobId'])}" for of in unmatched.values() for at in of
+        }
+        stale = {at for at, folder in others.items() if (folder / _ORIGIN).exists()}
+        for at in stale:
+            _set_aside(root, others[at])
+            ids.remove(str(rows[at]["JobId"]))
+        for job, place in zip(jobs, placed, strict=True):
+            if place is None:
                 job_id = _named(folders.id, job.parameters) if folders.id else next(numbers)
-            if ids.setdefault(str(job_id), key) != key:
-                raise SweepError(
-                    f"job_folders.id gives `{job_id}` for two points, one being "
-                    f"{label(job.parameters)}. Put every parameter in it and run again; no job "
-                    "reruns."
-                )
-            rows[key] = _row(run, job, job_id, root)
-            _fill(root, Path(rows[key]["JobDirectory"]), job)
-        _write_table(root, run.name, list(rows.values()))
+                if str(job_id) in ids:
+                    raise SweepError(
+                        f"job_folders.id gives `{job_id}` for two points, one being "
+                        f"{label(job.parameters)}. Put every parameter in it and run again."
+                    )
+                ids.add(str(job_id))
+                place = len(rows)
+                rows.append({"JobId": job_id})
+            rows[place] = _row(run, job, rows[place]["JobId"], root)
+            _fill(root, Path(rows[place]["JobDirectory"]), job)
+        _write_table(
+            root, run.name, [row for at, row in enumerate(rows) if at not in stale], bool(stale)
+        )
 
 
 def _named(template: str, parameters: Parameters) -> str:
@@ -95,7 +113,7 @@ def _row(run: Run, job: Shown, job_id: object, root: Path) -> dict[str, Any]:
         **plain(job.parameters),
         "JobDirectory": str(root / f"Job.{_safe(job_id)}"),
     }
-    if destination := queue.decode_recipe(job.recipe).destination:
+    if destination := Recipe.decode(job.recipe).destination:
         row["DestDirectory"] = workspace.job_destination(run.directory, destination, job.number)
     if script := next((item for item in run.spec.inputs if item.template), None):
         row["JobFile"] = render_text(script.name or Path(script.path or "").name, job.parameters)
@@ -111,7 +129,7 @@ def _fill(root: Path, folder: Path, job: Shown) -> None:
         _set_aside(root, folder)
     folder.mkdir()
     (folder / _ORIGIN).write_text("")
-    recipe = queue.decode_recipe(job.recipe)
+    recipe = Recipe.decode(job.recipe)
     script = templates.template("by_hand.sh.j2").render(recipe=recipe)
     (folder / f"{folder.name}.sh").write_text(script, encoding="utf-8")
     # Inputs that a job left as they were do not come back from a node.
@@ -138,10 +156,10 @@ def _set_aside(root: Path, path: Path) -> None:
     path.rename(next(place for place in places if not os.path.lexists(place)))
 
 
-def _write_table(root: Path, sweep: str, rows: list[dict[str, Any]]) -> None:
+def _write_table(root: Path, sweep: str, rows: list[dict[str, Any]], shrinks: bool) -> None:
     headings = list(dict.fromkeys(heading for row in reversed(rows) for heading in row))
     path, draft = root / _TABLE, root / f".{_TABLE}"
     draft.write_text(to_tfs(headings, [[row.get(h) for h in headings] for row in rows], sweep))
-    if path.exists() and not path.read_bytes().startswith(b"@ SWEEP"):
+    if path.exists() and (shrinks or not path.read_bytes().startswith(b"@ SWEEP")):
         _set_aside(root, path)
     draft.replace(path)

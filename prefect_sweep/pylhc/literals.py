@@ -16,8 +16,8 @@ _OPERATORS: Mapping[type[ast.AST], Callable[..., Any]] = {
 _LONGEST = 10**7
 
 
-def _array(items: Any, dtype: object = None) -> list[Any]:
-    """NumPy makes all numbers floats if one is."""
+def _array(items: Any) -> list[Any]:
+    """As NumPy prints one into a saved config. It makes all numbers floats if one is."""
     items = _list(items)
     mixed = {type(item) for item in items} == {int, float}
     return [float(item) for item in items] if mixed else items
@@ -48,7 +48,7 @@ def evaluate(text: str) -> Any:
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(f"is not a Python value: {getattr(error, 'msg', 'too deep')}") from None
     except (TypeError, ArithmeticError) as error:
-        raise ValueError(f"cannot be worked out: {error or 'it is too large'}") from None
+        raise ValueError(f"cannot be worked out: {str(error) or 'it is too large'}") from None
 
 
 def _value(node: ast.expr | None) -> Any:

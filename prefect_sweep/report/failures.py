@@ -10,9 +10,8 @@ from prefect_sweep.core.request import Request
 from prefect_sweep.core.results import JobResult
 from prefect_sweep.core.units import format_duration, format_size
 from prefect_sweep.core.values import label
-from prefect_sweep.core.wording import command, count
-from prefect_sweep.report.table import one_line
-from prefect_sweep.store import views
+from prefect_sweep.core.wording import command, count, one_line
+from prefect_sweep.store import runs, views
 from prefect_sweep.store.runs import Run
 
 
@@ -37,7 +36,8 @@ def _explain(connection: Connection, run: Run) -> list[str]:
     groups: dict[str, list[JobResult]] = defaultdict(list)
     for job in views.list_jobs(connection, run.id, states=[State.FAILED, State.CANCELLED]):
         groups[job.cause or job.state].append(job)
-    lines = []
+    lines, is_latest = [], runs.find(connection, run.owner, run.name).id == run.id
+    which = () if is_latest else ("--run", run.number)
     for cause, jobs in sorted(groups.items(), key=lambda group: -len(group[1])):
         attempts = views.attempts_of(connection, run.id, jobs[0].id)
         last = attempts[-1] if attempts and cause != State.CANCELLED else None
@@ -47,17 +47,17 @@ def _explain(connection: Connection, run: Run) -> list[str]:
         if last and last.log_tail:
             lines += [f"    | {line}" for line in last.log_tail.splitlines()[-6:]]
         if last and cause != Cause.REJECTED:
-            lines.append(f"    See the log:  {command('logs', run.name, jobs[0].id)}")
-        lines.append(
-            f"    Try again:    {_next_command(run, cause, last.request if last else None)}"
-        )
+            lines.append(f"    See the log:  {command('logs', run.name, jobs[0].id, *which)}")
+        if is_latest:
+            again = _next_command(run, cause, last.request if last else None)
+            lines.append(f"    Try again:    {again}")
     for message, number in views.messages(connection, run.id, [State.SUCCEEDED]):
         lines.append(f"  {count(number, 'job')} succeeded with {message}")
     return lines
 
 
 def _in_common(run: Run, jobs: Sequence[JobResult]) -> str:
-    varied = [name for name, values in run.spec.listed.items() if len(values) > 1]
+    varied = run.spec.varied
     first = jobs[0].parameters
     shared = {
         n: first.get(n) for n in varied if all(j.parameters.get(n) == first.get(n) for j in jobs)

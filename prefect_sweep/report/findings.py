@@ -8,20 +8,19 @@ from prefect_sweep.core.results import SweepResult, Winner
 from prefect_sweep.core.spec import Sweep, baseline_values
 from prefect_sweep.core.statistics import Speedup
 from prefect_sweep.core.values import Plain, label, plain
-from prefect_sweep.core.wording import count
-from prefect_sweep.report.table import Table, figure, interval, one_line, ratio_text
+from prefect_sweep.core.wording import count, one_line
+from prefect_sweep.report.table import Table, figure, interval, ratio_text
 
 _MOST_WINNERS, _MOST_TIES = 10, 3
 
 
 def _named(spec: Sweep, parameters: Mapping[str, Plain], within: Mapping[str, Plain]) -> str:
-    varied = {name for name, values in spec.listed.items() if len(values) > 1}
-    shown = (varied | (spec.baseline or {}).keys()) - within.keys()
+    shown = {*spec.varied, *(spec.baseline or {})} - within.keys()
     return one_line(label({name: v for name, v in parameters.items() if name in shown}))
 
 
 def _scope(spec: Sweep, within: Mapping[str, Plain]) -> str:
-    varied = {name: v for name, v in within.items() if len(spec.listed.get(name, ())) > 1}
+    varied = {name: v for name, v in within.items() if name in spec.varied}
     return f" for {one_line(label(varied))}" if varied else ""
 
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from prefect_sweep.core.analysis import baselines
 from prefect_sweep.core.lifecycle import State
-from prefect_sweep.core.record import printable
 from prefect_sweep.core.results import PointResult, SweepResult, metric_names
 from prefect_sweep.core.spec import PEAK_MEMORY, TOTAL_RUNTIME, Sweep
 from prefect_sweep.core.statistics import Speedup, Summary
-from prefect_sweep.core.values import show
+from prefect_sweep.core.wording import one_line
 
 _UNITS = {"wall_time": "s", "cpu_time": "s", TOTAL_RUNTIME: "s", PEAK_MEMORY: "MB"}
 _UNSHOWN = ("cpu_time", PEAK_MEMORY)  # unless they are compared
@@ -22,10 +21,6 @@ class Table:
     rows: list[list[str]]
     first_number: int  # the columns from here on hold numbers
     caption: str
-
-
-def one_line(value: object) -> str:
-    return printable(show(value)).replace("\n", "\\n").replace("\t", " ")
 
 
 def figure(number: float, digits: int = 4) -> str:

@@ -200,7 +200,7 @@ class Collection:
         record = workspace.record(batch, *key) if key in survey.exits else None
         logged = None
         succeeded = record and record.outcome.state is State.SUCCEEDED
-        if seen.presence in GONE and not (succeeded or batch.role):
+        if not succeeded and (record if batch.role else seen.presence in GONE):
             messages = workspace.scheduler_messages(batch, attempt.member, attempt.directory)
             logged = self._world.backend.diagnose(messages)
         claimed = key in survey.claims or bool(batch.role and record)

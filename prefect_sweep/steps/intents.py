@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from prefect_sweep.backends.base import Batch, Hands, Member, Role, new_token
 from prefect_sweep.backends.workspace import attempt_directory
+from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.request import Request
 from prefect_sweep.steps import World
 from prefect_sweep.store import queue, runs
@@ -98,6 +99,6 @@ def of_jobs(
 
 
 def _member(connection: Connection, job: WaitingJob, gpus: tuple[str, ...]) -> Member:
-    recipe = queue.decode_recipe(job.recipe)
+    recipe = Recipe.decode(job.recipe)
     hosts = queue.failed_hosts(connection, job.id) if job.attempts else []
     return Member(job.number, job.repeat, job.attempts + 1, recipe, gpus, hosts)

@@ -54,6 +54,7 @@ def worker_files(
             margin=packing.MARGIN,
             shift_length=_LOCAL_SHIFT if local else None,
             marks_failure=local,  # the driver then looks for processes that a job left behind
+            attempts=workspace.attempts_of([job.member for job in hand]),
             hand=[
                 (job.pack, job.index, workspace.job_text(job.pack, job.member, limits(job.pack)))
                 for job in hand

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from prefect_sweep.backends.base import Dealt, Member, Role
 from prefect_sweep.core import packing
 from prefect_sweep.core.backend_config import workers_of
+from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.request import Request
 from prefect_sweep.steps import World, intents, lanes
 from prefect_sweep.steps.intents import Intent
@@ -125,7 +126,7 @@ def hire(
     pack_of = cache(partial(read_batch, connection))
 
     def dealt(job: workers.Undealt) -> Dealt:
-        member = Member(job.job, job.repeat, job.number, queue.decode_recipe(job.recipe))
+        member = Member(job.job, job.repeat, job.number, Recipe.decode(job.recipe))
         return Dealt(pack_of(job.batch_id), job.member, member)
 
     return replace(

@@ -7,8 +7,9 @@ from sqlalchemy import Connection
 
 from prefect_sweep.backends.environment import SecretSource, redact
 from prefect_sweep.backends.readings import has_outputs, read_metrics
+from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import State
-from prefect_sweep.store import queue, requests, results
+from prefect_sweep.store import requests, results
 from prefect_sweep.store.runs import Run
 
 
@@ -19,7 +20,7 @@ def reprocess(
     hide = partial(redact, spec=run.spec, source=secrets)
     incomplete = []
     for success in results.successes(connection, run.id, numbers):
-        recipe = queue.decode_recipe(success.recipe)
+        recipe = Recipe.decode(success.recipe)
         if has_outputs(recipe, success.directory):
             readings = read_metrics(run.spec, recipe, success.directory, hide)
             results.replace_metrics(connection, success, readings.values, readings.message)

@@ -58,6 +58,7 @@ class Settlement:
             attempt,
             state=state,
             message=words,
+            # An empty one says that its pack is in place, so it must not become None.
             native_id=attempt.native_id or seen.native_id or attempt.native_id,
             started_at=attempt.started_at or (self._now if state is State.RUNNING else None),
             awaited_since=None,
@@ -145,7 +146,7 @@ class Settlement:
         self.batches.add(worker.batch_id)
 
     def retire(self, worker: LiveWorker) -> None:
-        workers.remove(self._connection, [worker.id])
+        workers.remove(self._connection, worker.id)
         self.batches.add(worker.batch_id)
 
     def finish(self) -> None:
@@ -153,6 +154,7 @@ class Settlement:
         if self._failed and self._too_many_failures():
             why = f"not submitted, since {self._run.spec.max_failures} jobs failed (max_failures)"
             everything = next(requests.selections(self._run.id, None))
+            self.batches.update(workers.stop_untaken(self._connection, self._run.id))
             if count := requests.cancel_waiting(self._connection, self.revision, everything, why):
                 self.notes.append(("WARNING", f"{count} jobs are {why}"))
 

@@ -70,13 +70,16 @@ class Staff:
         for name, worker in self._workers.items():
             batch, seen = self._live.batches[worker.batch_id], self.seen(name)
             trace = self._trace(batch, surveys[worker.batch_id], worker.member, seen)
-            self._fates[name] = fate = Fate(seen, trace, worker.stop)
+            self._fates[name] = fate = Fate(seen, trace, worker.stop, worker.native_id is not None)
             self._lanes[worker.lane].append(fate)
             if fate.fault and (fate.gone or fate.doomed) and not worker.stop:
                 self._faults[worker.lane].append(fate.fault)
             if fate.found_no_work:
                 searched = self._searched.get(worker.lane, 0)
                 self._searched[worker.lane] = max(searched, batch.created_at)
+        for lane in list(self._faults):
+            if any(fate.works for fate in self._lanes[lane]):  # which will get to its jobs
+                del self._faults[lane]
 
     def _trace(self, batch: Batch, survey: Survey, member: int, seen: Sighting) -> Trace:
         workspace, gone = self._world.workspace, seen.presence in GONE
@@ -112,7 +115,6 @@ class Staff:
             return Sighting(Presence.ENDED, native_id=native_id, worker=name)
         if not name:
             return self._ownerless(pack) if claimed else self._waiting(pack, attempt)
-        self._busy.add(name)
         if attempt.stop:
             self._unwanted.add(name)
         fate = self._fates.get(name) or Fate(self.seen(name), Trace(), False)
@@ -122,6 +124,8 @@ class Staff:
             seen = Sighting(Presence.ACTIVE, State.RUNNING)
         else:
             seen = staffing.of_current_job(fate)
+        if seen is not UNSTARTED:  # then its worker must be closed in the same pass
+            self._busy.add(name)
         return replace(seen, native_id=native_id, worker=name)
 
     def _ownerless(self, pack: Batch) -> Sighting:
@@ -166,12 +170,12 @@ class Staff:
             if worker.name in self._busy:
                 return None
             return retire if trace.record else Fenced(closing, retire)
+        if seen.presence is Presence.ACTIVE and worker.native_id is None and not fate.doomed:
+            return setting(native_id=seen.native_id)
         if worker.stop:
             return None
         if fate.doomed or worker.name in self._unwanted or not (wanted or trace.claimed):
-            return Fenced(closing, setting(stop=True))
-        if seen.presence is Presence.ACTIVE and worker.native_id is None:
-            return setting(native_id=seen.native_id)
+            return Fenced(closing, setting(stop=True, native_id=worker.native_id or seen.native_id))
         if seen.needs_credentials:
             delay = timing.release_delay(self._run.spec, self._run.backend, True)
             if worker.held_since and self._now - worker.held_since < delay:

@@ -126,8 +126,8 @@ def _loads(connection: Connection, at_target: Sequence[Run]) -> list[Load]:
     ]
 
 
-def send(world: World, intent: Intent) -> None:
-    """After Unreachable the intent stays, for a later step to look its token up."""
+def send(world: World, intent: Intent) -> bool:
+    """False if it is rejected. After Unreachable the intent stays, for a later look-up."""
     run, batch = intent.run, intent.batch
     try:
         environment = job_environment(run.spec, run.environment, world.secrets)
@@ -137,12 +137,13 @@ def send(world: World, intent: Intent) -> None:
         raise
     if batch.role is Role.PACK:
         _confirm(world, intent, Receipt([""] * batch.size))
-        return
+        return True
     try:
         with writing_to(batch.root):
             receipt = world.backend.submit(batch, environment)
     except Rejected as refusal:
         _reject(world, intent, str(refusal))
+        return False
     except Unsent as refusal:
         _take_back(world, intent, str(refusal))
         raise
@@ -158,6 +159,7 @@ def send(world: World, intent: Intent) -> None:
         if not run.is_attached and world.backend.site().max_batch > 1:
             sent = count(batch.size, "worker" if batch.role else "job")
             log.info("submitted {}, the first as {}", sent, receipt.native_ids[0])
+        return True
 
 
 def _write(world: World, intent: Intent) -> None:
@@ -207,7 +209,9 @@ def _take_back(world: World, intent: Intent, why: str | None) -> None:
 
 def _reject(world: World, intent: Intent, words: str) -> None:
     live, attempts, staff = _carried(world, intent)
-    if lane := intent.batch.lane:
+    lane = intent.batch.lane
+    others = sum(worker.lane == lane and not worker.stop for worker in live.workers) > len(staff)
+    if lane and not others:
         packs = (of for key, of in live.attempts.items() if live.batches[key].lane == lane)
         attempts += [attempt for of in packs for attempt in of if not attempt.worker]
     # Should the refusal have been misread, the fence keeps the jobs from running unwatched.
@@ -220,7 +224,10 @@ def _reject(world: World, intent: Intent, words: str) -> None:
         for worker in compress(staff, taken):
             settlement.retire(worker)
         for attempt in compress(attempts, taken[len(staff) :]):
-            settlement.end(attempt, Ending(failure(Cause.REJECTED, words)))
+            if others:  # they get to it, or are rejected in their turn
+                settlement.withdraw(attempt, words)
+            else:
+                settlement.end(attempt, Ending(failure(Cause.REJECTED, words)))
 
 
 def _lower_ceiling(world: World, intent: Intent) -> None:

@@ -80,7 +80,8 @@ def wrapper_limits(spec: Sweep, config: BackendConfig, backend: Backend, batch: 
     request = batch.request
     limit = request.time if batch.role or not backend.enforces(request.time or 0) else None
     grace = math.ceil(file_grace(config, batch.root))
-    limits = Limits(limit, grace=grace, largest=fetch_limit(config))
+    least_peak = spec.seeks_winner or not batch.role
+    limits = Limits(limit, grace=grace, least_peak=least_peak, largest=fetch_limit(config))
     if not (spec.checkpoint and request.time):
         return limits
     warn_after = request.time - parse_limit(spec.checkpoint.before)

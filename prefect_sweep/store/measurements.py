@@ -10,8 +10,8 @@ from prefect_sweep.core import regions as loops
 from prefect_sweep.core.analysis import Measured
 from prefect_sweep.core.cautions import Seat
 from prefect_sweep.core.lifecycle import Cause, State
-from prefect_sweep.core.values import plain
-from prefect_sweep.store.merge import decode_parameters
+from prefect_sweep.core.spec import TOTAL_RUNTIME
+from prefect_sweep.core.values import decode_parameters, plain
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.tables import attempts, jobs, points, regions, samples
 from prefect_sweep.store.views import LATEST_ATTEMPT
@@ -105,7 +105,7 @@ def compare_regions(
     timed = {
         point_id: loops.Timed(
             dict(point.measured.parameters),
-            totals=point.samples["total_runtime"] or point.samples["wall_time"],
+            totals=point.samples[TOTAL_RUNTIME] or point.samples["wall_time"],
             invalid=point.measured.invalid
             or bool(run.spec.match_rule and not point.measured.samples),
         )

@@ -4,18 +4,24 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, insert, select, true, update
 
 from prefect_sweep.core.expansion import Point
 from prefect_sweep.core.lifecycle import State, Stop
-from prefect_sweep.core.values import Parameters, to_value
+from prefect_sweep.core.values import Parameters, decode_parameters
 from prefect_sweep.store import requests
-from prefect_sweep.store.tables import jobs, points, runs
+from prefect_sweep.store.tables import jobs, points
 
 _CHUNK = 2000
 _UPDATE_POINT = update(points).where(points.c.id == bindparam("point"))
+
+
+class Stored(NamedTuple):
+    id: int
+    digest: str
+    parameters: Parameters
 
 
 @dataclass
@@ -27,29 +33,27 @@ class Merged:
     last: int = 0  # the last wanted job
 
 
-def add_run(connection: Connection, **values: object) -> int:
-    return int(connection.execute(insert(runs).returning(runs.c.id), values).scalar_one())
+def last_number(connection: Connection, run_id: int) -> int:
+    return connection.scalar(select(func.max(jobs.c.number)).where(jobs.c.run_id == run_id)) or 0
 
 
-def decode_parameters(text: str) -> Parameters:
-    return {name: to_value(value) for name, value in json.loads(text).items()}
-
-
-def current_points(connection: Connection, run_id: int) -> list[tuple[str, Parameters]]:
-    query = select(points.c.digest, points.c.parameters).where(
+def current_points(connection: Connection, run_id: int) -> list[Stored]:
+    query = select(*points.c["id", "digest", "parameters"]).where(
         points.c.run_id == run_id, points.c.position.is_not(None)
     )
     rows = connection.execute(query.order_by(points.c.position))
-    return [(digest, decode_parameters(text)) for digest, text in rows]
+    return [Stored(point_id, digest, decode_parameters(text)) for point_id, digest, text in rows]
 
 
-def parameters_by_id(connection: Connection, run_id: int) -> dict[int, Parameters]:
-    """Of the current points, in their order."""
-    query = select(points.c.id, points.c.parameters).where(
-        points.c.run_id == run_id, points.c.position.is_not(None)
+def has_twin(connection: Connection, run_id: int, point: Point) -> bool:
+    """Whether a current point has the same parameters, and yet another digest."""
+    query = select(points.c.id).where(
+        points.c.run_id == run_id,
+        points.c.position.is_not(None),
+        points.c.parameters == json.dumps(point.parameters),
+        points.c.digest != point.digest,
     )
-    rows = connection.execute(query.order_by(points.c.position))
-    return {point_id: decode_parameters(text) for point_id, text in rows}
+    return connection.scalar(query.limit(1)) is not None
 
 
 def add_missing(
@@ -62,7 +66,7 @@ def add_missing(
 ) -> Merged:
     """With `reorder`, the points take the order given. Otherwise new ones go last."""
     merged = Merged()
-    number = connection.scalar(select(func.max(jobs.c.number)).where(jobs.c.run_id == run_id)) or 0
+    number = last_number(connection, run_id)
     last = connection.scalar(select(func.max(points.c.position)).where(points.c.run_id == run_id))
     position = 0 if reorder or last is None else last + 1
     for chunk in _chunks(wanted):
@@ -99,7 +103,7 @@ def add_repeats(
     connection: Connection, run_id: int, wanted: Iterable[tuple[int, int, bool]]
 ) -> None:
     """For points by their ids: how many more jobs, and whether those confirm a winner."""
-    number = connection.scalar(select(func.max(jobs.c.number)).where(jobs.c.run_id == run_id)) or 0
+    number = last_number(connection, run_id)
     rows = []
     for point_id, more, confirms in wanted:
         last = connection.scalar(select(func.max(jobs.c.repeat)).where(jobs.c.point_id == point_id))

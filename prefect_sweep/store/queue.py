@@ -3,7 +3,6 @@
 These statements run on every step, so they are built once.
 """
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -40,7 +39,6 @@ class LiveAttempt(NamedTuple):
     number: int
     member: int
     restart: int
-    devices: str
     native_id: str | None
     state: str
     message: str | None
@@ -204,12 +202,8 @@ def first_repeat_unlike(
     return row.repeat if row else None
 
 
-def decode_recipe(text: str) -> Recipe:
-    return Recipe(**json.loads(text))
-
-
 def recipe_of(connection: Connection, job_id: int) -> Recipe:
-    return decode_recipe(connection.execute(_RECIPE, {"job": job_id}).scalar_one())
+    return Recipe.decode(connection.execute(_RECIPE, {"job": job_id}).scalar_one())
 
 
 def failed_hosts(connection: Connection, job_id: int) -> list[str]:

@@ -10,7 +10,18 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
 import psutil
-from sqlalchemy import Connection, bindparam, delete, exists, func, or_, select, true, update
+from sqlalchemy import (
+    Connection,
+    bindparam,
+    delete,
+    exists,
+    func,
+    insert,
+    or_,
+    select,
+    true,
+    update,
+)
 
 from prefect_sweep.core.backend_config import BackendConfig, is_attached
 from prefect_sweep.core.errors import UsageError, suggest
@@ -186,6 +197,10 @@ def newest(connection: Connection, owner: str) -> list[Run]:
 def open_runs(connection: Connection, owner: str) -> list[Run]:
     """Runs whose results are not final, in the order that their jobs go: priority, then age."""
     return [Run(*row) for row in connection.execute(_OPEN, {"who": owner})]
+
+
+def add(connection: Connection, **values: object) -> int:
+    return int(connection.execute(insert(runs).returning(runs.c.id), values).scalar_one())
 
 
 def change(connection: Connection, run_id: int, **values: object) -> None:

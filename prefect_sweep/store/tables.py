@@ -136,7 +136,7 @@ attempts = Table(
     Column("host", Text),
     Column("directory", Text, nullable=False),
     Column("started_at", Double),
-    Column("awaited_since", Double),  # when the grace period for late files began
+    Column("awaited_since", Double),  # since when it waits for late files, or for its release
     Column("ended_at", Double),
     Column("cpu_model", Text),
     Column("cores", Text),  # those that it was allowed on

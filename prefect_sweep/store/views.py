@@ -9,8 +9,7 @@ from sqlalchemy import Connection, false, func, select, true
 from prefect_sweep.core.lifecycle import UNFINISHED, Cause, State
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.results import JobResult
-from prefect_sweep.core.values import Parameters, plain
-from prefect_sweep.store.merge import decode_parameters
+from prefect_sweep.core.values import Parameters, decode_parameters, plain
 from prefect_sweep.store.requests import selections
 from prefect_sweep.store.tables import attempts, batches, jobs, points, samples, workers
 
@@ -32,7 +31,6 @@ class Attempt:
     number: int
     state: State
     cause: Cause | None
-    exit_code: int | None
     message: str | None
     log_tail: str | None
     host: str | None
@@ -196,10 +194,6 @@ def states_between(connection: Connection, run_id: int, first: int, last: int) -
         jobs.c.run_id == run_id, jobs.c.current, jobs.c.number.between(first, last)
     )
     return {number: State(state) for number, state in connection.execute(query)}
-
-
-def last_number(connection: Connection, run_id: int) -> int:
-    return connection.scalar(select(func.max(jobs.c.number)).where(jobs.c.run_id == run_id)) or 0
 
 
 def messages(

@@ -1,11 +1,10 @@
 """The workers that may be at their scheduler, and the packed attempts that wait for them."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, true, update
 
-from prefect_sweep.core.lifecycle import State
+from prefect_sweep.core.lifecycle import State, Stop
 from prefect_sweep.store.tables import attempts, batches, jobs, points, workers
 
 
@@ -38,7 +37,6 @@ class Undealt(NamedTuple):
     batch_id: int
     member: int
     number: int
-    job_id: int
     job: int
     repeat: int
     recipe: str
@@ -73,7 +71,7 @@ _LOSSES = select(func.count()).where(
 )
 _UNDEALT = (
     _PACKED.with_only_columns(
-        *attempts.c["id", "batch_id", "member", "number", "job_id"],
+        *attempts.c["id", "batch_id", "member", "number"],
         *(jobs.c.number, jobs.c.repeat, points.c.recipe, _LOSSES.scalar_subquery()),
     )
     .join(jobs, jobs.c.id == attempts.c.job_id)
@@ -106,6 +104,17 @@ def change(connection: Connection, worker_id: int, **values: object) -> None:
     connection.execute(_CHANGE, {"worker": worker_id, **values})
 
 
-def remove(connection: Connection, ids: Collection[int]) -> None:
-    if ids:
-        connection.execute(_REMOVE, [{"worker": each} for each in ids])
+def remove(connection: Connection, worker_id: int) -> None:
+    connection.execute(_REMOVE, {"worker": worker_id})
+
+
+def stop_untaken(connection: Connection, run_id: int) -> set[int]:
+    """Marks the packed jobs that no worker has, to be cancelled. Returns their packs."""
+    untaken = _PACKED.where(attempts.c.worker.is_(None))
+    found = connection.execute(
+        untaken.with_only_columns(*attempts.c["job_id", "batch_id"]), {"run": run_id}
+    ).all()
+    if found:
+        marking = update(jobs).where(jobs.c.id == bindparam("job")).values(stop=Stop.CANCEL)
+        connection.execute(marking, [{"job": job_id} for job_id, _ in found])
+    return {batch_id for _, batch_id in found}

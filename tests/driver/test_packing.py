@@ -189,6 +189,31 @@ def test_the_summary_suggests_packing_for_many_short_jobs(user):
     assert "workers=" not in user.sweep("run", spec, "--set", "backend.workers=2").stderr
 
 
+@pytest.mark.slurm
+def test_max_failures_spares_the_jobs_that_no_worker_has(user):
+    command = f"[ $SWEEP_JOB_ID != 1 ] && {user.gate}"
+    spec = user.spec(command=command, repeats=9, max_failures=1, backend=SLURM | {"workers": 1})
+    process = user.start("run", spec)
+    wait_until(lambda: user.states().count("cancelled") >= 7)
+    user.open_gate()
+    user.finish(process, 1)
+    assert user.states()[2:] == ["cancelled"] * 7
+
+
+@pytest.mark.slurm
+def test_a_replacement_that_is_refused_fails_no_job_while_others_work(user):
+    user.shim("sbatch", 'first && real "$@" || { echo "sbatch: error: no more" >&2; exit 1; }')
+    command = f"{user.count}; [ $SWEEP_ATTEMPT = 2 ] || {user.gate}"
+    process = user.start(
+        "run", user.spec(command=command, repeats=6, backend=SLURM | {"workers": 2})
+    )
+    wait_until(lambda: len(user.executions()) == 2)
+    user.call("scancel", user.queued()[0])
+    wait_until(lambda: len(user.calls("sbatch")) > 2)
+    user.open_gate()
+    user.finish(process)
+
+
 def test_many_short_local_jobs_are_packed_and_keep_to_their_slots(user):
     lock = user.directory / "lock"
     command = f"{user.count}; mkdir {lock} && rmdir {lock} && [ $SWEEP_JOB_ID != 150 ]"

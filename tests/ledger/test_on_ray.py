@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from prefect_sweep.backends.ray.access import open_api
-from prefect_sweep.backends.ray.api import FINAL
+from prefect_sweep.core.ray_config import FINAL
 from tests.harness import wait_until
 
 # The flow needs the shared Prefect server, and in one group the jobs are submitted only once.

@@ -8,7 +8,8 @@ from prefect_sweep.backends.ray.api import RayJob
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.ledger.config import Reading, load_config
 from prefect_sweep.ledger.entries import Ledger
-from prefect_sweep.ledger.ids import Unrecordable, find_run_id, place_of, read_ids
+from prefect_sweep.ledger.ids import Unrecordable, place_of, read_ids
+from prefect_sweep.ledger.run_ids import find_run_id
 from prefect_sweep.ledger.sync import dashboard_address
 from tests.harness import ROOT
 

@@ -28,6 +28,7 @@ def points(tmp_path):
         ("{from: 1, to: 64, count: 4, log: true}", "1,4,16,64"),
         ("{from: 1e-8, to: 1e-5, factor: 10}", "1e-8,1e-7,0.000001,0.00001"),
         ("{from: 1000, to: 4000, factor: 2}", "1000,2000,4000"),
+        ("{from: 009, to: 010}", "009,010"),
         ("{flag: --fast}", ",--fast"),
         ("{combinations: [a, b], up_to: 2}", "a,b,a a,a b,b b"),
         ("{combinations: [a], at_least: 0, up_to: 1}", ",a"),
@@ -49,9 +50,20 @@ def test_sources_compose_and_exclusions_apply_to_all_of_them(points, tmp_path):
     assert found == ["GW1|30|a|1|1|10", "GW1|30|a|1|1|20", "GW2|1.40|b|2|1|10", "GW2|1.40|b|2|1|20"]
 
 
-def test_a_baseline_outside_the_points_runs_first_for_each_of_its_groups(points):
-    found = points("points: [{n: 1, size: 10}, {n: 2, size: 20}]\nbaseline: {n: 1.0}")
-    assert found == ["1|20", "1|10", "2|20"]
+def test_a_baseline_names_one_row_or_else_runs_for_each_group_that_lacks_it(points):
+    rows = "points: [{n: 1, size: 10}, {n: 2, size: 20}"
+    assert points(rows + "]\nbaseline: {n: 1.0}") == ["1|10", "2|20"]
+    assert points(rows + ", {n: 2, size: 10}]\nbaseline: {n: 1}") == [
+        "1|20",
+        "1|10",
+        "2|20",
+        "2|10",
+    ]
+
+
+def test_an_exclusion_takes_any_of_a_list_and_a_flag_as_it_is_typed(points):
+    grid = "parameters: {x: [1, 2, 3], f: {flag: --fast}}\n"
+    assert points(grid + "exclude: [{x: [1, 2]}, \"f == '--fast'\"]") == ["3|"]
 
 
 def test_a_latin_sample_has_a_point_in_each_stratum(points):

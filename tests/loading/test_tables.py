@@ -66,6 +66,14 @@ def test_an_ordinary_form_reads_as_the_clean_file(rows, content):
         ("a,a\n1,2\n", "two columns named `a`"),
         ("a\n1\n1\n", "is the same point as line 2"),
         ('a,b\n"x,1\n', "t.csv:2: has a quote"),
+        ("#name,mode\nfoo,fast\nbar,slow\n", "t.csv:1: this line or line 2 could hold"),
+        ("flags\nO2,lto\nO3,lto\n", "header: 1"),
+        ("Scan\n\nx\n1\n2\n", "or line 3 could hold"),
+        ("Author,Jane\n\nx,y\n1,2\n", "or line 3 could hold"),
+        ("file name\nalpha\nbeta\n", "the heading `file name`"),
+        ("a,b\n1,2\n#3,4\n", "t.csv:3: starts with `#`"),
+        ("a;b\n1.000;2\n2.500;3\n", "`1.000` can be read in two ways"),
+        ("a;b\n1 000,5;2\n", "spaces between its thousands"),
         ("a,b\n", "has no rows"),
         ("a\ncafé\n".encode("cp1252"), "t.csv:2: is not UTF-8"),
         (b"PK\x03\x04", "is a workbook"),
@@ -80,6 +88,7 @@ def test_what_is_ambiguous_or_broken_is_refused_by_line(rows, content, said):
 def test_the_spec_can_settle_commas_and_choose_columns(rows):
     assert rows("a;b\nx;1,000\ny;1.000\n", decimal=",") == [("x", "1.000"), ("y", "1000")]
     assert rows('gpus\n"0,1"\n', decimal=".") == [("0,1",)]
+    assert rows('# a,b\n"#f00",1\n', header=1) == [("#f00", "1")]
     assert rows(",id,mass (kg)\n0,1D23,2\n", columns={"m": "mass (kg)", "id": "id"}) == [
         ("2", "1D23")
     ]

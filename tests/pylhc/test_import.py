@@ -56,7 +56,7 @@ def contents(root):
         {
             "mask": '"%%(BEAM)s %%(TUNE).3f ${#HOME} > Outputdata/result.txt"',
             "executable": '"echo"',
-            "replace_dict": "{'BEAM': ['b1  x', 'b2'], 'TUNE': array([1, 0.5])}",
+            "replace_dict": "{'BEAM': ['b1  x', 'b2'], 'TUNE': [1.0, 1 / 2]}",
         },
     ],
 )

@@ -80,7 +80,7 @@ def enqueued(sweeps):
             spec = Sweep(
                 command="x", parameters={"n": range(jobs)}, retries=retries, backend=backend
             )
-            run_id = merge.add_run(
+            run_id = runs.add(
                 connection,
                 owner="owner",
                 name=str(name),

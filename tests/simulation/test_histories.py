@@ -70,11 +70,12 @@ def test_it_turns_red_without_the_early_commit(monkeypatch):
 
     def send_then_commit(*arguments):
         try:
-            send(*arguments)
+            accepted = send(*arguments)
         except Exception:
             uncommitted.clear()
             raise
         uncommitted.clear()
+        return accepted
 
     class Forgetful(History):
         def sleep(self):

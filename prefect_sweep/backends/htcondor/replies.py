@@ -9,8 +9,8 @@ from prefect_sweep.backends.htcondor.events import Hold, Job, Phase
 from prefect_sweep.backends.transport import Reply
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
-from prefect_sweep.core.record import printable
-from prefect_sweep.core.verdict import Presence, Sighting
+from prefect_sweep.core.verdict import CANCELLED_THERE, Presence, Sighting
+from prefect_sweep.core.wording import printable
 
 QUEUE_ATTRIBUTES = (
     "SweepToken ClusterId ProcId JobStatus NumJobStarts NumHolds HoldReasonCode HoldReason"
@@ -135,7 +135,7 @@ def _limit(reason: str) -> Cause | None:
 
 def _removed(reason: str) -> Outcome:
     if not re.search(r"SYSTEM_PERIODIC|PeriodicRemove|policy", reason, re.IGNORECASE):
-        return Outcome(State.CANCELLED, message="cancelled at the scheduler")
+        return CANCELLED_THERE
     return failure(_limit(reason) or Cause.PREEMPTED, f"HTCondor removed it: {reason}")
 
 

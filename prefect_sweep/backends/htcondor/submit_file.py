@@ -1,7 +1,8 @@
 """Writes the submit file of a batch, and the script that each of its jobs starts with."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from prefect_sweep.backends import workspace
@@ -10,6 +11,7 @@ from prefect_sweep.backends.templates import template
 from prefect_sweep.core.condor_options import literal
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.request import Request
+from prefect_sweep.core.spec import is_url
 
 NAME = "submit.sub"
 # The names under which a running job's logs can be read.
@@ -27,8 +29,14 @@ def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
 def render_workers(batch: Batch, hands: Hands) -> dict[str, str]:
     needs = [dict.fromkeys(file for job in hand for file in _needs(job.member)) for hand in hands]
     fetched = {name for hand in hands for job in hand for name in job.member.recipe.urls}
-    rows = [["none", *files] for files in needs]
+    rows = [["none", *_without_namesakes(files)] for files in needs]
     return _files(batch, rows, (*NODE_SCRIPTS, WORKER_SCRIPT), False, sorted(fetched))
+
+
+def _without_namesakes(files: Collection[str | Path]) -> list[str | Path]:
+    """URLs with one file name would land on each other. Their jobs fetch those themselves."""
+    names = Counter(url.rpartition("/")[2] for url in filter(is_url, map(str, files)))
+    return [file for file in files if names[str(file).rpartition("/")[2]] < 2]
 
 
 def _files(

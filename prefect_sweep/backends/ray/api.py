@@ -14,9 +14,8 @@ import httpx
 
 from prefect_sweep.backends.base import Rejected, Unreachable, Unsent
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.record import printable
+from prefect_sweep.core.wording import printable
 
-FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
 _HEAD_BYTES = 2**20
 # The head passes on what its agent refuses as an error of its own.
 _REFUSAL = re.compile("EntityTooLarge|exceeds the maximum size|failed with status code 400")
@@ -47,13 +46,12 @@ class RayJob:
     error_type: str | None = None
     exit_code: int | None = None
     started_at: float | None = None
-    ended_at: float | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     runtime_env: Mapping[str, object] = field(default_factory=dict, repr=False)
 
 
 def _job(details: Mapping[str, Any]) -> RayJob:
-    started, ended = (details.get(key) for key in ("start_time", "end_time"))
+    started = details.get("start_time")
     return RayJob(
         id=details.get("submission_id") or details["job_id"],
         status=details["status"],
@@ -62,7 +60,6 @@ def _job(details: Mapping[str, Any]) -> RayJob:
         error_type=details.get("error_type"),
         exit_code=details.get("driver_exit_code"),
         started_at=started / 1000 if started else None,
-        ended_at=ended / 1000 if ended else None,
         metadata=details.get("metadata") or {},
         runtime_env=details.get("runtime_env") or {},
     )

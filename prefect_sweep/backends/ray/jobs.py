@@ -27,20 +27,13 @@ from prefect_sweep.backends.base import (
 )
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.backends.ray import options, package
-from prefect_sweep.backends.ray.api import (
-    FINAL,
-    Exists,
-    Failed,
-    JobsApi,
-    NoSuchJob,
-    RayJob,
-    last_words,
-)
+from prefect_sweep.backends.ray.api import Exists, Failed, JobsApi, NoSuchJob, RayJob, last_words
 from prefect_sweep.backends.transport import AskedOnce
 from prefect_sweep.backends.workspace import Awaited, Claim, Workspace
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
-from prefect_sweep.core.verdict import Presence, Sighting
+from prefect_sweep.core.ray_config import FINAL
+from prefect_sweep.core.verdict import CANCELLED_THERE, Presence, Sighting
 
 UPLOAD_LIMIT = 100 * 2**20
 # Each pending job is an actor that the head keeps trying to place.
@@ -78,7 +71,7 @@ def sighting(job: RayJob) -> Sighting:
 
 def _outcome(job: RayJob) -> Outcome | None:
     if job.status == "STOPPED":
-        return Outcome(State.CANCELLED, message="cancelled at the scheduler")
+        return CANCELLED_THERE
     if not (cause := _ERRORS.get(job.error_type or "")):
         return None
     if _MEMORY_KILL.search(job.message):

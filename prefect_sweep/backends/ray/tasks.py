@@ -27,7 +27,7 @@ from prefect_sweep.backends.ray.worker import Order
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
-from prefect_sweep.core.verdict import Presence, Sighting
+from prefect_sweep.core.verdict import CANCELLED_THERE, Presence, Sighting
 from prefect_sweep.filesystem import writing_to
 
 _LARGEST_BATCH, _MOST_PENDING = 100, 1000
@@ -226,7 +226,7 @@ def _collect(batch: Batch, member: int, task: _Task, launched: Launched) -> Outc
         log = launched.log_in(ray.get(launched.reference))
     except Exception as error:
         if isinstance(error, exceptions.TaskCancelledError):
-            return Outcome(State.CANCELLED, message="cancelled at the scheduler")
+            return CANCELLED_THERE
         cause = next(
             (c for kind, c in causes.items() if isinstance(error, kind)), Cause.NODE_FAILURE
         )

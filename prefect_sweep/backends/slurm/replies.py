@@ -8,7 +8,7 @@ from prefect_sweep.backends.base import Full, Rejected, Unreachable
 from prefect_sweep.backends.transport import Reply
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
-from prefect_sweep.core.verdict import Presence, Sighting
+from prefect_sweep.core.verdict import CANCELLED_THERE, Presence, Sighting
 
 # The name comes last: other jobs' names may hold the separator.
 QUEUE_FORMAT = (
@@ -16,7 +16,6 @@ QUEUE_FORMAT = (
 )
 ACCOUNTING_FORMAT = "JobID,State,ExitCode,NodeList,JobName"
 
-_CANCELLED = Outcome(State.CANCELLED, message="cancelled at the scheduler")
 _OUT_OF_MEMORY = failure(Cause.OUT_OF_MEMORY, "Slurm killed it for using too much memory")
 _TIME_LIMIT = failure(Cause.TIME_LIMIT, "Slurm ended it at its time limit")
 _NODE_FAILURE = failure(Cause.NODE_FAILURE, "its node failed")
@@ -26,7 +25,7 @@ _PREEMPTED = failure(Cause.PREEMPTED, "Slurm preempted it")
 ENDINGS: Mapping[str, Outcome | None] = {
     "COMPLETED": None,
     "FAILED": None,
-    "CANCELLED": _CANCELLED,
+    "CANCELLED": CANCELLED_THERE,
     "OUT_OF_MEMORY": _OUT_OF_MEMORY,
     "TIMEOUT": _TIME_LIMIT,
     "DEADLINE": _TIME_LIMIT,
@@ -71,7 +70,7 @@ _LOGGED = (
     (re.compile(r"\*\*\* JOB .* DUE TO TIME LIMIT"), _TIME_LIMIT),
     (re.compile(r"\*\*\* JOB .* DUE TO NODE FAILURE"), _NODE_FAILURE),
     (re.compile(r"\*\*\* JOB .* DUE TO (PREEMPTION|JOB REQUEUE)"), _PREEMPTED),
-    (re.compile(r"\*\*\* JOB .* CANCELLED AT"), _CANCELLED),
+    (re.compile(r"\*\*\* JOB .* CANCELLED AT"), CANCELLED_THERE),
 )
 _ID = re.compile(r"([0-9]+)(?:_([0-9]+)|_\[([0-9,:%-]*)[^\]]*\]?)?(\.\S+)?")
 

@@ -4,25 +4,31 @@
 # Sets the variable $1 to the value of the first `name: value` line in $2 that has the name $3.
 _sweep_fact() {
     local text
-    # At once, since the kernel writes such a file anew for each line that is read.
-    [ ! -r "$2" ] || read -r -N 4096 text <"$2"
-    [[ $text =~ $3[[:blank:]]*:[[:blank:]]*([^$'\n']*) ]]
-    printf -v "$1" %s "${BASH_REMATCH[1]}"
+    # At once, since the kernel writes such a file anew for each line that `read` takes.
+    [ ! -r "$2" ] || read -r -N 3000 text <"$2"
+    [[ $text =~ $3..([^$'\n']*) ]]
+    printf -v "$1" %s "${BASH_REMATCH[1]# }"
 }
 
 # Bash cannot ask for its children's peak, but the kernel keeps it for a program that replaces bash.
 _sweep_exit_with_peak() {
-    local getrusage
+    local getrusage facts
     case $OSTYPE-$HOSTTYPE in
         linux*-x86_64) getrusage=98 ;;
         linux*-aarch64) getrusage=165 ;;
         linux*-powerpc64*) getrusage=77 ;;
     esac
     [[ $1 = 0 && -n $getrusage && -x /usr/bin/perl ]] || exit "$1"
+    # Asking costs more than a command that has not used one tick of CPU time.
+    if [ -n "$_sweep_spare_peak" ] && IFS=' ' read -r -a facts </proc/self/stat; then
+        ((facts[15] + facts[16] > 0)) || exit 0
+    fi
     [ -z "$_sweep_warning" ] || trap '' "$_sweep_warning"
     # shellcheck disable=SC2016
     exec -c /usr/bin/perl -e '$u = "\0" x 256; syscall(0 + $ARGV[0], -1, $u) or print "peak=", unpack("x32 q", $u), "\n"' "$getrusage"
 }
+
+[ -n "$_sweep_build" ] || return 0
 
 # Takes the build in the directory $1, or makes it and leaves it there. With no $1 it only builds.
 _sweep_build_once() (

@@ -5,7 +5,8 @@
 _sweep_root=$1
 source "$2"
 _sweep_scripts=${BASH_SOURCE[0]%/*}
-source "$_sweep_scripts/shipping.sh"
+# Reading these takes as long as a short job, so they are read only where they are needed.
+[ -z "$_sweep_inputs$_sweep_destination$_sweep_warmup" ] || source "$_sweep_scripts/shipping.sh"
 source "$_sweep_scripts/measuring.sh"
 _sweep_directory=$3
 set --
@@ -51,6 +52,7 @@ _sweep_run() (
 
 _sweep_exists() (
     cd "$_sweep_directory/work" || exit
+    source "$_sweep_scripts/shipping.sh"
     _sweep_globs
     # shellcheck disable=SC2086
     for path in $1; do [ -e "$path" ] && exit 0; done

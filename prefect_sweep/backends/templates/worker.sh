@@ -11,13 +11,13 @@ if ! mkdir "$own.0.claim"; then
     exit 1
 fi
 
-SECONDS=0 stopped='' longest=0 began='' failed=0
+SECONDS=0 stopped='' dismissed='' longest=0 began='' failed=0
 if [[ $SLURM_JOB_END_TIME =~ ^[0-9]+$ ]]; then # from Slurm 23.02 on, also for a default limit
     printf -v now '%(%s)T' -1
     ((lifetime > 0 && lifetime < SLURM_JOB_END_TIME - now)) || lifetime=$((SLURM_JOB_END_TIME - now))
 fi
 
-# The record says why: `done` with no work left, or with `limit` for lack of time.
+# The record says why: `done` with no work left, or with `limit` when it cannot go on.
 part() {
     printf '%s\n' "$@" >"$own.draft" && mv "$own.draft" "$own.0.exit"
     exit "$failed"
@@ -27,18 +27,19 @@ part() {
 take() {
     batch=$1 member=$2
     [ ! -e "$batch/$member.0.taken" ] || return 0
-    [[ -z $stopped && ! -f $own.1.claim ]] || exit 1
+    [[ -z $dismissed && ! -f $own.1.claim ]] || exit 1
     local needed=$(($3 > 0 ? $3 : longest)) # with no limit, the best guess is the longest so far
     if [ -n "$began" ] &&
         (((lifetime > 0 && SECONDS + needed + margin > lifetime) || (shift_length > 0 && SECONDS >= shift_length))); then
         part stage=done stopped=limit status=0
     fi
+    status=''
     set -C
-    { echo "$_sweep_worker" >"$batch/$member.0.taken"; } 2>/dev/null
-    status=$?
+    { echo "$_sweep_worker"; status=$?; } 2>/dev/null >"$batch/$member.0.taken"
     set +C
+    [[ -z $status && -e $batch/$member.0.taken ]] && return 0
     if [ "$status" != 0 ]; then
-        [ -e "$batch/$member.0.taken" ] && return 0
+        [ -z "$status" ] || rm -f "$batch/$member.0.taken" # the disk is full
         part stage=prepare status=1
     fi
 
@@ -46,9 +47,17 @@ take() {
     began=$SECONDS job_file=$4
     source "$scripts/wrapper.sh" || failed=$marks_failure
     ((SECONDS - began < longest)) || longest=$((SECONDS - began + 1))
-    [ "$stopped" != limit ] || stopped=''
+    [ -s "$batch/$member.0.exit" ] || exit 1
     # Only the scheduler knows why something was killed, and it says so when the allocation ends.
-    [[ -z $stopped && $status != 137 && -e $batch/$member.0.exit ]] || exit 1
+    [[ -z $dismissed && ($interrupted == limit || ($status != 137 && $status != 143)) ]] || exit 1
+    # A node that cannot set one job up would fail them all.
+    [[ ${record##*stage=} != prepare* ]] || part stage=done stopped=limit status=0
+    stopped=''
+}
+
+# Makes the directories of many attempts with one program.
+prepare() {
+    (cd "$_sweep_root" && exec mkdir -p "${@/%//work}" "${@/%attempt-*/checkpoint}")
 }
 
 deal() {
@@ -58,19 +67,21 @@ deal() {
 }
 
 follow_lane() {
-    local -A passed
-    local notice token size limit next
+    local passed notice token size limit next attempts
     while true; do
         for notice in "$_sweep_root/lanes/$lane"/*/ ''; do
-            [[ -z $notice || (-d $notice && -z ${passed[$notice]}) ]] && break
+            [[ -z $notice || (-d $notice && $passed != *"${notice##*/lanes/}"*) ]] && break
         done
         [ -n "$notice" ] || return
-        passed[$notice]=yes
+        passed+=${notice##*/lanes/}
         IFS=_/ read -r _ token size limit <<<"${notice#"$_sweep_root/lanes/$lane/"}"
         local pack=$_sweep_root/batches/${token: -2}/$token
         [ -d "$pack" ] || continue
+        mapfile -t attempts <"$pack/attempts"
         for ((next = 0; next < size; next++)); do
-            [ -e "$pack/$next.0.taken" ] || take "$pack" "$next" "$limit"
+            [ ! -e "$pack/$next.0.taken" ] || continue
+            [ -d "$_sweep_root/${attempts[next]}/work" ] || prepare "${attempts[@]:next:50}"
+            take "$pack" "$next" "$limit"
         done
         rmdir "$notice" 2>/dev/null
     done

@@ -34,7 +34,7 @@ for ((earlier = 0; earlier < restart; earlier++)); do
 done
 
 stages='' watchdog='' warned='' status=1
-trap 'stopped=${stopped:-outside}' TERM INT HUP
+trap 'stopped=${stopped:-outside} dismissed=yes' TERM INT HUP
 trap 'stopped=${stopped:-limit}' ALRM
 trap 'warned=yes; [ -n "$stages" ] && kill -"${_sweep_warning:-USR1}" -- "-$stages"' USR1
 
@@ -69,7 +69,8 @@ show_in_container() {
     [ ! -e "$1" ] || shell+=(--mount "type=bind,\"source=$path\",\"destination=$path\"")
 }
 
-mkdir -p "$attempt/work" "$_sweep_job/checkpoint" || exit 1
+[[ -d $attempt/work && -d $_sweep_job/checkpoint ]] ||
+    mkdir -p "$attempt/work" "$_sweep_job/checkpoint" || exit 1
 printf 'host=%s\nworker=%s\nbegan=%s\nstage=prepare\n' "$HOSTNAME" "$_sweep_worker" "$EPOCHREALTIME" \
     >"$progress" || exit 1
 
@@ -104,11 +105,21 @@ set +m
     status=$?
 } 2>/dev/null
 
-[ -z "$_sweep_travels" ] || (source "$scripts/shipping.sh" && cd "$attempt/work" && _sweep_pack)
+[ -z "$_sweep_travels" ] || (
+    declare -F _sweep_pack >/dev/null || source "$scripts/shipping.sh"
+    cd "$attempt/work" && _sweep_pack
+)
 
 {
     [ -z "$warned" ] || [ "$status" = 0 ] || echo "warned=yes"
     [ -z "$interrupted" ] || echo "stopped=$interrupted"
     echo "status=$status"
-} >>"$progress" && mv "$progress" "$claim.exit"
+} >>"$progress" &&
+    if [ -n "$_sweep_worker" ]; then
+        # One write, since starting `mv` would take longer than a short job. The last line counts.
+        IFS= read -r -d '' record <"$progress"
+        printf %s "$record" >"$claim.exit"
+    else
+        mv "$progress" "$claim.exit"
+    fi
 return "$status"

@@ -12,11 +12,12 @@ from loguru import logger
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.common import DEFAULTS, Common
 from prefect_sweep.cli.job.options import ANYWHERE, PLAIN, Submission, Where
-from prefect_sweep.cli.job.shared import FINAL, Job, JobStatus
+from prefect_sweep.cli.job.shared import Job, JobStatus
 from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.ray_config import FINAL
 from prefect_sweep.core.wording import command as our_command
+from prefect_sweep.core.wording import one_line
 from prefect_sweep.report.export import to_json
-from prefect_sweep.report.table import one_line
 
 app = App(name="job", help="Submit and manage single jobs, with the options of `ray job`.")
 _LONGEST_COMMAND = 60

@@ -143,5 +143,5 @@ class AsSweep:
 
     def delete(self) -> None:
         with self._store.read() as connection:
-            editions = runs.named(connection, self._row.owner, self._row.name)
-        operations.delete(self._store, editions)
+            sweep_runs = runs.named(connection, self._row.owner, self._row.name)
+        operations.delete(self._store, sweep_runs)

@@ -16,10 +16,10 @@ from prefect_sweep.cli.job import as_sweep, on_ray
 from prefect_sweep.cli.job.as_sweep import AsSweep
 from prefect_sweep.cli.job.on_ray import OnRay
 from prefect_sweep.cli.job.options import Submission, Where
-from prefect_sweep.cli.job.shared import FINAL, Job, JobStatus
+from prefect_sweep.cli.job.shared import Job, JobStatus
 from prefect_sweep.core.backend_config import BackendConfig, RayConfig, to_backend
 from prefect_sweep.core.errors import SweepError, UsageError, suggest
-from prefect_sweep.core.ray_config import to_verify
+from prefect_sweep.core.ray_config import FINAL, to_verify
 from prefect_sweep.store import Store, runs, single_jobs
 from prefect_sweep.store.single_jobs import SingleJob
 

@@ -17,13 +17,14 @@ from loguru import logger
 
 from prefect_sweep.backends.base import Rejected, Unreachable
 from prefect_sweep.backends.ray import options
-from prefect_sweep.backends.ray.api import FINAL, Exists, Failed, JobsApi, RayJob
+from prefect_sweep.backends.ray.api import Exists, Failed, JobsApi, RayJob
 from prefect_sweep.cli.job.options import Submission
 from prefect_sweep.cli.job.shared import JobStatus
 from prefect_sweep.core.backend_config import RayConfig
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.record import printable
+from prefect_sweep.core.ray_config import FINAL
 from prefect_sweep.core.units import parse_wait
+from prefect_sweep.core.wording import printable
 from prefect_sweep.filesystem import encoding_of
 from prefect_sweep.steps.pacing import Outage
 from prefect_sweep.store import Store, runs, single_jobs

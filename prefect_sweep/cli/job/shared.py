@@ -3,14 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-# Ray's words serve every backend, so that scripts written for `ray job` carry over.
-FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
-
 
 @dataclass(frozen=True)
 class JobStatus:
     id: str
-    status: str
+    status: str  # in Ray's words on every backend, so that scripts for `ray job` carry over
     backend: str
     command: str
     message: str | None

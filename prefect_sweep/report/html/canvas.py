@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from prefect_sweep.report.table import one_line
+from prefect_sweep.core.wording import one_line
 
 INK, MUTED, RULE = "#1c2430", "#667085", "#e4e7ec"
 BLUE, GREEN, AMBER, RED, GREY = "#2f6fd0", "#0b8a5f", "#d98a00", "#cf3a3a", "#b4bcc9"

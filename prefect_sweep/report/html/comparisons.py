@@ -185,7 +185,7 @@ def scaling(spec: Sweep, result: SweepResult) -> Chart | None:
 
 def heat_map(spec: Sweep, result: SweepResult) -> Chart | None:
     marks, ratios = _marks(spec, result)
-    names = [name for name, values in spec.listed.items() if len(values) > 1]
+    names = spec.varied
     if len(names) < 2 or len(marks) < 2:
         return None
     across, down, *rest = sorted(names, key=lambda name: -len(spec.listed[name]))

@@ -12,12 +12,12 @@ from sqlalchemy import Connection
 from prefect_sweep.core.regions import Combination, RegionResult
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.spec import Sweep
-from prefect_sweep.core.wording import command, count
+from prefect_sweep.core.wording import command, count, one_line
 from prefect_sweep.report import failures, findings
 from prefect_sweep.report.html import comparisons, resources
 from prefect_sweep.report.html.canvas import shortened
 from prefect_sweep.report.html.timeline import timeline
-from prefect_sweep.report.table import Table, figure, interval, one_line, ratio_text, results_table
+from prefect_sweep.report.table import Table, figure, interval, ratio_text, results_table
 from prefect_sweep.store import measurements, results
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.timeline import Span, spans
