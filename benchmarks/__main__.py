@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -72,9 +73,15 @@ def htcondor() -> Figures:
 
 
 def one() -> Figures:
-    theirs = repeat(others.submitit, 1, runs=5)
+    """Slurm starts jobs once a second, so each run begins at another moment of that second."""
+    mine, theirs = [], []
+    for tenth in range(10):
+        for into, measure in ((theirs, others.submitit), (mine, partial(ours.run, backend=SLURM))):
+            with fresh_user() as user:
+                time.sleep((tenth / 10 - time.time()) % 1)
+                into.append(measure(user, 1))
     yield f"one job, submitit: {spell(theirs)}"
-    yield _against("ours", repeat(ours.run, 1, SLURM, runs=5), theirs)
+    yield _against("ours", mine, theirs)
 
 
 def peers() -> Figures:

@@ -1,12 +1,17 @@
 """The manual's examples work as written."""
 
 import re
+import shlex
 import shutil
 
 import pytest
 
 from prefect_sweep import Sweep
+from prefect_sweep.cli import app
 from prefect_sweep.core.document import parse
+from prefect_sweep.core.lifecycle import Cause
+from prefect_sweep.settings import Settings
+from prefect_sweep.store.tables import metadata
 from tests.harness import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -47,3 +52,36 @@ def test_the_first_sweep_and_the_python_examples(user, server):
     user.call(*user.script("".join(blocks("docs/prefect.md", "python"))))
     assert len(user.results("levels")) == 5
     assert all(point["speedup"] for point in user.results("levels"))
+
+
+@pytest.mark.parametrize("page", ["docs/points.md", "docs/moving.md"])
+def test_a_page_that_gives_its_files_runs_as_written(user, page):
+    for name, text in re.findall(
+        r"`([\w.]+)`:\n\n```\w+\n(.*?)```", (ROOT / page).read_text(), re.S
+    ):
+        (user.directory / name).write_text(text)
+    done = user.call("bash", "-ec", "".join(blocks(page, "sh")))
+    assert "warning" not in done.stderr
+    assert len(user.query(*blocks("docs/store.md", "sql"))) >= 14
+
+
+def test_every_command_line_in_the_manual_is_one_that_we_take():
+    text = "".join(text for page in PAGES for text in blocks(page, "sh")).replace("\\\n", "")
+    lines = re.findall(r"(?m)(?:^|&& )prefect-sweep ([^&\n]*)", text)
+    assert len(lines) > 20
+    for line in lines:
+        app.parse_args(shlex.split(line, comments=True), exit_on_error=False)
+
+
+def test_every_command_setting_cause_and_table_is_in_the_reference():
+    names = {
+        "commands": [
+            *(f"| `{name}" for name in app if not name.startswith("-")),
+            *(f"`PREFECT_SWEEP_{name.upper()}`" for name in Settings.model_fields),
+        ],
+        "troubleshooting": [f"| `{cause}` |" for cause in Cause],
+        "store": [f"| `{table}` |" for table in metadata.tables],
+    }
+    for page, wanted in names.items():
+        text = (ROOT / f"docs/{page}.md").read_text()
+        assert [name for name in wanted if name not in text] == []

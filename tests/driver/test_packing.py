@@ -10,7 +10,7 @@ import pytest
 from tests.harness import CONDOR, SLURM, wait_until
 
 SHARED = "slurm|shared"
-everywhere = pytest.mark.backends("slurm", "condor", "slurm-ssh", full="slurm|condor")
+everywhere = pytest.mark.backends("slurm", full="slurm|condor")
 
 
 def submitted(user):
@@ -27,7 +27,7 @@ def worker_of(user, job):
     return int(wait_until(lambda: path.exists() and path.read_text()))
 
 
-@everywhere
+@pytest.mark.backends("slurm-ssh", "condor", full="slurm|condor")
 def test_each_job_keeps_its_directory_logs_limit_cause_and_retries(user, backend):
     (user.directory / "data.txt").write_text("7\n")
     spec = user.spec(
@@ -85,6 +85,7 @@ def test_only_the_current_job_of_a_killed_worker_spends_an_attempt(user, backend
     assert submitted(user) == 2
 
 
+@pytest.mark.full
 @pytest.mark.slurm
 @pytest.mark.parametrize("action", [["scancel"], ["scontrol", "requeue"]])
 def test_a_worker_that_slurm_takes_away_is_replaced(user, action):

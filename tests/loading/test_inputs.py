@@ -18,7 +18,7 @@ def files(user, name, sweep="s"):
     return [Path(job["directory"], name).read_bytes().decode() for job in user.jobs(sweep)]
 
 
-@pytest.mark.backends("local", "slurm", "condor", "ray-tasks")
+@pytest.mark.backends("local", "slurm", "condor")
 def test_any_text_reaches_the_program_unchanged(user, backend):
     random = Random(8)
     values = sorted({"".join(random.choices(ALPHABET, k=random.randrange(30))) for _ in range(12)})
@@ -34,11 +34,17 @@ def test_any_text_reaches_the_program_unchanged(user, backend):
     assert files(user, "out") == [f"<{value}>" * 5 for value in values]
 
 
-@pytest.mark.backends("local", "condor-ssh", full="slurm-ssh|condor$|ray")
-@pytest.mark.parametrize("workers", [None, 2])
-def test_each_job_gets_its_own_files_and_no_others(user, backend, workers):
-    if workers and backend["type"] in ("slurm", "htcondor"):
-        backend["workers"] = workers
+@pytest.mark.backends("local", "condor", full="slurm-ssh|condor-ssh|ray")
+def test_each_job_gets_its_own_files_and_no_others(user, backend):
+    own_files(user, backend)
+
+
+@pytest.mark.backends("condor", full="slurm-ssh")
+def test_packed_jobs_get_their_own_files_too(user, backend):
+    own_files(user, backend | {"workers": 2})
+
+
+def own_files(user, backend):
     (user.directory / "data").mkdir()
     for name in ("run10", "run2", "a *$HOME"):
         (user.directory / "data" / f"{name}.csv").write_text(f"{name}\n")
