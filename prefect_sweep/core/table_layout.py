@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -28,9 +29,19 @@ class Layout:
     def __init__(self, text: str, wanted: Collection[str], header: int | None) -> None:
         """`wanted` are headings that it must have, and `header` is their line, if that is known."""
         self._text = text
-        self.is_tfs = bool(_TFS.search(text))
+        self.is_tfs = bool(_TFS.search(text, 0, 2**20))
         self._start, self.delimiter = (0, " ") if self.is_tfs else _heading(text, wanted, header)
         self._row_start = self._start
+
+    def has_more_rows_than(self, most: int) -> bool:
+        """Quickly, without looking at their cells."""
+        lines = islice(io.StringIO(self._text), self._start, None)
+        rows: Iterator[object] = filter(any, csv.reader(lines, delimiter=self.delimiter))
+        if self.is_tfs:
+            rows = (line for line in lines if line.strip()[:1] not in "@*$#")
+        with suppress(csv.Error):  # reading it says where
+            return next(islice(rows, most, None), None) is not None
+        return False
 
     def lines(self) -> Iterator[Line]:
         """The headings, then each row that is not empty."""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import islice
 
 from prefect_sweep.core.errors import suggest
 from prefect_sweep.core.table_layout import NAME, BadTable, Layout, Line
@@ -27,13 +26,14 @@ def read(
     """The names and the rows. `columns` chooses some, and gives each name's heading."""
     text = re.sub(r"\r\n?", "\n", text.translate(_INVISIBLE))
     layout = Layout(text, columns.values(), header)
-    if sum(1 for _ in islice(layout.lines(), most + 2)) > most + 1:
+    if layout.has_more_rows_than(most):
         raise TooManyRows
     heading, *lines = [*layout.lines()] or [Line(1, [])]
     if len(heading.cells) > 1:  # files that were joined repeat their headings
         lines = [line for line in lines if line.cells != heading.cells]
     if not lines:
         raise BadTable(heading.number, "has no rows under its headings")
+    _refuse_margins(lines)
     chosen = _chosen(heading, lines, columns)
     cells = {name: [_cell(line, at, heading) for line in lines] for name, at in chosen.items()}
     numbers = [line.number for line in lines]
@@ -44,6 +44,22 @@ def read(
         if (first := rows.setdefault(row, number)) != number:
             raise BadTable(number, f"is the same point as line {first}; use `repeats` for that")
     return list(chosen), list(rows)
+
+
+def _refuse_margins(lines: Sequence[Line]) -> None:
+    first, last = lines[0], lines[-1]
+    if all(re.fullmatch(r"\[.*\]|\(.*\)|-?", cell) for cell in first.cells) and any(
+        to_number(cell) is not None for cell in last.cells
+    ):
+        raise BadTable(first.number, "looks like a row of units; remove it")
+    if (
+        len(lines) > 1
+        and re.fullmatch(r"(Grand )?Total:?|TOTAL|Sum", last.cells[0])
+        and last.cells[1:]
+    ):
+        raise BadTable(
+            last.number, "looks like a row of totals; remove it, or move it up if it is a point"
+        )
 
 
 def _chosen(heading: Line, lines: Sequence[Line], columns: Mapping[str, str]) -> dict[str, int]:

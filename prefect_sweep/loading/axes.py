@@ -50,7 +50,7 @@ def read_table(table: Table, base: Path, most: int) -> Axis:
                 raise ValueError(f"{path} is a workbook; save its sheet as CSV UTF-8")
             lines = 0
             while chunk := file.read(2**20):
-                if (lines := lines + chunk.count(b"\n")) > 3 * most + 1000:
+                if (lines := lines + chunk.count(b"\n")) > most + max(most // 2, 100_000):
                     raise tables.TooManyRows
         text = decode_text(path.read_bytes(), str(path))
         names, rows = tables.read(text, table.columns, table.decimal, table.header, most)

@@ -1,6 +1,7 @@
 """Reads a job_submitter config file into typed options."""
 
 import configparser
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -42,7 +43,7 @@ def _mapping(text: str) -> dict[str, Any]:
 
 
 def _texts(text: str) -> list[str]:
-    found = evaluate(text) if text.startswith(("[", "(")) else [_text(text)]
+    found = evaluate(text) if text.startswith(("[", "(")) else [text]
     return [str(item) for item in (found if isinstance(found, list | tuple) else [found])]
 
 
@@ -60,8 +61,9 @@ def _count(text: str) -> int:
 
 def _text(text: str) -> str:
     """job_submitter strips every quote at either end, which would cut a command's own off."""
-    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-    return text[1:-1] if quoted else text
+    if quoted := re.fullmatch(r"""("[^"]*"|'[^']*')\s+[#;].*""", text):  # and a comment
+        text = quoted[1]
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
 _READERS: Mapping[str, Callable[[str], object]] = {
@@ -70,6 +72,12 @@ _READERS: Mapping[str, Callable[[str], object]] = {
     "check_files": _texts,
     "num_processes": _count,
 }
+
+
+def _read_option(name: str, text: str) -> object:
+    if "\N{NO-BREAK SPACE}" in text:
+        raise ValueError("has a no-break space, as pasted text can; retype the spaces")
+    return _READERS.get(name, str)(_text(text))
 
 
 def _value(parser: configparser.ConfigParser, section: str, name: str) -> str:
@@ -99,7 +107,7 @@ def read(path: Path, section: str | None) -> tuple[Options, list[str]]:
     for name, value in given.items():
         if name in known and (value or name == "executable"):
             try:
-                values[name] = _READERS.get(name, _text)(value)
+                values[name] = _read_option(name, value)
             except ValueError as error:
                 raise UsageError(f"{path}: {name}: {error}") from None
     for name in ("mask", "working_directory", "replace_dict"):

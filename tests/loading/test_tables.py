@@ -74,6 +74,8 @@ def test_an_ordinary_form_reads_as_the_clean_file(rows, content):
         ("a,b\n1,2\n#3,4\n", "t.csv:3: starts with `#`"),
         ("a;b\n1.000;2\n2.500;3\n", "`1.000` can be read in two ways"),
         ("a;b\n1 000,5;2\n", "spaces between its thousands"),
+        ("a,b\nx,1\nTotal,1\n", "t.csv:3: looks like a row of totals"),
+        ("a,b\n[s],[kg]\n1,2\n", "t.csv:2: looks like a row of units"),
         ("a,b\n", "has no rows"),
         ("a\ncafé\n".encode("cp1252"), "t.csv:2: is not UTF-8"),
         (b"PK\x03\x04", "is a workbook"),

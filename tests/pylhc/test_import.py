@@ -119,6 +119,8 @@ def test_the_config_that_they_save_is_read_and_remote_options_carry_over(user):
     [
         ({"replace_dict": "{'BEAM': open('ran', 'w')}"}, "would have to be run"),
         ({"replace_dict": "{'BEAM': 1}"}, "`SEED`, which is not in replace_dict"),
+        ({"mask": "echo\N{NO-BREAK SPACE}%%(BEAM)s"}, "no-break space"),
+        ({"mask": '"missing.mask"  # a remark'}, "`missing.mask` is neither"),
         ({"mask": "missing.mask"}, "neither a file"),
         ({"run_local": "False", "jobflavour": "expresso"}, "did you mean `espresso`"),
     ],
