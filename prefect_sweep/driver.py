@@ -11,22 +11,19 @@ from prefect_sweep.core.admission import Site
 from prefect_sweep.core.backend_config import query_interval
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.fields import Secret
-from prefect_sweep.core.lifecycle import ENDED, State
 from prefect_sweep.core.verdict import NOT_ASKED
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.steps import World, pack, submit, timing
 from prefect_sweep.steps.collect import Collection
 from prefect_sweep.steps.intents import Intent
-from prefect_sweep.steps.live import Entry, Live, LiveCache
+from prefect_sweep.steps.live import Live, LiveCache
 from prefect_sweep.steps.pacing import Outage, Pacing
 from prefect_sweep.steps.review import review
 from prefect_sweep.store import queue, results, runs
-from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import LEASE_SECONDS, LeaseLost, Run
 
 Lives = Mapping[int, Live]  # by run
 _NOTHING = Live()
-_GIVEN_UP = ENDED - {State.SUCCEEDED}
 
 
 @dataclass
@@ -38,10 +35,6 @@ class Report:
 
 def _joined(parts: Iterable[Members]) -> Members:
     return {batch: members for part in parts for batch, members in part.items()}
-
-
-def _is_unwanted(entry: Entry) -> bool:
-    return bool(entry.stop) or (isinstance(entry, LiveAttempt) and entry.state in _GIVEN_UP)
 
 
 class Driver:
@@ -185,7 +178,7 @@ class Driver:
             return None
         observation = None
         with self._asking("observe"):
-            members = _joined(each.members(each.at_scheduler()) for each in ours)
+            members = _joined(each.at_scheduler for each in ours)
             observation = self.world.backend.observe(members)
             landed = any(
                 observation.sightings.get((batch.token, member), NOT_ASKED) is not NOT_ASKED
@@ -240,12 +233,11 @@ class Driver:
                 self._to_wipe.clear()
 
     def _stop(self, live: Lives) -> None:
-        """Cancels what is marked to stop, and what we gave up on while the scheduler held it."""
         now, asked = self.world.clock(), self._asked_to_stop
         again = now - max(self._interval, 1)
         self._asked_to_stop, due = {}, []
         for each in (live.get(run.id, _NOTHING) for run in self._runs):
-            unwanted = {(e.batch_id, e.member): e for e in each.at_scheduler() if _is_unwanted(e)}
+            unwanted = {(e.batch_id, e.member): e for e in each.unwanted}
             self._asked_to_stop |= {key: asked[key] for key in unwanted if key in asked}
             keys = [key for key in unwanted if asked.get(key, again) <= again]
             due += [(keys, each.members(unwanted[key] for key in keys))] * bool(keys)

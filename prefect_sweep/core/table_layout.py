@@ -36,7 +36,9 @@ class Layout:
     def has_more_rows_than(self, most: int) -> bool:
         """Quickly, without looking at their cells."""
         lines = islice(io.StringIO(self._text), self._start, None)
-        rows: Iterator[object] = filter(any, csv.reader(lines, delimiter=self.delimiter))
+        rows: Iterator[object] = (
+            row for row in csv.reader(lines, delimiter=self.delimiter) if any(row)
+        )
         if self.is_tfs:
             rows = (line for line in lines if line.strip()[:1] not in "@*$#")
         with suppress(csv.Error):  # reading it says where

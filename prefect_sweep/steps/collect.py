@@ -1,6 +1,6 @@
 """Gathers the evidence about a run's live attempts, and acts on the verdicts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -91,18 +91,22 @@ class Collection:
 
     def _astir(
         self, batch: Batch, survey: Survey, attempts: Sequence[LiveAttempt]
-    ) -> Iterator[LiveAttempt]:
+    ) -> Sequence[LiveAttempt]:
         """Passes over those that certainly stay as they are. Most do, and they can be many."""
         calm = self._staff.is_calm(batch) if batch.role else not self._observation
-        for attempt in attempts:
-            has_files = attempt.member in survey.restarts or (attempt.member, 0) in survey.exits
-            if has_files or attempt.stop or attempt.native_id is None or attempt.awaited_since:
-                yield attempt
-            elif batch.role:
-                if attempt.worker or not calm:
-                    yield attempt
-            elif not calm and not _says_the_same(self._seen(batch, attempt), attempt):
-                yield attempt
+        restless = self._live.restless[attempts[0].batch_id]
+        if calm and not (survey.restarts or survey.exits):
+            return restless
+        members = {attempt.member for attempt in restless} | survey.restarts.keys()
+        members |= {member for member, _ in survey.exits}
+        return [
+            attempt
+            for attempt in attempts
+            if attempt.member in members
+            or not (
+                calm or (not batch.role and _says_the_same(self._seen(batch, attempt), attempt))
+            )
+        ]
 
     def _seen(self, batch: Batch, attempt: LiveAttempt) -> Sighting:
         """For a packed attempt, what is said of its worker."""

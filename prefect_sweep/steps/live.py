@@ -1,17 +1,21 @@
 """What each run has at its scheduler. A step reads again only what has changed since the last."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from sqlalchemy import Connection
 
 from prefect_sweep.backends.base import Batch, Members, Role
+from prefect_sweep.core.lifecycle import ENDED, State
 from prefect_sweep.core.request import Request
 from prefect_sweep.store import queue, runs, workers
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.workers import LiveWorker
 
 Entry = LiveAttempt | LiveWorker
+_GIVEN_UP = ENDED - {State.SUCCEEDED}
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,33 @@ class Live:
     def is_packed(self, attempt: LiveAttempt) -> bool:
         return self.batches[attempt.batch_id].role is Role.PACK
 
-    def at_scheduler(self) -> list[Entry]:
+    @cached_property
+    def at_scheduler(self) -> Members:
+        return self.members(self._entries())
+
+    @cached_property
+    def unwanted(self) -> list[Entry]:
+        """What is marked to stop, and what we gave up on while the scheduler held it."""
+        return [
+            entry
+            for entry in self._entries()
+            if entry.stop or (isinstance(entry, LiveAttempt) and entry.state in _GIVEN_UP)
+        ]
+
+    @cached_property
+    def restless(self) -> Mapping[int, Sequence[LiveAttempt]]:
+        """The attempts that can change with no news from their node or their scheduler."""
+        return {
+            key: [a for a in of if a.stop or a.native_id is None or a.awaited_since or a.worker]
+            for key, of in self.attempts.items()
+        }
+
+    @cached_property
+    def hands(self) -> Counter[str]:
+        """How many attempts each worker has."""
+        return Counter(a.worker for of in self.restless.values() for a in of if a.worker)
+
+    def _entries(self) -> list[Entry]:
         unpacked = (of for key, of in self.attempts.items() if not self.batches[key].role)
         return [*(attempt for of in unpacked for attempt in of), *self.workers]
 

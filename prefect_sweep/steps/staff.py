@@ -1,6 +1,6 @@
 """Looks after a run's workers, and speaks for the packed jobs, which no scheduler knows."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -40,7 +40,6 @@ class Staff:
         self._searched: dict[str, float] = {}  # packs older than this were hidden from a worker
         self._busy: set[str] = set()  # workers whose job is not settled
         self._unwanted: set[str] = set()
-        self._hands = Counter(a.worker for of in live.attempts.values() for a in of if a.worker)
         self.to_release: list[LiveWorker] = []
 
     def seen(self, name: str | None) -> Sighting:
@@ -119,7 +118,7 @@ class Staff:
             self._unwanted.add(name)
         fate = self._fates.get(name) or Fate(self.seen(name), Trace(), False)
         if pack.request.transfer:
-            seen = staffing.of_dealt_job(fate, claimed, self._hands[name] == 1)
+            seen = staffing.of_dealt_job(fate, claimed, self._live.hands[name] == 1)
         elif not attempt.worker:  # over SSH, its files are fetched only once that is stored
             seen = Sighting(Presence.ACTIVE, State.RUNNING)
         else:

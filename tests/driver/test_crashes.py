@@ -23,6 +23,7 @@ def test_the_driver_is_killed_at_other_moments(user, backend, seed):
     kill_and_resume(user, backend, seed)
 
 
+@pytest.mark.full
 @pytest.mark.backends("slurm", full="slurm|condor")
 @pytest.mark.timeout(900)
 def test_the_driver_is_killed_while_jobs_are_packed(user, backend):

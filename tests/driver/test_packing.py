@@ -59,6 +59,7 @@ def test_each_job_keeps_its_directory_logs_limit_cause_and_retries(user, backend
 
 
 @pytest.mark.backends("slurm", full=SHARED)
+@pytest.mark.full
 def test_a_long_job_holds_up_no_other(user, backend):
     command = f"{user.count}; [ $SWEEP_JOB_ID != 1 ] || {user.gate}"
     process = user.start(
@@ -102,6 +103,7 @@ def test_a_worker_that_slurm_takes_away_is_replaced(user, action):
 
 
 @pytest.mark.backends("slurm", full="condor")
+@pytest.mark.full
 def test_a_job_that_takes_too_much_memory_is_the_one_to_fail(user, backend):
     hog = "python3 -c 'import time; x = b\"x\" * 400 * 2**20; time.sleep(300)'"
     spec = user.spec(
@@ -115,6 +117,7 @@ def test_a_job_that_takes_too_much_memory_is_the_one_to_fail(user, backend):
 
 
 @pytest.mark.backends("slurm", full="condor$")
+@pytest.mark.full
 def test_a_worker_starts_no_job_that_could_outlast_it(user, backend):
     workers = {"count": 1, "resources": {"time": "61s"}}
     spec = user.spec(
@@ -176,6 +179,7 @@ def test_workers_count_under_the_cap_and_a_detached_sweep_needs_no_driver(user):
 
 
 @pytest.mark.slurm
+@pytest.mark.full
 def test_jobs_that_wait_for_workers_follow_an_edit_of_the_backend(user):
     spec = user.spec(command=user.count, repeats=3, backend=SLURM | {"workers": 2})
     user.sweep("run", spec, "--detach", env=user.env | {"SBATCH_PARTITION": "parked"})
@@ -184,6 +188,7 @@ def test_jobs_that_wait_for_workers_follow_an_edit_of_the_backend(user):
 
 
 @pytest.mark.slurm
+@pytest.mark.full
 def test_the_summary_suggests_packing_for_many_short_jobs(user):
     spec = user.spec(command="true", repeats=50, backend=SLURM)
     assert "backend.workers=16" in user.sweep("run", spec).stderr

@@ -70,6 +70,7 @@ def test_both_tools_give_the_same_scripts_outputs_and_table(user, options):
 
 
 @pytest.mark.condor
+@pytest.mark.full
 def test_the_same_study_runs_on_htcondor(user):
     by_them(user, config(user, "theirs"))
     extra = "{'accounting_group': 'group_u_BE', 'request_memory': '300MB', 'log': 'x'}"
@@ -102,6 +103,7 @@ def test_a_study_that_they_began_is_resumed_and_appended_to(user):
     assert sorted(path.name for path in (root / "before").iterdir()) == ["Job.1", "Jobs.tfs"]
 
 
+@pytest.mark.full
 def test_the_config_that_they_save_is_read_and_remote_options_carry_over(user):
     by_them(user, config(user, "study", dryrun="True", jobid_mask='"%%(BEAM)s%%(TUNE)s"'))
     [saved] = (user.directory / "study").glob("*.ini")
