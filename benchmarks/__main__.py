@@ -160,7 +160,7 @@ def million() -> Figures:
             process = user.spawn(sys.executable, "-m", "benchmarks.model", spec)
             megabytes, took = ours.reap(process), json.loads(process.output())
             assert user.query("SELECT count(*) FROM jobs WHERE state = 'succeeded'") == [(jobs,)]
-            parts = f"enqueued in {took['enqueue']:.0f} s, the rest in {took['rest']:.0f} s"
+            parts = f"enqueued in {took['enqueue']:.0f} CPU s, the rest in {took['rest']:.0f} s"
             yield f"{jobs:,} jobs against the model: {parts}, {megabytes:.0f} MB"
 
 

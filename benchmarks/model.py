@@ -1,6 +1,6 @@
 """Drives a sweep against a scheduler that exists only in memory and ends every job at once.
 
-The spec, the store and the driver are the real ones. It prints the seconds that each part took.
+The spec, the store and the driver are the real ones. It prints the CPU seconds of each part.
 """
 
 import json
@@ -60,16 +60,16 @@ class Files(Workspace):
 
 def main(spec: str) -> None:
     logger.remove()
-    store, began = open_store(), time.monotonic()
+    store, began = open_store(), time.process_time()
     run = enqueue_sweep(store, load(spec, str), secret_from_environment)
-    enqueued = time.monotonic()
+    enqueued = time.process_time()
     clock = count(int(time.time())).__next__
     world = World(store, Scheduler(run.cluster or "model"), workspace=Files(), clock=clock)
     driver = Driver(world, run.owner, run.target, run.cluster)
     while driver.step({run.id: True}).changed:
         pass
     conclude(store, run)
-    print(json.dumps({"enqueue": enqueued - began, "rest": time.monotonic() - enqueued}))
+    print(json.dumps({"enqueue": enqueued - began, "rest": time.process_time() - enqueued}))
 
 
 if __name__ == "__main__":
