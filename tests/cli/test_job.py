@@ -60,6 +60,7 @@ def test_ray_job_and_ours_agree(user, ending):
     script = {"SUCCEEDED": "true", "FAILED": "exit 3", "STOPPED": "sleep 600"}[ending]
     tools = {"ray": [BIN / "ray", "job"], "ours": [BIN / "prefect-sweep", "job"]}
     exits = {}
+    user.env["PYTHONUNBUFFERED"] = "1"  # `ray job submit` does not flush the log that it follows
     for name, tool in tools.items():
         job_id, address = secrets.token_hex(6), f"--address={os.environ['RAY_API_SERVER_ADDRESS']}"
         command = "sh", "-c", f"echo out$((1 + 1)); echo err >&2; {script}"
