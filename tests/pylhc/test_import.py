@@ -48,24 +48,30 @@ def contents(root):
     return {str(path.relative_to(root)): path.read_text() for path in found}
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"jobid_mask": '"%%(BEAM)s.%%(TUNE).2f"'},
-        {
-            "mask": '"%%(BEAM)s %%(TUNE).3f ${#HOME} > Outputdata/result.txt"',
-            "executable": '"echo"',
-            "replace_dict": "{'BEAM': ['b1  x', 'b2'], 'TUNE': [1.0, 1 / 2]}",
-        },
-    ],
-)
+@pytest.mark.parametrize("options", [{}, {"jobid_mask": '"%%(BEAM)s.%%(TUNE).2f"'}])
 def test_both_tools_give_the_same_scripts_outputs_and_table(user, options):
     by_them(user, config(user, "theirs", **options))
     user.sweep("import", config(user, "ours", **options))
     assert "warning" not in user.sweep("run", "ours.yaml").stderr
     theirs, ours = user.directory / "theirs", user.directory / "ours"
     assert len(contents(ours)) >= 4
+    assert (contents(ours), table(ours)) == (contents(theirs), table(theirs))
+
+
+def test_a_mask_that_is_text_gives_the_same_outputs_and_table(user):
+    """job_submitter itself takes such a mask only from Python."""
+    theirs, ours = user.directory / "theirs", user.directory / "ours"
+    mask = "%(BEAM)s %(TUNE).3f ${#HOME} > Outputdata/result.txt"
+    values = {"BEAM": ["b1  x", "b2"], "TUNE": [1.0, 0.5]}
+    given = {"mask": mask, "replace_dict": values, "script_arguments": {"--turns": 5}}
+    given |= {"executable": "echo", "working_directory": str(theirs), "run_local": True}
+    user.call(*user.script(f"from pylhc_submitter.job_submitter import main; main(**{given})"))
+    path = config(
+        user, "ours", mask=mask.replace("%", "%%"), executable="echo", replace_dict=values
+    )
+    assert "shell code" in user.sweep("import", path).stderr
+    user.sweep("run", "ours.yaml")
+    assert len(contents(ours)) == 4
     assert (contents(ours), table(ours)) == (contents(theirs), table(theirs))
 
 
