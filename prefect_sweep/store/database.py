@@ -1,5 +1,6 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
+import atexit
 import sqlite3
 import threading
 import time
@@ -92,6 +93,8 @@ def open_store(url: str | None = None) -> Store:
             connect = _sqlite if address.get_backend_name() == "sqlite" else _postgresql
             store = connect(address, settings.store_timeout)
             store.upgrade()
+            # Closing folds the write-ahead log in, so that a copy of the one file is whole.
+            atexit.register(store.engine.dispose)
             _stores[address] = store
         return _stores[address]
 
