@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -18,7 +19,6 @@ from benchmarks import others, ours
 from benchmarks.ours import Sitting, fresh_user, repeat, spell, typical
 from tests.conftest import PrefectServer, own_testbed
 from tests.harness import ROOT, User, wait_until
-from tests.ports import free_ports
 
 Figures = Iterator[str]
 SLURM, CONDOR = {"type": "slurm"}, {"type": "htcondor"}
@@ -98,11 +98,10 @@ def local() -> Figures:
 
 
 def ray() -> Figures:
-    port = free_ports()
-    with own_testbed("ray", port) as directory:
-        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN_PATH=str(directory / "token"))
-        jobs = {"type": "ray", "address": f"http://127.0.0.1:{port + 6}"}
-        tasks = jobs | {"mode": "tasks", "cluster_address": f"127.0.0.1:{port + 5}"}
+    with own_testbed("ray") as directory:
+        settings = shlex.split((directory.parent / "env").read_text())
+        os.environ.update(word.split("=", 1) for word in settings if "=" in word)
+        jobs, tasks = {"type": "ray"}, {"type": "ray", "mode": "tasks"}
         mine, theirs = repeat(ours.run, 200, tasks), repeat(ours.run, 200, jobs, runs=1)
     yield f"200 Ray jobs: {spell(theirs)}"
     yield _against("as tasks", mine, theirs)

@@ -48,7 +48,7 @@ def snakemake(user: User, jobs: int) -> Sitting:
     options = (
         *("--executor=slurm", "--jobs=16", "--cores=1", "--slurm-no-account"),
         *("--group-components", f"packed={-(-jobs // 16)}", "--scheduler=greedy"),
-        *("--default-resources", "mem_mb=100", "disk_mb=1", "runtime=10", "--latency-wait=1"),
+        *("--default-resources", "mem_mb=900", "disk_mb=1", "runtime=10", "--latency-wait=1"),
         *("--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1"),
     )
     files = "--snakefile", FILES / "Snakefile", "--config", f"jobs={jobs}"
