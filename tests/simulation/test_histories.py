@@ -1,10 +1,14 @@
+import math
+
 import pytest
 from loguru import logger
 
+from prefect_sweep.core.lifecycle import Cause, failure
 from prefect_sweep.steps import submit
+from prefect_sweep.steps.collect import Collection
 from tests.harness import FULL
-from tests.simulation.history import History, explore, restore, snapshot
-from tests.simulation.model import Cluster, Violation
+from tests.simulation.history import History, database, explore, restore, snapshot
+from tests.simulation.model import SUCCESS, Cluster, Violation
 
 SHARDS, EACH = (100, 1000) if FULL else (4, 500)
 MISHAPS = {
@@ -40,9 +44,30 @@ def test_no_attempt_runs_twice_every_job_ends_and_the_cap_holds(shard):
     assert set(tally) >= MISHAPS
 
 
-@pytest.mark.parametrize("seed", [360042, 600358])
-def test_a_late_success_stands_when_its_requeued_copy_never_starts(seed):
-    assert History(seed).play().cluster.seen.keys() >= {"requeued", "late record"}
+def requeue_after_a_success_that_shows_late():
+    """The record shows only once the driver has followed the requeue, whose copy then fails."""
+    history = History(0, crash_at=0)
+    cluster, driver = history.cluster, history.driver()
+    cluster.faults, cluster.limit, history.cancels_at = 0, None, None
+    while not (running := [entry for entry in cluster.entries if entry.state == "running"]):
+        driver = history.step(driver)
+    entry, key = running[0], running[0].key
+    cluster._end(entry, SUCCESS)
+    del cluster.files.records[key]
+    entry.state, entry.restart, entry.due = "pending", 1, math.inf
+    while not database()[0].execute("SELECT 1 FROM attempts WHERE restart = 1").fetchall():
+        driver = history.step(driver)
+    cluster.files.records[key] = SUCCESS, cluster.now
+    cluster._end(entry, None, failure(Cause.NODE_FAILURE, "node"))
+    history.bury()
+    history.play()
+
+
+def test_a_late_success_stands_when_its_requeued_copy_never_starts(monkeypatch):
+    requeue_after_a_success_that_shows_late()
+    monkeypatch.setattr(Collection, "_earlier_success", lambda *_: None)
+    with pytest.raises(Violation, match=r"ran again|was lost"):
+        requeue_after_a_success_that_shows_late()
 
 
 def test_it_turns_red_without_the_token_lookup(monkeypatch):
