@@ -2,6 +2,7 @@
 
 from concurrent.futures import wait
 from contextlib import ExitStack
+from functools import partial
 from typing import Annotated, Any, cast
 
 from prefect import Flow, flow
@@ -18,8 +19,8 @@ from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.flows.cancellation import cancel_jobs, cancel_was_requested
 from prefect_sweep.flows.mirror import Newcomers, mirroring
 from prefect_sweep.flows.ray_runner import on_workers
-from prefect_sweep.loading import Plan, load
-from prefect_sweep.loading.reading import name_of, read_spec
+from prefect_sweep.loading import Plan, load_in_turn
+from prefect_sweep.loading.reading import name_of
 from prefect_sweep.report.failures import headline
 from prefect_sweep.store import Store
 from prefect_sweep.store.runs import Run
@@ -84,13 +85,9 @@ def run_sweep(
     try:
         if not (specs := _listed(spec)):
             raise UsageError("the list of specs is empty")
-        for later in specs[1:]:  # so that a slip in the last does not wait for the first to run
-            read_spec(later, backend_block, backend, overrides or ())
-        for each in specs:
-            plan = load(
-                each, backend_block, backend, overrides or (), store=lambda: store_named(store)
-            )
-            if not isinstance(ending := _run(plan, store_named(store), fresh, store), SweepResult):
+        opened = partial(store_named, store)
+        for plan in load_in_turn(specs, backend_block, backend, overrides or (), store=opened):
+            if not isinstance(ending := _run(plan, opened(), fresh, store), SweepResult):
                 break
     except SweepError as error:
         # Returned and not raised, so that the logs show the message without a traceback.

@@ -232,7 +232,7 @@ class _Loop:
                     watch.fail(error)
             rest = max(self._shortest, (time.thread_time() - began) * (1 / _STEPPING - 1))
             rest = min(_HURRIED if report.in_a_hurry else rest, self._longest)
-            pause = rest if report.changed else min(self._longest, max(rest, pause * 1.3))
+            pause = rest if report.changed else min(self._longest, max(rest, pause * 1.1))
             time.sleep(min(rest, self._shortest))
             self.wake.wait(max(0, pause - min(rest, self._shortest)))
         with suppress(SweepError):  # a lease that cannot be given up runs out, or dies with us

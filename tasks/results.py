@@ -39,7 +39,8 @@ def write_results(sweep: str, *, run: int | None = None, store: str | None = Non
     opened = store_named(store)
     with opened.read() as connection:
         found = runs.find(connection, runs.current_owner(), sweep, run)
-    conclude(opened, found)
+    if found.finished_at is None:
+        conclude(opened, found)
     with opened.read() as connection:
         result = results.read(connection, runs.get(connection, found.id))
         hints = packing_hint(connection, found)

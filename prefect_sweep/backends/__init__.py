@@ -1,4 +1,7 @@
-"""The schedulers, and the files through which jobs report back."""
+"""The schedulers, and the files through which jobs report back.
+
+Each scheduler is imported when it is used, so that a command starts sooner.
+"""
 
 import socket
 from collections.abc import Mapping
@@ -11,9 +14,6 @@ from prefect_sweep.backends.environment import (
     restore,
     secret_from_environment,
 )
-from prefect_sweep.backends.htcondor import HTCondor
-from prefect_sweep.backends.local import Local
-from prefect_sweep.backends.slurm import Slurm
 from prefect_sweep.backends.ssh.connection import Connection
 from prefect_sweep.backends.ssh.mirror import Mirror
 from prefect_sweep.backends.transport import LocalTransport, Transport
@@ -55,7 +55,7 @@ def connect(
     if isinstance(config, HTCondorConfig):
         return _htcondor(ssh, address, query_interval(config))
     if isinstance(config, RayConfig):
-        from prefect_sweep.backends.ray import connecting  # its HTTP client is slow to import
+        from prefect_sweep.backends.ray import connecting
 
         return connecting.connect(config, captured, secrets)
     return _local()
@@ -85,14 +85,20 @@ def mirror_of(ssh: SSH) -> Mirror:
 
 @cache
 def _local() -> Backend:
+    from prefect_sweep.backends.local import Local
+
     return Local()
 
 
 @cache
 def _slurm(ssh: SSH | None, address: Address, cluster: str | None) -> Backend:
+    from prefect_sweep.backends.slurm import Slurm
+
     return Slurm(transport_to(ssh), restore(dict(address)), cluster)
 
 
 @cache
 def _htcondor(ssh: SSH | None, address: Address, interval: float) -> Backend:
+    from prefect_sweep.backends.htcondor import HTCondor
+
     return HTCondor(transport_to(ssh), restore(dict(address)), interval)

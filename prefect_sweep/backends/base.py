@@ -119,6 +119,7 @@ class Dealt:
     member: Member
 
 
+Key = tuple[str, int]  # a batch's token, and one of its members
 Hands = Sequence[Sequence[Dealt]]  # one for each worker; empty ones where workers take their own
 # For each batch, the members in question, with the scheduler's ids where they are known.
 Members = Mapping[Batch, Mapping[int, str | None]]
@@ -134,7 +135,7 @@ class Receipt:
 class Observation:
     """One look at a scheduler. A member that it leaves out is not there."""
 
-    sightings: dict[tuple[str, int], Sighting] = field(default_factory=dict)
+    sightings: dict[Key, Sighting] = field(default_factory=dict)
     # All the user's queued and running jobs, ours or not, by name.
     active: Counter[str] = field(default_factory=Counter)
     paused: str | None = None  # why nothing more should be submitted for now

@@ -16,6 +16,7 @@ import psutil
 from prefect_sweep.backends.base import (
     Backend,
     Batch,
+    Key,
     Member,
     Members,
     Observation,
@@ -34,8 +35,6 @@ from prefect_sweep.core.verdict import Presence, Sighting
 _MARKER = "SWEEP_TOKEN"
 # The wrapper needs five seconds to end its job. If it takes much longer, it is stuck itself.
 _KILL_AFTER = 8.0
-
-Key = tuple[str, int]
 
 
 @dataclass

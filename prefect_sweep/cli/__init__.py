@@ -3,25 +3,12 @@
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal, NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from prefect_sweep.cli import (
-    checking,
-    comparing,
-    importing,
-    job,
-    ledger,
-    looking,
-    managing,
-    prefect_api,
-    reporting,
-    running,
-    starting,
-    terminal,
-)
+from prefect_sweep.cli import prefect_api, terminal
 from prefect_sweep.core.errors import SweepError, UsageError
 
 app = App(
@@ -35,38 +22,47 @@ app = App(
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
     """Print a script that completes commands and options in your shell."""
+    _import_all()
     print(app.generate_completion(shell=shell))
 
 
-_COMMANDS: Sequence[Callable[..., int | None]] = (
-    starting.init,
-    running.run,
-    looking.status,
-    looking.results,
-    comparing.compare,
-    reporting.report,
-    looking.logs,
-    managing.cancel,
-    running.retry,
-    running.advance,
-    managing.priority,
-    managing.delete,
-    checking.doctor,
-    importing.import_config,
-    starting.schema,
-    completion,
-)
-for order, function in enumerate(_COMMANDS):
-    name = "import" if function is importing.import_config else None
-    app.command(function, name=name, sort_key=order)
-for order, group in enumerate((job.app, ledger.app), len(_COMMANDS)):
-    group.sort_key = order
-    app.command(group)
+# Each is imported when it is used.
+_COMMANDS = {
+    "init": ".starting:init",
+    "run": ".running:run",
+    "status": ".looking:status",
+    "results": ".looking:results",
+    "compare": ".comparing:compare",
+    "report": ".reporting:report",
+    "logs": ".looking:logs",
+    "cancel": ".managing:cancel",
+    "retry": ".running:retry",
+    "advance": ".running:advance",
+    "priority": ".managing:priority",
+    "delete": ".managing:delete",
+    "doctor": ".checking:doctor",
+    "import": ".importing:import_config",
+    "schema": ".starting:schema",
+    "completion": ":completion",
+    "job": ".job:app",
+    "ledger": ".ledger:app",
+}
+for order, (name, place) in enumerate(_COMMANDS.items()):
+    app.command(__name__ + place, name=name, sort_key=order)
+
+
+def _import_all() -> None:
+    """The list of commands shows a summary only for those that are imported."""
+    for name in _COMMANDS:
+        app[name]
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a value's letters
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if not arguments or arguments[0] not in _COMMANDS:
+        _import_all()
     try:
         status = app(arguments, exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()

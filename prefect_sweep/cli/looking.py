@@ -10,14 +10,14 @@ from cyclopts import Parameter
 
 from prefect_sweep.cli import job_logs, terminal
 from prefect_sweep.cli.common import DEFAULTS, Common, chosen_jobs, find_run
+from prefect_sweep.cli.outcome import print_results
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.lifecycle import UNFINISHED, State
-from prefect_sweep.core.results import JobResult, SweepResult, job_label
+from prefect_sweep.core.results import JobResult, job_label
 from prefect_sweep.core.units import format_duration
 from prefect_sweep.core.wording import command, count, describe, one_line
 from prefect_sweep.report import export, findings
 from prefect_sweep.report.status import Status, read_status
-from prefect_sweep.report.table import results_table
 from prefect_sweep.store import Store, measurements, runs, views
 from prefect_sweep.store import results as stored
 from prefect_sweep.store.runs import Run
@@ -184,16 +184,6 @@ def _print_regions(store: Store, run: Run, form: str, only_choices: bool) -> Non
         if not only_choices:
             terminal.show_table(findings.regions_table(run.spec, rows))
         print(*findings.choices(run.spec, combinations), sep="\n")
-
-
-def print_results(run: Run, result: SweepResult, most: int | None = None, more: int = 0) -> None:
-    terminal.show_table(results_table(run.spec, result), most)
-    if more > 0:
-        terminal.errors.print(f"... and {more:,} more: {command('results', run.name)}")
-    for line in findings.answer(run.spec, result):
-        terminal.errors.print(line, style="bold")
-    for warning in result.warnings:
-        terminal.errors.print(f"caution: {warning}", style="yellow")
 
 
 def logs(

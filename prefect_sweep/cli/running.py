@@ -20,21 +20,18 @@ from prefect_sweep.cli.common import (
     find_run,
     secret_value,
 )
-from prefect_sweep.cli.looking import print_results
+from prefect_sweep.cli.outcome import print_summary
 from prefect_sweep.core.backend_config import BackendConfig, is_attached, runs_tasks
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.dry_run import write_batches
 from prefect_sweep.enqueue import enqueue_sweep
-from prefect_sweep.loading import Plan, load
-from prefect_sweep.loading.reading import read_spec
+from prefect_sweep.loading import Plan, load_in_turn
 from prefect_sweep.report.failures import summary
-from prefect_sweep.report.status import packing_hint
-from prefect_sweep.store import Store, results, runs, views
+from prefect_sweep.store import Store, runs
 from prefect_sweep.store.runs import Run
 from prefect_sweep.watch import Watch
 
-_MOST_ROWS = 100
 _MOST_BATCHES = 20
 
 
@@ -61,12 +58,10 @@ def run(
         fresh: Start a new run, in which every job runs again.
     """
     common.start_logging()
-    for later in more:
-        read_spec(later, backend_block, backend, overrides or ())
-    for each in (spec, *more):
-        plan = load(
-            each, backend_block, backend, overrides or (), offline=dry_run, store=common.open
-        )
+    plans = load_in_turn(
+        (spec, *more), backend_block, backend, overrides or (), offline=dry_run, store=common.open
+    )
+    for each, plan in zip((spec, *more), plans, strict=True):
         flow = partial(prefect_api.run_flow, each, backend, overrides or (), fresh, common.store)
         if status := _dry_run(plan) if dry_run else _run(plan, flow, detach, fresh, common):
             return status
@@ -86,7 +81,7 @@ def _run(plan: Plan, flow: Callable[[], bool], detach: bool, fresh: bool, common
     # Prefect failed us. If the flow got to enqueue, doing that again would repeat its failures.
     if after is None or (not finished and after == before):
         after = enqueue_sweep(store, plan, secret_value, fresh=fresh)
-    return _summarise(store, after) if finished else _see_through(store, after, detach=False)
+    return print_summary(store, after) if finished else _see_through(store, after, detach=False)
 
 
 def _latest(store: Store, plan: Plan) -> Run | None:
@@ -163,21 +158,7 @@ def _see_through(store: Store, found: Run, detach: bool) -> int:
         with terminal.live_progress(), Watch(store, found, secret_value) as watch:
             watch.finished.result()
     operations.conclude(store, found)
-    return _summarise(store, found)
-
-
-def _summarise(store: Store, stale: Run) -> int:
-    with store.read() as connection:
-        found = runs.get(connection, stale.id)
-        result = results.read(connection, found, _MOST_ROWS)
-        said = "\n".join([*summary(connection, found), *packing_hint(connection, found)])
-        more = views.count_points(connection, found.id) - _MOST_ROWS
-    print_results(found, result, _MOST_ROWS, more)
-    if found.spec.regions:
-        terminal.errors.print(f"For each region: {command('results', found.name, '--regions')}")
-    terminal.errors.print(said)
-    logger.bind(summary=True).info(said)
-    return 0 if result.succeeded else 1
+    return print_summary(store, found)
 
 
 def _dry_run(plan: Plan) -> int:

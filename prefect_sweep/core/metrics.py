@@ -14,7 +14,7 @@ def read_number(text: str) -> float:
     # Fortran writes the exponent of a double with a D.
     number = to_number(re.sub("[dD]", "e", text.strip().replace("\N{MINUS SIGN}", "-")))
     if number is None:
-        raise ValueError(f"not a finite number: {text.strip()}")
+        raise ValueError(f"not a finite number: {text.strip() or 'it is empty'}")
     return float(number)
 
 

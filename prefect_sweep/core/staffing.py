@@ -31,10 +31,8 @@ class Fate:
 
     @property
     def outcome(self) -> Outcome | None:
-        logged, seen = self.trace.logged, self.sighting
-        if logged and logged.cause is Cause.OUT_OF_MEMORY:
-            return logged
-        return _RESTARTED if seen.restarts else seen.outcome or logged
+        trace, seen = self.trace, self.sighting
+        return trace.memory_kill or (_RESTARTED if seen.restarts else seen.outcome or trace.logged)
 
     @property
     def found_no_work(self) -> bool:

@@ -47,6 +47,11 @@ class Trace:
     record: Record | None = None
     logged: Outcome | None = None  # an ending that the scheduler wrote only in the job's log
 
+    @property
+    def memory_kill(self) -> Outcome | None:
+        """It outranks the scheduler's word, which can hide one."""
+        return self.logged if self.logged and self.logged.cause is Cause.OUT_OF_MEMORY else None
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -125,7 +130,6 @@ def _active(state: State, trace: Trace) -> Active:
 
 
 def _scheduler_word(trace: Trace, sighting: Sighting) -> Outcome | None:
-    """The log speaks for a scheduler that has forgotten the job, or hides a memory kill."""
-    if trace.logged and trace.logged.cause is Cause.OUT_OF_MEMORY:
-        return trace.logged
-    return sighting.outcome if sighting.presence is Presence.ENDED else trace.logged
+    """The log speaks for a scheduler that has forgotten the job."""
+    ended = sighting.presence is Presence.ENDED
+    return trace.memory_kill or (sighting.outcome if ended else trace.logged)

@@ -166,6 +166,22 @@ def load(
     )
 
 
+def load_in_turn(
+    sources: Sequence[Spec],
+    blocks: BlockSource,
+    backend: object,
+    overrides: Sequence[str],
+    *,
+    offline: bool = False,
+    store: Callable[[], Store],
+) -> Iterator[Plan]:
+    """Each may follow those before it, so it is loaded only when they have run."""
+    for later in sources[1:]:  # so that a slip in the last does not wait for the first to run
+        read_spec(later, blocks, backend, overrides)
+    for source in sources:
+        yield load(source, blocks, backend, overrides, offline=offline, store=store)
+
+
 def _too_many(count: str) -> Mistake:
     most = read_settings().max_sweep_size
     return Mistake(

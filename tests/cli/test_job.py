@@ -101,6 +101,8 @@ def test_the_options_and_the_hook_of_ray_job_and_a_stream_that_cannot_be_had(use
         assert {request.headers["x-team"] for request in proxy.seen} == {"given"}
         assert user.sweep("job", "status", job_id).stdout == f"{job_id}: SUCCEEDED\n"
         assert proxy.seen[-1].headers["x-team"] == "ambient"
+        user.sweep("job", "status", job_id, "--headers", "{}")
+        assert "x-team" not in proxy.seen[-1].headers
     assert done.stdout.startswith(f"{job_id}\n")
     lines = done.stdout.splitlines()
     assert [line for line in lines if line.startswith(("set", "end"))] == ["set $B 'c'", "end"]

@@ -165,6 +165,14 @@ def test_workers_that_never_reach_their_work_are_not_replaced_for_ever(user):
     assert user.endings() == [("failed", "lost", 1)] * 2
 
 
+@everywhere
+def test_workers_that_die_just_before_their_first_job_are_not_replaced_for_ever(user, backend):
+    user.shim("mkdir", '[[ $2 != */work ]] || kill -KILL $PPID; real "$@"')
+    spec = user.spec(command="true", retries=0, backend=backend | {"workers": 1})
+    user.sweep("run", spec, expect=1)
+    assert user.states() == ["failed"]
+
+
 @pytest.mark.slurm
 def test_workers_count_under_the_cap_and_a_detached_sweep_needs_no_driver(user):
     backend = SLURM | {"workers": 8, "max_jobs": 2}

@@ -15,6 +15,7 @@ from prefect_sweep.backends.base import (
     Batch,
     Fact,
     Hands,
+    Key,
     Member,
     Members,
     Observation,
@@ -39,8 +40,6 @@ _ANALYSE_AFTER, _CHECK_EVERY = 3, 30
 _AVOID_SECONDS = 600
 _MOST_READ, _MOST_PEEKED = 2**26, 2**22
 _NO_MATCH = "it matches no machine; see why with: condor_q -better-analyze {}"
-
-Key = tuple[str, int]
 
 
 class HTCondor(Backend):

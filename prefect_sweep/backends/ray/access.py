@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from prefect_sweep.backends.base import Unreachable
@@ -30,11 +31,15 @@ def ambient_address() -> str | None:
 
 
 def parse_headers(text: str, source: str) -> dict[str, str]:
+    return {name: str(value) for name, value in parse_object(text, source).items()}
+
+
+def parse_object(text: str | None, source: str) -> dict[str, Any]:
     with suppress(ValueError):
-        if isinstance(headers := json.loads(text), dict):
-            return {name: str(value) for name, value in headers.items()}
+        if isinstance(found := json.loads(text or "{}"), dict):
+            return found
     # The text is not repeated, since it may hold a secret.
-    raise UsageError(f'{source} must be a JSON object, like {{"Name": "value"}}')
+    raise UsageError(f'{source} must be a JSON object, like {{"name": "value"}}')
 
 
 def ambient_token(environment: Mapping[str, str]) -> str | None:
@@ -69,7 +74,7 @@ def open_api(
         raise UsageError(f"Ray's address {error}") from None
     login = own_login or login
     if headers is None:
-        headers = parse_headers(environment.get("RAY_JOB_HEADERS") or "{}", "RAY_JOB_HEADERS")
+        headers = parse_headers(environment.get("RAY_JOB_HEADERS", ""), "RAY_JOB_HEADERS")
     named = {name.lower(): value for name, value in headers.items()}
     if token or (
         "authorization" not in named and not login and (token := ambient_token(environment))

@@ -12,6 +12,7 @@ from typing import Any
 from prefect_sweep.backends.base import (
     Backend,
     Batch,
+    Key,
     Member,
     Members,
     Observation,
@@ -81,7 +82,7 @@ class RayTasks(Backend):
     def __init__(self, address: str, token: str | None, runtime_env: Mapping[str, Any]) -> None:
         self.address = address
         self._token, self._runtime_env = token, dict(runtime_env)
-        self._tasks: dict[tuple[str, int], _Task] = {}
+        self._tasks: dict[Key, _Task] = {}
         self._packages: dict[str, Any] = {}
         self._lock = threading.RLock()
 
@@ -178,9 +179,7 @@ class RayTasks(Backend):
                 {key: self._tasks[key].sighting if key in self._tasks else _GONE for key in wanted}
             )
 
-    def _catch_up(
-        self, batches: Mapping[str, Batch], active: Mapping[tuple[str, int], _Task]
-    ) -> None:
+    def _catch_up(self, batches: Mapping[str, Batch], active: Mapping[Key, _Task]) -> None:
         import ray
         from ray.experimental import internal_kv
 

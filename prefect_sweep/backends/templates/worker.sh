@@ -6,19 +6,26 @@ own=$batch/$member
 source "${job_file:-$own.job}" || exit 1
 # If the scheduler starts a worker again, the driver has replaced it already.
 [ "$restart" = 0 ] || exit 0
-if ! mkdir "$own.0.claim"; then
-    [ -e "$own.0.claim" ] && exit 0
-    exit 1
-fi
 
-SECONDS=0 stopped='' dismissed='' longest=0 began='' failed=0
+SECONDS=0 on_duty='' stopped='' dismissed='' longest=0 began='' failed=0
 if [[ $SLURM_JOB_END_TIME =~ ^[0-9]+$ ]]; then # from Slurm 23.02 on, also for a default limit
     printf -v now '%(%s)T' -1
     ((lifetime > 0 && lifetime < SLURM_JOB_END_TIME - now)) || lifetime=$((SLURM_JOB_END_TIME - now))
 fi
 
+# As late as can be: the driver replaces a worker that dies after this at no job's cost.
+report_for_duty() {
+    [ -z "$on_duty" ] || return 0
+    if ! mkdir "$own.0.claim"; then
+        [ -e "$own.0.claim" ] && exit 0
+        exit 1
+    fi
+    on_duty=1
+}
+
 # The record says why: `done` with no work left, or with `limit` when it cannot go on.
 part() {
+    report_for_duty
     printf '%s\n' "$@" >"$own.draft" && mv "$own.draft" "$own.0.exit"
     exit "$failed"
 }
@@ -27,6 +34,7 @@ part() {
 take() {
     batch=$1 member=$2
     [ ! -e "$batch/$member.0.taken" ] || return 0
+    report_for_duty
     [[ -z $dismissed && ! -f $own.1.claim ]] || exit 1
     local needed=$(($3 > 0 ? $3 : longest)) # with no limit, the best guess is the longest so far
     if [ -n "$began" ] &&

@@ -1,6 +1,7 @@
 """Decides which backend a `job` command means."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -42,6 +43,7 @@ def _reach(config: RayConfig, where: Where) -> tuple[RayConfig, JobsApi]:
         changes["verify"] = to_verify(where.verify)
     if where.headers is not None:
         headers = parse_headers(where.headers, "--headers")
+        os.environ.pop("RAY_JOB_HEADERS", None)  # the flag wins, also if it names no header
         changes["headers"] = config.headers | {n: SecretStr(v) for n, v in headers.items()}
     try:
         config = settled(config.model_copy(update=changes), Path.cwd())

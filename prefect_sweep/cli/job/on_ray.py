@@ -1,7 +1,6 @@
 """A single job on Ray. It is a plain Ray job, whether or not we submitted it."""
 
 import importlib
-import json
 import os
 import shlex
 import sys
@@ -17,6 +16,7 @@ from loguru import logger
 
 from prefect_sweep.backends.base import Rejected, Unreachable
 from prefect_sweep.backends.ray import options
+from prefect_sweep.backends.ray.access import parse_object
 from prefect_sweep.backends.ray.api import Exists, Failed, JobsApi, RayJob
 from prefect_sweep.cli.job.options import Submission
 from prefect_sweep.cli.job.shared import JobStatus
@@ -68,15 +68,15 @@ class OnRay:
         request: dict[str, Any] = {
             "submission_id": self._id,
             "entrypoint": entrypoint,
-            "metadata": config.metadata | _json(given.metadata_json, "--metadata-json"),
+            "metadata": config.metadata | parse_object(given.metadata_json, "--metadata-json"),
             "entrypoint_num_cpus": given.entrypoint_num_cpus,
             "entrypoint_num_gpus": given.entrypoint_num_gpus,
             "entrypoint_memory": given.entrypoint_memory,
             "entrypoint_resources": config.resources
-            | _json(given.entrypoint_resources, "--entrypoint-resources")
+            | parse_object(given.entrypoint_resources, "--entrypoint-resources")
             or None,
             "entrypoint_label_selector": config.label_selector
-            | _json(given.entrypoint_label_selector, "--entrypoint-label-selector")
+            | parse_object(given.entrypoint_label_selector, "--entrypoint-label-selector")
             or None,
         }
         environment = config.runtime_env | _runtime_env(given)
@@ -165,7 +165,9 @@ def call_hook(address: str | None, command: tuple[str, ...], given: Submission) 
     arguments: dict[str, Any] = asdict(given) | {"address": address, "entrypoint": command}
     arguments["job_id"] = arguments["submission_id"] = given.submission_id or given.job_id
     for name in ("metadata_json", "entrypoint_resources", "entrypoint_label_selector"):
-        arguments[name] = arguments[name] and _json(arguments[name], f"--{name.replace('_', '-')}")
+        arguments[name] = arguments[name] and parse_object(
+            arguments[name], f"--{name.replace('_', '-')}"
+        )
     module, _, name = path.rpartition(".")
     try:
         getattr(importlib.import_module(module), name)(**arguments)
@@ -173,17 +175,10 @@ def call_hook(address: str | None, command: tuple[str, ...], given: Submission) 
         raise SweepError(f"RAY_JOB_SUBMIT_HOOK {path}: {type(error).__name__}: {error}") from None
 
 
-def _json(text: str | None, flag: str) -> dict[str, Any]:
-    with suppress(ValueError):
-        if isinstance(found := json.loads(text or "{}"), dict):
-            return found
-    raise UsageError(f'{flag} must be a JSON object, like {{"name": "value"}}')
-
-
 def _runtime_env(given: Submission) -> dict[str, Any]:
     if given.runtime_env and given.runtime_env_json:
         raise UsageError("give either --runtime-env or --runtime-env-json")
-    found: Any = _json(given.runtime_env_json, "--runtime-env-json")
+    found: Any = parse_object(given.runtime_env_json, "--runtime-env-json")
     if given.runtime_env:
         try:
             data = Path(given.runtime_env).read_bytes()

@@ -1,0 +1,40 @@
+"""Prints what a run has found."""
+
+from loguru import logger
+
+from prefect_sweep.cli import terminal
+from prefect_sweep.core.results import SweepResult
+from prefect_sweep.core.wording import command
+from prefect_sweep.report import findings
+from prefect_sweep.report.failures import summary
+from prefect_sweep.report.status import packing_hint
+from prefect_sweep.report.table import results_table
+from prefect_sweep.store import Store, results, runs, views
+from prefect_sweep.store.runs import Run
+
+_MOST_ROWS = 100
+
+
+def print_results(run: Run, result: SweepResult, most: int | None = None, more: int = 0) -> None:
+    terminal.show_table(results_table(run.spec, result), most)
+    if more > 0:
+        terminal.errors.print(f"... and {more:,} more: {command('results', run.name)}")
+    for line in findings.answer(run.spec, result):
+        terminal.errors.print(line, style="bold")
+    for warning in result.warnings:
+        terminal.errors.print(f"caution: {warning}", style="yellow")
+
+
+def print_summary(store: Store, stale: Run) -> int:
+    """Returns the exit status."""
+    with store.read() as connection:
+        found = runs.get(connection, stale.id)
+        result = results.read(connection, found, _MOST_ROWS)
+        said = "\n".join([*summary(connection, found), *packing_hint(connection, found)])
+        more = views.count_points(connection, found.id) - _MOST_ROWS
+    print_results(found, result, _MOST_ROWS, more)
+    if found.spec.regions:
+        terminal.errors.print(f"For each region: {command('results', found.name, '--regions')}")
+    terminal.errors.print(said)
+    logger.bind(summary=True).info(said)
+    return 0 if result.succeeded else 1
