@@ -111,7 +111,8 @@ def overhead() -> Figures:
     with fresh_user() as user:
         user.call("hyperfine", "-N", "--runs=200", "--export-json=h.json", "/bin/sleep 0.01")
         theirs = json.loads((user.directory / "h.json").read_text())["results"][0]["median"]
-        user.sweep("run", user.spec(command="/bin/sleep 0.01", repeats=200, exclusive=True))
+        spec = user.spec(command="/bin/sleep 0.01", repeats=200, exclusive=True)
+        ours.reap(user.start("run", spec))
         mine = median(user.results()[0]["metrics"]["wall_time"]["samples"])
     yield f"sleep 0.01: hyperfine {theirs * 1e3:.2f} ms, ours {mine * 1e3:.2f} ms"
 
@@ -145,7 +146,7 @@ def scale() -> Figures:
             sitting, times = ours.run(user, jobs, SLURM | PACKED), []
             for _ in range(5):
                 began = time.monotonic()
-                user.sweep("status", "s")
+                ours.reap(user.start("status", "s"))
                 times.append(time.monotonic() - began)
             memory = f"{sitting.megabytes:.0f} MB"
             yield f"{jobs:,} packed: {spell([sitting])}, {memory}; status {median(times):.2f} s"

@@ -20,6 +20,7 @@ from prefect_sweep.backends import connection_to
 from prefect_sweep.backends.ray.access import open_api
 from prefect_sweep.core.backend_config import SSH
 from prefect_sweep.core.ray_config import FINAL
+from tests import forked
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -27,6 +28,7 @@ FULL = bool(os.environ.get("SWEEP_TEST_FULL"))
 SLURM = {"type": "slurm", "poll_interval": 0.5}
 RAY = {"type": "ray", "poll_interval": 0.5}
 CONDOR = {"type": "htcondor", "poll_interval": 0.5}
+_READ_AT_START = ("PYTHONPATH", "PYTHONUNBUFFERED", "LC_ALL", "TZ")
 
 
 def wait_until(condition, seconds=120):
@@ -97,8 +99,12 @@ class User:
         assert expect in (None, done.returncode), (done.returncode, done.stdout, done.stderr)
         return done
 
-    def sweep(self, *arguments, **options):
-        done = self.call(BIN / "prefect-sweep", *arguments, **options)
+    def sweep(self, *arguments, expect=0, **options):
+        if options or any(self.env.get(name) != os.environ.get(name) for name in _READ_AT_START):
+            done = self.call(BIN / "prefect-sweep", *arguments, expect=None, **options)
+        else:
+            done = forked.run([*map(str, arguments)], self.env, self.directory, 400)
+        assert expect in (None, done.returncode), (done.returncode, done.stdout, done.stderr)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
