@@ -254,10 +254,12 @@ def test_regions_are_found_at_any_depth(user, backend):
         "speedup": {"value": pytest.approx(2), "low": None, "high": None},
     }
     assert [row["status"] for row in others] == ["below_resolution", "dead_code"]
-    assert (
-        "combining them: 1.50. This is an estimate"
-        in user.sweep("results", "s", "--regions").stdout
-    )
+    shown = user.sweep("results", "s", "--regions").stdout
+    assert "combining them: 1.50. This is an estimate" in shown
+    assert shown.splitlines()[2].endswith("baseline")
+    done = user.sweep("results", "s")
+    assert done.stdout.split()[:2] == ["n", "samples"]
+    assert "One sample cannot tell it apart" in done.stderr
 
 
 def test_the_openmp_example_measures_the_combination_of_its_choices(user):

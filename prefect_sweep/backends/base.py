@@ -4,6 +4,7 @@ A backend builds commands and parses text. It holds no policy and never sleeps.
 """
 
 import hashlib
+import re
 import secrets
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -48,6 +49,10 @@ class Full(SweepError):
 
 def new_token() -> str:
     return "sweep-" + secrets.token_hex(8)
+
+
+def is_token(text: str) -> bool:
+    return bool(re.fullmatch("sweep-[0-9a-f]{16}", text))
 
 
 @cache

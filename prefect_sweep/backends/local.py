@@ -30,6 +30,7 @@ from prefect_sweep.core.admission import Site
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.verdict import Presence, Sighting
+from prefect_sweep.core.wording import count
 
 # Every process of a job inherits this, also one that leaves the job's session.
 _MARKER = "SWEEP_TOKEN"
@@ -71,7 +72,7 @@ class Local(Backend):
     def submit(self, batch: Batch, environment: Environment) -> Receipt:
         request, gpus = batch.request, len(self.site().gpus)
         if request.gpus > gpus:
-            raise Rejected(f"it asks for {request.gpus} GPUs and this machine has {gpus}")
+            raise Rejected(f"it asks for {count(request.gpus, 'GPU')} and this machine has {gpus}")
         if (request.nodes or 1) > 1:
             raise Rejected(f"it asks for {request.nodes} nodes and the local backend has one")
         variables = environment.here()

@@ -117,6 +117,8 @@ def retry(
         log.info("read the kept files again; {} had lost theirs", count(queued, "job"))
     else:
         log.info("{} to try again", count(operations.retry(store, found, numbers), "job"))
+        if found.arguments:
+            log.info("to use an edited spec or input, run: {}", command("run", *found.arguments))
     return _see_through(store, find_run(store, sweep), detach)
 
 

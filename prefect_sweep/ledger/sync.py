@@ -13,7 +13,7 @@ from pathlib import Path
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Rejected
+from prefect_sweep.backends.base import Rejected, is_token
 from prefect_sweep.backends.ray.access import ambient_address
 from prefect_sweep.backends.ray.api import Failed, JobsApi, NoSuchJob, RayJob
 from prefect_sweep.core.errors import SweepError, UsageError, suggest
@@ -210,16 +210,20 @@ class _Survey:
                         "{}: unfinished in {}, but not on this cluster", job_id, book.path
                     )
 
+    def _is_ignored(self, job: RayJob) -> bool:
+        """The jobs of sweeps are tracked in the store."""
+        ignore = self._config.ignore
+        return is_token(job.id) or bool(ignore and ignore.holds(job.id, job.entrypoint))
+
     def _follow(self, job_id: str, listed: RayJob | None) -> None:
         holders = [book for book in self.books if job_id in book.ledger]
         behind = [book for book in holders if not book.ledger.is_final(job_id)]
-        ignore = self._config.ignore
         try:
             if behind:
                 self._refresh(listed or self._connect().job(job_id), behind)
             elif holders:
                 self._report.outcomes[job_id] = Outcome.FINAL
-            elif listed and ignore and ignore.holds(job_id, listed.entrypoint):
+            elif listed and self._is_ignored(listed):
                 self._report.outcomes[job_id] = Outcome.IGNORED
             else:
                 self._check_readable(job_id)

@@ -14,6 +14,8 @@ from prefect_sweep.core.wording import command, count, one_line
 from prefect_sweep.store import runs, views
 from prefect_sweep.store.runs import Run
 
+_NOT_A_PROGRAM = (126, 127)  # the shell's statuses for "cannot execute" and "not found"
+
 
 def headline(name: str, counts: dict[State, int]) -> str:
     total = count(sum(counts.values()), "job")
@@ -49,7 +51,7 @@ def _explain(connection: Connection, run: Run) -> list[str]:
         if last and cause != Cause.REJECTED:
             lines.append(f"    See the log:  {command('logs', run.name, jobs[0].id, *which)}")
         if is_latest:
-            again = _next_command(run, cause, last.request if last else None)
+            again = _next_command(run, jobs[0], last.request if last else None)
             lines.append(f"    Try again:    {again}")
     for message, number in views.messages(connection, run.id, [State.SUCCEEDED]):
         lines.append(f"  {count(number, 'job')} succeeded with {message}")
@@ -65,16 +67,17 @@ def _in_common(run: Run, jobs: Sequence[JobResult]) -> str:
     return f", {'all ' * (len(jobs) > 1)}with {one_line(label(shared))}" if shared else ""
 
 
-def _next_command(run: Run, cause: str, request: Request | None) -> str:
+def _next_command(run: Run, job: JobResult, request: Request | None) -> str:
     """It repeats the run's own options: without them it would be another sweep, or go elsewhere."""
-    again = run.arguments
+    again, cause = run.arguments, job.cause
     if again and request and cause == Cause.OUT_OF_MEMORY:
         memory = format_size(2 * request.memory) if request.memory else "4GB"
         return command("run", *_setting(again, "resources.memory", memory))
     if again and request and cause == Cause.TIME_LIMIT:
         time = format_duration(2 * request.time) if request.time else "1d"
         return command("run", *_setting(again, "resources.time", time))
-    if again and cause in (Cause.REJECTED, Cause.BUILD):
+    cannot_start = cause == Cause.EXIT_CODE and job.exit_code in _NOT_A_PROGRAM
+    if again and (cannot_start or cause in (Cause.REJECTED, Cause.BUILD)):
         return f"mend the spec, then {command('run', *again)}"
     return command("retry", run.name)
 

@@ -9,7 +9,7 @@ from prefect_sweep.core.spec import Sweep, baseline_values
 from prefect_sweep.core.statistics import Speedup
 from prefect_sweep.core.values import Plain, label, plain
 from prefect_sweep.core.wording import count, one_line
-from prefect_sweep.report.table import Table, figure, interval, ratio_text
+from prefect_sweep.report.table import Table, comparison, figure, interval, ratio_text
 
 _MOST_WINNERS, _MOST_TIES = 10, 3
 
@@ -24,6 +24,10 @@ def _scope(spec: Sweep, within: Mapping[str, Plain]) -> str:
     return f" for {one_line(label(varied))}" if varied else ""
 
 
+def _is_baseline(spec: Sweep, parameters: Mapping[str, Plain]) -> bool:
+    return all(parameters.get(n) == v for n, v in plain(baseline_values(spec)).items())
+
+
 def answer(spec: Sweep, result: SweepResult) -> list[str]:
     """A sentence or two for each winner."""
     lines = [_sentence(spec, winner) for winner in result.winners[:_MOST_WINNERS]]
@@ -35,9 +39,7 @@ def answer(spec: Sweep, result: SweepResult) -> list[str]:
 def _sentence(spec: Sweep, winner: Winner) -> str:
     text = f"Best{_scope(spec, winner.within)}: {_named(spec, winner.parameters, winner.within)}"
     speedup, level = winner.speedup, winner.level
-    if speedup and all(
-        winner.parameters.get(n) == v for n, v in plain(baseline_values(spec)).items()
-    ):
+    if speedup and _is_baseline(spec, winner.parameters):
         text += ", the baseline"
     elif speedup:
         text += f", a speedup of {ratio_text(speedup.value)} ({_doubt(speedup)})"
@@ -55,7 +57,10 @@ def _sentence(spec: Sweep, winner: Winner) -> str:
         return text
     names = [_named(spec, tie, winner.within) for tie in winner.ties[:_MOST_TIES]]
     more = f"; and {len(winner.ties) - _MOST_TIES:,} more" * (len(winner.ties) > _MOST_TIES)
-    return f"{text} It cannot be told apart from {'; '.join(names)}{more}."
+    others = "; ".join(names) + more
+    if level and level.low is None:
+        return f"{text} One sample cannot tell it apart from {others}. Raise `repeats`."
+    return f"{text} It cannot be told apart from {others}."
 
 
 def _doubt(speedup: Speedup) -> str:
@@ -69,7 +74,7 @@ def regions_table(spec: Sweep, rows: Sequence[RegionResult]) -> Table:
             *(one_line(row.parameters.get(name, "")) for name in spec.parameters),
             *map(one_line, (row.file, row.region or "", row.status)),
             "" if row.seconds is None else figure(row.seconds),
-            *([ratio_text(row.speedup.value), interval(row.speedup)] if row.speedup else ["", ""]),
+            *comparison(row.speedup, bool(row.speedup) and _is_baseline(spec, row.parameters)),
         ]
         for row in rows
     ]

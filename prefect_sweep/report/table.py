@@ -47,7 +47,7 @@ def interval(speedup: Speedup) -> str:
     return f"{ratio_text(speedup.low)} to {ratio_text(speedup.high)}"
 
 
-def _comparison(speedup: Speedup | None, is_baseline: bool) -> list[str]:
+def comparison(speedup: Speedup | None, is_baseline: bool) -> list[str]:
     doubt = "baseline" if is_baseline else interval(speedup) if speedup else ""
     return [ratio_text(speedup.value) if speedup else "", doubt]
 
@@ -66,7 +66,8 @@ def results_table(spec: Sweep, result: SweepResult) -> Table:
     with_efficiency = any(point.efficiency for point in points)
     headings = [*spec.parameters, *["state"] * with_state]
     first_number = len(headings)
-    headings += ["n", *(f"{n} ({unit})" if (unit := unit_of(spec, n)) else n for n in metrics)]
+    headings.append("samples" if "n" in (*spec.parameters, *metrics) else "n")
+    headings += [*(f"{n} ({unit})" if (unit := unit_of(spec, n)) else n for n in metrics)]
     headings += ["speedup", "95% interval"] * bool(spec.baseline) + ["efficiency"] * with_efficiency
     bases, rows = baselines(spec, [point.parameters for point in points]), []
     for index, point in enumerate(points):
@@ -74,7 +75,7 @@ def results_table(spec: Sweep, result: SweepResult) -> Table:
         row += [str(point.state)] * with_state
         row.append(str(max((summary.n for summary in point.metrics.values()), default=0)))
         row += [_measurement(point.metrics.get(name)) for name in metrics]
-        row += _comparison(point.speedup, index == bases[index]) * bool(spec.baseline)
+        row += comparison(point.speedup, index == bases[index]) * bool(spec.baseline)
         rows.append(row + [f"{point.efficiency:.0%}" if point.efficiency else ""] * with_efficiency)
     caption = _caption(spec, points, [None if base is None else points[base] for base in bases])
     return Table([one_line(h) for h in headings], rows, first_number, caption)

@@ -177,3 +177,10 @@ def test_a_terminal_gets_a_live_bar_and_a_pipe_gets_plain_lines(user):
     plain = user.sweep("run", spec, "--fresh").stderr
     assert "s: 1 waiting, 1 submitted" in plain
     assert "\x1b" not in plain
+
+
+def test_a_missing_program_points_to_the_spec_and_not_to_a_retry(user):
+    spec = user.spec(command="./absent")
+    again = f"prefect-sweep run {spec}"
+    assert f"mend the spec, then {again}" in user.sweep("run", spec, expect=1).stderr
+    assert f"edited spec or input, run: {again}" in user.sweep("retry", "s", expect=1).stderr

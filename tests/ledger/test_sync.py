@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.base import Unreachable, new_token
 from prefect_sweep.backends.ray.api import NoSuchJob, RayJob
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.ledger import files
@@ -174,6 +174,12 @@ def test_a_full_disk_leaves_all_as_it_was(cluster, path, monkeypatch, name):
     assert "No space left" in report.complaints()[0]
     assert report.summary() == "1 job: 1 not synced"
     assert (os.listdir(path.parent), path.read_text()) == (["runs.yaml"], START)
+
+
+def test_all_passes_over_the_jobs_of_sweeps(cluster, path):
+    token = new_token()
+    cluster.known[token] = RayJob(token, "SUCCEEDED", "bash ray.sh")
+    assert cluster.sync(path, "all").summary() == "1 job: 1 ignored"
 
 
 def test_match_routes_new_jobs_and_leaves_known_ones_where_they_are(cluster, path):
