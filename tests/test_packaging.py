@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import BIN, ROOT
 
-pytestmark = pytest.mark.xdist_group("packaging")
+pytestmark = pytest.mark.xdist_group("prefect")
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,12 @@ def test_the_wheel_holds_every_source_file_under_our_name_alone(clone, wheel):
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
-def test_a_clean_install_runs_beside_a_flows_package_of_the_users(user, clone, wheel, source):
+def test_a_clean_install_runs_beside_a_flows_package_of_the_users(
+    user, clone, wheel, source, request
+):
+    if source == "wheel":  # the other waits for Prefect's temporary server
+        request.getfixturevalue("server")
+    user.env.pop("PYTHONPATH", None)
     environment = user.directory / "environment"
     python = environment / "bin" / "python"
     user.call(BIN / "uv", "venv", "--python", sys.executable, environment)
@@ -59,7 +64,8 @@ def test_a_clean_install_runs_beside_a_flows_package_of_the_users(user, clone, w
     (user.directory / "flows").mkdir()
     (user.directory / "flows" / "__init__.py").write_text("WHOSE = 'theirs'\n")
     user.spec(command=user.count, parameters={"n": [1, 2]}, baseline={"n": 1})
-    user.call(environment / "bin" / "prefect-sweep", "run", "s.yaml")
+    alone = {name: value for name, value in user.env.items() if name != "PREFECT_API_URL"}
+    user.call(environment / "bin" / "prefect-sweep", "run", "s.yaml", env=alone)
     script = """
 import flows, prefect_sweep.flows as ours
 print(flows.WHOSE, ours.run_sweep("s.yaml", fresh=True).run, ours.__file__)

@@ -45,7 +45,7 @@ def test_a_function_gets_typed_values_and_gives_metrics_or_a_message(user, backe
     assert user.results()[0]["speedup"]["value"] == 1
 
 
-@pytest.mark.parametrize("where", [".", "site"])
+@pytest.mark.parametrize("where", [".", pytest.param("site", marks=pytest.mark.full)])
 def test_a_changed_function_runs_again(user, where):
     module = user.directory / where / "pack" / "sums.py"
     module.parent.mkdir(parents=True)

@@ -67,7 +67,7 @@ def test_inputs_go_up_once_and_everything_comes_back(user, proxy):
     assert b"optics" not in b"".join(path.read_bytes() for path in user.home.glob("store.db*"))
 
 
-@pytest.mark.parametrize("arrives", ["at once", "late"])
+@pytest.mark.parametrize("arrives", ["at once", pytest.param("late", marks=pytest.mark.full)])
 def test_a_submit_with_no_answer_runs_once(user, proxy, arrives):
     held = []
 
@@ -216,7 +216,8 @@ def test_tasks_end_with_their_driver_and_a_rerun_does_the_rest(user, number):
 
 
 @pytest.mark.xdist_group("prefect")
-@pytest.mark.parametrize("scheme", ["", pytest.param("ray://", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("scheme", ["", "ray://"])
 def test_with_a_prefect_api_each_attempt_is_a_prefect_task_on_a_worker(user, server, scheme):
     host, port = os.environ["RAY_ADDRESS"].split(":")
     address = f"{scheme}{host}:{int(port) + 2 * bool(scheme)}"
