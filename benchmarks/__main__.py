@@ -140,28 +140,43 @@ def prefect() -> Figures:
         yield f"{jobs:,} local jobs: stored in {stored}; every task recorded {lags[0]:.0f} s later"
 
 
+def _with_status(user: User, jobs: int, times: list[float]) -> Sitting:
+    sitting = ours.run(user, jobs, SLURM | PACKED)
+    for _ in range(5):
+        began = time.monotonic()
+        ours.reap(user.start("status", "s"))
+        times.append(time.monotonic() - began)
+    return sitting
+
+
+def _memory(sittings: list[Sitting]) -> str:
+    return f"{max(each.megabytes for each in sittings):.0f} MB"
+
+
 def scale() -> Figures:
     for jobs in (10, 10_000, 100_000):
-        with fresh_user() as user:
-            sitting, times = ours.run(user, jobs, SLURM | PACKED), []
-            for _ in range(5):
-                began = time.monotonic()
-                ours.reap(user.start("status", "s"))
-                times.append(time.monotonic() - began)
-            memory = f"{sitting.megabytes:.0f} MB"
-            yield f"{jobs:,} packed: {spell([sitting])}, {memory}; status {median(times):.2f} s"
+        times: list[float] = []
+        mine = repeat(_with_status, jobs, times)
+        yield f"{jobs:,} packed: {spell(mine)}, {_memory(mine)}; status {median(times):.2f} s"
+
+
+def _against_model(user: User, jobs: int, rests: list[float]) -> Sitting:
+    """Its time is that of enqueueing."""
+    user.env["PYTHONPATH"] = str(ROOT)
+    spec = ours.tiny_jobs(user, jobs, SLURM)
+    process = user.spawn(sys.executable, "-m", "benchmarks.model", spec)
+    megabytes, took = ours.reap(process), json.loads(process.output())
+    assert user.query("SELECT count(*) FROM jobs WHERE state = 'succeeded'") == [(jobs,)]
+    rests.append(took["rest"])
+    return Sitting(took["enqueue"], megabytes)
 
 
 def million() -> Figures:
     for jobs in (100_000, 1_000_000):
-        with fresh_user() as user:
-            user.env["PYTHONPATH"] = str(ROOT)
-            spec = ours.tiny_jobs(user, jobs, SLURM)
-            process = user.spawn(sys.executable, "-m", "benchmarks.model", spec)
-            megabytes, took = ours.reap(process), json.loads(process.output())
-            assert user.query("SELECT count(*) FROM jobs WHERE state = 'succeeded'") == [(jobs,)]
-            parts = f"enqueued in {took['enqueue']:.0f} CPU s, the rest in {took['rest']:.0f} s"
-            yield f"{jobs:,} jobs against the model: {parts}, {megabytes:.0f} MB"
+        rests: list[float] = []
+        mine = repeat(_against_model, jobs, rests)
+        parts = f"enqueued in {spell(mine)} of CPU, the rest in {median(rests):.0f} s"
+        yield f"{jobs:,} jobs against the model: {parts}, {_memory(mine)}"
 
 
 def speedup() -> Figures:

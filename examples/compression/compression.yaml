@@ -11,4 +11,5 @@ validate: python3 squeeze.py verify corpus.tar {{ tool }}
 metrics:
   size: {regex: 'compressed to (\d+) bytes', unit: bytes}
 baseline: {tool: gzip, level: 6}
+exclusive: true
 repeats: 3
