@@ -4,37 +4,52 @@ from dataclasses import asdict
 
 from loguru import logger
 from prefect.events import emit_event
+from sqlalchemy import Connection
 
-from prefect_sweep.core.changes import changes
-from prefect_sweep.core.results import SweepResult
-from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.units import parse_percent
 from prefect_sweep.core.wording import command, count
+from prefect_sweep.store import Store, measurements, runs, views
+from prefect_sweep.store.runs import Run
 
 EVENT = "prefect-sweep.regression"
 _MOST_POINTS = 100  # an event's size is limited
 
 
-def announce_regressions(spec: Sweep, earlier: SweepResult, result: SweepResult) -> None:
-    found = changes(spec, earlier, result, parse_percent(spec.regression_threshold))
+def _previous(connection: Connection, run: Run) -> Run | None:
+    """The latest earlier run on the same target that measured something."""
+    sweep_runs = reversed(runs.named(connection, run.owner, run.name))
+    alike = (each for each in sweep_runs if each.number < run.number and each.place == run.place)
+    return next(
+        (each for each in alike if views.counts(connection, each.id)[State.SUCCEEDED]), None
+    )
+
+
+def announce_regressions(store: Store, run: Run) -> None:
+    spec = run.spec
+    with store.read() as connection:
+        if (earlier := _previous(connection, run)) is None:
+            return
+        threshold = parse_percent(spec.regression_threshold)
+        found = measurements.changes_between(connection, earlier, run, threshold)
     if not (worse := [change for change in found if change.verdict == "regression"]):
         return
-    logger.bind(sweep=result.name).warning(
+    logger.bind(sweep=run.name).warning(
         "{} slowed by more than {} since run {}; see: {}",
         count(len(worse), "point"),
         spec.regression_threshold,
-        earlier.run,
-        command("compare", result.name, earlier.run, result.run),
+        earlier.number,
+        command("compare", run.name, earlier.number, run.number),
     )
     emit_event(
         EVENT,
         {
-            "prefect.resource.id": f"prefect-sweep.{result.name}",
-            "prefect.resource.name": result.name,
+            "prefect.resource.id": f"prefect-sweep.{run.name}",
+            "prefect.resource.name": run.name,
         },
         payload={
-            "run": result.run,
-            "earlier_run": earlier.run,
+            "run": run.number,
+            "earlier_run": earlier.number,
             "metric": spec.compare,
             "count": len(worse),
             "points": [asdict(change) for change in worse[:_MOST_POINTS]],

@@ -3,17 +3,14 @@
 from loguru import logger
 from prefect import task
 from prefect.cache_policies import NO_CACHE
-from sqlalchemy import Connection
 
 from prefect_sweep.blocks.lookup import store_named
-from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.operations import conclude
 from prefect_sweep.report.failures import summary
 from prefect_sweep.report.findings import answer
 from prefect_sweep.report.status import packing_hint
 from prefect_sweep.store import results, runs
-from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks.artifacts import publish_results
 from prefect_sweep.tasks.logs import forwarding_logs
 from prefect_sweep.tasks.regressions import announce_regressions
@@ -45,21 +42,11 @@ def write_results(sweep: str, *, run: int | None = None, store: str | None = Non
         result = results.read(connection, runs.get(connection, found.id))
         hints = packing_hint(connection, found)
         headline, *problems = summary(connection, found)
-        earlier = _previous_result(connection, found)
     with forwarding_logs(sweep):
         logger.bind(summary=True).log(
             "WARNING" if problems else "INFO",
             "\n".join([headline, *answer(found.spec, result), *result.warnings, *problems, *hints]),
         )
         publish_results(found.spec, result, headline, problems)
-        if earlier:
-            announce_regressions(found.spec, earlier, result)
+        announce_regressions(opened, found)
     return result
-
-
-def _previous_result(connection: Connection, run: Run) -> SweepResult | None:
-    """Of the latest earlier run on the same target that measured something."""
-    sweep_runs = runs.named(connection, run.owner, run.name)
-    alike = [each for each in sweep_runs if each.number < run.number and each.place == run.place]
-    found = (results.read(connection, each) for each in reversed(alike))
-    return next((result for result in found if result.counts[State.SUCCEEDED]), None)

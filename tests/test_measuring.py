@@ -217,6 +217,17 @@ def test_compare_exits_1_on_a_clear_slowdown_past_the_threshold(user):
         assert [change["verdict"] for change in found] == ["no clear change", verdict]
 
 
+def test_compare_leaves_out_what_no_baseline_has_checked(user):
+    keys = {"parameters": {"n": [0, 2]}, "baseline": {"n": 0}, "match_baseline": ["out"], **COST}
+    user.sweep("run", user.spec(command="touch out; " + cost(8), **keys))
+    broken = user.spec(command="touch out; " + cost("8 / {{ n }}"), **keys)
+    user.sweep("run", broken, "--fresh", expect=1)
+    assert user.results()[1]["metrics"]["cost"]["samples"] == [4]
+    found = json.loads(user.sweep("compare", "s", "--json", expect=1).stdout)
+    assert [change["before"] for change in found] == pytest.approx([8, 8])
+    assert [change["after"] for change in found] == [None, None]
+
+
 @pytest.mark.xdist_group("prefect")
 @pytest.mark.full
 def test_a_flow_emits_an_event_on_a_regression_and_has_a_task_for_each_later_repeat(user, server):

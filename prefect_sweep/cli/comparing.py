@@ -6,13 +6,12 @@ from loguru import logger
 
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.common import DEFAULTS, Common
-from prefect_sweep.core.changes import changes
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.units import parse_percent
 from prefect_sweep.core.wording import count
 from prefect_sweep.report.export import to_json
 from prefect_sweep.report.findings import changes_table
-from prefect_sweep.store import results, runs
+from prefect_sweep.store import measurements, runs
 
 
 def compare(
@@ -42,12 +41,12 @@ def compare(
         if len(pair) < 2:
             raise UsageError(f"{sweep} has only one run; make another with --fresh")
         old, new = pair
-        before, after = (results.read(connection, run) for run in pair)
-    threshold = threshold or new.spec.regression_threshold
-    try:
-        found = changes(new.spec, before, after, parse_percent(threshold))
-    except ValueError as error:
-        raise UsageError(f"--threshold: {error}") from None
+        threshold = threshold or new.spec.regression_threshold
+        try:
+            share = parse_percent(threshold)
+        except ValueError as error:
+            raise UsageError(f"--threshold: {error}") from None
+        found = measurements.changes_between(connection, old, new, share)
     if json:
         print(to_json([asdict(change) for change in found]))
     else:

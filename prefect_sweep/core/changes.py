@@ -1,10 +1,10 @@
 """How each point has changed from one run to another."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from prefect_sweep.core.analysis import gain
-from prefect_sweep.core.results import PointResult, SweepResult
+from prefect_sweep.core.analysis import Measured, gain
 from prefect_sweep.core.spec import Sweep
 from prefect_sweep.core.statistics import Speedup, geometric_mean
 from prefect_sweep.core.values import Plain
@@ -23,20 +23,23 @@ class Change:
     verdict: Verdict
 
 
-def changes(spec: Sweep, old: SweepResult, new: SweepResult, threshold: float) -> list[Change]:
+def changes(
+    spec: Sweep, old: Iterable[Measured], new: Iterable[Measured], threshold: float
+) -> list[Change]:
     """Points are matched by their parameters, since it is the program that has changed."""
-    earlier, later = ({repr(sorted(p.parameters.items())): p for p in r.points} for r in (old, new))
+    earlier, later = ({repr(sorted(p.parameters.items())): p for p in r} for r in (old, new))
 
-    def samples(point: PointResult | None) -> list[float]:
-        summary = point and point.metrics.get(spec.compare)
-        return summary.samples if summary else []
+    def samples(point: Measured | None) -> list[float]:
+        return point.samples + point.fresh if point else []
 
     found = []
     for key, point in {**later, **earlier, **later}.items():
         before, after = samples(earlier.get(key)), samples(later.get(key))
         slowdown = gain(spec, before, after)
         was, now = (m.value if (m := geometric_mean(side)) else None for side in (before, after))
-        found.append(Change(point.parameters, was, now, slowdown, _verdict(slowdown, threshold)))
+        found.append(
+            Change(dict(point.parameters), was, now, slowdown, _verdict(slowdown, threshold))
+        )
     return found
 
 

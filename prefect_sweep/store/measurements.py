@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam, func, select, true
 from prefect_sweep.core import regions as loops
 from prefect_sweep.core.analysis import Measured
 from prefect_sweep.core.cautions import Seat
+from prefect_sweep.core.changes import Change, changes
 from prefect_sweep.core.lifecycle import Cause, State
 from prefect_sweep.core.spec import TOTAL_RUNTIME
 from prefect_sweep.core.values import decode_parameters, plain
@@ -57,8 +58,10 @@ class Gathered:
     samples: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
 
-def compared(connection: Connection, run: Run, most: int | None = None) -> dict[int, Measured]:
-    """The samples of the metric that is compared, by point, in expansion order."""
+def compared(
+    connection: Connection, run: Run, most: int | None = None, metric: str | None = None
+) -> dict[int, Measured]:
+    """The samples of the metric that is compared, or of another, by point in expansion order."""
     key, spec, rule = {"run": run.id}, run.spec, run.spec.match_rule
     found = {
         point_id: Measured(plain(decode_parameters(parameters)))
@@ -67,7 +70,7 @@ def compared(connection: Connection, run: Run, most: int | None = None) -> dict[
     chosen = jobs.c.point_id.in_(found) if most else true()
     for point_id in connection.scalars(_EVER_INVALID.where(chosen), key):
         found[point_id].invalid = True
-    query = _SAMPLES.where(chosen, samples.c.metric == spec.compare)
+    query = _SAMPLES.where(chosen, samples.c.metric == (metric or spec.compare))
     for point_id, confirms, matched, _, value in connection.execute(query, key):
         point = found[point_id]
         if rule not in (None, matched):
@@ -92,6 +95,11 @@ def gather(connection: Connection, run: Run, most: int | None = None) -> dict[in
     for point_id, _, _, metric, value in connection.execute(_SAMPLES.where(chosen), key):
         found[point_id].samples[intern(metric)].append(value)
     return found
+
+
+def changes_between(connection: Connection, old: Run, new: Run, threshold: float) -> list[Change]:
+    before, after = (compared(connection, run, metric=new.spec.compare) for run in (old, new))
+    return changes(new.spec, before.values(), after.values(), threshold)
 
 
 def seats(connection: Connection, run_id: int) -> list[Seat]:
