@@ -31,7 +31,7 @@ def _against(name: str, mine: list[Sitting], theirs: list[Sitting]) -> str:
 
 
 def _thousand(backend: dict[str, Any], raw: Callable[[User, int], Sitting]) -> Figures:
-    theirs = repeat(raw, 1000, runs=1)
+    theirs = repeat(raw, 1000)
     yield f"1,000 jobs, raw {raw.__name__}: {spell(theirs)}"
     yield _against("ours", repeat(ours.run, 1000, backend), theirs)
     yield _against("ours, packed", repeat(ours.run, 1000, backend | PACKED), theirs)
