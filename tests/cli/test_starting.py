@@ -6,7 +6,7 @@ from jsonschema import Draft202012Validator
 
 from prefect_sweep.core.schema import spec_schema
 from tests.harness import ROOT
-from tests.test_docs import PAGES, blocks
+from tests.manual import PAGES, blocks
 
 
 def test_init_writes_a_spec_that_runs_and_overwrites_nothing(user):
