@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -215,12 +216,26 @@ def test_tasks_end_with_their_driver_and_a_rerun_does_the_rest(user, number):
     assert user.executions() == {1: 1, 2: 2}
 
 
+def client_address():
+    host, port = os.environ["RAY_ADDRESS"].split(":")
+    return f"ray://{host}:{int(port) + 2}"
+
+
+@pytest.mark.full
+def test_a_server_for_our_client_that_dies_at_its_start_is_asked_for_again(user):
+    died, python = user.directory / "died", user.directory / "python"
+    python.write_text(f'#!/bin/sh\nmkdir {died} && exit 1\nexec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    keys = {"cluster_address": client_address(), "runtime_env": {"py_executable": str(python)}}
+    user.sweep("run", user.spec(command=user.count, backend=TASKS | keys))
+    assert (died.exists(), user.executions()) == (True, {1: 1})
+
+
 @pytest.mark.xdist_group("prefect")
 @pytest.mark.full
 @pytest.mark.parametrize("scheme", ["", "ray://"])
 def test_with_a_prefect_api_each_attempt_is_a_prefect_task_on_a_worker(user, server, scheme):
-    host, port = os.environ["RAY_ADDRESS"].split(":")
-    address = f"{scheme}{host}:{int(port) + 2 * bool(scheme)}"
+    address = client_address() if scheme else os.environ["RAY_ADDRESS"]
     spec = user.spec(
         name := f"on-workers{len(scheme)}",
         parameters={"code": [0, 3]},

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from loguru import logger
+
 from prefect_sweep.backends.base import (
     Backend,
     Batch,
@@ -63,6 +65,26 @@ def _connected(address: str) -> Iterator[None]:
         ) from None
 
 
+def _join(address: str, runtime_env: dict[str, Any], tries: int = 3) -> None:
+    """For `ray://` the head forks a server for each client, and now and then that dies at once."""
+    import ray
+
+    try:
+        ray.init(
+            address,
+            runtime_env=runtime_env or None,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
+    except Exception as error:
+        # Each of Ray's messages for such a death names that server's log.
+        if tries == 1 or "ray_client_server_" not in str(error):
+            raise
+        logger.warning("Ray at {} could not start a server for us; trying again", address)
+        ray.shutdown()
+        _join(address, runtime_env, tries - 1)
+
+
 def _plain_task(job: int, order: Order, packed: Any, remote: Mapping[str, Any]) -> Launched:
     import ray
 
@@ -113,12 +135,7 @@ class RayTasks(Backend):
                 return
             try:
                 check_listening(self.address)
-                ray.init(
-                    self.address,
-                    runtime_env=self._runtime_env or None,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                )
+                _join(self.address, self._runtime_env)
                 _joined[:] = [self]
                 if threading.current_thread() is threading.main_thread():
                     signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)
