@@ -117,27 +117,33 @@ def overhead() -> Figures:
     yield f"sleep 0.01: hyperfine {theirs * 1e3:.2f} ms, ours {mine * 1e3:.2f} ms"
 
 
-def waiting() -> Figures:
+def _idle(user: User, backend: dict[str, Any], shares: list[float]) -> Sitting:
     """For two minutes, from a minute after the last submit. Its commands' time counts too."""
+    driver = psutil.Process(user.start("run", ours.tiny_jobs(user, 10_000, backend)).pid)
+    wait_until(lambda: user.query("SELECT count(native_id) FROM attempts") == [(10_000,)], 600)
+    time.sleep(60)
+    before, asked = sum(driver.cpu_times()[:4]), ours.calls(user)[1]
+    time.sleep(120)
+    shares.append((sum(driver.cpu_times()[:4]) - before) / 120)
+    queries = ours.calls(user)[1] - asked
+    user.sweep("cancel", "s")
+    return Sitting(120, queries=queries)
+
+
+def waiting() -> Figures:
     for backend in (SLURM | {"partition": "parked"}, CONDOR | {"requirements": "false"}):
-        with fresh_user() as user:
-            driver = psutil.Process(user.start("run", ours.tiny_jobs(user, 10_000, backend)).pid)
-            sent = "SELECT count(native_id) FROM attempts"
-            wait_until(lambda sent=sent, user=user: user.query(sent) == [(10_000,)], 600)
-            time.sleep(60)
-            before, asked = sum(driver.cpu_times()[:4]), ours.calls(user)[1]
-            time.sleep(120)
-            share = (sum(driver.cpu_times()[:4]) - before) / 120
-            queries = ours.calls(user)[1] - asked
-            yield f"10,000 pending on {backend['type']}: {share:.1%} of a core, queries {queries}"
-            user.sweep("cancel", "s")
+        shares: list[float] = []
+        queries = max(each.queries for each in repeat(_idle, backend, shares))
+        share = f"{median(shares):.1%} ({min(shares):.1%} to {max(shares):.1%})"
+        yield f"10,000 pending on {backend['type']}: {share} of a core, queries {queries}"
 
 
 def prefect() -> Figures:
     for jobs in (2000, 20_000):
         lags: list[float] = []
-        stored = spell(repeat(_with_server, jobs, {}, lags, runs=1))
-        yield f"{jobs:,} local jobs: stored in {stored}; every task recorded {lags[0]:.0f} s later"
+        stored = spell(repeat(_with_server, jobs, {}, lags, runs=ours.SLOW_RUNS))
+        recorded = f"every task recorded {median(lags):.0f} s later"
+        yield f"{jobs:,} local jobs: stored in {stored}; {recorded}"
 
 
 def _with_status(user: User, jobs: int, times: list[float]) -> Sitting:
