@@ -39,7 +39,7 @@ def _thousand(backend: dict[str, Any], raw: Callable[[User, int], Sitting]) -> F
         shared = backend | PACKED | {"shared_filesystem": True}
         yield _against("ours, packed, shared file system", repeat(ours.run, 1000, shared), theirs)
     recorded: list[float] = []
-    served = repeat(_with_server, 1000, backend, recorded, runs=ours.SLOW_RUNS)
+    served = repeat(_with_server, 1000, backend, recorded)
     yield _against("ours, with Prefect", served, theirs)
     yield f"its tasks were all recorded {median(recorded):.0f} s after the results were stored"
 
@@ -141,7 +141,7 @@ def waiting() -> Figures:
 def prefect() -> Figures:
     for jobs in (2000, 20_000):
         lags: list[float] = []
-        stored = spell(repeat(_with_server, jobs, {}, lags, runs=ours.SLOW_RUNS))
+        stored = spell(repeat(_with_server, jobs, {}, lags))
         recorded = f"every task recorded {median(lags):.0f} s later"
         yield f"{jobs:,} local jobs: stored in {stored}; {recorded}"
 

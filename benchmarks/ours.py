@@ -15,7 +15,6 @@ from typing import Any
 from tests.harness import User, wait_until
 
 RUNS = int(os.environ.get("RUNS", 3))
-SLOW_RUNS = int(os.environ.get("SLOW_RUNS", RUNS))  # with a Prefect server
 SUBMITS, QUERIES = ("sbatch", "condor_submit"), ("squeue", "sacct", "scontrol", "condor_q")
 
 
