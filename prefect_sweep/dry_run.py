@@ -16,6 +16,7 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.request import Request
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.loading import Plan, slug
+from prefect_sweep.node import layout, ownership
 from prefect_sweep.steps.lanes import allocation_of, worker_files
 from prefect_sweep.steps.timing import wrapper_limits
 
@@ -33,15 +34,15 @@ def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
     backend, size = connect(plan.backend, plan.environment, secrets), LARGEST_ARRAY
     with suppress(SweepError):  # a spec can be tried where its scheduler is not installed
         size = backend.site().max_batch
-    root = Path(plan.workdir, slug(plan.name), workspace.DRY_RUN)
+    root = Path(plan.workdir, slug(plan.name), layout.DRY_RUN)
     remote = plan.remote_of(root)
     batches: list[Batch] = []
     with writing_to(root):
-        if workspace.is_ours(root):
-            workspace.remove(root)
+        if ownership.is_ours(root):
+            ownership.remove(root)
         elif root.exists():
             raise SweepError(f"{root} is not ours to overwrite; move it, or set another `workdir`")
-        workspace.create(root)
+        ownership.create(root)
         replace(plan, inputs=None).save_inputs(rendered, root)
         for request, members in alike.items():
             for start in range(0, len(members), size):

@@ -13,7 +13,7 @@ from pathlib import Path
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends import connect, target_of, transport_to, workspace
+from prefect_sweep.backends import connect, target_of, transport_to
 from prefect_sweep.backends.base import Batch, Unreachable
 from prefect_sweep.backends.environment import Environment, SecretSource, secrets_of
 from prefect_sweep.core.backend_config import ssh_of
@@ -25,6 +25,7 @@ from prefect_sweep.core.spec import Sweep, is_url
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.loading import Plan, slug
+from prefect_sweep.node import ownership
 from prefect_sweep.steps.reprocess import reprocess
 from prefect_sweep.store import Store, merge, requests, runs, views
 from prefect_sweep.store.runs import Run
@@ -130,7 +131,7 @@ class _Enqueueing:
         enqueued = None
         try:
             with writing_to(parent):
-                workspace.create(directory)
+                ownership.create(directory)
                 plan.save_inputs(self._with_own_inputs(one), directory)
             with self._store.write() as connection:
                 latest = runs.latest(connection, owner, plan.name)

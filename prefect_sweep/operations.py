@@ -11,7 +11,7 @@ from pathlib import Path
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends import connect, mirror_of, workspace
+from prefect_sweep.backends import connect, mirror_of
 from prefect_sweep.backends.base import Members, Unreachable
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.backend_config import ssh_of
@@ -20,7 +20,8 @@ from prefect_sweep.core.lifecycle import State, Stop
 from prefect_sweep.core.wording import command, count, describe
 from prefect_sweep.driver import Driver
 from prefect_sweep.filesystem import writing_to
-from prefect_sweep.pylhc import layout
+from prefect_sweep.node import layout, ownership
+from prefect_sweep.pylhc.layout import publish
 from prefect_sweep.steps import world_of
 from prefect_sweep.steps.live import Live, read_live
 from prefect_sweep.steps.reprocess import reprocess
@@ -45,7 +46,7 @@ def conclude(store: Store, run: Run) -> None:
         results.write(connection, run.id, time.time())
         run = runs.get(connection, run.id)
     if (folders := run.spec.job_folders) and not run.unfinished:
-        layout.publish(store, run, folders)
+        publish(store, run, folders)
 
 
 def advance(store: Store, secrets: SecretSource, only: Run | None = None) -> Advanced:
@@ -157,10 +158,8 @@ def directories_of(store: Store, sweep_runs: Sequence[Run]) -> list[Path]:
         roots = {
             r for run in sweep_runs for r in (run.directory, *views.directories(connection, run.id))
         }
-    paths = {
-        path for root in map(Path, roots) for path in (root, root.with_name(workspace.DRY_RUN))
-    }
-    return sorted(filter(workspace.is_ours, paths))
+    paths = {path for root in map(Path, roots) for path in (root, root.with_name(layout.DRY_RUN))}
+    return sorted(filter(ownership.is_ours, paths))
 
 
 def remote_directories_of(store: Store, sweep_runs: Sequence[Run]) -> dict[str, Run]:
@@ -190,7 +189,7 @@ def delete(store: Store, sweep_runs: Sequence[Run], keep_remote: bool = False) -
             mirror_of(ssh).remove(remote)
     for directory in directories_of(store, sweep_runs):
         with writing_to(directory):
-            workspace.remove(directory)
+            ownership.remove(directory)
         with suppress(OSError):  # the sweep's own directory, if that is empty now
             directory.parent.rmdir()
     with store.write() as connection:

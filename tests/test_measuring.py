@@ -11,8 +11,8 @@ from itertools import pairwise
 
 import pytest
 
-from prefect_sweep.backends.matching import difference
 from prefect_sweep.core.measuring import Match
+from prefect_sweep.node.matching import difference
 from prefect_sweep.store import open_store, results, runs
 from tests.harness import ROOT, SLURM, wait_until
 

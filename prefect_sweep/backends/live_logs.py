@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from prefect_sweep.backends import transport_to, workspace
+from prefect_sweep.backends import transport_to
 from prefect_sweep.backends.base import Backend, Batch
 from prefect_sweep.core.backend_config import BackendConfig, ssh_of
+from prefect_sweep.node import untrusted
 
 _CHUNK, _REMOTE_CHUNK = 2**20, 2**24
 # Asking for a running job's logs takes a call to its node, so it is not done for a whole sweep.
@@ -74,7 +75,7 @@ class Reader:
         try:
             with (
                 suppress(FileNotFoundError),
-                workspace.open_from_node(log.path, log.path.parent.parent) as file,
+                untrusted.open_from_node(log.path, log.path.parent.parent) as file,
             ):
                 file.seek(self._offset(log))
                 yield from iter(lambda: file.read(_CHUNK), b"")

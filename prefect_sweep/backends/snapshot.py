@@ -138,6 +138,11 @@ def urls(entries: Sequence[Entry]) -> dict[str, str]:
     return {str(entry.name): entry.url for entry in entries if entry.url}
 
 
+def count_files(entries: Sequence[Entry]) -> int:
+    """How many regular files a snapshot of these holds."""
+    return sum(entry.copied and not entry.source.is_dir() for entry in entries)
+
+
 def digest(entries: Sequence[Entry]) -> str | None:
     whole = hashlib.sha256()
     for entry in entries:

@@ -14,9 +14,9 @@ from typing import Generic, Protocol, TypeVar
 
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.environment import Environment
-from prefect_sweep.backends.workspace import open_from_node
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.wording import printable
+from prefect_sweep.node.untrusted import open_from_node
 
 T = TypeVar("T")
 

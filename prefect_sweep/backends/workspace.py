@@ -20,20 +20,22 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from prefect_sweep.backends import templates
 from prefect_sweep.backends.base import NODE_SCRIPTS, WORKER_SCRIPT, Batch, Member, Role
 from prefect_sweep.core.record import Record, parse_record, worker_name
-from prefect_sweep.filesystem import encoding_of
+from prefect_sweep.node.layout import (
+    STDERR,
+    STDOUT,
+    STEPS,
+    attempt_directory,
+    checkpoint_directory,
+    job_destination,
+    job_directory,
+)
+from prefect_sweep.node.untrusted import read_end
 
-WORK, STDOUT, STDERR, STEPS = "work", "stdout.log", "stderr.log", "steps.log"
-RETURNED = "returned.json"  # by a function
-# In an attempt's directory: the files of `work` that were too large to come back, one on each line.
-ELSEWHERE = "elsewhere.txt"
-# Marks a directory as one that we made, and so may delete. It holds the layout's version.
-MARKER, _FORMAT = ".prefect-sweep", 1
-DRY_RUN = "dry-run"  # beside the directories of a sweep's runs
 _ENTRY = re.compile(r"([0-9]+)\.([0-9]{1,4})\.(claim/|taken|exit)")
 _TAIL_BYTES = 8192
 # In seconds: a directory's time of change can be this coarse, and a listing is trusted this long.
@@ -95,57 +97,14 @@ def survey_of(names: Iterable[str]) -> Survey:
     return survey
 
 
-def create(root: Path) -> None:
-    root.mkdir(parents=True, exist_ok=True)
-    if not is_ours(root):
-        (root / MARKER).write_text(f"{_FORMAT}\n")
-
-
-def is_ours(root: Path) -> bool:
-    return not root.is_symlink() and (root / MARKER).is_file()
-
-
-def remove(root: Path) -> None:
-    """Deletes a run's directory, its mark last. Links are removed, never followed."""
-    for parent, directories, _ in os.walk(root):
-        for path in (Path(parent, name) for name in directories):
-            if not path.is_symlink():
-                path.chmod(0o700)  # jobs can leave read-only directories
-    for child in root.iterdir():
-        if child.is_dir() and not child.is_symlink():
-            shutil.rmtree(child)
-    shutil.rmtree(root)
-
-
-def job_directory(root: str, job: int) -> str:
-    return f"{root}/jobs/{job // 1000}/{job}"
-
-
-def attempt_directory(root: str, job: int, attempt: int) -> str:
-    return f"{job_directory(root, job)}/attempt-{attempt}"
-
-
 def attempts_of(members: Sequence[Member]) -> list[str]:
     return [attempt_directory(".", member.job, member.attempt) for member in members]
-
-
-def checkpoint_directory(root: str, job: int) -> str:
-    return f"{job_directory(root, job)}/checkpoint"
 
 
 def needed_checkpoints(root: str, batch: Batch, members: Sequence[Member]) -> list[str]:
     """Those that the scheduler is to carry to a node. An attempt that was evicted left none."""
     retried = (member for member in members if member.attempt > 1 and batch.request.transfer)
     return [checkpoint_directory(root, member.job) for member in retried]
-
-
-def inputs_directory(root: str | Path, digest: str) -> Path:
-    return Path(root, "inputs", digest)
-
-
-def job_destination(root: str, destination: str, job: int) -> str:
-    """Named like the run's directory, so that no other run or sweep writes there."""
-    return "/".join([destination.rstrip("/"), *Path(root).parts[-2:], str(job)])
 
 
 def job_file(batch: Batch, member: int) -> Path:
@@ -175,27 +134,6 @@ def worker_log(pack: Batch, worker: str) -> Path:
 
 def scheduler_log(batch: Batch, member: int) -> Path:
     return batch.directory / f"{member}.log"
-
-
-def open_from_node(path: Path, inside: Path) -> BinaryIO:
-    """Opens a file that a job wrote. Its links and pipes must not lead us elsewhere."""
-    real = Path(os.path.realpath(path))
-    if not real.is_relative_to(os.path.realpath(inside)):
-        raise PermissionError(0, "it links outside the job's directory")
-    descriptor = os.open(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise PermissionError(0, "it is not a regular file")
-    return os.fdopen(descriptor, "rb")
-
-
-def read_end(path: Path, inside: Path, size: int) -> str:
-    with open_from_node(path, inside) as file:
-        encoding = encoding_of(file.read(4))
-        length = file.seek(0, os.SEEK_END)
-        start = file.seek(max(0, length - size) // 4 * 4)
-        text = file.read(length - start).decode(encoding, "replace").removeprefix("\ufeff")
-    return (text.partition("\n")[2] or text) if start else text
 
 
 class _Listing(NamedTuple):

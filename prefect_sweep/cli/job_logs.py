@@ -17,6 +17,7 @@ from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.lifecycle import AT_SCHEDULER, ENDED, State
 from prefect_sweep.core.results import JobResult, job_label
 from prefect_sweep.core.wording import count, one_line, printable
+from prefect_sweep.node import layout
 from prefect_sweep.steps.pacing import Outage
 from prefect_sweep.steps.timing import longest_outage
 from prefect_sweep.store import Store, runs, views
@@ -25,9 +26,9 @@ from prefect_sweep.store.runs import Run
 # In seconds: for files on this machine, and for those that take a call.
 _FOLLOW_EVERY, _FOLLOW_FAR_EVERY = 0.5, 5.0
 _KINDS = {
-    workspace.STEPS: "setup, build and validate",
-    workspace.STDOUT: "standard output",
-    workspace.STDERR: "standard error",
+    layout.STEPS: "setup, build and validate",
+    layout.STDOUT: "standard output",
+    layout.STDERR: "standard error",
 }
 
 

@@ -44,6 +44,8 @@ class Staging:
     python: str | None = None  # for a function: the directory of the Python to prefer
     source: str | None = None  # what else decides a result: an installed module, Ray's runtime_env
     own_inputs: str | None = None  # names a second snapshot, with what depends on the point
+    # How many files each snapshot holds, by its name. Recipes from before this key have none.
+    file_counts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

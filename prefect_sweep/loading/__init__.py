@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from prefect_sweep.backends import snapshot, workspace
+from prefect_sweep.backends import snapshot
 from prefect_sweep.backends.environment import capture
 from prefect_sweep.backends.places import Places
 from prefect_sweep.core.backend_config import SSH, BackendConfig, RayConfig, to_ssh
@@ -24,6 +24,7 @@ from prefect_sweep.loading.earlier import Earlier
 from prefect_sweep.loading.own_inputs import OwnInputs
 from prefect_sweep.loading.reading import BlockSource, Spec, read_spec
 from prefect_sweep.loading.warnings import input_warnings
+from prefect_sweep.node import layout
 from prefect_sweep.settings import read_settings
 from prefect_sweep.store import Store, open_store
 
@@ -52,9 +53,11 @@ class Plan:
         with self.document.locating():
             staging, passed = self.staging, {n: self.environment[n] for n in self.spec.pass_env}
             if digest := snapshot.digest(own := self.own_inputs(parameters)):
+                name = f"own-{digest[:2]}/{digest}"
                 staging = replace(
                     staging,
-                    own_inputs=f"own-{digest[:2]}/{digest}",
+                    own_inputs=name,
+                    file_counts=staging.file_counts | {name: snapshot.count_files(own)},
                     links=staging.links | snapshot.links(own),
                     urls=staging.urls | snapshot.urls(own),
                 )
@@ -63,11 +66,11 @@ class Plan:
     def save_inputs(self, points: Iterable[Point], directory: Path) -> None:
         """Keeps a copy of them in a run's directory."""
         if self.inputs:
-            snapshot.save(self.entries, workspace.inputs_directory(directory, self.inputs))
+            snapshot.save(self.entries, layout.inputs_directory(directory, self.inputs))
         for point in points:
             if own := point.recipe.own_inputs:
                 entries = self.own_inputs(point.parameters)
-                snapshot.save(entries, workspace.inputs_directory(directory, own))
+                snapshot.save(entries, layout.inputs_directory(directory, own))
 
     def remote_of(self, directory: Path) -> str | None:
         """The directory on the cluster that a run's own mirrors."""
@@ -139,6 +142,8 @@ def load(
         entries = places.inputs(spec, skip) + (earlier.shared() if earlier else [])
         own = OwnInputs(spec, places, skip, entries, files, earlier.own if earlier else None)
         staging = places.staging(spec, entries)
+        if inputs := snapshot.digest(entries):
+            staging = replace(staging, file_counts={inputs: snapshot.count_files(entries)})
         left_out = [
             written.describe(("follows",), w) for w in (earlier.warnings if earlier else ())
         ]
@@ -157,7 +162,7 @@ def load(
         remote_workdir=remote_workdir,
         staging=staging,
         entries=entries,
-        inputs=snapshot.digest(entries),
+        inputs=inputs,
         environment=environment,
         warnings=left_out + input_warnings(spec, written, base, entries, space),
         arguments=arguments,

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from prefect_sweep.backends import snapshot
 from prefect_sweep.backends.snapshot import Entry
-from prefect_sweep.backends.workspace import MARKER, WORK
 from prefect_sweep.core.errors import Mistake, UsageError
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import State
@@ -16,6 +15,8 @@ from prefect_sweep.core.sources import Follows
 from prefect_sweep.core.space import Axis, Row
 from prefect_sweep.core.values import Parameters, plain, show
 from prefect_sweep.core.wording import command, count
+from prefect_sweep.node.layout import WORK
+from prefect_sweep.node.ownership import MARKER
 from prefect_sweep.store import Store, merge, results, runs
 from prefect_sweep.store.results import Success
 

@@ -9,13 +9,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from prefect_sweep.backends import templates, workspace
+from prefect_sweep.backends import templates
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.placeholders import render_text
 from prefect_sweep.core.spec import JobFolders
 from prefect_sweep.core.values import Parameters, label, plain, show, to_number
 from prefect_sweep.filesystem import writing_to
+from prefect_sweep.node import layout
 from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.views import Shown
@@ -114,7 +115,7 @@ def _row(run: Run, job: Shown, job_id: object, root: Path) -> dict[str, Any]:
         "JobDirectory": str(root / f"Job.{_safe(job_id)}"),
     }
     if destination := Recipe.decode(job.recipe).destination:
-        row["DestDirectory"] = workspace.job_destination(run.directory, destination, job.number)
+        row["DestDirectory"] = layout.job_destination(run.directory, destination, job.number)
     if script := next((item for item in run.spec.inputs if item.template), None):
         row["JobFile"] = render_text(script.name or Path(script.path or "").name, job.parameters)
     return row | {"ShellScript": f"Job.{_safe(job_id)}.sh"}
@@ -134,11 +135,9 @@ def _fill(root: Path, folder: Path, job: Shown) -> None:
     (folder / f"{folder.name}.sh").write_text(script, encoding="utf-8")
     # Inputs that a job left as they were do not come back from a node.
     sources = [
-        workspace.inputs_directory(job.root, own)
-        for own in (recipe.own_inputs,)
-        if own and job.root
+        layout.inputs_directory(job.root, own) for own in (recipe.own_inputs,) if own and job.root
     ]
-    sources += [Path(job.directory, workspace.WORK)] if job.directory else []
+    sources += [Path(job.directory, layout.WORK)] if job.directory else []
     for source in filter(Path.is_dir, sources):
         shutil.copytree(source, folder, symlinks=True, dirs_exist_ok=True, copy_function=_copy)
     (folder / _ORIGIN).write_text(origin)

@@ -6,8 +6,7 @@ from functools import lru_cache, partial
 
 from prefect_sweep.backends.base import Batch, Members, Observation
 from prefect_sweep.backends.environment import redact
-from prefect_sweep.backends.readings import Readings, has_outputs, read_metrics
-from prefect_sweep.backends.workspace import Awaited, Claim, Survey, attempt_directory
+from prefect_sweep.backends.workspace import Awaited, Claim, Survey
 from prefect_sweep.core.backend_config import query_interval
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import ENDED, Cause, Outcome, State, failure
@@ -26,6 +25,9 @@ from prefect_sweep.core.verdict import (
     Trace,
     judge,
 )
+from prefect_sweep.node.layout import attempt_directory
+from prefect_sweep.node.outputs import has_outputs
+from prefect_sweep.node.readings import Readings, read_metrics
 from prefect_sweep.steps import World, timing
 from prefect_sweep.steps.live import Live
 from prefect_sweep.steps.settle import Change, Ending, Fenced, Settlement, settling

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from prefect_sweep.backends.base import Batch, Hands, Member, Role, new_token
-from prefect_sweep.backends.workspace import attempt_directory
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.request import Request
+from prefect_sweep.node.layout import attempt_directory
 from prefect_sweep.steps import World
 from prefect_sweep.store import queue, runs
 from prefect_sweep.store.queue import WaitingJob

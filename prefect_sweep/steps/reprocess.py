@@ -1,14 +1,14 @@
 """Reads the kept files of finished jobs again, without running anything."""
 
 from collections.abc import Collection
-from functools import partial
 
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.environment import SecretSource, redact
-from prefect_sweep.backends.readings import has_outputs, read_metrics
+from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import State
+from prefect_sweep.node.outputs import has_outputs
+from prefect_sweep.steps.read_again import read_again
 from prefect_sweep.store import requests, results
 from prefect_sweep.store.runs import Run
 
@@ -17,12 +17,11 @@ def reprocess(
     connection: Connection, run: Run, numbers: Collection[int] | None, secrets: SecretSource
 ) -> int:
     """Jobs whose files or outputs are gone go back in the queue. Returns how many did."""
-    hide = partial(redact, spec=run.spec, source=secrets)
     incomplete = []
     for success in results.successes(connection, run.id, numbers):
         recipe = Recipe.decode(success.recipe)
         if has_outputs(recipe, success.directory):
-            readings = read_metrics(run.spec, recipe, success.directory, hide)
+            readings = read_again(run, success, secrets)
             results.replace_metrics(connection, success, readings.values, readings.message)
             results.replace_regions(connection, success, readings.regions)
         else:

@@ -3,10 +3,10 @@
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.matching import difference
 from prefect_sweep.core import analysis
 from prefect_sweep.core.lifecycle import Cause, State, failure
 from prefect_sweep.core.wording import count
+from prefect_sweep.node.matching import difference
 from prefect_sweep.store import Store, measurements, merge, queue, results, runs, views
 from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run

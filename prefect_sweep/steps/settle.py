@@ -9,13 +9,14 @@ from typing import NamedTuple
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.workspace import Claim, attempt_directory
+from prefect_sweep.backends.workspace import Claim
 from prefect_sweep.core.lifecycle import Cause, Outcome, State, Stop, failure
 from prefect_sweep.core.record import Record
 from prefect_sweep.core.regions import Key
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.retry import next_step
 from prefect_sweep.core.verdict import NOT_ASKED, Sighting
+from prefect_sweep.node.layout import attempt_directory
 from prefect_sweep.steps import World
 from prefect_sweep.store import queue, requests, runs, workers
 from prefect_sweep.store.queue import LiveAttempt

@@ -18,7 +18,7 @@ from prefect_sweep.core.statistics import Speedup, summarise
 from prefect_sweep.store import measurements, queue, runs, tables, views
 from prefect_sweep.store.requests import selections
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.tables import attempts, jobs, points, samples
+from prefect_sweep.store.tables import attempts, batches, jobs, points, samples
 from prefect_sweep.store.views import LATEST_ATTEMPT
 
 _POINTS = select(points.c.id).where(points.c.run_id == bindparam("run"))
@@ -40,6 +40,9 @@ class Success(NamedTuple):
     recipe: str
     point_id: int
     matched: str | None
+    root: str  # the run's directory at the time
+    token: str  # of its batch
+    worker: str | None
 
 
 def read(connection: Connection, run: Run, most: int | None = None) -> SweepResult:
@@ -119,12 +122,16 @@ def successes(
             points.c.recipe,
             points.c.id,
             attempts.c.matched,
+            batches.c.root,
+            batches.c.token,
+            attempts.c.worker,
         )
         .select_from(jobs.join(points).join(attempts, LATEST_ATTEMPT))
+        .join(batches, batches.c.id == attempts.c.batch_id)
         .where(jobs.c.current, jobs.c.state == State.SUCCEEDED)
     )
     return [
-        Success(*row)
+        Success._make(row)
         for chosen in selections(run_id, numbers)
         for row in connection.execute(query.where(chosen))
     ]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from prefect_sweep import backends
-from prefect_sweep.backends import connect, workspace, workspace_of
+from prefect_sweep.backends import connect, workspace_of
 from prefect_sweep.backends.base import Batch, Member, Rejected, new_token
 from prefect_sweep.backends.environment import Environment, capture
 from prefect_sweep.backends.workspace import Awaited, Claim, Limits
@@ -16,6 +16,7 @@ from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.verdict import Presence
 from prefect_sweep.loading import load
+from prefect_sweep.node import ownership
 from tests.harness import wait_until
 
 pytestmark = pytest.mark.backends("local", "slurm", "condor", "ray", "slurm-ssh", full="condor")
@@ -31,7 +32,7 @@ class Subject:
         remote = str(user.directory / "cluster") if "ssh" in config else None
         recipe = Recipe([], None, f"{user.count}; {command}", None, {}, None, [], {})
         size, schedd = min(2, self.backend.site().max_batch), self.backend.begin_run()
-        workspace.create(user.home)
+        ownership.create(user.home)
         self.places = []
         for first in range(0, 2, size):
             batch = Batch(new_token(), str(user.home), request, size, time.time(), schedd, remote)

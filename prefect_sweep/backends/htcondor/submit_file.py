@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import NODE_SCRIPTS, WORKER_SCRIPT, Batch, Hands, Member
 from prefect_sweep.backends.templates import template
 from prefect_sweep.core.condor_options import literal
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.spec import is_url
+from prefect_sweep.node import layout
 
 NAME = "submit.sub"
 # The names under which a running job's logs can be read.
-LIVE = {workspace.STDOUT: "sweep-live.out", workspace.STDERR: "sweep-live.err"}
+LIVE = {layout.STDOUT: "sweep-live.out", layout.STDERR: "sweep-live.err"}
 # The wrapper keeps the time limit, since it can send the logs back. HTCondor's is a backstop.
 _BACKSTOP_SECONDS = 300
 _INHERITED = "PATH, HOME, USER, MODULEPATH, MODULESHOME, CONDA_EXE"
@@ -70,9 +70,9 @@ def _hosts(member: Member) -> str:
 def _needs(member: Member) -> list[str | Path]:
     recipe = member.recipe
     files: list[str | Path] = [*recipe.urls.values()]
-    files += [workspace.inputs_directory(".", digest) for digest in recipe.snapshots]
+    files += [layout.inputs_directory(".", digest) for digest in recipe.snapshots]
     if member.attempt > 1:
-        files.append(workspace.checkpoint_directory(".", member.job))
+        files.append(layout.checkpoint_directory(".", member.job))
     return files
 
 

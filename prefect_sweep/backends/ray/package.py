@@ -15,6 +15,7 @@ from prefect_sweep.backends import archive, templates, workspace
 from prefect_sweep.backends.base import NODE_SCRIPTS, Batch, Member, Unsent
 from prefect_sweep.backends.environment import export_lines
 from prefect_sweep.core.units import format_size
+from prefect_sweep.node import layout
 
 _TICKETS = "submit.json"
 _SCRIPTS = (*NODE_SCRIPTS, "ray.sh")
@@ -42,9 +43,9 @@ def _ticket(batch: Batch, index: int, member: Member) -> Ticket:
     folders = {}
     identity = [templates.source(name) for name in _SCRIPTS]
     for digest in member.recipe.snapshots:
-        folders[f"inputs/{digest}"] = str(workspace.inputs_directory(".", digest))
+        folders[f"inputs/{digest}"] = str(layout.inputs_directory(".", digest))
         identity.append(digest)
-    checkpoint = workspace.checkpoint_directory(".", member.job)
+    checkpoint = layout.checkpoint_directory(".", member.job)
     if member.attempt > 1 and any(Path(batch.root, checkpoint).glob("*")):
         folders["checkpoint"] = checkpoint
         identity += [batch.token, str(index)]
@@ -123,7 +124,7 @@ def log_in(log: str, token: str, name: str) -> bytes | None:
         if entry.content and entry.name.split("/")[4:] == [name]:
             return entry.content.read()
     so_far = log.partition(f"--- {token} output\n")[2].partition(f"\n--- {token} files\n")[0]
-    return so_far.encode() if name == workspace.STDOUT else None
+    return so_far.encode() if name == layout.STDOUT else None
 
 
 def deliver(batch: Batch, member: int, job: int, log: str) -> None:
@@ -134,7 +135,7 @@ def deliver(batch: Batch, member: int, job: int, log: str) -> None:
         said = log.partition(f"\n--- {batch.token} files\n")[0][-8192:]
         own[0].write_text(said, "utf-8", "replace")
         return
-    asked = [workspace.job_directory(".", job), *(str(p.relative_to(batch.root)) for p in own)]
+    asked = [layout.job_directory(".", job), *(str(p.relative_to(batch.root)) for p in own)]
     archive.write(entries, Path(batch.root), asked)
 
 

@@ -10,13 +10,14 @@ from typing import IO
 
 from prefect_sweep.backends import archive, workspace
 from prefect_sweep.backends.base import Batch, Member, Unreachable
-from prefect_sweep.backends.readings import SEARCHED_BYTES
 from prefect_sweep.backends.ssh.connection import Connection
 from prefect_sweep.backends.templates import template
 from prefect_sweep.backends.workspace import Awaited, Claim, Limits, Workspace
 from prefect_sweep.core.errors import SweepError
+from prefect_sweep.node import layout, ownership
+from prefect_sweep.node.readings import SEARCHED_BYTES
 
-_LOGS = (workspace.STDOUT, workspace.STDERR, workspace.STEPS)
+_LOGS = (layout.STDOUT, layout.STDERR, layout.STEPS)
 _TAKEN = re.compile(r"([0-9]+\.0\.taken) (.*)")
 
 
@@ -48,7 +49,7 @@ class Mirror(Workspace):
         super().write(batch, members, limits, files)
         root, remote = Path(batch.root), Path(batch.there.root)
         digests = {digest for member in members for digest in member.recipe.snapshots}
-        snapshots = [remote / workspace.inputs_directory(".", digest) for digest in sorted(digests)]
+        snapshots = [remote / layout.inputs_directory(".", digest) for digest in sorted(digests)]
         if unknown := [path for path in snapshots if path not in self._sent]:
             present = self._script("ssh_present.sh.j2", paths=unknown)
             self._sent.update(unknown[int(index)] for index in present)
@@ -58,12 +59,12 @@ class Mirror(Workspace):
 
         def pack(file: IO[bytes]) -> None:
             with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT) as packed:
-                for part in (Path(workspace.MARKER), *parts):
+                for part in (Path(ownership.MARKER), *parts):
                     packed.add(root / part, str(part))
 
         script = template("ssh_upload.sh.j2").render(
             root=remote,
-            marker=workspace.MARKER,
+            marker=ownership.MARKER,
             parts=parts,
             empty=workspace.needed_checkpoints(".", batch, members),
         )
@@ -80,7 +81,7 @@ class Mirror(Workspace):
             self._script("ssh_remove.sh.j2", directory=batch.there.directory, marker="submit.sh")
 
     def remove(self, remote: str) -> None:
-        self._script("ssh_remove.sh.j2", directory=remote, marker=workspace.MARKER)
+        self._script("ssh_remove.sh.j2", directory=remote, marker=ownership.MARKER)
 
     def fence(self, claims: Sequence[Claim]) -> list[bool]:
         if not claims:
@@ -116,7 +117,7 @@ class Mirror(Workspace):
             for each in members:
                 restarts = list(_news(batch, each, there, known))
                 for restart in restarts:
-                    path = workspace.attempt_directory(".", each.job, each.first_attempt + restart)
+                    path = layout.attempt_directory(".", each.job, each.first_attempt + restart)
                     attempts[str(Path(path))] = each
                     if (each.member, restart) in there.exits:
                         files.append(f"{directory}/{each.member}.{restart}.exit")
@@ -153,15 +154,15 @@ class Mirror(Workspace):
             attempt, inside = "/".join(parts[:4]), Path(*parts[4:])
             if attempt not in attempts or ".." in parts:
                 continue
-            measured = (Path(workspace.WORK, file) for file in attempts[attempt].metric_files())
+            measured = (Path(layout.WORK, file) for file in attempts[attempt].metric_files())
             read = inside in map(Path, _LOGS) or inside in measured
             if read:
                 ends[Path(name)] = max(0, int(size) - SEARCHED_BYTES) // 4 * 4
-            if inside.is_relative_to(workspace.WORK) and not (read and ends[Path(name)] == 0):
-                left.setdefault(attempt, []).append(f"{inside.relative_to(workspace.WORK)}\n")
+            if inside.is_relative_to(layout.WORK) and not (read and ends[Path(name)] == 0):
+                left.setdefault(attempt, []).append(f"{inside.relative_to(layout.WORK)}\n")
         for attempt, names in left.items():
             listing = "".join(names).encode(errors="surrogateescape")
-            _put(Path(of.root, attempt, workspace.ELSEWHERE), listing)
+            _put(Path(of.root, attempt, layout.ELSEWHERE), listing)
         for file, offset in ends.items():
             remote = Path(of.there.root, file)
             end = self._connection.read({remote: offset}, SEARCHED_BYTES + 4)

@@ -9,9 +9,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import BinaryIO
 
-from prefect_sweep.backends.workspace import STDOUT, WORK, open_from_node
 from prefect_sweep.core.measuring import Match
 from prefect_sweep.core.metrics import read_number
+from prefect_sweep.node.layout import STDOUT, WORK
+from prefect_sweep.node.untrusted import open_from_node
 
 _CHUNK = 2**20
 # Digits inside a word, as in `x86` or a checksum, are text.

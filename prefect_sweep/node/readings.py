@@ -1,22 +1,21 @@
-"""Reads metrics and outputs from the files that an attempt left."""
+"""Reads metrics from the files that an attempt left."""
 
-import fnmatch
-import glob
 import json
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from prefect_sweep.backends.workspace import ELSEWHERE, RETURNED, STDOUT, WORK, read_end
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.measuring import Regions
 from prefect_sweep.core.metrics import extract, extract_json, read_number
 from prefect_sweep.core.regions import Key, parse, source_of
 from prefect_sweep.core.spec import BUILT_IN_METRICS, PEAK_MEMORY, TOTAL_RUNTIME, Sweep
 from prefect_sweep.core.wording import printable
+from prefect_sweep.node.layout import RETURNED, STDOUT, WORK
+from prefect_sweep.node.untrusted import read_end
 
 # A metric is looked for in this much of the end of its file.
 SEARCHED_BYTES = 64 * 2**20
@@ -111,15 +110,3 @@ def _returned(spec: Sweep, attempt: str, redact: Callable[[str], str]) -> Readin
         f"no `{n}`: its function did not return it" for n in expected if n not in returned
     ]
     return readings
-
-
-def has_outputs(recipe: Recipe, attempt: str) -> bool:
-    work = Path(attempt, WORK)
-    elsewhere = []
-    with suppress(OSError):
-        elsewhere = read_end(Path(attempt, ELSEWHERE), Path(attempt).parent, 2**22).splitlines()
-    return work.is_dir() and all(
-        any(glob.iglob(pattern, root_dir=work, recursive=True))
-        or fnmatch.filter(elsewhere, str(Path(pattern.replace("**/", "*"))))
-        for pattern in recipe.outputs
-    )
