@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Annotated, Any, cast
 
-from prefect import Flow, flow
+from prefect import flow
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 from pydantic import WithJsonSchema
@@ -13,10 +13,10 @@ from pydantic import WithJsonSchema
 from prefect_sweep import operations
 from prefect_sweep.blocks.lookup import backend_block, secret_value, store_named
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.ray_config import masked
 from prefect_sweep.core.results import SweepFailed, SweepResult
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.flows.cancellation import cancel_jobs, cancel_was_requested
+from prefect_sweep.flows.masked_flow import masking_parameters
 from prefect_sweep.flows.mirror import Newcomers, mirroring
 from prefect_sweep.flows.ray_runner import on_workers
 from prefect_sweep.loading import Plan, load_in_turn
@@ -59,6 +59,7 @@ def _listed(spec: Any) -> list[Any]:
     return list(spec) if isinstance(spec, list | tuple) else [spec]
 
 
+@masking_parameters
 @flow(
     name="run-sweep",
     flow_run_name=_flow_run_name,
@@ -93,14 +94,6 @@ def run_sweep(
         # Returned and not raised, so that the logs show the message without a traceback.
         ending = Failed(message=str(error), data=error)
     return cast(SweepResult, ending)
-
-
-def _recorded(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Prefect keeps a flow run's parameters, so it must not get a token among them."""
-    return {n: masked(v, n) for n, v in Flow.serialize_parameters(run_sweep, parameters).items()}
-
-
-run_sweep.serialize_parameters = _recorded  # type: ignore[method-assign]
 
 
 def _run(plan: Plan, store: Store, fresh: bool, store_name: str | None) -> object:
