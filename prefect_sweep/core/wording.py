@@ -7,7 +7,12 @@ from collections.abc import Mapping
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.values import show
 
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_ESCAPES = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]"  # colours and movements of the cursor
+    r"|\x1b[()][0-~]"  # the choice of a character set, with which `tput sgr0` ends a colour
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+)
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def count(number: int, noun: str) -> str:
@@ -20,8 +25,22 @@ def command(*words: object) -> str:
 
 
 def printable(text: str) -> str:
-    """Text from a job, without the sequences that would take over a terminal."""
-    return _ESCAPES.sub("", text)
+    r"""Text from a job, fit for a terminal, a database and JSON.
+
+    The sequences that would take over a terminal are removed. A byte of a file's name that is
+    not UTF-8, which Python holds as a lone surrogate that nothing can encode, is spelt `\xe9`.
+    """
+    text = _ESCAPES.sub("", text)
+    if text.isascii():
+        return text
+    return _SURROGATE.sub(_spell_surrogate, text)
+
+
+def _spell_surrogate(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    if 0xDC80 <= code <= 0xDCFF:
+        return f"\\x{code - 0xDC00:02x}"
+    return f"\\u{code:04x}"
 
 
 def one_line(value: object) -> str:
