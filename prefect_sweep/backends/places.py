@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from prefect_sweep.backends import connection_to, functions, snapshot
+from prefect_sweep.backends import connection_to, functions, input_files
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.ssh import paths
 from prefect_sweep.backends.ssh.connection import Connection
@@ -35,7 +35,7 @@ class Places:
 
     def _path(self, text: str, must_exist: bool = False) -> Path:
         if not self._connection:
-            path = snapshot.expand_path(text, self._base)
+            path = input_files.expand_path(text, self._base)
             if must_exist and not path.exists():
                 raise ValueError(f"{path} does not exist")
             return path
@@ -58,22 +58,22 @@ class Places:
                 return default, self._path(stated or _REMOTE_WORKDIR)
             return self._path(stated) if stated else default, None
 
-    def inputs(self, spec: Sweep, skip: Sequence[Path]) -> list[snapshot.Entry]:
+    def inputs(self, spec: Sweep, skip: Sequence[Path]) -> list[input_files.Entry]:
         """Those that are the same for every point."""
         module = spec.function and functions.beside(spec.function, self._base)
         inputs = [*spec.inputs, *([Input(path=module.name)] if module else [])]
         return self.find({at: item for at, item in enumerate(inputs) if not item.varies}, skip)
 
-    def find(self, inputs: Mapping[int, Input], skip: Sequence[Path]) -> list[snapshot.Entry]:
+    def find(self, inputs: Mapping[int, Input], skip: Sequence[Path]) -> list[input_files.Entry]:
         on_cluster = self._on_cluster if self._connection else None
-        return snapshot.find(inputs, self._base, skip, on_cluster)
+        return input_files.find(inputs, self._base, skip, on_cluster)
 
     def _on_cluster(self, item: Input) -> Path:
         if item.program:
             return self._ask(paths.program, item.program)
         return self._path(item.path or "", must_exist=True)
 
-    def staging(self, spec: Sweep, entries: Sequence[snapshot.Entry]) -> Staging:
+    def staging(self, spec: Sweep, entries: Sequence[input_files.Entry]) -> Staging:
         function = spec.function
         installed = function and not functions.beside(function, self._base)
         own_python = function and not (
@@ -87,8 +87,8 @@ class Places:
                 filter(None, (module, runtime_env and json.dumps(runtime_env, sort_keys=True)))
             )
             or None,
-            links=snapshot.links(entries),
-            urls=snapshot.urls(entries),
+            links=input_files.links(entries),
+            urls=input_files.urls(entries),
             has_programs=any(item.program for item in spec.inputs),
             container=self._place("container", spec.container, must_exist=True),
             destination=self._place("destination", spec.destination, must_exist=False),

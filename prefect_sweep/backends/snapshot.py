@@ -1,182 +1,78 @@
-"""Finds a spec's inputs, and keeps a copy of them as they were when the run started."""
+"""Keeps a copy of a spec's inputs as they were when the run started, and keeps that copy whole.
 
-import glob
-import hashlib
+Scratch cleaners delete old files and leave their directories, so a snapshot that exists may have
+lost any part. Beside each snapshot lies a manifest, `DIGEST.json`, which says what every file
+should hold and where it came from. A snapshot is checked against it before each submit, and a
+damaged file is copied again from its source, provided that the source has not changed since.
+"""
+
+import json
 import os
-import re
 import secrets
 import shutil
 import stat
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from prefect_sweep.core.errors import Mistake, SweepError, suggest
-from prefect_sweep.core.spec import Input
-
-
-@dataclass(frozen=True)
-class Entry:
-    name: Path  # where it appears in a job's directory
-    source: Path
-    link: bool = False
-    url: str | None = None
-    content: bytes | None = None  # in place of the source's own
-
-    @property
-    def copied(self) -> bool:
-        """The others are made on the node."""
-        return not (self.link or self.url)
+from prefect_sweep.backends.input_files import Entry, digest, fingerprint
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.expansion import Recipe
+from prefect_sweep.node import layout
 
 
-def expand_path(text: str, base: Path) -> Path:
-    """A path from a spec, with `~` and variables filled in. A relative one starts at `base`."""
-    for name in re.findall(r"\$\{?([A-Za-z_]\w*)", text):
-        if name not in os.environ and not (base / text).exists():
-            raise ValueError(f"${name} is not set here")
-    return Path(os.path.abspath(base / os.path.expanduser(os.path.expandvars(text))))
+class _Expected(NamedTuple):
+    """One line of a manifest."""
 
-
-def find(
-    inputs: Mapping[int, Input],
-    base: Path,
-    skip: Collection[Path],
-    on_cluster: Callable[[Input], Path] | None = None,
-) -> list[Entry]:
-    """All that a job is given. `skip` holds our own directories; `on_cluster` finds links there."""
-    entries: dict[Path, Entry] = {}
-    skipped = {path.resolve() for path in skip}
-    for at, item in inputs.items():
-        try:
-            for found in _renamed(_sources(item, base, skip, on_cluster), item.name):
-                if found.copied and found.source.resolve() in skipped and found.source != base:
-                    raise ValueError(
-                        f"{found.source} is where jobs run; set another `workdir` or `name`"
-                    )
-                for entry in walk(found, skipped) if found.copied else [found]:
-                    if (other := entries.setdefault(entry.name, entry)) != entry:
-                        like = other.url or other.source
-                        raise ValueError(f"would appear as `{entry.name}`, like {like}")
-        except (ValueError, OSError) as error:
-            raise Mistake(str(error), ("inputs", at)) from None
-    for link in (entry for entry in entries.values() if entry.link):
-        if not link.name.name or any(link.name in name.parents for name in entries):
-            raise Mistake(f"`{link.name}` is a link, so no input can lie inside it", ("inputs",))
-    return [entries[name] for name in sorted(entries)]
-
-
-def _renamed(found: list[Entry], name: str | None) -> list[Entry]:
-    if not name:
-        return found
-    if len(found) > 1:
-        raise ValueError(f"matches {len(found)} files, and only one can be named `{name}`")
-    if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).name:
-        raise ValueError(f"`{name}` is not inside the job's directory; use a relative path")
-    return [replace(found[0], name=Path(name))]
-
-
-def name_of(source: Path, base: Path) -> Path:
-    return source.relative_to(base) if source.is_relative_to(base) else Path(source.name)
-
-
-def _sources(
-    item: Input, base: Path, skip: Collection[Path], on_cluster: Callable[[Input], Path] | None
-) -> list[Entry]:
-    if item.url:
-        return [Entry(Path(item.url.rpartition("/")[2]), Path(), url=item.url)]
-    if item.program and on_cluster:
-        return [Entry(Path(item.program), on_cluster(item), link=True)]
-    if item.program:
-        if not (program := shutil.which(item.program)):
-            raise ValueError(f"`{item.program}` is not on PATH here")
-        return [Entry(Path(item.program), Path(program))]
-    text = item.path or ""
-    if item.link and on_cluster:
-        source = on_cluster(item)
-        relative = not text.startswith(("/", "~", "$")) and ".." not in Path(text).parts
-        return [Entry(Path(text if relative else source.name), source, link=True)]
-    return [Entry(name_of(source, base), source, item.link) for source in matches(text, base, skip)]
-
-
-def matches(text: str, base: Path, skip: Collection[Path]) -> list[Path]:
-    """A glob passes over what lies in our own directories, unless it leads straight there."""
-    path = expand_path(text, base)
-    if path.exists():
-        return [path]
-    pattern = os.path.expanduser(os.path.expandvars(text))
-    ours = [folder for folder in skip if not path.is_relative_to(folder)]
-    found = (
-        Path(os.path.abspath(base / m))
-        for m in sorted(glob.glob(pattern, root_dir=base, recursive=True))
-    )
-    if kept := [each for each in found if set(ours).isdisjoint(each.parents)]:
-        return kept
-    if "/" not in text and shutil.which(text):
-        raise ValueError(f"{path} does not exist; for the one on PATH, write {{program: {text}}}")
-    hint = suggest(path.name, sorted(os.listdir(path.parent))) if path.parent.is_dir() else ""
-    raise ValueError(f"{path} does not exist" + (f"; {hint}" if "did you" in hint else ""))
-
-
-def walk(entry: Entry, skipped: set[Path]) -> Iterator[Entry]:
-    real = entry.source.resolve()
-    if not (real.is_dir() or real.is_file()) or not os.access(real, os.R_OK):
-        raise ValueError(f"{entry.source} is not a file or directory that can be read")
-    yield entry
-    if real.is_dir():
-        for child in entry.source.iterdir():
-            # Python rewrites its caches as it pleases, which would repeat finished work.
-            if child.name != "__pycache__" and child.resolve() not in skipped | {real}:
-                yield from walk(Entry(entry.name / child.name, child), skipped | {real})
-
-
-def links(entries: Sequence[Entry]) -> dict[str, str]:
-    return {str(entry.name): str(entry.source) for entry in entries if entry.link}
-
-
-def urls(entries: Sequence[Entry]) -> dict[str, str]:
-    return {str(entry.name): entry.url for entry in entries if entry.url}
-
-
-def count_files(entries: Sequence[Entry]) -> int:
-    """How many regular files a snapshot of these holds."""
-    return sum(entry.copied and not entry.source.is_dir() for entry in entries)
-
-
-def digest(entries: Sequence[Entry]) -> str | None:
-    whole = hashlib.sha256()
-    for entry in entries:
-        whole.update(os.fsencode(f"{entry.name}\0{_content(entry)}\0"))
-    return whole.hexdigest()[:16] if entries else None
-
-
-def _content(entry: Entry) -> str:
-    if entry.url:
-        return entry.url
-    if entry.link:
-        return f"link to {entry.source}"
-    status = entry.source.stat()
-    if entry.content is not None:
-        return f"{hashlib.sha256(entry.content).hexdigest()} {bool(status.st_mode & stat.S_IXUSR)}"
-    if stat.S_ISDIR(status.st_mode):
-        return "directory"
-    # Timestamps are too coarse to tell two quick writes of a small file apart.
-    read = _hash_file if status.st_size > 2**22 else _hash_file.__wrapped__
-    version = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return f"{read(entry.source, version)} {bool(status.st_mode & stat.S_IXUSR)}"
-
-
-@lru_cache(maxsize=4096)
-def _hash_file(path: Path, version: tuple[int, ...]) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    source: str
+    fingerprint: str
+    stamp: str  # of the copy; while that stays the same, the copy need not be read
 
 
 def save(entries: Sequence[Entry], directory: Path) -> None:
-    """Copies the inputs to a directory that is named after their digest."""
-    if directory.exists():
-        return
-    draft = directory.with_name(f".{secrets.token_hex(4)}")
+    """Copies the inputs to a directory that is named after their digest, or mends that copy."""
+    if not directory.exists():
+        _copy_all(entries, directory)
+    known = _read_manifest(directory) or {}
+    sources = {str(entry.name): entry for entry in entries if entry.copied}
+    manifest = {}
+    for name, entry in sources.items():
+        line = known.get(name) or _Expected("", fingerprint(entry), "")
+        manifest[name] = line._replace(source=str(entry.source))
+    if lost := _mend(directory, manifest, sources):
+        raise SweepError(f"the input {lost[0]} changed while it was being copied; run again")
+    manifest = {
+        name: line._replace(stamp=_stamp(directory / name)) for name, line in manifest.items()
+    }
+    if manifest != known:
+        draft = _draft_beside(directory)
+        draft.write_text(json.dumps(manifest))
+        draft.replace(_manifest_path(directory))
+
+
+def ensure_whole(root: str, recipes: Iterable[Recipe]) -> None:
+    """Checks and mends the snapshots that these recipes use, in the run's directory `root`."""
+    counts = {name: recipe.file_counts.get(name) for recipe in recipes for name in recipe.snapshots}
+    for name, count in counts.items():
+        directory = layout.inputs_directory(root, name)
+        if (manifest := _read_manifest(directory)) is not None:
+            sources = {n: Entry(Path(n), Path(line.source)) for n, line in manifest.items()}
+            if lost := _mend(directory, manifest, sources):
+                raise _damaged(directory, f"{lost[0]}, and its source is gone or has changed")
+        elif not directory.is_dir() or count not in (None, len(_files_in(directory))):
+            raise _damaged(directory, "files")
+
+
+def _damaged(directory: Path, what: str) -> SweepError:
+    return SweepError(
+        f"the copy of the inputs in {directory} has lost {what}. Nothing was submitted with it. "
+        "Run the spec again, which copies its inputs anew."
+    )
+
+
+def _copy_all(entries: Sequence[Entry], directory: Path) -> None:
+    draft = _draft_beside(directory)
     try:
         draft.mkdir(parents=True)
         for entry in entries:
@@ -192,6 +88,82 @@ def save(entries: Sequence[Entry], directory: Path) -> None:
                 raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _mend(
+    directory: Path, manifest: Mapping[str, _Expected], sources: Mapping[str, Entry]
+) -> list[str]:
+    """Makes the directory hold what the manifest says. Returns the files that it cannot restore."""
+    directory.mkdir(parents=True, exist_ok=True)
+    for stranger in _files_in(directory) - manifest.keys():
+        (directory / stranger).unlink(missing_ok=True)
+    lost = []
+    for name, expected in manifest.items():
+        copy = directory / name
+        if _is_intact(copy, expected):
+            continue
+        if not _restore(sources[name], expected, copy, _draft_beside(directory)):
+            lost.append(name)
+    return lost
+
+
+def _is_intact(copy: Path, expected: _Expected) -> bool:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return _stamp(copy) == expected.stamp or _holds(copy, expected)
+    return False
+
+
+def _restore(source: Entry, expected: _Expected, copy: Path, draft: Path) -> bool:
+    if expected.fingerprint == "directory":
+        copy.mkdir(parents=True, exist_ok=True)
+        return True
+    if not (source.source.is_file() and os.access(source.source, os.R_OK)):
+        return False
+    try:
+        _copy(source, draft)
+        if not _holds(draft, expected):
+            return False
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(copy)
+        return True
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _holds(path: Path, expected: _Expected) -> bool:
+    return fingerprint(Entry(Path(path.name), path)) == expected.fingerprint
+
+
+def _stamp(path: Path) -> str:
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        return "directory"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_mode:o}"
+
+
+def _files_in(directory: Path) -> set[str]:
+    return {
+        os.path.relpath(os.path.join(parent, name), directory)
+        for parent, _, names in os.walk(directory)
+        for name in names
+    }
+
+
+def _manifest_path(directory: Path) -> Path:
+    return directory.with_suffix(".json")
+
+
+def _read_manifest(directory: Path) -> dict[str, _Expected] | None:
+    """None if a cleaner has taken it, or if the snapshot is older than manifests."""
+    try:
+        lines = json.loads(_manifest_path(directory).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return {name: _Expected(*line) for name, line in lines.items()}
+
+
+def _draft_beside(directory: Path) -> Path:
+    return directory.with_name(f".{secrets.token_hex(4)}")
 
 
 def _copy(entry: Entry, copy: Path) -> None:

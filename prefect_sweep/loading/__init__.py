@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from prefect_sweep.backends import snapshot
+from prefect_sweep.backends import input_files, snapshot
 from prefect_sweep.backends.environment import capture
 from prefect_sweep.backends.places import Places
 from prefect_sweep.core.backend_config import SSH, BackendConfig, RayConfig, to_ssh
@@ -41,25 +41,25 @@ class Plan:
     workdir: Path
     remote_workdir: Path | None
     staging: Staging
-    entries: list[snapshot.Entry]
+    entries: list[input_files.Entry]
     inputs: str | None
     environment: dict[str, str]
     warnings: list[str]
     arguments: list[str]  # those with which the command line would make the same plan, if it can
     space: Space
-    own_inputs: Callable[[Parameters], list[snapshot.Entry]]
+    own_inputs: Callable[[Parameters], list[input_files.Entry]]
 
     def point(self, parameters: Parameters) -> Point:
         with self.document.locating():
             staging, passed = self.staging, {n: self.environment[n] for n in self.spec.pass_env}
-            if digest := snapshot.digest(own := self.own_inputs(parameters)):
+            if digest := input_files.digest(own := self.own_inputs(parameters)):
                 name = f"own-{digest[:2]}/{digest}"
                 staging = replace(
                     staging,
                     own_inputs=name,
-                    file_counts=staging.file_counts | {name: snapshot.count_files(own)},
-                    links=staging.links | snapshot.links(own),
-                    urls=staging.urls | snapshot.urls(own),
+                    file_counts=staging.file_counts | {name: input_files.count_files(own)},
+                    links=staging.links | input_files.links(own),
+                    urls=staging.urls | input_files.urls(own),
                 )
             return make_point(self.spec, self.backend, parameters, self.inputs, passed, staging)
 
@@ -142,8 +142,8 @@ def load(
         entries = places.inputs(spec, skip) + (earlier.shared() if earlier else [])
         own = OwnInputs(spec, places, skip, entries, files, earlier.own if earlier else None)
         staging = places.staging(spec, entries)
-        if inputs := snapshot.digest(entries):
-            staging = replace(staging, file_counts={inputs: snapshot.count_files(entries)})
+        if inputs := input_files.digest(entries):
+            staging = replace(staging, file_counts={inputs: input_files.count_files(entries)})
         left_out = [
             written.describe(("follows",), w) for w in (earlier.warnings if earlier else ())
         ]
@@ -225,7 +225,7 @@ def _with_folders(spec: Sweep, base: Path) -> Sweep:
     if not (folders := spec.job_folders):
         return spec
     try:
-        directory = str(snapshot.expand_path(folders.directory, base))
+        directory = str(input_files.expand_path(folders.directory, base))
     except ValueError as error:
         raise Mistake(str(error), ("job_folders",)) from None
     return spec.model_copy(update={"job_folders": JobFolders(directory=directory, id=folders.id)})
@@ -239,7 +239,7 @@ def _with_login(config: BackendConfig, blocks: BlockSource, base: Path) -> Backe
         ssh = to_ssh(blocks(login) if isinstance(login, str) else login)
         assert isinstance(ssh, SSH)
         if ssh.config:
-            if not (file := snapshot.expand_path(ssh.config, base)).exists():
+            if not (file := input_files.expand_path(ssh.config, base)).exists():
                 raise ValueError(f"its config {file} does not exist")
             ssh = ssh.model_copy(update={"config": str(file)})
     except ValueError as error:

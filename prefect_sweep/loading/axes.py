@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from prefect_sweep.backends import snapshot
+from prefect_sweep.backends import input_files
 from prefect_sweep.core import tables
 from prefect_sweep.core.errors import Mistake, SpecError
 from prefect_sweep.core.series import Files
@@ -26,8 +26,8 @@ def matched_files(spec: Sweep, base: Path, skip: Collection[Path]) -> dict[str, 
             continue
         files = found[name] = {}
         try:
-            for path in sorted(snapshot.matches(series.files, base, skip), key=_naturally):
-                value = spell(snapshot.name_of(path, base))
+            for path in sorted(input_files.matches(series.files, base, skip), key=_naturally):
+                value = spell(input_files.name_of(path, base))
                 if (other := files.setdefault(value, path)) != path:
                     raise ValueError(f"{other} and {path} would both appear as `{value}`")
         except (ValueError, OSError) as error:
@@ -44,7 +44,7 @@ def _naturally(path: Path) -> list[str | int]:
 def read_table(table: Table, base: Path, most: int) -> Axis:
     """Raises TooManyRows past `most`, without reading much more than that."""
     try:
-        path = snapshot.expand_path(table.path, base)
+        path = input_files.expand_path(table.path, base)
         with path.open("rb") as file:
             if file.read(4) in _WORKBOOKS:
                 raise ValueError(f"{path} is a workbook; save its sheet as CSV UTF-8")

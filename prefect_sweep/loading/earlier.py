@@ -6,8 +6,8 @@ import io
 from collections.abc import Collection
 from pathlib import Path
 
-from prefect_sweep.backends import snapshot
-from prefect_sweep.backends.snapshot import Entry
+from prefect_sweep.backends import input_files
+from prefect_sweep.backends.input_files import Entry
 from prefect_sweep.core.errors import Mistake, UsageError
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import State
@@ -103,7 +103,7 @@ class Earlier:
                         "`fetch_limit`"
                     )
                 for name in names:
-                    for entry in snapshot.walk(Entry(folder / name, work / name), set()):
+                    for entry in input_files.walk(Entry(folder / name, work / name), set()):
                         # A job's links must not hand other files of this machine to the next.
                         if not entry.source.resolve().is_relative_to(work.resolve()):
                             raise ValueError(f"{entry.source} links outside its job's directory")

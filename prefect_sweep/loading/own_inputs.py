@@ -10,9 +10,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from prefect_sweep.backends import snapshot
+from prefect_sweep.backends import input_files
+from prefect_sweep.backends.input_files import Entry
 from prefect_sweep.backends.places import Places
-from prefect_sweep.backends.snapshot import Entry
 from prefect_sweep.core.errors import Mistake
 from prefect_sweep.core.placeholders import render_percent, render_text
 from prefect_sweep.core.spec import Input, Sweep
@@ -52,7 +52,7 @@ class OwnInputs:
                 raise Mistake(f"does not match `{value}`", ("parameters", name))
             if Path(str(value)) not in named:  # or `inputs` has said how to bring it
                 try:
-                    found += snapshot.walk(Entry(Path(str(value)), files[value]), set())
+                    found += input_files.walk(Entry(Path(str(value)), files[value]), set())
                 except ValueError as error:
                     raise Mistake(str(error), ("parameters", name)) from None
         found += self._handed_down(parameters) if self._handed_down else []

@@ -6,7 +6,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from prefect_sweep.backends import snapshot
+from prefect_sweep.backends import input_files
 from prefect_sweep.core.document import Document
 from prefect_sweep.core.space import KEPT, Space, is_among
 from prefect_sweep.core.spec import Sweep, baseline_values
@@ -15,7 +15,7 @@ from prefect_sweep.core.wording import count
 
 
 def input_warnings(
-    spec: Sweep, written: Document, base: Path, entries: Sequence[snapshot.Entry], space: Space
+    spec: Sweep, written: Document, base: Path, entries: Sequence[input_files.Entry], space: Space
 ) -> list[str]:
     return [
         *_forgotten_inputs(spec, written, base, entries),
@@ -45,7 +45,7 @@ def _idle_exclusions(spec: Sweep, written: Document) -> Iterator[str]:
 
 
 def _stale_outputs(
-    spec: Sweep, written: Document, entries: Sequence[snapshot.Entry]
+    spec: Sweep, written: Document, entries: Sequence[input_files.Entry]
 ) -> Iterator[str]:
     patterns = [*spec.outputs, *(metric.file for metric in spec.metrics.values() if metric.file)]
     for pattern in dict.fromkeys(str(Path(pattern)) for pattern in patterns):
@@ -56,7 +56,7 @@ def _stale_outputs(
 
 
 def _forgotten_inputs(
-    spec: Sweep, written: Document, base: Path, entries: Sequence[snapshot.Entry]
+    spec: Sweep, written: Document, base: Path, entries: Sequence[input_files.Entry]
 ) -> list[str]:
     """Files beside the spec that the commands name, but that no job's directory will hold."""
     scripts = {"setup": "\n".join(spec.setup), "build": spec.build, "command": spec.command}

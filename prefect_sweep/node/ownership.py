@@ -1,7 +1,6 @@
 """Makes and removes the directories of runs. Only one that carries our mark is ever removed."""
 
-import os
-import shutil
+import subprocess
 from pathlib import Path
 
 # Marks a directory as one that we made, and so may delete. It holds the layout's version.
@@ -19,12 +18,18 @@ def is_ours(root: Path) -> bool:
 
 
 def remove(root: Path) -> None:
-    """Deletes a run's directory, its mark last. Links are removed, never followed."""
-    for parent, directories, _ in os.walk(root):
-        for path in (Path(parent, name) for name in directories):
-            if not path.is_symlink():
-                path.chmod(0o700)  # jobs can leave read-only directories
-    for child in root.iterdir():
-        if child.is_dir() and not child.is_symlink():
-            shutil.rmtree(child)
-    shutil.rmtree(root)
+    """Deletes a run's directory, its mark last. Links are removed, never followed.
+
+    This is left to chmod and rm, since Python's own functions fail on a tree that is nested
+    deeper than its recursion limit, or than the longest path that the system takes.
+    """
+    contents = ["find", str(root), "-mindepth", "1", "-maxdepth", "1", "!", "-name", MARKER]
+    removing = [*contents, "-exec", "rm", "-rf", "{}", "+"]
+    if subprocess.run(removing, capture_output=True).returncode:
+        # Jobs can leave read-only directories.
+        subprocess.run(["chmod", "-R", "u+rwX", str(root)], capture_output=True)
+        done = subprocess.run(removing, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise OSError(done.stderr.strip()[-300:])
+    (root / MARKER).unlink()
+    root.rmdir()

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from prefect_sweep.backends import snapshot
+from prefect_sweep.backends import input_files
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.ray.access import ambient_address
 from prefect_sweep.core.backend_config import RayConfig
@@ -39,7 +39,7 @@ def settled(config: RayConfig, base: Path) -> RayConfig:
     """With its address and paths complete, and with references in place of secrets."""
     changes: dict[str, Any] = {"runtime_env": _with_paths(config.runtime_env, base)}
     if isinstance(config.verify, str):
-        changes["verify"] = str(snapshot.expand_path(config.verify, base))
+        changes["verify"] = str(input_files.expand_path(config.verify, base))
     values = {
         n: v.get_secret_value() for n, v in config.headers.items() if isinstance(v, SecretStr)
     }
