@@ -8,6 +8,7 @@ from itertools import compress
 from loguru import logger
 from sqlalchemy import Connection
 
+from prefect_sweep.backends import snapshot
 from prefect_sweep.backends.base import Batch, Full, Receipt, Rejected, Role, Unsent
 from prefect_sweep.backends.environment import job_environment
 from prefect_sweep.backends.workspace import Claim, Limits
@@ -169,12 +170,24 @@ def _write(world: World, intent: Intent) -> None:
     def limits(of: Batch) -> Limits:
         return timing.wrapper_limits(run.spec, run.backend, backend, of)
 
+    with writing_to(batch.root):
+        _check_inputs(intent)
     if batch.role is Role.WORKERS:
         files = lanes.worker_files(backend, run.backend, batch, intent.hands, limits)
     else:
         files = {} if batch.role else backend.render(batch, intent.members)
     with writing_to(batch.root):
         world.workspace.write(batch, intent.members, limits(batch), files)
+
+
+def _check_inputs(intent: Intent) -> None:
+    """Checks and mends the snapshots of a batch's members, and of the jobs dealt to its workers."""
+    recipes = {intent.batch.root: [member.recipe for member in intent.members]}
+    for hand in intent.hands:
+        for job in hand:
+            recipes.setdefault(job.pack.root, []).append(job.member.recipe)
+    for root, of_root in recipes.items():
+        snapshot.ensure_whole(root, of_root)
 
 
 def _confirm(world: World, intent: Intent, receipt: Receipt) -> None:
