@@ -65,7 +65,9 @@ def secret_value(secret: Secret) -> str:
         block = _load(RayCluster, secret.block)
         token = block.token and block.token.get_secret_value()
         return json.dumps({"token": token, "headers": block.headers.get_secret_value()})
-    return str(_load(SecretBlock, secret.block).get())
+    # The block's own `get` would read text as JSON, and so turn `84213e07` into a number.
+    value = _load(SecretBlock, secret.block).value.get_secret_value()
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def ray_api(name: str) -> JobsApi:

@@ -64,11 +64,17 @@ def masked(item: Any, key: str = "backend") -> Any:
             r"backend\.(token|headers)[^=]*=(?!\{(env|block):)|backend=(?=.*(token|headers|@))",
             item,
         )
-        return f"{secret[0]}***" if secret else re.sub(r"(?<=://)[^/]*@", "***@", item)
+        if secret:
+            return f"{secret[0]}***"
+        name, _, value = item.partition("=")
+        if name.strip() == "backend.address":
+            return f"{name}={masked(value, 'address')}"
+        return re.sub(r"(?<=://)[^/]*@", "***@", item)
     if isinstance(item, dict) and key in ("spec", "backend"):
         return {name: masked(value, name) for name, value in item.items()}
     if isinstance(item, dict) and key == "headers":
         return {name: masked(value, "token") for name, value in item.items()}
     if isinstance(item, str) and key == "address":
-        return re.sub("[^/]*@", "***@", item)
+        # As in `split_password`, a login reaches to the last `@` and may hold a slash.
+        return re.sub(r"\A(\s*\w[\w+.-]*://)?.*@", r"\1***@", item, flags=re.DOTALL)
     return "***" if key == "token" and isinstance(item, str | int) else item
