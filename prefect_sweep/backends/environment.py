@@ -56,18 +56,11 @@ def secret_from_environment(secret: Secret) -> str:
 
 
 def secrets_of(spec: Sweep, source: SecretSource) -> dict[str, str]:
-    return {name: source(value) for name, value in spec.env.items() if isinstance(value, Secret)}
-
-
-def redact(text: str, spec: Sweep, source: SecretSource) -> str:
-    """Text from a job, fit for the store and for Prefect."""
-    try:
-        lines = [line for value in secrets_of(spec, source).values() for line in value.split("\n")]
-    except SweepError:
-        return "(left out, since it could not be checked for secrets)"
-    for secret in sorted(filter(str.strip, lines), key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return text
+    values = {name: source(value) for name, value in spec.env.items() if isinstance(value, Secret)}
+    for name, value in values.items():
+        if "\0" in value:
+            raise SweepError(f"the secret for ${name} holds a NUL, which no variable can hold")
+    return values
 
 
 def capture(pass_env: Iterable[str]) -> dict[str, str]:

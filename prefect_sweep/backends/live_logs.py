@@ -79,5 +79,5 @@ class Reader:
             ):
                 file.seek(self._offset(log))
                 yield from iter(lambda: file.read(_CHUNK), b"")
-        except PermissionError as error:
+        except OSError as error:
             self.unreadable[log.path] = error.strerror or ""

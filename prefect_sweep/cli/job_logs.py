@@ -1,20 +1,23 @@
-"""Prints jobs' logs from their directories, and follows them as they grow."""
+"""Prints jobs' logs with their secrets masked, and follows them as they grow."""
 
 import codecs
 import sys
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from prefect_sweep.backends import connect, workspace
 from prefect_sweep.backends.base import Batch, Role, Unreachable
+from prefect_sweep.backends.fingerprints import Masks
 from prefect_sweep.backends.live_logs import Log, Reader
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.common import secret_value
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.lifecycle import AT_SCHEDULER, ENDED, State
+from prefect_sweep.core.masking import UNSURE, Mask, MaskedStream
 from prefect_sweep.core.results import JobResult, job_label
 from prefect_sweep.core.wording import count, one_line, printable
 from prefect_sweep.node import layout
@@ -32,27 +35,73 @@ _KINDS = {
 }
 
 
+@dataclass(frozen=True)
+class _Shown:
+    """How a log is printed."""
+
+    heading: str
+    mask: Mask
+    growing: bool  # whether a later pass may print more of it
+
+
+class _Text:
+    """Turns the chunks of one log into masked text."""
+
+    def __init__(self, mask: Mask) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._stream = MaskedStream(mask)
+
+    def add(self, data: bytes, last: bool = False) -> str:
+        return self._stream.add(self._decoder.decode(data, last), last)
+
+
 class _Printer:
     """Prints what is new in each file, under a heading whenever the file changes."""
 
     def __init__(self, headings: bool = True) -> None:
         self._headings = headings
-        self._decoders: dict[str, codecs.IncrementalDecoder] = {}
+        self._texts: dict[str, _Text] = {}  # by heading
+        self._withheld: set[Path] = set()
+        self._reading: _Shown | None = None
         self._last: str | None = None
         self._line_open = False
 
     @property
     def printed(self) -> bool:
-        return self._last is not None
+        return self._last is not None or bool(self._withheld)
 
-    def add(self, heading: str, data: bytes) -> None:
+    def add(self, log: Log, shown: _Shown, data: bytes) -> None:
+        if self._reading and self._reading != shown:
+            self.finish([self._reading])
+        self._reading = shown
+        if shown.mask.sure:
+            text = self._texts.setdefault(shown.heading, _Text(shown.mask))
+            self._print(shown.heading, text.add(data))
+        elif log.path not in self._withheld:
+            self._withheld.add(log.path)
+            path = log.there if log.is_far else log.path
+            said = f"{shown.heading} is not shown, since {UNSURE}. The file is {path}"
+            terminal.errors.print(printable(said))
+
+    def finish(self, logs: Iterable[_Shown]) -> None:
+        """Prints what the mask held back, of those logs that are complete."""
+        for shown in logs:
+            if not shown.growing and (text := self._texts.pop(shown.heading, None)):
+                self._print(shown.heading, text.add(b"", last=True))
+
+    def finish_all(self) -> None:
+        for heading, text in self._texts.items():
+            self._print(heading, text.add(b"", last=True))
+
+    def _print(self, heading: str, text: str) -> None:
+        if not text:
+            return
         if self._headings and self._last != heading:
-            print("\n" * self._line_open, end="", flush=True)
+            if self._line_open:
+                print(flush=True)
             terminal.errors.print(f"==> {heading} <==", style="bold")
-        fresh = codecs.getincrementaldecoder("utf-8")("replace")
-        text = self._decoders.setdefault(heading, fresh).decode(data)
         print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
-        self._last, self._line_open = heading, not data.endswith(b"\n")
+        self._last, self._line_open = heading, not text.endswith("\n")
 
 
 def show(
@@ -60,13 +109,15 @@ def show(
 ) -> None:
     printer, reader = _Printer(), _reader(run)
     outage, done = Outage(), set[int]()
+    secrets = cache(secret_value)
     while True:
         with store.read() as connection:
             jobs = views.list_jobs(connection, run.id, numbers=numbers)
             jobs = [job for job in jobs if job.id not in done]
             histories = [views.attempts_of(connection, run.id, job.id) for job in jobs]
             driven = runs.is_driven(runs.get(connection, run.id), time.time())
-        headings: dict[Log, str] = {}
+        masks = Masks(run.spec, secrets)
+        shown: dict[Log, _Shown] = {}
         records: dict[Log, int] = {}
         ended = set()
         for job, history in zip(jobs, histories, strict=True):
@@ -76,16 +127,18 @@ def show(
             if job.state in ENDED or any(attempt and each.state in ENDED for each in chosen):
                 ended.add(job.id)
             for each in chosen:
-                headings |= _logs_of(run, job, each, driven)
+                growing = follow and job.id not in ended
+                shown |= _to_show(_logs_of(run, job, each, driven), masks, each, growing)
                 # With no driver the store does not change, but the exit record tells the end.
                 if not driven and each.state in AT_SCHEDULER:
                     records[_record_of(each)] = job.id
         try:
-            for log, data in reader.news([*records, *headings]):
+            for log, data in reader.news([*records, *shown]):
                 if log in records:
                     ended.add(records[log])
                 else:
-                    printer.add(headings[log], data)
+                    printer.add(log, shown[log], data)
+            printer.finish(shown.values())
             outage.answered("read")
             done |= ended
         except Unreachable as error:
@@ -93,9 +146,10 @@ def show(
                 raise
         if not follow or all(job.id in done for job in jobs):
             break
-        time.sleep(_pause(headings))
+        time.sleep(_pause(shown))
+    printer.finish_all()
     for path, why in reader.unreadable.items():
-        terminal.errors.print(f"cannot read {path}: {why}")
+        terminal.errors.print(printable(f"cannot read {path}: {why}"))
     if numbers and jobs:
         _print_history(jobs[0], histories[0])
     elif not printer.printed:
@@ -105,20 +159,32 @@ def show(
 def show_bare(store: Store, run: Run, going_on: Callable[[], bool]) -> None:
     """What a run's only job prints, with nothing around it."""
     printer, reader = _Printer(headings=False), _reader(run)
+    secrets = cache(secret_value)
     while True:
         again = going_on()
         with store.read() as connection:
             [job] = views.list_jobs(connection, run.id)
             latest = views.attempts_of(connection, run.id, job.id)[-1:]
-        logs = {
-            log: name for each in latest for log, name in _logs_of(run, job, each, True).items()
-        }
+        logs: dict[Log, _Shown] = {}
+        for each in latest:
+            logs |= _to_show(_logs_of(run, job, each, True), Masks(run.spec, secrets), each, again)
         with suppress(*[Unreachable] * again):  # the driver says so, and knows when to give up
             for log, data in reader.news(list(logs)):
-                printer.add(logs[log], data)
+                printer.add(log, logs[log], data)
         if not again:
+            printer.finish_all()
             return
         time.sleep(_pause(logs))
+
+
+def _to_show(
+    headings: dict[Log, str], masks: Masks, attempt: views.Attempt, growing: bool
+) -> dict[Log, _Shown]:
+    # With no driver, only the claim of a packed job says whose secrets it got.
+    batch = Batch(attempt.token, attempt.root, attempt.request, 0, 0)
+    worker = attempt.worker or workspace.Workspace().taker(batch, attempt.member)
+    mask = masks.of(attempt.root, attempt.token, worker)
+    return {log: _Shown(heading, mask, growing) for log, heading in headings.items()}
 
 
 def _reader(run: Run) -> Reader:

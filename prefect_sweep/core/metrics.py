@@ -1,42 +1,108 @@
-"""Finds a metric's value in a job's output. Each function raises ValueError, saying why not."""
+"""Finds numbers in a job's output. Each function raises Unreadable, saying why not.
+
+These run in the process of node/time_limit.py, so this module imports no other package. Where a
+function takes `cut`, that says that the text is only the end of a larger file.
+"""
 
 import json
+import math
 import re
 from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from prefect_sweep.core.values import to_number
 from prefect_sweep.core.wording import printable
+
+# No digit can be matched in two ways, so a long row of them takes no longer than reading it.
+_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+# What lets a pattern run on over the words of other lines. `\s` alone only passes a line's end.
+_SPANS_LINES = re.compile(r"\(\?[a-zA-Z]*s|\[\^|\\[nDWxuUN0]|\n|\[[^]]*\\[sS]|\|\\[sS]|\\[sS]\|")
+# In characters: a match this near the start of a cut text may have lost its own beginning.
+_NEAR_THE_CUT = 100
+_LONGEST_QUOTE = 1000
+MOST_REGIONS = 100_000
+
+
+class Unreadable(ValueError):
+    """The job's own text is kept apart from the reason, since it may hold a secret."""
+
+    def __init__(self, reason: str, quoted: str = "") -> None:
+        super().__init__(reason, quoted[:_LONGEST_QUOTE])
+        self.reason, self.quoted = self.args
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.quoted}" if self.quoted else str(self.reason)
 
 
 def read_number(text: str) -> float:
+    text = text.strip()
+    if not text:
+        raise Unreadable("not a finite number: it is empty")
     # Fortran writes the exponent of a double with a D.
-    number = to_number(re.sub("[dD]", "e", text.strip().replace("\N{MINUS SIGN}", "-")))
-    if number is None:
-        raise ValueError(f"not a finite number: {text.strip() or 'it is empty'}")
-    return float(number)
+    spelt = text.replace("\N{MINUS SIGN}", "-").replace("d", "e").replace("D", "e")
+    if not (_NUMBER.fullmatch(spelt) and math.isfinite(float(spelt))):
+        raise Unreadable("not a finite number", text)
+    return float(spelt)
 
 
-def extract(regex: str, text: str) -> float:
+def extract(regex: str, text: str, cut: bool = False) -> float:
     """The number in the last match."""
-    lines = text.replace("\r\n", "\n").replace("\r", "\n")
-    matches = deque(re.finditer(regex, printable(lines), re.MULTILINE), maxlen=1)
-    if not matches:
-        raise ValueError("its regex matches nothing")
-    match = matches[0]
+    return _number_in(_last_match(regex, _plain_lines(text), 0), cut)
+
+
+def keeps_to_lines(regex: str) -> bool:
+    """Whether its last match can be found without the lines far above. In doubt, it cannot."""
+    return not _SPANS_LINES.search(regex)
+
+
+def extract_from_end(regex: str, text: str, cut: bool) -> float:
+    """As `extract`, for a regex that keeps to lines, but without reading more than it must.
+
+    It searches ever more of the last lines, and always whole ones. So a very long line is
+    searched only if there is no match below it.
+    """
+    lines = _plain_lines(text)
+    match, size = None, 256
+    while not match and size < len(lines):
+        if start := lines.find("\n", len(lines) - size) + 1:
+            match = _last_match(regex, lines, start)
+        size *= 2
+    return _number_in(match or _last_match(regex, lines, 0), cut)
+
+
+def _plain_lines(text: str) -> str:
+    return printable(text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _last_match(regex: str, lines: str, start: int) -> re.Match[str] | None:
+    matches = deque(re.compile(regex, re.MULTILINE).finditer(lines, start), maxlen=1)
+    return matches[0] if matches else None
+
+
+def _number_in(match: re.Match[str] | None, cut: bool) -> float:
+    if cut and (not match or match.start() < _NEAR_THE_CUT):
+        raise Unreadable("its regex has no whole match in the end of this very large file")
+    if not match:
+        raise Unreadable("its regex matches nothing")
     return read_number(match[match.re.groups] or "")
 
 
-def extract_json(key: str, text: str) -> float:
+def extract_json(key: str, text: str, cut: bool = False) -> float:
     """From the text as one document or else from the last of its lines that has the key."""
+    lines = reversed(text.splitlines())
+    if cut:  # an indented line is a part of a document whose beginning is lost
+        candidates = [line for line in lines if line.startswith("{")]
+    else:
+        candidates = [text, *(line for line in lines if "{" in line[:20])]
     is_json = False
-    for candidate in (text, *(line for line in reversed(text.splitlines()) if "{" in line[:20])):
+    for candidate in candidates:
         with suppress(json.JSONDecodeError, RecursionError, LookupError):
             document, is_json = json.loads(candidate), True
             found = _follow(document, key)
             return read_number(found if isinstance(found, str) else json.dumps(found))
-    raise ValueError(f"it has no key `{key}`" if is_json else "it is not JSON")
+    if cut:
+        raise Unreadable(f"no line in the end of this very large file has the key `{key}`")
+    raise Unreadable(f"it has no key `{key}`" if is_json else "it is not JSON")
 
 
 def _follow(item: Any, path: str) -> Any:
@@ -49,3 +115,30 @@ def _follow(item: Any, path: str) -> Any:
     if isinstance(item, dict) and rest:
         return _follow(item[step], rest)
     raise KeyError(path)
+
+
+def extract_regions(separator: str, text: str) -> dict[str, float]:
+    """The seconds of each label. A label that comes again is a region that ran again."""
+    seconds: dict[str, float] = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        if not line.strip():
+            continue
+        try:
+            label, time = _region(line.strip(), separator)
+        except Unreadable as error:
+            raise Unreadable(f"line {number}: {error.reason}", error.quoted) from None
+        seconds[label] = seconds.get(label, 0) + time
+        if len(seconds) > MOST_REGIONS:
+            raise Unreadable(f"it has more than {MOST_REGIONS:,} labels")
+    if not all(map(math.isfinite, seconds.values())):
+        raise Unreadable("the sum of a label's times is not a finite number")
+    return seconds
+
+
+def _region(line: str, separator: str) -> tuple[str, float]:
+    label, _, value = line.rpartition(separator)
+    if not (label := printable(label).strip()):
+        raise Unreadable(f"it is not label{separator}seconds")
+    if (time := read_number(printable(value))) < 0:
+        raise Unreadable("a time cannot be negative")
+    return label, time

@@ -1,6 +1,5 @@
-"""Per-loop timings: reading them, comparing them, and choosing the best point for each."""
+"""Per-loop timings: comparing them, and choosing the best point for each."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, geometric_mean
@@ -8,7 +7,6 @@ from typing import Literal
 
 from prefect_sweep.core.analysis import Group, groups, unity
 from prefect_sweep.core.measuring import Regions
-from prefect_sweep.core.metrics import read_number
 from prefect_sweep.core.ranking import rank
 from prefect_sweep.core.spec import Sweep
 from prefect_sweep.core.statistics import Speedup, logs_of, ratio
@@ -59,27 +57,11 @@ class Combination:
 
 def source_of(name: str, regions: Regions) -> str | None:
     """The source file that a file of timings is about."""
-    before, _, after = map(re.escape, regions.files.partition("*"))
-    match = re.fullmatch(f"{before}(.+){after}", name)
-    return match and regions.source.replace("*", match[1])
-
-
-def parse(text: str, separator: str) -> dict[str, float]:
-    """A label that comes again is a region that ran again. Raises ValueError for a bad line."""
-    seconds: dict[str, float] = {}
-    for number, line in enumerate(text.splitlines(), 1):
-        if line.strip():
-            label, found, value = line.strip().rpartition(separator)
-            try:
-                if not (found and label.strip()):
-                    raise ValueError(f"it is not label{separator}seconds")
-                if (time := read_number(value)) < 0:
-                    raise ValueError("a time cannot be negative")
-            except ValueError as error:
-                raise ValueError(f"line {number}: {error}") from None
-            label = label.strip()[:200]
-            seconds[label] = seconds.get(label, 0) + time
-    return seconds
+    before, _, after = regions.files.partition("*")
+    stem = name[len(before) : len(name) - len(after)]
+    if stem and name == f"{before}{stem}{after}":
+        return regions.source.replace("*", stem)
+    return None
 
 
 def _in_order(key: Key) -> tuple[str, int, str]:

@@ -10,7 +10,7 @@ from prefect_sweep.core.values import show
 _ESCAPES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]"  # colours and movements of the cursor
     r"|\x1b[()][0-~]"  # the choice of a character set, with which `tput sgr0` ends a colour
-    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+    r"|[\x00-\x08\x0b-\x1a\x1c-\x1f\x7f-\x9f]+|\x1b"
 )
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 

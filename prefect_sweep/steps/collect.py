@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from prefect_sweep.backends.base import Batch, Members, Observation
-from prefect_sweep.backends.environment import redact
+from prefect_sweep.backends.fingerprints import Masks
 from prefect_sweep.backends.workspace import Awaited, Claim, Survey
 from prefect_sweep.core.backend_config import query_interval
+from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import ENDED, Cause, Outcome, State, failure
-from prefect_sweep.core.record import last_lines
+from prefect_sweep.core.masking import Mask
 from prefect_sweep.core.retry import releases_left
 from prefect_sweep.core.spec import PEAK_MEMORY
 from prefect_sweep.core.verdict import (
@@ -28,13 +29,16 @@ from prefect_sweep.core.verdict import (
 from prefect_sweep.node.layout import attempt_directory
 from prefect_sweep.node.outputs import has_outputs
 from prefect_sweep.node.readings import Readings, read_metrics
-from prefect_sweep.steps import World, timing
+from prefect_sweep.steps import World, excerpts, timing
 from prefect_sweep.steps.live import Live
+from prefect_sweep.steps.reading_budget import ReadingBudget
 from prefect_sweep.steps.settle import Change, Ending, Fenced, Settlement, settling
 from prefect_sweep.steps.staff import Staff
 from prefect_sweep.store import queue
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import Run
+
+_UNREAD = "its metrics unread, so as not to delay a stop; `retry --reprocess` reads them"
 
 
 class Collection:
@@ -51,11 +55,13 @@ class Collection:
         self._observation = observation
         self._capped = capped
         self._now = world.clock()
-        self._redact = partial(redact, spec=run.spec, source=world.secrets)
+        self._masks = Masks(run.spec, world.secrets)
+        self._budget = ReadingBudget()
         self._recipe = lru_cache(maxsize=1)(self._read_recipe)
         self._staff = Staff(world, run, live, observation, capped)
         self._to_release: list[LiveAttempt] = []
         self.awaits_word = False  # whether a failure is waiting for the scheduler's cause
+        self.left_unread = False  # whether the time for reading ran out before the successes did
 
     @property
     def to_release(self) -> Members:
@@ -143,6 +149,8 @@ class Collection:
         trace = self._trace(batch, survey, attempt, seen)
         if batch.role:
             seen = self._staff.sighting(batch, attempt, trace.claimed, trace.record)
+        if seen.words or seen.outcome:
+            seen = excerpts.masked_sighting(seen, self._mask(batch, attempt, seen), self._run)
         verdict = judge(self._standing(batch, attempt), trace, seen)
         if isinstance(verdict, Active):
             self.awaits_word |= trace.record is not None
@@ -159,6 +167,9 @@ class Collection:
         if verdict is Step.RELEASE:
             return self._release(attempt, seen)
         return _awaiting(attempt)
+
+    def _mask(self, batch: Batch, attempt: LiveAttempt, seen: Sighting) -> Mask:
+        return self._masks.of(batch.root, batch.token, attempt.worker or seen.worker)
 
     def _release(self, attempt: LiveAttempt, seen: Sighting) -> Change | None:
         delay = timing.release_delay(self._run.spec, self._run.backend, seen.needs_credentials)
@@ -215,8 +226,11 @@ class Collection:
     def _success(
         self, batch: Batch, attempt: LiveAttempt, outcome: Outcome, trace: Trace, seen: Sighting
     ) -> Change | None:
-        readings = self._readings(attempt)
-        if readings.file_missing or not self._outputs_arrived(batch, attempt):
+        readings = self._readings(batch, attempt, seen)
+        if readings is None:
+            self.left_unread = True
+            return None
+        if readings.file_missing:
             config = self._run.backend
             # We cannot tell what kind of file system a login node has.
             far = batch.remote and not batch.request.transfer
@@ -236,16 +250,27 @@ class Collection:
         )
         return lambda settlement: settlement.end(attempt, ending)
 
-    def _outputs_arrived(self, batch: Batch, attempt: LiveAttempt) -> bool:
-        mirrored = batch.remote and self._run.spec.outputs
-        return not mirrored or has_outputs(self._recipe(attempt.job_id), attempt.directory)
-
-    def _readings(self, attempt: LiveAttempt) -> Readings:
-        if not (self._run.spec.metrics or self._run.spec.function or self._run.spec.regions):
+    def _readings(self, batch: Batch, attempt: LiveAttempt, seen: Sighting) -> Readings | None:
+        """None if they must wait for the next pass. An attempt that is marked to stop cannot."""
+        spec = self._run.spec
+        measured = spec.metrics or spec.function or spec.regions
+        mirrored = batch.remote and spec.outputs
+        if not (measured or mirrored):
             return Readings()
-        return read_metrics(
-            self._run.spec, self._recipe(attempt.job_id), attempt.directory, self._redact
-        )
+        if self._budget.is_spent:
+            if not attempt.stop:
+                return None
+            return Readings(problems=[_UNREAD] if measured else [])
+        recipe, mask = self._recipe(attempt.job_id), self._mask(batch, attempt, seen)
+        readings = Readings()
+        with self._budget.spending():
+            try:
+                readings = read_metrics(spec, recipe, attempt.directory, mask)
+                if mirrored and not has_outputs(recipe, attempt.directory):
+                    readings.file_missing = True
+            except Exception as error:
+                readings.problems.append(f"files that could not be read: {type(error).__name__}")
+        return readings
 
     def _read_recipe(self, job_id: int) -> Recipe:
         with self._world.store.read() as connection:
@@ -255,18 +280,16 @@ class Collection:
         self, batch: Batch, attempt: LiveAttempt, outcome: Outcome, trace: Trace, seen: Sighting
     ) -> Fenced:
         workspace, member, record = self._world.workspace, attempt.member, trace.record
-        if record and outcome == record.outcome and workspace.is_full(batch):
+        mask = self._mask(batch, attempt, seen)
+        its_own = record and outcome == record.outcome
+        outcome = excerpts.masked_outcome(outcome, record, mask, self._run)
+        if its_own and workspace.is_full(batch):
             outcome = failure(Cause.NODE_FAILURE, f"the disk was full, and {outcome.message}")
-        if self._run.spec.function and outcome.message:
-            outcome = replace(outcome, message=self._redact(outcome.message))
-        log = workspace.failure_log(
-            batch, member, attempt.directory, record.stage if record else None
-        )
         ending = Ending(
             outcome,
             seen,
             record,
-            log_tail=last_lines(self._redact(log)),
+            log_tail=self._log_tail(batch, attempt, record.stage if record else None, mask),
             samples=_times(trace),
             lingers=seen.presence is Presence.ACTIVE,
         )
@@ -274,6 +297,15 @@ class Collection:
         until = attempt.restart + (1 if batch.role else 2)
         claim = Claim(batch, member, range(attempt.restart + trace.claimed, until))
         return Fenced(claim, lambda settlement: settlement.end(attempt, ending))
+
+    def _log_tail(self, batch: Batch, attempt: LiveAttempt, stage: str | None, mask: Mask) -> str:
+        try:
+            log = self._world.workspace.failure_log(batch, attempt.member, attempt.directory, stage)
+        except SweepError:
+            raise
+        except Exception as error:
+            return f"(its logs could not be read: {type(error).__name__})"
+        return excerpts.log_tail(log, mask, attempt.directory)
 
 
 def _says_the_same(seen: Sighting, attempt: LiveAttempt) -> bool:

@@ -1,6 +1,7 @@
 """Chooses the next batch, commits the intent to submit it, and only then submits it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress
@@ -8,14 +9,15 @@ from itertools import compress
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends import snapshot
+from prefect_sweep.backends import fingerprints, snapshot
 from prefect_sweep.backends.base import Batch, Full, Receipt, Rejected, Role, Unsent
-from prefect_sweep.backends.environment import job_environment
+from prefect_sweep.backends.environment import job_environment, secrets_of
 from prefect_sweep.backends.workspace import Claim, Limits
 from prefect_sweep.core.admission import Load, Site, admit
 from prefect_sweep.core.backend_config import LocalConfig, SlurmConfig, workers_of
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import Cause, failure
+from prefect_sweep.core.masking import Mask
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.wording import count
 from prefect_sweep.filesystem import writing_to
@@ -140,7 +142,7 @@ def send(world: World, intent: Intent) -> bool:
         _confirm(world, intent, Receipt([""] * batch.size))
         return True
     try:
-        with writing_to(batch.root):
+        with _masking_errors(world, run), writing_to(batch.root):
             receipt = world.backend.submit(batch, environment)
     except Rejected as refusal:
         _reject(world, intent, str(refusal))
@@ -163,6 +165,17 @@ def send(world: World, intent: Intent) -> bool:
         return True
 
 
+@contextmanager
+def _masking_errors(world: World, run: Run) -> Iterator[None]:
+    """A scheduler's complaint about a submit may repeat the variables that came with it."""
+    mask = Mask(secrets_of(run.spec, world.secrets).values())
+    try:
+        yield
+    except SweepError as error:
+        error.args = (mask.hide(str(error)),)
+        raise
+
+
 def _write(world: World, intent: Intent) -> None:
     run, batch, backend = intent.run, intent.batch, world.backend
 
@@ -176,6 +189,7 @@ def _write(world: World, intent: Intent) -> None:
         files = lanes.worker_files(backend, run.backend, batch, intent.hands, limits)
     else:
         files = {} if batch.role else backend.render(batch, intent.members)
+    files[fingerprints.NOTE] = fingerprints.note_of(run.spec, world.secrets)
     with writing_to(batch.root):
         world.workspace.write(batch, intent.members, limits(batch), files)
 
