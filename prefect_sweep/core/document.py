@@ -115,7 +115,12 @@ def _compose(text: str) -> yaml.Node | None:
                 if depth > _DEEPEST:  # LibYAML's composer would overflow the stack
                     raise RecursionError
             return yaml.compose(text, Loader=yaml.CBaseLoader)
-    return yaml.compose(text, Loader=yaml.BaseLoader)
+    loader = yaml.BaseLoader(text)
+    try:
+        return loader.get_single_node()
+    except (ValueError, OverflowError):  # PyYAML hands `\U99999999` to `chr` unchecked
+        problem = "found an unknown escape, or a number that is too large"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=loader.get_mark()) from None
 
 
 class _Reader:
@@ -171,6 +176,8 @@ class _Reader:
         if isinstance(node, yaml.SequenceNode):
             items = [((*location, index), item) for index, item in enumerate(node.value)]
             return [self._convert(item, self._note(at, item)) for at, item in items]
+        if isinstance(node, yaml.ScalarNode) and node.style == '"':
+            self._check_escapes(node)
         if isinstance(node, yaml.ScalarNode) and not node.style:
             literal = len(location) > 1 and location[0] in _LITERAL
             if literal and not node.value:
@@ -178,6 +185,14 @@ class _Reader:
             if not literal and node.value in ("", "~", "null"):
                 return None
         return node.value
+
+    def _check_escapes(self, node: yaml.ScalarNode) -> None:
+        if match := re.search("[\0\ud800-\udfff]", node.value):
+            raise self._error(
+                node.start_mark.line,
+                f"the escape \\u{ord(match[0]):04x} is a NUL or a broken character, which no "
+                "program can be given; in single quotes a backslash stays as it is",
+            )
 
     def _note(self, location: Location, node: yaml.Node) -> Location:
         if len(location) <= 3:
@@ -192,6 +207,7 @@ class _Reader:
             line = key.start_mark.line
             if not isinstance(key, yaml.ScalarNode):
                 raise self._error(line, 'a value that starts with {{ needs quotes: "{{ name }}"')
+            self._check_escapes(key)
             if key.value in lines:
                 first = lines[key.value] + 1
                 raise self._error(line, f"`{key.value}` is on line {first} already; keep one")

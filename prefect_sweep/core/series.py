@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_
 
 from prefect_sweep.core.errors import Mistake
 from prefect_sweep.core.fields import Section, Text, Texts, listed
-from prefect_sweep.core.values import Value, show, to_number, to_value
+from prefect_sweep.core.values import Value, excerpt, show, to_number, to_value
 
 
 def _some(values: list[Value]) -> list[Value]:
@@ -29,8 +29,9 @@ def distinct(values: list[Value]) -> list[Value]:
 
 
 def _number(text: str) -> str:
-    if to_number(text) is None or abs(Decimal(text).adjusted()) > 300:
-        raise ValueError(f"`{text}` is not a number")
+    is_short = len(text) <= 400 and not re.search("[eE][-+]?0*[1-9][0-9]{3}", text)
+    if not is_short or to_number(text) is None or abs(Decimal(text).adjusted()) > 300:
+        raise ValueError(f"`{excerpt(text)}` is not a number")
     return text
 
 
@@ -144,8 +145,20 @@ class Combinations(Section):
 
     @property
     def size(self) -> int:
-        items = len(self.combinations)
-        return sum(math.comb(items + n - 1, n) for n in range(self.at_least, self.up_to + 1))
+        return self._count_up_to(self.up_to) - self._count_up_to(self.at_least - 1)
+
+    @property
+    def words(self) -> int:
+        """How many all its values hold together. A long item counts as several."""
+        uses_of_each = self._uses_up_to(self.up_to) - self._uses_up_to(self.at_least - 1)
+        return uses_of_each * sum(1 + len(item) // 100 for item in self.combinations)
+
+    def _count_up_to(self, length: int) -> int:
+        """With the empty combination."""
+        return math.comb(len(self.combinations) + length, length) if length >= 0 else 0
+
+    def _uses_up_to(self, length: int) -> int:
+        return math.comb(len(self.combinations) + length, length - 1) if length > 0 else 0
 
     def values(self) -> Iterator[Value]:
         for length in range(self.at_least, self.up_to + 1):

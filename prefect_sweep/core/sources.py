@@ -1,7 +1,7 @@
 """The parts of a spec that give several parameters their values at once."""
 
 from collections.abc import Iterator
-from decimal import Decimal
+from decimal import Decimal, getcontext
 from random import Random
 from typing import Annotated, Any, Literal, Self
 
@@ -87,7 +87,10 @@ class Sample(Section):
             return [values[int(share * len(values))] for share in shares]
         assert isinstance(values, Range)
         if values.is_spaced:
-            return [values.value(int(share * values.size)) for share in shares]
+            size = values.size
+            if size > 1e300:
+                raise Mistake("has too many steps; leave out its spacing", ("sample", name))
+            return [values.value(int(share * size)) for share in shares]
         return [self._rounded(values, Decimal(share)) for share in shares]
 
     def _rounded(self, within: Range, share: Decimal) -> str:
@@ -97,4 +100,6 @@ class Sample(Section):
             within.between(share + Decimal(1) / max(self.count * (self.method == "latin"), 1000))
             - number
         )
-        return spell_decimal(round(number, 3 - stride.adjusted()) if stride else number)
+        if not stride or number.adjusted() - stride.adjusted() + 4 > getcontext().prec:
+            return spell_decimal(number)  # it has no digits to spare
+        return spell_decimal(round(number, 3 - stride.adjusted()))

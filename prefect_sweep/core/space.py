@@ -1,20 +1,24 @@
 """A sweep's points: every combination of the rows of a few axes, less those it excludes."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice, product
 
 from prefect_sweep.core.errors import Location, Mistake, suggest
-from prefect_sweep.core.placeholders import holds
-from prefect_sweep.core.series import Files
+from prefect_sweep.core.exclusions import Exclusions
+from prefect_sweep.core.series import Combinations, Files
 from prefect_sweep.core.spec import Sweep
 from prefect_sweep.core.values import Parameters, Value, alike, label
 
 Row = tuple[Value, ...]
 # A run keeps this many of each parameter's values beside its spec, for reports to see what varies.
 KEPT = 1000
+# The words that a sweep's values may hold, and the checks that `exclude` may take, are limited to
+# this many for each job that a sweep may have.
+WORDS_PER_JOB = 20
+_USUAL_MOST_JOBS = 1_000_000
+_COUNTLESS = 10**100
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Axis:
     size: int
     rows: Callable[[], Iterable[Row]]
     location: Location
+    words: int = 0  # in all its rows, where there can be far more of them than the spec holds
 
     @staticmethod
     def of(names: Iterable[str], rows: Sequence[Row], location: Location) -> "Axis":
@@ -35,7 +40,8 @@ def axes_of(spec: Sweep, files: Mapping[str, list[Value]]) -> list[Axis]:
     """Those that need nothing but the spec, given what its `files` have matched."""
     axes = [_listed(spec.points)] if spec.points else []
     if sample := spec.sample:
-        axes.append(Axis(tuple(sample.parameters), sample.count, sample.rows, ("sample",)))
+        drawn = sample.count * len(sample.parameters)
+        axes.append(Axis(tuple(sample.parameters), sample.count, sample.rows, ("sample",), drawn))
     single: dict[str, Axis] = {}
     for name, series in spec.parameters.items():
         values = files[name] if isinstance(series, Files) else series
@@ -45,12 +51,14 @@ def axes_of(spec: Sweep, files: Mapping[str, list[Value]]) -> list[Axis]:
         except Mistake as mistake:
             raise Mistake(str(mistake), location) from None
         made = partial(iter, values) if isinstance(values, list) else values.values
-        single[name] = Axis((name,), size, partial(_column, made), location)
-    joined = {name: _joined(names, single) for names in spec.together for name in names}
+        words = values.words if isinstance(values, Combinations) else size
+        single[name] = Axis((name,), size, partial(_column, made), location, words)
+    groups = [_joined(names, single) for names in spec.together]
+    joined = {name: axis for axis in groups for name in axis.names}
     if len(joined) < sum(map(len, spec.together)):
         raise Mistake("names a parameter twice", ("together",))
     chosen = (joined.get(name, axis) for name, axis in single.items())
-    return axes + list({axis.names: axis for axis in chosen}.values())
+    return axes + list({axis.names[0]: axis for axis in chosen}.values())
 
 
 def is_among(value: Value, wanted: Value) -> bool:
@@ -82,7 +90,8 @@ def _joined(names: Sequence[str], single: Mapping[str, Axis]) -> Axis:
             raise Mistake(
                 f"`{name}` is not in `parameters`; {suggest(name, single)}", ("together",)
             )
-    parts = [single[name] for name in single if name in names]
+    wanted = set(names)
+    parts = [axis for name, axis in single.items() if name in wanted]
     if len({part.size for part in parts}) > 1:
         sizes = ", ".join(f"`{part.names[0]}` has {part.size:,}" for part in parts)
         raise Mistake(f"these need as many values each, but {sizes}", ("together",))
@@ -91,29 +100,46 @@ def _joined(names: Sequence[str], single: Mapping[str, Axis]) -> Axis:
         zipped = zip(*(part.rows() for part in parts), strict=True)
         return (tuple(chain(*cells)) for cells in zipped)
 
-    return Axis(tuple(part.names[0] for part in parts), parts[0].size, rows, ("together",))
+    words = sum(part.words for part in parts)
+    return Axis(tuple(part.names[0] for part in parts), parts[0].size, rows, ("together",), words)
 
 
 class Space:
     def __init__(self, spec: Sweep, axes: Sequence[Axis], most_jobs: int) -> None:
         self._spec, self._axes = spec, axes
         self.is_allowed = self.size * spec.first_repeats <= most_jobs
-        self.names: list[str] = []
+        sources: dict[str, Axis] = {}
         for axis in axes:
             for name in axis.names:
-                if name in self.names:
-                    first = next(other for other in axes if name in other.names).location[0]
+                if name in sources:
+                    first = sources[name].location[0]
                     raise Mistake(f"`{name}` has its values from `{first}` already", axis.location)
-                self.names.append(name)
-        for at, rule in enumerate(spec.exclude):
-            for name in () if isinstance(rule, str) else sorted(rule.keys() - set(self.names)):
-                hint = suggest(name, self.names)
-                raise Mistake(f"`{name}` is not a parameter; {hint}", ("exclude", at))
+                sources[name] = axis
+        self.names = list(sources)
+        self._exclusions = Exclusions(spec.exclude, sources.keys())
+        if self.is_allowed:
+            self._check_effort(WORDS_PER_JOB * max(most_jobs, _USUAL_MOST_JOBS))
 
-    @property
+    def _check_effort(self, most: int) -> None:
+        """Few enough points can still be too much to make."""
+        advice = "to allow that, raise PREFECT_SWEEP_MAX_SWEEP_SIZE"
+        words = sum(axis.words for axis in self._axes)
+        if words > most:
+            largest = max(self._axes, key=lambda axis: axis.words)
+            message = f"the values would hold {words:,} words, and the limit is {most:,}; {advice}"
+            raise Mistake(message, largest.location)
+        checks = self.size * self._exclusions.checks_per_point
+        if checks > most:
+            message = f"would take {checks:,} checks, and the limit is {most:,}; {advice}"
+            raise Mistake(message, ("exclude",))
+
+    @cached_property
     def size(self) -> int:
         """Before exclusions, and without any baseline that lies outside."""
-        return math.prod(axis.size for axis in self._axes)
+        size = 1
+        for axis in self._axes:
+            size = min(size * axis.size, _COUNTLESS)
+        return size
 
     @cached_property
     def _rows(self) -> list[list[Row]]:
@@ -127,9 +153,10 @@ class Space:
         """The first few of each parameter's and, if all may be looked at, its baseline's."""
         found: dict[str, list[Value]] = {}
         whole = self.is_allowed
+        few = KEPT if len(self._axes) <= 100 else 2
         for at, axis in enumerate(self._axes):
             small = whole or axis.location != ("sample",)
-            rows = self._rows[at] if whole else list(islice(axis.rows() if small else (), KEPT))
+            rows = self._rows[at] if whole else list(islice(axis.rows() if small else (), few))
             for column, name in enumerate(axis.names):
                 distinct = list(dict.fromkeys(row[column] for row in rows)) or ["?"]
                 base = (self._spec.baseline or {}).get(name)
@@ -157,7 +184,8 @@ class Space:
 
     def points(self, baseline: Parameters) -> Iterator[Parameters]:
         """Baselines that are not among the others come first."""
-        kept = filter(self._is_kept, chain(self._outside(baseline), self._product(self._rows)))
+        every = chain(self._outside(baseline), self._product(self._rows))
+        kept = filter(self._exclusions.keeps, every)
         if (first := next(kept, None)) is None:
             raise Mistake("leaves no point", ("exclude",))
         return chain([first], kept)
@@ -176,15 +204,3 @@ class Space:
         for parts, point in zip(product(*bases), self._product(bases), strict=True):
             if not all(map(set.__contains__, own, parts)):
                 yield point
-
-    def _is_kept(self, point: Parameters) -> bool:
-        for at, rule in enumerate(self._spec.exclude):
-            try:
-                if isinstance(rule, str):
-                    if holds(rule, point):
-                        return False
-                elif all(is_among(point[name], value) for name, value in rule.items()):
-                    return False
-            except ValueError as error:
-                raise Mistake(str(error), ("exclude", at)) from None
-        return True

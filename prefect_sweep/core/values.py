@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Self
 
@@ -12,7 +13,13 @@ Parameters = Mapping[str, Value]
 Plain = str | int | float | list[str | int | float]
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,300}")
-_DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_DECIMAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_QUANTITY = re.compile(
+    r"(?P<sign>[-+]?)\.?[0-9]{1,30}([.,:_/ dDeE]-?[0-9]{1,30}){0,9} ?(?P<unit>[^\W\d_]{0,5}|%)"
+)
+# U+DC80 to U+DCFF are usable: in a file's name, they stand for bytes that are not UTF-8.
+_UNUSABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -25,7 +32,7 @@ def spell(item: object) -> str:
     if not isinstance(item, str | int | float | PurePath):
         raise ValueError("must be text or a number; put it in quotes if it is meant as text")
     text = str(item)
-    if re.search("[\0\ud800-\udfff]", text):
+    if _UNUSABLE.search(text):
         raise ValueError("holds a NUL or a broken character, which no program can be given")
     return text
 
@@ -68,7 +75,23 @@ def show(value: object) -> str:
 
 
 def label(parameters: Mapping[str, object]) -> str:
-    return " ".join(f"{name}={show(value)}" for name, value in parameters.items())
+    """Names a point in one line, which any terminal, file or server can take."""
+    return _escaped(" ".join(f"{name}={show(value)}" for name, value in parameters.items()))
+
+
+def excerpt(text: str, length: int = 80) -> str:
+    """The start of a value, for a message."""
+    return _escaped(text if len(text) <= length else text[:length] + "...")
+
+
+def _escaped(text: str) -> str:
+    """With `\\n` for a line break, `\\xe9` for a byte that is not UTF-8, and so on."""
+
+    def escape(match: re.Match[str]) -> str:
+        code = ord(match[0])
+        return f"\\x{code - 0xDC00:x}" if 0xDC80 <= code <= 0xDCFF else ascii(match[0])[1:-1]
+
+    return _UNPRINTABLE.sub(escape, text)
 
 
 class _Spelled:
@@ -76,7 +99,7 @@ class _Spelled:
 
     text: str
 
-    def spelled(self, text: str) -> Self:
+    def _spelled(self, text: str) -> Self:
         self.text = text
         return self
 
@@ -118,6 +141,57 @@ class _Switch(str):
     __hash__ = str.__hash__
 
 
+class _Quantity(str):
+    """Text such as `16k`, which refuses an alphabetical order that its number contradicts."""
+
+    def _check(self, other: object) -> None:
+        mine = _QUANTITY.fullmatch(self)
+        theirs = _QUANTITY.fullmatch(other) if isinstance(other, str) else None
+        if not mine or not theirs:
+            return
+        by_number = _numbers(mine[0]) < _numbers(theirs[0])
+        is_negative = "-" in (mine["sign"], theirs["sign"])
+        if mine["unit"] != theirs["unit"] or is_negative or by_number != (mine[0] < theirs[0]):
+            raise TypeError(
+                f"`{self}` and `{other}` are text, so their order would be the alphabet's; "
+                "leave their units out of the values"
+            )
+
+    def __lt__(self, other: str) -> bool:
+        self._check(other)
+        return super().__lt__(other)
+
+    def __le__(self, other: str) -> bool:
+        self._check(other)
+        return super().__le__(other)
+
+    def __gt__(self, other: str) -> bool:
+        self._check(other)
+        return super().__gt__(other)
+
+    def __ge__(self, other: str) -> bool:
+        self._check(other)
+        return super().__ge__(other)
+
+    def lower(self) -> str:
+        """Jinja's `sort`, `min` and `max` compare what this gives."""
+        return _Quantity(super().lower())
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(digits) for digits in re.findall("[0-9]+", text)]
+
+
+def looks_numeric(text: str) -> bool:
+    """Whether a reader would take it for a number, as with `4k`, `1,5`, `1:30` and `0x1f`."""
+    return bool(_QUANTITY.fullmatch(text) or re.fullmatch("0[xX][0-9a-fA-F]+", text))
+
+
+def ordered(item: object) -> object:
+    """Ready to be compared."""
+    return _Quantity(item) if type(item) is str and _QUANTITY.fullmatch(item) else item
+
+
 class _Words(list[object]):
     """Equal to the text that its items make, so that a flag compares with how it is typed."""
 
@@ -131,11 +205,16 @@ class _Words(list[object]):
 def computable(value: Value) -> object:
     """The form that a placeholder's expression works with."""
     if isinstance(value, tuple):
-        return _Words(map(computable, value))
+        return _Words(map(_computable_item, value))
+    return _computable_item(value)
+
+
+@lru_cache(maxsize=4096)  # most values recur in many points
+def _computable_item(value: str) -> object:
     number = to_number(value)
     if number is None:
-        return _Switch(value) if value.lower() in _TRUTH else value
-    return (_Integer(number) if isinstance(number, int) else _Decimal(number)).spelled(value)
+        return _Switch(value) if value.lower() in _TRUTH else ordered(value)
+    return (_Integer(number) if isinstance(number, int) else _Decimal(number))._spelled(value)
 
 
 def decode_parameters(text: str) -> Parameters:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from prefect_sweep.core.placeholders import render_shell, render_text
+from prefect_sweep.core.values import label, to_value
 
 SAY = "printf '%s\\0' "
 PLACES = {
@@ -99,3 +101,14 @@ def test_what_cannot_be_rendered_safely_is_refused(template, value, message):
 
 def test_text_is_not_quoted():
     assert render_text("a {{ x }}", {"x": "it's"}) == "a it's"
+
+
+def test_a_name_that_is_not_utf8_arrives_as_its_bytes():
+    name = to_value(os.fsdecode(b"caf\xe9.csv"))
+    script = render_shell('printf %s {{ x }} "{{ x | upper }}"', {"x": name})
+    done = subprocess.run(["bash"], input=os.fsencode(script), capture_output=True, check=True)
+    assert done.stdout == b"caf\xe9.csvCAF\xe9.CSV"
+
+
+def test_a_label_is_one_printable_line():
+    assert label({"f": os.fsdecode(b"caf\xe9"), "g": "é\n\x1b[2J"}) == r"f=caf\xe9 g=é\n\x1b[2J"

@@ -128,6 +128,50 @@ def test_too_many_jobs_are_refused_without_making_them(points, tmp_path, text):
         points(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("parameters: {x: {combinations: [a, b], up_to: 1000}}", "334,334,000 words"),
+        (f"parameters: {{x: {{combinations: [{'a' * 10_000}], up_to: 1000}}}}", "words"),
+        (
+            "sample: {count: 1000000, parameters: {"
+            + ", ".join(f"x{n}: [a, b]" for n in range(100))
+            + "}}",
+            "sample: the values would hold 100,000,000 words",
+        ),
+        (
+            "parameters: {x: {from: 1, to: 1000000}}\nexclude:\n" + "- x < 0\n" * 100,
+            "exclude: would take 100,000,000 checks",
+        ),
+        ("parameters: {x: [9]}\nexclude: [x ** (x ** x) > 1]", "4,300 digits"),
+        ("parameters: {x: {from: 0e99999999999999999999, to: 1}}", "not a number"),
+        (
+            "sample: {count: 2, parameters: {x: {from: 0, to: 1e300, step: 1e-300}}}",
+            "too many steps",
+        ),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_few_points_that_are_too_much_to_make_are_refused(points, text, said):
+    with pytest.raises(SpecError, match=said):
+        points(text)
+
+
+def test_a_long_list_of_excluded_values_is_looked_up(points):
+    rules = "".join(f"- {{k: a, x: {n}}}\n" for n in range(2, 5001))
+    grid = "parameters: {k: [a], x: {from: 1, to: 5000}}\n"
+    assert points(f"{grid}exclude:\n{rules}") == ["a|1"]
+
+
+def test_excluded_values_keep_a_point_from_a_later_condition(points):
+    assert points("parameters: {x: [0, 1, 2]}\nexclude: [{x: 0}, 1 / x < 1]") == ["1"]
+
+
+def test_a_sample_can_be_drawn_from_a_very_narrow_range(points):
+    narrow = "{from: 1, to: 1.00000000000000000000001}"
+    assert len(points(f"sample: {{count: 3, parameters: {{x: {narrow}}}}}")) == 3
+
+
 def test_limits_on_a_specs_size_say_how_to_raise_them(points, monkeypatch):
     laughs = "a0: &a0 [x, x]\n" + "".join(
         f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)

@@ -24,6 +24,11 @@ def read(tmp_path, monkeypatch):
     ("rest", "line", "fix"),
     [
         ("repeat: 3", 2, "did you mean `repeats`"),
+        ('repeats: 1\nbuild: "\\U99999999"', 3, "use single quotes"),
+        ('build: "\\U00110000"', 2, "use single quotes"),
+        ('name: "\\udce9"', 2, "broken character"),
+        ('env: {"\\ud800": a}', 2, "broken character"),
+        ("parameters: {n: [4k]}\nresources:\n  memory: '{{ n * 8 }}'", 4, "text, not a number"),
         ("command: again", 2, "on line 1 already"),
         ("parameters:\n\tn: [1]", 3, "indent with spaces"),
         ("parameters:\n  n: [1, 2\nrepeats: 2", 3, "bracket is not closed"),
