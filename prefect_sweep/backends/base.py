@@ -3,18 +3,16 @@
 A backend builds commands and parses text. It holds no policy and never sleeps.
 """
 
-import hashlib
 import re
 import secrets
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from prefect_sweep.backends import templates
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.errors import SweepError
@@ -22,9 +20,7 @@ from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import Outcome
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.verdict import Sighting
-
-NODE_SCRIPTS = ("wrapper.sh", "stages.sh", "shipping.sh", "measuring.sh", "call.py")
-WORKER_SCRIPT = "worker.sh"
+from prefect_sweep.node import layout, scripts
 
 
 class Unreachable(SweepError):
@@ -55,13 +51,6 @@ def is_token(text: str) -> bool:
     return bool(re.fullmatch("sweep-[0-9a-f]{16}", text))
 
 
-@cache
-def _scripts_version() -> str:
-    """Jobs in the queue keep the wrapper that they were submitted with across an upgrade."""
-    sources = map(templates.source, (*NODE_SCRIPTS, WORKER_SCRIPT))
-    return hashlib.sha256("".join(sources).encode()).hexdigest()[:8]
-
-
 class Role(StrEnum):
     PACK = "pack"  # jobs that workers run, and that no scheduler knows
     WORKERS = "workers"
@@ -86,11 +75,11 @@ class Batch:
 
     @cached_property
     def directory(self) -> Path:
-        return Path(self.root, "batches", self.token[-2:], self.token)
+        return layout.batch_directory(self.root, self.token)
 
     @property
     def scripts(self) -> Path:
-        return Path(self.root, f"wrapper-{_scripts_version()}")
+        return Path(self.root, f"wrapper-{scripts.version()}")
 
     @property
     def submit_file(self) -> Path:
@@ -102,7 +91,7 @@ class Batch:
         if self.role is not Role.PACK or self.request.transfer:
             return None
         name = f"{self.created_at * 1e6:018.0f}_{self.token}_{self.size}_{self.request.time or 0}"
-        return Path(self.root, "lanes", self.lane or "", name)
+        return Path(self.root, layout.LANES, self.lane or "", name)
 
 
 @dataclass(frozen=True)

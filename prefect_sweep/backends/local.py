@@ -82,7 +82,7 @@ class Local(Backend):
         try:
             with (batch.directory / f"{member}.log").open("ab") as log:
                 child = subprocess.Popen(
-                    ["bash", str(batch.submit_file), str(member)],
+                    ["bash", "-p", str(batch.submit_file), str(member)],
                     cwd=batch.directory,
                     env={**environment, _MARKER: f"{batch.token}.{member}"},
                     stdin=subprocess.DEVNULL,
@@ -141,7 +141,7 @@ class Local(Backend):
         if any(key not in self._wrappers for key in commands.values()):
             for process in _own_processes():
                 with suppress(psutil.Error, OSError, ValueError):
-                    _, submit_file, member = process.cmdline()
+                    *_, submit_file, member = process.cmdline()
                     key = commands.get((submit_file, member))
                     if key and os.getsid(process.pid) == process.pid:
                         self._wrappers.setdefault(key, _Wrapper(process))

@@ -1,11 +1,6 @@
 """A run's directory: what is written for the nodes, and what they leave behind.
 
-batches/xx/TOKEN/    submit.sh, and for each member M and restart R:
-                     M.job, M.log, M.R.claim, M.R.exit; in a pack M.job, M.0.taken, M.0.exit
-                     and `attempts`, which lists their directories
-lanes/LANE/          a notice for each pack that workers have not gone through yet
-jobs/N/ID/           checkpoint/, and for each attempt A:
-                     attempt-A/{work/, stdout.log, stderr.log, steps.log}
+node/PROTOCOL.md lists those files.
 """
 
 import errno
@@ -23,20 +18,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prefect_sweep.backends import templates
-from prefect_sweep.backends.base import NODE_SCRIPTS, WORKER_SCRIPT, Batch, Member, Role
+from prefect_sweep.backends.base import Batch, Member, Role
 from prefect_sweep.core.record import Record, parse_record, worker_name
-from prefect_sweep.node.layout import (
-    STDERR,
-    STDOUT,
-    STEPS,
-    attempt_directory,
-    checkpoint_directory,
-    job_destination,
-    job_directory,
-)
+from prefect_sweep.node import layout, scripts
+from prefect_sweep.node.layout import STDERR, STDOUT, STEPS, attempt_directory, checkpoint_directory
+from prefect_sweep.node.shell_needs import shell_needs
 from prefect_sweep.node.untrusted import read_end
 
-_ENTRY = re.compile(r"([0-9]+)\.([0-9]{1,4})\.(claim/|taken|exit)")
+_ENTRY = re.compile(rf"([0-9]+)\.([0-9]{{1,4}})\.({layout.CLAIM}/|{layout.TAKEN}|{layout.EXIT})")
 _TAIL_BYTES = 8192
 # In seconds: a directory's time of change can be this coarse, and a listing is trusted this long.
 _TICK, _TRUSTED = 2.0, 60.0
@@ -89,7 +78,7 @@ def survey_of(names: Iterable[str]) -> Survey:
     survey = Survey()
     for match in filter(None, map(_ENTRY.fullmatch, names)):
         member, restart = int(match[1]), int(match[2])
-        if match[3] == "exit":
+        if match[3] == layout.EXIT:
             survey.exits.add((member, restart))
         else:
             survey.claims.add((member, restart))
@@ -108,23 +97,30 @@ def needed_checkpoints(root: str, batch: Batch, members: Sequence[Member]) -> li
 
 
 def job_file(batch: Batch, member: int) -> Path:
-    return batch.directory / f"{member}.job"
+    return batch.directory / f"{member}.{layout.JOB}"
 
 
 def job_text(batch: Batch, member: Member, limits: Limits) -> str:
-    destination = member.recipe.destination
+    recipe = member.recipe
+    variables = [f"{name}={value}" for name, value in recipe.env.items()]
+    if member.devices:
+        variables.insert(0, "CUDA_VISIBLE_DEVICES=" + ",".join(member.devices))
+    destination = None
+    if recipe.destination:
+        destination = layout.job_destination(batch.root, recipe.destination, member.job)
     return templates.template("job.sh.j2").render(
         member=member,
-        recipe=member.recipe,
+        recipe=recipe,
         limits=limits,
         batch=batch,
-        directory=job_directory("", member.job),
-        destination=destination and job_destination(batch.root, destination, member.job),
+        variables=variables,
+        needs=shell_needs(recipe),
+        destination=destination,
     )
 
 
 def exit_record(batch: Batch, member: int, restart: int) -> Path:
-    return batch.directory / f"{member}.{restart}.exit"
+    return batch.directory / f"{member}.{restart}.{layout.EXIT}"
 
 
 def worker_log(pack: Batch, worker: str) -> Path:
@@ -133,7 +129,7 @@ def worker_log(pack: Batch, worker: str) -> Path:
 
 
 def scheduler_log(batch: Batch, member: int) -> Path:
-    return batch.directory / f"{member}.log"
+    return batch.directory / f"{member}.{layout.LOG}"
 
 
 class _Listing(NamedTuple):
@@ -156,23 +152,23 @@ class Workspace:
     ) -> None:
         batch.directory.mkdir(parents=True, exist_ok=True)
         batch.scripts.mkdir(exist_ok=True)
-        for name in (*NODE_SCRIPTS, WORKER_SCRIPT):
+        for name, text in scripts.for_jobs().items():
             if not (batch.scripts / name).exists():
                 draft = batch.scripts / f".{secrets.token_hex(4)}"
-                draft.write_text(templates.source(name), encoding="utf-8")
+                draft.write_text(text, encoding="utf-8")
                 draft.replace(batch.scripts / name)
         # A job that is dealt out travels inside its worker's file.
         if not (batch.role is Role.PACK and batch.request.transfer):
             for index, member in enumerate(members):
-                job_file(batch, index).write_bytes(job_text(batch, member, limits).encode())
+                job_file(batch, index).write_bytes(os.fsencode(job_text(batch, member, limits)))
         for directory in needed_checkpoints(batch.root, batch, members):
             os.makedirs(directory, exist_ok=True)
         for name, text in files.items():
-            (batch.directory / name).write_text(text, encoding="utf-8")
+            (batch.directory / name).write_bytes(os.fsencode(text))
         if batch.role is not Role.PACK:
             batch.submit_file.chmod(batch.submit_file.stat().st_mode | stat.S_IXUSR)
         elif batch.notice:
-            (batch.directory / "attempts").write_text("\n".join(attempts_of(members)))
+            (batch.directory / layout.ATTEMPTS).write_text("\n".join(attempts_of(members)))
             batch.notice.mkdir(parents=True, exist_ok=True)
 
     def sync(self, awaited: Mapping[Batch, Sequence[Awaited]], largest: int) -> None:
@@ -213,9 +209,9 @@ class Workspace:
         batch.directory.mkdir(parents=True, exist_ok=True)
         self._listings.pop(batch.token, None)
         if batch.role is Role.PACK:
-            return not restarts or _fence_packed(batch.directory / f"{member}.0.taken")
+            return not restarts or _fence_packed(batch.directory / f"{member}.0.{layout.TAKEN}")
         for restart in restarts:
-            claim = batch.directory / f"{member}.{restart}.claim"
+            claim = batch.directory / f"{member}.{restart}.{layout.CLAIM}"
             try:
                 claim.touch(exist_ok=False)
             except FileExistsError:
@@ -237,11 +233,11 @@ class Workspace:
         return False
 
     def record(self, batch: Batch, member: int, restart: int) -> Record | None:
-        return parse_record(_own_file(f"{batch.directory}/{member}.{restart}.exit"))
+        return parse_record(_own_file(f"{batch.directory}/{member}.{restart}.{layout.EXIT}"))
 
     def taker(self, pack: Batch, member: int) -> str | None:
         """The worker that has claimed a member, once it has written its name."""
-        return worker_name(_own_file(f"{pack.directory}/{member}.0.taken").strip())
+        return worker_name(_own_file(f"{pack.directory}/{member}.0.{layout.TAKEN}").strip())
 
     def scheduler_messages(self, batch: Batch, member: int, attempt: str | None) -> str:
         """Where a scheduler announces an ending: its own log, or a job step's error output."""

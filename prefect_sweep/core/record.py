@@ -55,7 +55,7 @@ def last_lines(log: str) -> str:
 
 def parse_record(text: str) -> Record | None:
     """None unless the record is whole. Of lines with the same key, the last counts."""
-    fields = dict(line.partition("=")[::2] for line in printable(text).splitlines())
+    fields = dict(line.partition("=")[::2] for line in printable(text).split("\n"))
     stage, status = fields.get("stage", ""), fields.get("status", "")
     if not re.fullmatch("[0-9]{1,3}", status) or stage not in (*_STAGE_CAUSES, "done"):
         return None
@@ -91,7 +91,7 @@ def _span(fields: dict[str, str], key: str) -> tuple[float, ...]:
 
 def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
     if stage == "done" and status == 0 and "stopped" not in fields:
-        return Outcome(State.SUCCEEDED, exit_code=0)
+        return Outcome(State.SUCCEEDED, exit_code=0, message=_caution(fields))
     exit_code = 0 if stage in ("outputs", "validate", "destination", "return") else status
     if fields.get("stopped") == "limit":
         return failure(Cause.TIME_LIMIT, f"its time ran out during `{stage}`", exit_code)
@@ -99,6 +99,9 @@ def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
         return failure(Cause.TIME_LIMIT, "it stopped after the time limit's warning", exit_code)
     if "stopped" in fields or stage == "done":
         return failure(Cause.SIGNAL, f"it was stopped from outside during `{stage}`", status)
+    if stage == "prepare" and "thinned" in fields:
+        message = "the snapshot of its inputs has lost files, so it did not run"
+        return failure(_STAGE_CAUSES[stage], message, None)
     if stage in _OUR_STAGES:
         return failure(_STAGE_CAUSES[stage], _OUR_STAGES[stage], exit_code and None)
     if stage == "outputs":
@@ -109,6 +112,8 @@ def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
         message = f"{fields.get('missing', '')[:200]} is too large to come back"
         message += "; raise `fetch_limit`, or set `destination`"
         return failure(_STAGE_CAUSES[stage], message, 0)
+    if stage == "command" and "unreturned" in fields:
+        return failure(_STAGE_CAUSES[stage], "Python ended before the function had returned", 0)
     if stage == "command" and "raised" in fields:
         return failure(_STAGE_CAUSES[stage], fields["raised"][:1500], exit_code)
     if status in _SIGNALS:
@@ -117,10 +122,23 @@ def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
     return failure(_STAGE_CAUSES[stage], f"`{stage}` exited with status {status}", exit_code)
 
 
+def _caution(fields: dict[str, str]) -> str | None:
+    if not (match := re.fullmatch("([0-9]{1,6}) ([0-9]{1,3})", fields.get("unchecked", ""))):
+        return None
+    return (
+        f"a command in item {match[1]} of `setup` exited with status {match[2]} and the job went "
+        "on; add `set -e` to stop there, or `|| true` if that is meant"
+    )
+
+
 def _times(fields: dict[str, str]) -> tuple[float | None, float | None]:
     if len(call := _numbers(fields, "call")) == 2:  # a function's own, without the start of Python
         return call[0], round(call[1], 6)
     times, clock = _numbers(fields, "times"), _numbers(fields, "clock")
+    # With a read-only TIMEFORMAT there is only what `times` prints, such as 0m1.250s 0m0.004s.
+    spent = re.findall("([0-9]{1,9})m([0-9]{1,2})[.,]([0-9]{1,6})s", fields.get("spent", ""))
+    if len(spent) == len(clock) == 2:
+        times = [0, *(60 * int(m) + float(f"{s}.{fraction}") for m, s, fraction in spent)]
     if len(times) != 3:
         return None, None
     # `time` counts milliseconds. Bash 5 also has a clock in microseconds, which short jobs need.

@@ -1,28 +1,62 @@
-"""The names of the files and directories in a run's directory."""
+"""The names of the files and directories in a run's directory, for the driver and for the nodes.
+
+PROTOCOL.md says who writes and who reads each of them.
+"""
 
 from pathlib import Path
 
+# In the run's directory.
+BATCHES, JOBS, INPUTS, LANES, BUILDS = "batches", "jobs", "inputs", "lanes", "builds"
+FETCHED = "fetched"  # only in a node's own copy: what the scheduler has downloaded
+# In the directory of the node's scripts.
+RUNTIME, CALL = "runtime.sh", "call.py"
+# In a batch's directory. The endings follow a member's number, and the last three its restart.
+ATTEMPTS, EXPORTS = "attempts", "environment"
+JOB, LOG, CLAIM, TAKEN, EXIT = "job", "log", "claim", "taken", "exit"
+NOTES = "notes"  # in a claim
+# In a job's directory. An attempt's name goes on with its number.
+CHECKPOINT, ATTEMPT = "checkpoint", "attempt-"
+# In an attempt's directory.
 WORK, STDOUT, STDERR, STEPS = "work", "stdout.log", "stderr.log", "steps.log"
+SCRIPT, WARMUP, SUMS = "script.sh", "warmup", "inputs.sums"
 RETURNED = "returned.json"  # by a function
-# In an attempt's directory: the files of `work` that were too large to come back, one on each line.
-ELSEWHERE = "elsewhere.txt"
+ELSEWHERE = "elsewhere.txt"  # the files of `work` that were too large to come back
 DRY_RUN = "dry-run"  # beside the directories of a sweep's runs
+
+# Batches are spread over directories by this many of their token's last characters.
+_SHARD = 2
+
+
+def for_shell() -> str:
+    """Each name above as a variable of bash, and `find_batch`, which is `batch_directory`."""
+    names = {name: text for name, text in globals().items() if name[0] != "_" and name.isupper()}
+    assignments = " ".join(f"{name}={text}" for name, text in names.items())
+    return f"{assignments}\nfind_batch() {{ value=$root/$BATCHES/${{1: -{_SHARD}}}/$1; }}"
+
+
+def batch_directory(root: str, token: str) -> Path:
+    return Path(root, BATCHES, token[-_SHARD:], token)
 
 
 def job_directory(root: str, job: int) -> str:
-    return f"{root}/jobs/{job // 1000}/{job}"
+    return f"{root}/{JOBS}/{job // 1000}/{job}"
 
 
 def attempt_directory(root: str, job: int, attempt: int) -> str:
-    return f"{job_directory(root, job)}/attempt-{attempt}"
+    return f"{job_directory(root, job)}/{ATTEMPT}{attempt}"
 
 
 def checkpoint_directory(root: str, job: int) -> str:
-    return f"{job_directory(root, job)}/checkpoint"
+    return f"{job_directory(root, job)}/{CHECKPOINT}"
 
 
 def inputs_directory(root: str | Path, digest: str) -> Path:
-    return Path(root, "inputs", digest)
+    return Path(root, INPUTS, digest)
+
+
+def build_directory(root: str, key: str) -> str:
+    """A node adds the name of its CPU."""
+    return f"{root}/{BUILDS}/{key[:2]}/{key}"
 
 
 def job_destination(root: str, destination: str, job: int) -> str:

@@ -1,36 +1,114 @@
-"""Finds the files that a spec's globs match in an attempt's directory."""
+"""Finds the files that a spec's globs match in an attempt's directory.
 
-import fnmatch
-import glob
-from collections.abc import Sequence
+The node's own matcher does that (scripts/outputs.sh), so a glob means the same here as there.
+"""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.expansion import Recipe
+from prefect_sweep.node import scripts
 from prefect_sweep.node.layout import ELSEWHERE, WORK
-from prefect_sweep.node.untrusted import read_end
+from prefect_sweep.node.untrusted import open_from_node
+
+# One bash takes this many globs, and gets this many seconds for them.
+_AT_ONCE, _SECONDS = 500, 120
+_LONGEST_LISTING = 2**22
 
 
 def matching_paths(wanted: Sequence[tuple[str, str]]) -> list[list[str]]:
     """For each attempt's directory and glob: the sorted matches, relative to its `work`."""
-    return [
-        sorted(glob.glob(pattern, root_dir=Path(attempt, WORK), recursive=True))
-        for attempt, pattern in wanted
-    ]
+    return _matches([(os.path.join(attempt, WORK), pattern) for attempt, pattern in wanted])
 
 
 def have_outputs(attempts: Sequence[tuple[Recipe, str]]) -> list[bool]:
     """For each recipe and attempt's directory: whether every glob of `outputs` has a match."""
-    return [has_outputs(recipe, attempt) for recipe, attempt in attempts]
+    wanted = [(attempt, pattern) for recipe, attempt in attempts for pattern in recipe.outputs]
+    absent = [pair for pair, found in zip(wanted, matching_paths(wanted), strict=True) if not found]
+    missing = set(absent) - _matched_elsewhere(absent)
+    return [
+        Path(attempt, WORK).is_dir()
+        and missing.isdisjoint((attempt, pattern) for pattern in recipe.outputs)
+        for recipe, attempt in attempts
+    ]
 
 
 def has_outputs(recipe: Recipe, attempt: str) -> bool:
-    work = Path(attempt, WORK)
-    elsewhere = []
-    with suppress(OSError):
-        elsewhere = read_end(Path(attempt, ELSEWHERE), Path(attempt).parent, 2**22).splitlines()
-    return work.is_dir() and all(
-        any(glob.iglob(pattern, root_dir=work, recursive=True))
-        or fnmatch.filter(elsewhere, str(Path(pattern.replace("**/", "*"))))
-        for pattern in recipe.outputs
-    )
+    return have_outputs([(recipe, attempt)])[0]
+
+
+def elsewhere_listing(names: Iterable[str]) -> bytes:
+    """A line for each name, with its backslashes and line breaks escaped."""
+    lines = (name.replace("\\", "\\\\").replace("\n", "\\n") + "\n" for name in names)
+    return os.fsencode("".join(lines))
+
+
+def _names_elsewhere(attempt: str) -> list[str]:
+    try:
+        with open_from_node(Path(attempt, ELSEWHERE), Path(attempt).parent) as file:
+            lines = os.fsdecode(file.read(_LONGEST_LISTING)).split("\n")[:-1]
+    except OSError:
+        return []
+    escapes = {"\\n": "\n", "\\\\": "\\"}
+    names = (re.sub(r"\\[n\\]", lambda match: escapes[match[0]], line) for line in lines)
+    return [name for name in names if not os.path.isabs(name) and ".." not in Path(name).parts]
+
+
+def _matched_elsewhere(wanted: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Those globs that match a file which did not come back. Empty files stand in for those."""
+    listed = {attempt: _names_elsewhere(attempt) for attempt, _ in wanted}
+    wanted = [(attempt, pattern) for attempt, pattern in wanted if listed[attempt]]
+    if not wanted:
+        return set()
+    with tempfile.TemporaryDirectory() as scratch:
+        stand_ins = {attempt: Path(scratch, str(at)) for at, attempt in enumerate(listed)}
+        for attempt, names in listed.items():
+            for path in (stand_ins[attempt] / name for name in names):
+                with suppress(OSError, ValueError):  # no file could have had that name
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.touch()
+        found = _matches([(str(stand_ins[attempt]), pattern) for attempt, pattern in wanted])
+    return {pair for pair, paths in zip(wanted, found, strict=True) if paths}
+
+
+def _matches(wanted: Sequence[tuple[str, str]]) -> list[list[str]]:
+    """For each directory and glob. A plain name needs no matcher, and so no process."""
+    globs = [pair for pair in dict.fromkeys(wanted) if re.search(r"[*?[]", pair[1])]
+    found = {}
+    for start in range(0, len(globs), _AT_ONCE):
+        some = globs[start : start + _AT_ONCE]
+        found.update(zip(some, _ask_bash(some), strict=True))
+    for directory, name in set(wanted) - found.keys():
+        found[directory, name] = [name] if os.path.exists(f"{directory}/{name}") else []
+    return [found[pair] for pair in wanted]
+
+
+def _ask_bash(wanted: Sequence[tuple[str, str]]) -> list[list[str]]:
+    asked = "".join(f"{directory}\0{pattern}\0" for directory, pattern in wanted)
+    try:
+        answer = subprocess.run(
+            ["bash", "-p", "-c", scripts.source("outputs.sh") + "print_matches"],
+            input=os.fsencode(asked),
+            env={"PATH": os.pathsep.join([*os.get_exec_path(), os.defpath])},
+            capture_output=True,
+            timeout=_SECONDS,
+            check=True,
+            start_new_session=True,
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        slow = isinstance(error, subprocess.TimeoutExpired)
+        why = f"it took over {_SECONDS}s" if slow else "`bash` is not on PATH, or does not work"
+        raise SweepError(f"cannot look for `{wanted[0][1]}` in {wanted[0][0]}: {why}") from None
+    found: list[list[str]] = [[]]
+    for path in os.fsdecode(answer.stdout).split("\0")[:-1]:
+        if path:
+            found[-1].append(path)
+        else:
+            found.append([])
+    return [sorted(set(paths)) for paths in found[:-1]]

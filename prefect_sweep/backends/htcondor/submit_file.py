@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from prefect_sweep.backends.base import NODE_SCRIPTS, WORKER_SCRIPT, Batch, Hands, Member
+from prefect_sweep.backends.base import Batch, Hands, Member
 from prefect_sweep.backends.templates import template
 from prefect_sweep.core.condor_options import literal
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.spec import is_url
-from prefect_sweep.node import layout
+from prefect_sweep.node import layout, scripts
 
 NAME = "submit.sub"
 # The names under which a running job's logs can be read.
@@ -23,14 +23,14 @@ _INHERITED = "PATH, HOME, USER, MODULEPATH, MODULESHOME, CONDA_EXE"
 
 def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
     rows = [[_hosts(member), *_needs(member)] for member in members]
-    return _files(batch, rows, NODE_SCRIPTS, any(member.failed_on for member in members), [])
+    return _files(batch, rows, any(member.failed_on for member in members), [])
 
 
 def render_workers(batch: Batch, hands: Hands) -> dict[str, str]:
     needs = [dict.fromkeys(file for job in hand for file in _needs(job.member)) for hand in hands]
     fetched = {name for hand in hands for job in hand for name in job.member.recipe.urls}
     rows = [["none", *_without_namesakes(files)] for files in needs]
-    return _files(batch, rows, (*NODE_SCRIPTS, WORKER_SCRIPT), False, sorted(fetched))
+    return _files(batch, rows, False, sorted(fetched))
 
 
 def _without_namesakes(files: Collection[str | Path]) -> list[str | Path]:
@@ -42,7 +42,6 @@ def _without_namesakes(files: Collection[str | Path]) -> list[str | Path]:
 def _files(
     batch: Batch,
     rows: Sequence[Sequence[str | Path]],
-    needed: Sequence[str],
     retries: bool,
     fetched: Sequence[str],
 ) -> dict[str, str]:
@@ -52,13 +51,13 @@ def _files(
             f"HTCondor cannot work under {batch.root!r}, which holds `$$(` or a control "
             "character. Set `backend.workdir` to another directory."
         )
-    directory, scripts = (path.relative_to(batch.root) for path in (batch.directory, batch.scripts))
+    directory, runtime = (path.relative_to(batch.root) for path in (batch.directory, batch.scripts))
     shared = {"batch": batch, "directory": directory, "live": LIVE, "fetched": fetched}
     description = template("condor.sub.j2").render(
         **shared,
         commands=_commands(batch.request, retries),
-        common=[directory / "environment", *(scripts / name for name in needed)],
-        rows=[[row[0], f"{directory}/{at}.job", *row[1:]] for at, row in enumerate(rows)],
+        common=[directory / layout.EXPORTS, *(runtime / name for name in scripts.for_jobs())],
+        rows=[[row[0], f"{directory}/{at}.{layout.JOB}", *row[1:]] for at, row in enumerate(rows)],
     )
     return {NAME: description, "submit.sh": template("condor.sh.j2").render(**shared)}
 
@@ -106,4 +105,4 @@ def _commands(request: Request, retries: bool) -> dict[str, object]:
 
 def avoids_hosts(batch: Batch) -> bool:
     """Whether the file that was written for a batch needs to be told its `patience`."""
-    return "$(patience" in (batch.directory / NAME).read_text(encoding="utf-8")
+    return b"$(patience" in (batch.directory / NAME).read_bytes()

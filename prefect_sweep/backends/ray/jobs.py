@@ -109,7 +109,8 @@ class RayJobs(Backend):
             raise Paused(str(error)) from None
         stated = json.dumps(options.stated(batch.request, "runtime_env"))
         runtime = self._prepared(stated, time.monotonic() // _UPLOAD_SECONDS)
-        variables = runtime.get("env_vars", {}) | package.variables(batch, 0, environment.given)
+        ours = package.variables(batch, 0, ticket, environment.given)
+        variables = runtime.get("env_vars", {}) | ours
         labels = {"sweep": Path(batch.root).parent.name, "job": str(ticket.job)}
         request = {
             "submission_id": batch.token,

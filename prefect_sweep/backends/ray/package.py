@@ -8,17 +8,16 @@ import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from prefect_sweep.backends import archive, templates, workspace
-from prefect_sweep.backends.base import NODE_SCRIPTS, Batch, Member, Unsent
+from prefect_sweep.backends import archive, workspace
+from prefect_sweep.backends.base import Batch, Member, Unsent
 from prefect_sweep.backends.environment import export_lines
 from prefect_sweep.core.units import format_size
-from prefect_sweep.node import layout
+from prefect_sweep.node import layout, scripts
 
 _TICKETS = "submit.json"
-_SCRIPTS = (*NODE_SCRIPTS, "ray.sh")
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,11 @@ class Ticket:
     entrypoint: str
     package: str
     folders: dict[str, str]  # those of the run's directory in the package, by their names there
+    plain_variables: list[str] = field(default_factory=list)  # any other may be a secret
+
+
+def _scripts() -> dict[str, str]:
+    return {**scripts.for_jobs(), "ray.sh": scripts.source("ray.sh")}
 
 
 def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
@@ -41,25 +45,30 @@ def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
 
 def _ticket(batch: Batch, index: int, member: Member) -> Ticket:
     folders = {}
-    identity = [templates.source(name) for name in _SCRIPTS]
+    # A node keeps a package unpacked. If that copy has lost files, a retry must get another.
+    identity = [*_scripts().values(), str(member.attempt)]
     for digest in member.recipe.snapshots:
-        folders[f"inputs/{digest}"] = str(layout.inputs_directory(".", digest))
+        folders[f"{layout.INPUTS}/{digest}"] = str(layout.inputs_directory(".", digest))
         identity.append(digest)
     checkpoint = layout.checkpoint_directory(".", member.job)
     if member.attempt > 1 and any(Path(batch.root, checkpoint).glob("*")):
-        folders["checkpoint"] = checkpoint
+        folders[layout.CHECKPOINT] = checkpoint
         identity += [batch.token, str(index)]
     name = f"_ray_pkg_{hashlib.sha256(''.join(identity).encode()).hexdigest()[:32]}.zip"
-    return Ticket(member.job, f"bash ray.sh {batch.token} {index}", name, folders)
+    entrypoint = f"bash -p ray.sh {batch.token} {index}"
+    return Ticket(member.job, entrypoint, name, folders, list(member.recipe.env))
 
 
 def tickets(batch: Batch) -> list[Ticket]:
     return [Ticket(**each) for each in json.loads((batch.directory / _TICKETS).read_text())]
 
 
-def variables(batch: Batch, member: int, given: Mapping[str, str]) -> dict[str, str]:
+def variables(
+    batch: Batch, member: int, ticket: Ticket, given: Mapping[str, str]
+) -> dict[str, str]:
     exports = export_lines(given)
-    return {
+    secret = {"SWEEP_HAS_SECRETS": "yes"} if given.keys() - ticket.plain_variables else {}
+    return secret | {
         "SWEEP_JOB_FILE": base64.b64encode(workspace.job_file(batch, member).read_bytes()).decode(),
         "SWEEP_EXPORTS": base64.b64encode(os.fsencode(exports)).decode(),
     }
@@ -81,8 +90,14 @@ def build(batch: Batch, ticket: Ticket, most: int) -> bytes:
     with zipfile.ZipFile(
         packed, "w", zipfile.ZIP_DEFLATED, False, 1, strict_timestamps=False
     ) as zipped:
-        for name in _SCRIPTS:
-            zipped.writestr(name, templates.source(name))
+        for name, text in _scripts().items():
+            zipped.writestr(name, text)
+        # A zip file's names are UTF-8, so ray.sh gives the others theirs.
+        odd = (name for name in contents if not name.isprintable())
+        renamed = {name: f"renamed-{number}" for number, name in enumerate(odd)}
+        pairs = "".join(f"{stored}\0{name}\0" for name, stored in renamed.items())
+        zipped.writestr("renamed", os.fsencode(pairs))
+        contents = {renamed.get(name, name): path for name, path in contents.items()}
         # Unpacking forgets which files may be run.
         programs = (
             n for n, path in contents.items() if path.is_file() and os.access(path, os.X_OK)
@@ -129,7 +144,7 @@ def log_in(log: str, token: str, name: str) -> bytes | None:
 
 def deliver(batch: Batch, member: int, job: int, log: str) -> None:
     """Writes the files that a log holds. Of a log without them, the end is kept to explain why."""
-    (batch.directory / f"{member}.0.claim").mkdir(parents=True, exist_ok=True)
+    (batch.directory / f"{member}.0.{layout.CLAIM}").mkdir(parents=True, exist_ok=True)
     own = (workspace.scheduler_log(batch, member), workspace.exit_record(batch, member, 0))
     if (entries := _files(log, batch.token)) is None:
         said = log.partition(f"\n--- {batch.token} files\n")[0][-8192:]

@@ -162,7 +162,7 @@ class RayTasks(Backend):
             packed = [self._put(batch, ticket) for ticket in tickets]
         ids = [f"{batch.token}.{member}" for member in range(batch.size)]
         for member, ticket in enumerate(tickets):
-            variables = package.variables(batch, member, environment.given)
+            variables = package.variables(batch, member, ticket, environment.given)
             order = Order(ticket.entrypoint, ticket.package, ids[member], variables)
             try:
                 launched = launch(ticket.job, order, packed[member], remote)

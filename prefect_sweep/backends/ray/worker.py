@@ -2,10 +2,10 @@
 
 import io
 import os
-import shutil
 import subprocess
 import tempfile
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 
@@ -43,12 +43,22 @@ def _unpacked(name: str, package: bytes) -> str:
 
     assert global_worker.node
     path = os.path.join(global_worker.node.get_session_dir_path(), "sweep", name)
-    if not os.path.isdir(path):
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        draft = tempfile.mkdtemp(dir=os.path.dirname(path))
-        zipfile.ZipFile(io.BytesIO(package)).extractall(draft)
-        try:
-            os.rename(draft, path)
-        except OSError:  # another worker was first
-            shutil.rmtree(draft)
+    unpack(package, path)
     return path
+
+
+def unpack(package: bytes, path: str) -> None:
+    """Adds the files that are not there: all at first, and later what a cleaner has removed."""
+    zipped = zipfile.ZipFile(io.BytesIO(package))
+    missing = [name for name in zipped.namelist() if not os.path.exists(os.path.join(path, name))]
+    if not missing:
+        return
+    os.makedirs(path, exist_ok=True)
+    # Other workers may be at the same, so each file appears whole, and none is replaced.
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as draft:
+        for name in missing:
+            target = os.path.join(path, name)
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            if not name.endswith("/"):
+                with suppress(FileExistsError):
+                    os.link(zipped.extract(name, draft), target)

@@ -1,4 +1,4 @@
-"""The scripts that run on nodes, and the templates of submit files."""
+"""The templates of submit files and job files, and the scripts that run on a login node."""
 
 import shlex
 from functools import cache
@@ -6,8 +6,12 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined, Template
 
+from prefect_sweep.node import layout
+
 _JINJA = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
 _JINJA.filters["word"] = lambda value: shlex.quote("" if value is None else str(value))
+_JINJA.filters["words"] = shlex.join
+_JINJA.globals["layout"] = layout
 
 
 @cache

@@ -1,10 +1,11 @@
 """Calls a job's function on its node. It needs Python 3.7 and nothing else.
 
-Usage: call.py ATTEMPT_DIRECTORY MODULE:NAME PARAMETERS_AS_JSON
+Usage: call.py RESULT_FILE NOTES_FILE MARK MODULE:NAME PARAMETERS_AS_JSON
 """
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import inspect
 import json
@@ -69,9 +70,39 @@ def _metrics(returned: Any) -> dict[str, object]:
         except (TypeError, ValueError, OverflowError, RuntimeError):
             return type(value).__name__
 
-    if not isinstance(returned, Mapping):
-        returned = {"result": returned} if isinstance(number(returned), float) else {}
-    return {str(name): number(value) for name, value in returned.items()}
+    if returned is None:
+        return {}
+    if dataclasses.is_dataclass(returned) and not isinstance(returned, type):
+        returned = {
+            each.name: getattr(returned, each.name) for each in dataclasses.fields(returned)
+        }
+    elif isinstance(returned, tuple) and hasattr(returned, "_asdict"):
+        returned = returned._asdict()
+    if isinstance(returned, Mapping):
+        return {str(name): number(value) for name, value in returned.items()}
+    result = number(returned)
+    if not isinstance(result, float):
+        result = f"a {type(returned).__name__}; return a number, mapping, named tuple or dataclass"
+    return {"result": result}
+
+
+async def _awaited(returned: Any) -> object:
+    while inspect.isawaitable(returned):
+        returned = await returned
+    return returned
+
+
+def _finished(returned: object) -> object:
+    """What a call gives once its body has run."""
+    if inspect.isawaitable(returned):
+        returned = importlib.import_module("asyncio").run(_awaited(returned))
+    futures = sys.modules.get("concurrent.futures")
+    if futures and isinstance(returned, futures.Future):
+        return _finished(returned.result())
+    manager = type(returned).__name__.endswith("GeneratorContextManager")
+    if manager or inspect.isgenerator(returned) or inspect.isasyncgen(returned):
+        raise TypeError("the function gave a generator, whose body has not run; use `return`")
+    return returned
 
 
 def _cpu_time() -> float:
@@ -90,26 +121,30 @@ def _call(target: str, parameters: Mapping[str, str | list[str]]) -> tuple[objec
         hints = {}
     arguments = {name: _typed(name, value, hints.get(name)) for name, value in parameters.items()}
     cpu, wall = _cpu_time(), time.perf_counter()
-    returned = function(**arguments)
-    if inspect.iscoroutine(returned):
-        returned = importlib.import_module("asyncio").run(returned)
+    returned = _finished(function(**arguments))
     return returned, f"call={time.perf_counter() - wall:.9f} {_cpu_time() - cpu:.9f}"
 
 
 def main() -> int:
-    _, attempt, target, parameters = sys.argv
+    _, result_file, notes_file, mark, target, parameters = sys.argv
     del sys.argv[1:]
     sys.path[0] = os.getcwd()
+    # A child that the function forks comes back here too, and does not speak for the job.
+    caller = os.getpid()
     try:
         returned, note = _call(target, json.loads(parameters))
-        Path(attempt, "returned.json").write_text(json.dumps(_metrics(returned)))
+        if os.getpid() != caller:
+            return 0
+        Path(result_file).write_text(json.dumps(_metrics(returned)))
         status = 0
-    except (Exception, SystemExit) as error:  # even `exit(0)` has returned nothing
+    except BaseException as error:  # even `exit(0)` has returned nothing
+        if os.getpid() != caller or isinstance(error, KeyboardInterrupt):
+            raise
         traceback.print_exc()
         note = "raised=" + " ".join(f"{type(error).__name__}: {error}".splitlines())[:1500]
         status = 1
-    with open(Path(attempt, "progress"), "a", encoding="utf-8", errors="replace") as progress:
-        print(note, file=progress)
+    with open(notes_file, "a", encoding="utf-8", errors="replace") as notes:
+        print(mark, note, file=notes)
     return status
 
 

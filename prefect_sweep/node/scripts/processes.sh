@@ -1,0 +1,131 @@
+# shellcheck shell=bash disable=SC2154,SC2034
+# Signals a job's processes: the warning before its time limit, and the end.
+
+# Takes process ids, or those of groups with a minus.
+end_processes() {
+    local tenths
+    kill -TERM -- "$@" || return 0
+    for ((tenths = 0; tenths < 50; tenths++)); do
+        kill -0 -- "$@" || return 0
+        sleep 0.1
+    done
+    kill -KILL -- "$@"
+}
+
+# Ends what has left the job's process group, and is known by a variable in its environment.
+end_strays() {
+    local last path pid text candidates=() strays=()
+    read -r _ _ _ _ last </proc/loadavg || return 0
+    # After a short job, only the few processes that began during it need be looked at.
+    if ((SECONDS - launched < 2 && shell <= last && last - shell < 200)); then
+        for ((pid = shell + 1; pid <= last; pid++)); do candidates+=("/proc/$pid"); done
+    else
+        candidates=(/proc/[0-9]*)
+    fi
+    for path in "${candidates[@]}"; do
+        [ -O "$path" ] || continue
+        text=''
+        read -r -N 1000000 text <"$path/environ"
+        [[ $text == *"SWEEP_CHECKPOINT_DIR=$job/$CHECKPOINT"* ]] || continue
+        # What the job has submitted to Slurm inherits that too, and may run on this machine.
+        inherited SLURM_JOB_ID
+        if [[ $text == *SLURM_JOB_ID=* && (-z $value || $text != *"SLURM_JOB_ID=$value"*) ]]; then
+            continue
+        fi
+        strays+=("${path#/proc/}")
+    done
+    if ((${#strays[@]})); then end_processes "${strays[@]}"; fi
+}
+
+# The warning kills a process that has no handler for it, so sent to all it would take the wrapper
+# script, the `tee` or the pool from under the program that is to save its state. Linux tells what
+# each process does with a signal, and we go by that:
+#
+#   program   has a handler                       Gets it.
+#   shell     is bash with a trap for it          Gets it.
+#   tidy      is bash with an EXIT trap, for      Is spared if one beneath it gets it.
+#             which it catches every signal
+#   deaf      ignores it                          Is spared.
+#   plain     would die                           Is spared.
+#
+# A shell runs its trap only when its foreground program has ended. So if none beneath it handles
+# the warning, what it has in the foreground gets it as well. If nobody handles it, all get it.
+#
+# Sets `warned` to the processes that got it. Sets `in_doubt` if a status of 0 would prove nothing:
+# when a program was killed, or when a script that knows of no warning stands above one that does.
+warn() {
+    local signal=${warning:-USR1} pid
+    local -a kinds=() parents=() groups=() children=() backgrounded=()
+    warned=()
+    survey_processes
+    for pid in "${!groups[@]}"; do
+        if [[ ${groups[pid]} == "$shell" && ${groups[${parents[pid]}]} != "$shell" ]]; then
+            choose_warned "$pid"
+        fi
+    done
+    if ((${#warned[@]} == 0)); then warned=("-$shell"); fi
+    kill -"$signal" -- "${warned[@]}"
+} 2>/dev/null
+
+survey_processes() {
+    local path line pid bit fields
+    local interrupt=$((1 << ($(kill -l INT) - 1))) unusual=$((1 << ($(kill -l VTALRM) - 1)))
+    bit=$((1 << ($(kill -l "$signal") - 1)))
+    for path in /proc/[0-9]*; do
+        read -r line <"$path/stat" || continue
+        # shellcheck disable=SC2206
+        fields=(${line##*) })
+        pid=${path#/proc/}
+        local blocked=${fields[29]} ignored=${fields[30]} caught=${fields[31]}
+        parents[pid]=${fields[1]} groups[pid]=${fields[2]}
+        children[fields[1]]+=" $pid"
+        # A shell makes what it starts with `&` ignore SIGINT.
+        backgrounded[pid]=$((ignored & interrupt))
+        if ((ignored & bit)); then
+            kinds[pid]=deaf
+        elif [[ $path/exe -ef $BASH || $path/exe -ef /proc/$shell/exe || $path/exe -ef /bin/sh ]]; then
+            kinds[pid]=plain
+            if ((caught & bit)); then kinds[pid]=shell; fi
+            if ((caught & unusual)); then kinds[pid]=tidy; fi
+        elif (((caught | blocked) & bit)); then
+            kinds[pid]=program
+        else
+            kinds[pid]=plain
+        fi
+    done
+}
+
+# Succeeds if the process $1, or one beneath it, gets the warning.
+choose_warned() {
+    local pid=$1 kind=${kinds[$1]} child beneath=''
+    for child in ${children[pid]}; do
+        # A launcher such as mpirun passes the signal on to the groups that it has made.
+        if [[ $kind == program && ${groups[child]} != "${groups[pid]}" ]]; then continue; fi
+        if choose_warned "$child"; then beneath=yes; fi
+    done
+    if [ "$kind" = program ]; then
+        warned+=("$pid")
+    elif [ -z "$beneath" ]; then
+        [[ $kind == shell || $kind == tidy ]] || return 1
+        warned+=("$pid")
+        choose_foreground "$pid"
+    elif [ "$pid" = "$shell" ]; then
+        : # the stage that it waits for has its traps
+    elif [ "$kind" = shell ]; then
+        warned+=("$pid")
+    elif [ "${parents[pid]}" != "$shell" ]; then # that one only times the command
+        in_doubt=yes
+    fi
+    return 0
+}
+
+choose_foreground() {
+    local child
+    for child in ${children[$1]}; do
+        if [[ ${backgrounded[child]} == "${backgrounded[$1]}" && ${kinds[child]} != deaf ]]; then
+            warned+=("$child")
+            in_doubt=yes
+            choose_foreground "$child"
+        fi
+    done
+}

@@ -1,0 +1,164 @@
+# shellcheck shell=bash disable=SC2153,SC2154,SC2016
+# Writes the script of the user's shell, from the job's file and the parts in stages.sh.
+#
+# Each value goes into the script as a quoted word, right before the part that needs it. That is
+# why nothing of ours has to be kept in that shell while the user's text runs.
+
+add() { script+=$1$'\n'; }
+
+# Takes names and values in turn, and adds assignments to our variables of those names.
+add_values() {
+    local line
+    printf -v line "$MARK%s=%q " "$@"
+    add "$line"
+}
+
+# What is added from here to `end_stage` runs only while nothing has failed.
+begin_stage() {
+    add "if ((${MARK}status == 0)); then"
+    add "builtin printf '$MARK stage=$1\\n' >>\"\$${MARK}notes\""
+}
+
+end_stage() { add 'fi'; }
+
+add_step() { add "\"\${${MARK}step[@]}\" $1; ${MARK}status=\$?"; }
+
+# Listing the traps takes a process, and there are none before any text of the user's has run.
+add_pause() {
+    if [ -n "$1" ]; then add "$PART_pause_traps"; else add "$PART_pause"; fi
+    add "$PART_paused"
+    add_values notes "$notes"
+}
+
+add_steps() {
+    local words bash
+    printf -v bash %q "$BASH"
+    if ((${#container[@]})); then bash='"$BASH"'; fi
+    printf -v words ' %q' "$scripts/$RUNTIME" "$root" "$job_file" "$attempt" "$notes" "$cpu" "$PATH"
+    add "${MARK}step=(builtin command $bash -p$words)"
+}
+
+add_variables() {
+    local words
+    printf -v words ' %q' "${own_variables[@]}" "${variables[@]}"
+    add "builtin export$words"
+    if [ -n "$python" ]; then
+        printf -v words %q "$python"
+        add "[[ ! -x $words/python3 ]] || builtin export PATH=$words:\"\$PATH\""
+    fi
+    if [ -n "$has_programs" ]; then add 'builtin export PATH="$PWD:$PATH"'; fi
+}
+
+# Recipes call a function by this name. Only a call that came back leaves its result.
+add_call() {
+    local call returned noted
+    printf -v call '%q ' "$scripts/$CALL" "$attempt/$RETURNED" "$notes" "$MARK"
+    printf -v returned %q "$attempt/$RETURNED"
+    printf -v noted %q "$notes"
+    add "function _sweep_call {
+        python3 -B -u $call\"\$@\" || builtin return
+        [[ -f $returned ]] || { builtin echo '$MARK unreturned=yes' >>$noted; builtin return 1; }
+    }"
+}
+
+add_setup() {
+    local at
+    for at in "${!setup[@]}"; do
+        begin_stage setup
+        add_values text "${setup[at]}" item $((at + 1))
+        if [[ ${setup[at]} == *[$'\n;']*[![:space:]]* ]]; then add "$PART_watch_setup"; fi
+        add "$PART_user_text"
+        add_pause traps
+        end_stage
+    done
+}
+
+add_build() {
+    begin_stage build
+    add_values text "$build"
+    if [ -z "$shared_build" ]; then
+        add "$PART_untimed"
+    else
+        add_step take_build
+        add "case \$${MARK}status in"
+        add "$BUILD_ALONE) $PART_untimed ;;"
+        add "$BUILD_FOR_ALL) $PART_untimed"
+        add "\"\${${MARK}step[@]}\" leave_build \"\$${MARK}status\" ;;"
+        add 'esac'
+    fi
+    end_stage
+}
+
+add_command() {
+    add_values text "$command" getrusage "$getrusage" spare_peak "$spare_peak"
+    if ((warmup)); then
+        add_values rounds "$warmup" warmup "$attempt/$WARMUP"
+        add "$PART_warm_up"
+    fi
+    add "if ((${MARK}status == 0)); then"
+    if [ -n "$awaits_setup" ]; then
+        add "$PART_lend_wait"
+        add "$PART_timed &"
+        add "$PART_answer_wait"
+    else
+        add "$PART_timed"
+    fi
+    add "${MARK}status=\$?"
+    add 'fi'
+}
+
+# Without these the wrapper looks for the outputs itself, which takes no process.
+add_checks() {
+    if ((${#outputs[@]})); then
+        begin_stage outputs
+        add_step check_outputs
+        end_stage
+    fi
+    if [ -n "$validate" ]; then
+        begin_stage validate
+        add_values text "$validate" export "SWEEP_STDOUT=$attempt/$STDOUT"
+        add "$PART_untimed"
+        end_stage
+    fi
+    if [ -n "$destination" ]; then
+        add "if ((${MARK}status != 0)); then \"\${${MARK}step[@]}\" deliver_failed; fi"
+        begin_stage destination
+        add_step deliver_outputs
+        end_stage
+    fi
+}
+
+write_script() {
+    local script=$'{\n' name
+    add_pause "$startup_file"
+    add "${MARK}status=0"
+    if ((${#container[@]})); then
+        add_steps
+        begin_stage prepare
+        add_step gather
+        end_stage
+    fi
+    add_variables
+    for name in "${login_functions[@]}"; do
+        name=PART_$name
+        add "${!name}"
+    done
+    if [[ $command == *_sweep_call* ]]; then add_call; fi
+    add_setup
+
+    add_values steps "$attempt/$STEPS" stdout "$attempt/$STDOUT" stderr "$attempt/$STDERR" \
+        out 41 err 42
+    if [ -n "${setup[*]}$startup_file" ]; then add "$PART_after_setup"; fi
+    if [ -n "$shared_build$checks_in_shell" ] || ((warmup)); then add_steps; fi
+    if [ -n "$warning" ]; then
+        add_values warning "$warning"
+        add "$PART_heed_warning"
+    fi
+    if [ -n "$build" ]; then add_build; fi
+    begin_stage command
+    add_command
+    if [ -n "$checks_in_shell" ]; then add_checks; fi
+    end_stage
+    add "$PART_finish"
+    printf '%s}\n' "$script" >"$attempt/$SCRIPT"
+}

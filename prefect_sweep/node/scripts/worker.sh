@@ -1,0 +1,113 @@
+# shellcheck shell=bash disable=SC1090,SC2153,SC2154,SC2034
+# Runs packed jobs, one after another, inside one allocation.
+
+# As late as can be: the driver replaces a worker that dies after this at no job's cost.
+report_for_duty() {
+    [ -z "$on_duty" ] || return 0
+    if ! mkdir "$own.0.$CLAIM"; then
+        if [ -e "$own.0.$CLAIM" ]; then exit 0; fi
+        exit 1
+    fi
+    on_duty=yes
+    begin_supervising "$own.0.$CLAIM"
+}
+
+# The record says why: `done` with no work left, or with `limit` when it cannot go on.
+part() {
+    report_for_duty
+    printf -v record '%s\n' "$@"
+    leave_record "$record" "$own.0.$EXIT"
+    exit "$failed"
+}
+
+# Succeeds if a job that needs $1 seconds should be left to another worker.
+is_too_late() {
+    ((lifetime > 0 && SECONDS + $1 + margin > lifetime)) && return 0
+    ((shift_length > 0 && SECONDS >= shift_length))
+}
+
+# Runs member $2 of the pack in $1, whose time limit is $3, unless it is taken.
+take() {
+    local entry=$1/$2.0 written=''
+    [ ! -e "$entry.$TAKEN" ] || return 0
+    report_for_duty
+    [[ -z $dismissed && ! -f $own.1.$CLAIM ]] || exit 1
+    # With no limit, the best guess is the longest so far.
+    if [ -n "$job_began" ] && is_too_late $(($3 > 0 ? $3 : longest)); then
+        part stage=done stopped=limit status=0
+    fi
+    set -C
+    if echo "$worker"; then written=0; else written=1; fi 2>/dev/null >"$entry.$TAKEN"
+    set +C
+    if [[ -z $written && -e $entry.$TAKEN ]]; then return 0; fi
+    if [ "$written" != 0 ]; then
+        if [ -n "$written" ]; then rm -f "$entry.$TAKEN"; fi # the disk is full
+        part stage=prepare status=1
+    fi
+
+    job_began=$SECONDS job_file=${4:-$1/$2.$JOB}
+    source "$job_file" || exit 1
+    run_attempt
+    # One write, since starting `mv` would take longer than a short job. The last line counts.
+    printf %s "$record" >"$entry.$EXIT" || exit 1
+    if [ "$status" != 0 ]; then failed=$marks_failure; fi
+    ((SECONDS - job_began < longest)) || longest=$((SECONDS - job_began + 1))
+    # Only the scheduler knows why something was killed, and it says so when the allocation ends.
+    [[ -z $dismissed && ($interrupted == limit || ($status != 137 && $status != 143)) ]] || exit 1
+    # A node that cannot set one job up would fail them all.
+    if [ "$stage" = prepare ]; then part stage=done stopped=limit status=0; fi
+    stopped=''
+}
+
+# Makes the directories of many attempts with one program.
+prepare() {
+    (cd "$root" && exec mkdir -p "${@/%//$WORK}" "${@/%$ATTEMPT*/$CHECKPOINT}")
+}
+
+# Runs a job that came in the worker's own file. $4 is the text of the job's file.
+deal() {
+    local pack=$root/$1
+    [ -d "$pack" ] || mkdir -p "$pack"
+    printf %s "$4" >"$root/dealt.$JOB" && take "$pack" "$2" "$3" "$root/dealt.$JOB"
+}
+
+follow_lane() {
+    local notices=$root/$LANES/$lane passed='' notice name token size seconds next attempts pack
+    while true; do
+        for notice in "$notices"/*/ ''; do
+            name=${notice#"$notices/"}
+            if [[ -d $notice && $passed != *"$name"* ]]; then break; fi
+        done
+        [ -n "$notice" ] || return
+        passed+=$name
+        IFS=_/ read -r _ token size seconds <<<"$name"
+        find_batch "$token"
+        pack=$value
+        [ -d "$pack" ] || continue
+        mapfile -t attempts <"$pack/$ATTEMPTS"
+        for ((next = 0; next < size; next++)); do
+            [ ! -e "$pack/$next.0.$TAKEN" ] || continue
+            [ -d "$root/${attempts[next]}/$WORK" ] || prepare "${attempts[@]:next:50}"
+            take "$pack" "$next" "$seconds"
+        done
+        rmdir "$notice" 2>/dev/null
+    done
+}
+
+# Runs the worker `member` of the batch in `batch`, which a scheduler has started.
+run_worker() {
+    local now
+    own=$batch/$member
+    source "${job_file:-$own.$JOB}" || exit 1
+    # If the scheduler starts a worker again, the driver has replaced it already.
+    [ "$restart" = 0 ] || exit 0
+
+    SECONDS=0 on_duty='' longest=0 job_began='' failed=0
+    inherited SLURM_JOB_END_TIME # from Slurm 23.02 on, also for a default limit
+    if [[ $value =~ ^[0-9]+$ ]]; then
+        printf -v now '%(%s)T' -1
+        ((lifetime > 0 && lifetime < value - now)) || lifetime=$((value - now))
+    fi
+    work
+    part stage=done status=0
+}

@@ -1,0 +1,230 @@
+# shellcheck shell=bash disable=SC1090,SC2153,SC2154,SC2034,SC2016
+# Runs one attempt of one job: claims it, watches over the user's shell and leaves the exit record.
+#
+# No text of the user's ever runs in this shell. Theirs is a child that reports through a file of
+# notes, and the record is put together here, from the notes that we know and what we saw.
+
+# The one test for success on a node. $1 is an exit record.
+has_succeeded() { [[ -f $1 && $(<"$1") == *$'stage=done\nstatus=0' ]]; }
+
+# Sets `value` from the first `name: value` line in the file $1 that has the name $2.
+read_fact() {
+    local text=''
+    # At once, since the kernel writes such a file anew for each line that `read` takes.
+    if [ -r "$1" ]; then read -r -N 3000 text <"$1"; fi
+    value=''
+    if [[ $text =~ $2..([^$'\n']*) ]]; then value=${BASH_REMATCH[1]# }; fi
+}
+
+# What is the same for all the attempts that this shell runs. $1 is its claim.
+begin_supervising() {
+    supervisor=${BASHPID:-$$} stopped='' dismissed='' shell=''
+    # Many sites export the login node's HOSTNAME.
+    host=$HOSTNAME
+    if [ -r /proc/sys/kernel/hostname ]; then read -r host </proc/sys/kernel/hostname; fi
+    read_fact /proc/cpuinfo "model name"
+    cpu=$value
+    read_fact /proc/self/status Cpus_allowed_list
+    own_cores=$value
+    case ${BASH_VERSINFO[5]} in # the number of that system call
+        x86_64*-linux*) getrusage=98 ;;
+        aarch64*-linux*) getrusage=165 ;;
+        powerpc64*-linux*) getrusage=77 ;;
+    esac
+    bash=$BASH
+    if hash bash 2>/dev/null; then bash=${BASH_CMDS[bash]:-$BASH}; fi
+    if [ -n "$exports" ]; then hand_on_file "$exports"; fi
+    inherited BASH_ENV
+    startup_file=$value
+
+    # One file serves job after job, and is read on from where the last one ended.
+    notes=$1/$NOTES
+    : >>"$notes" && exec 3<"$notes" || exit 1
+
+    trap 'stopped=${stopped:-outside} dismissed=yes' TERM INT HUP
+    trap 'stopped=${stopped:-limit}' ALRM
+    trap 'if [ -n "$shell" ]; then warn; fi' USR1
+}
+
+# Sleeps in short spells, so as not to outlive a killed wrapper and signal a stranger.
+signal_after() {
+    local left=$1
+    while ((left > 0)); do
+        sleep $((left > 30 ? 30 : left))
+        left=$((left - 30))
+        kill -0 "$supervisor" || exit
+    done
+    kill -"$2" "$supervisor"
+}
+
+keep_time() {
+    if [ -n "$warning" ]; then signal_after "$warn_after" USR1; fi
+    if [ -n "$limit" ]; then signal_after $((limit - warn_after)) ALRM; fi
+}
+
+# Apptainer reads this option as CSV, so any path can be quoted.
+show_in_container() {
+    local path=${1//\"/\"\"}
+    if [ -e "$1" ]; then program+=(--mount "type=bind,\"source=$path\",\"destination=$path\""); fi
+}
+
+# Becomes the user's shell.
+launch() {
+    local program=("$bash") at
+    cd "$attempt/$WORK" || exit
+    if ((${#container[@]})); then
+        program=("$(command -v apptainer || command -v singularity || echo apptainer)" exec)
+        show_in_container "$root"
+        if [[ $scripts != "$root"/* ]]; then show_in_container "$scripts"; fi
+        for ((at = 1; at < ${#links[@]}; at += 2)); do show_in_container "${links[at]}"; done
+        if [[ $destination == /* ]]; then show_in_container "${destination%/*/*/*}"; fi
+        program+=("${container[@]}" bash)
+    elif ((${#inputs[@]})); then
+        gather || exit
+    fi
+    # What setup does to its output must hold for the command's, so they start as the same.
+    if [ -n "$redirects_in_setup" ]; then exec >>"$attempt/$STDOUT" 2>>"$attempt/$STDERR"; fi
+    hand_on "${own_variables[@]}"
+    become "${program[@]}" "$attempt/$SCRIPT"
+}
+
+# Sets the variables that the notes name. Lines without our mark are not ours.
+read_notes() {
+    local line
+    while IFS= read -r line <&3; do
+        case $line in
+            "$MARK stage="*) stage=${line#*=} ;;
+            "$MARK finished="*) finished=${line#*=} ;;
+            # `times` gives the shell's own on one line, and its children's on the next.
+            "$MARK spent="*) read -r line <&3 && facts+="spent=$line"$'\n' ;;
+            "$MARK unchecked="*) unchecked=${unchecked:-${line#* }} ;;
+            "$MARK "*) facts+=${line#* }$'\n' ;;
+        esac
+    done
+}
+
+# Settles `stage` and `status`, once the user's shell has ended by itself with that status.
+conclude() {
+    [ -n "$finished" ] || return 0
+    if [ "$finished" != 0 ]; then
+        status=$finished
+        return 0
+    fi
+    case $status in
+        # `trap 'kill 0' EXIT` ends the shell itself too, after all has gone well.
+        0 | 129 | 130 | 137 | 143) status=0 ;;
+        *)
+            stage='command'
+            return 0
+            ;;
+    esac
+    if [ -n "$in_doubt" ]; then
+        stage='command' status=1
+    elif [ -n "$checks_in_shell" ] || await_outputs; then
+        stage='done'
+    else
+        stage=outputs status=1 facts+="missing=$missing"$'\n'
+    fi
+}
+
+watch() {
+    local watchdog='' launched=$SECONDS
+    # With job control on, each of these gets a process group that can be signalled as a whole.
+    set -m
+    (launch) </dev/null >>"$attempt/$STEPS" 2>&1 3<&- &
+    shell=$!
+    if [ -n "$limit$warning" ]; then
+        keep_time </dev/null &
+        watchdog=$!
+    fi
+    set +m
+
+    # A trapped signal ends `wait` early. Only a stop ends the waiting.
+    while [ -z "$stopped" ] && kill -0 "$shell"; do wait "$shell"; done
+    if [ -z "$stopped" ]; then
+        wait "$shell"
+        status=$?
+        read_notes
+        conclude
+        # A program may still be saving its state.
+        while [[ -z $stopped && $status != 0 ]] && kill -0 -- "${warned[@]}"; do sleep 0.1; done
+    fi
+    if [ -n "$watchdog" ]; then kill -KILL -- "-$watchdog" && wait "$watchdog"; fi
+    interrupted=$stopped
+    end_processes "-$shell"
+    if [ -z "$status" ]; then
+        wait "$shell"
+        status=$?
+        read_notes
+    fi
+    if [ -n "$ends_strays" ]; then end_strays; fi
+    shell=''
+} 2>/dev/null
+
+make_directories() {
+    [[ -d $attempt/$WORK && -d $job/$CHECKPOINT ]] && return
+    # An earlier attempt may have made the job's directory read-only.
+    if [[ -d $job && ! -w $job ]]; then chmod u+rwx "$job"; fi
+    mkdir -p "$attempt/$WORK" "$job/$CHECKPOINT"
+}
+
+# Runs the job that was last read from `job_file`. Sets `record` to the text of its exit record,
+# and `stage`, `status` and `interrupted` to what that says.
+run_attempt() {
+    local number=$((first_attempt + restart)) began=$EPOCHREALTIME
+    local finished='' facts='' unchecked='' in_doubt='' warned=() checks_in_shell=''
+    local own_variables=(
+        "SWEEP_JOB_ID=$job_id" "SWEEP_REPEAT=$repeat" "SWEEP_ATTEMPT=$number"
+        "SWEEP_CHECKPOINT_DIR=$job/$CHECKPOINT"
+    )
+    attempt=$job/$ATTEMPT$number stage=prepare status=''
+    if [ -n "$names_work" ]; then own_variables+=("$names_work=$attempt/$WORK"); fi
+    if ((${#container[@]})); then stage=container; fi
+    if [ -n "$validate$destination${container[*]}" ]; then checks_in_shell=yes; fi
+
+    make_directories && write_script || exit 1
+    watch
+    if [ -n "$travels" ]; then (pack_for_travel); fi
+
+    printf -v record '%s\n' "host=$host" "worker=$worker" "began=$began" "cpu=$cpu" \
+        "cores=$own_cores" ${unchecked:+"$unchecked"} "${facts}stage=$stage"
+    if ((${#warned[@]} && status != 0)); then record+=$'warned=yes\n'; fi
+    if [ -n "$interrupted" ]; then record+="stopped=$interrupted"$'\n'; fi
+    record+="status=$status"$'\n'
+}
+
+# Makes the text $1 appear whole as the file $2. The notes, which have served, are its draft.
+leave_record() {
+    exec </dev/null # a local job holds its cores by this
+    printf %s "$1" >"$notes" && mv "$notes" "$2"
+}
+
+# Runs the member `member` of the batch in `batch`, which a scheduler has started.
+run_member() {
+    local own=$batch/$member earlier
+    # The driver's claims are files, and close a member to every later restart too.
+    for ((earlier = 0; earlier < restart; earlier++)); do
+        if [ -f "$own.$earlier.$CLAIM" ]; then exit 0; fi
+    done
+    if ! mkdir "$own.$restart.$CLAIM"; then
+        if [ -e "$own.$restart.$CLAIM" ]; then exit 0; fi
+        exit 1
+    fi
+    job_file=${job_file:-$own.$JOB}
+    source "$job_file" || exit 1
+
+    # A scheduler may requeue a job that has just succeeded. That success stands.
+    for ((earlier = 0; earlier < restart; earlier++)); do
+        if has_succeeded "$own.$earlier.$EXIT"; then
+            ln -s "$ATTEMPT$((first_attempt + earlier))" "$job/$ATTEMPT$((first_attempt + restart))"
+            ln "$own.$earlier.$EXIT" "$own.$restart.$EXIT" ||
+                cp "$own.$earlier.$EXIT" "$own.$restart.$EXIT"
+            exit 0
+        fi
+    done
+
+    begin_supervising "$own.$restart.$CLAIM"
+    run_attempt
+    leave_record "$record" "$own.$restart.$EXIT"
+    exit "$status"
+}

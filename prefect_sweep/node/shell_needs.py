@@ -1,0 +1,34 @@
+"""What a job's shell must be given, going by the job's text.
+
+Each of these makes the shell differ a little from a plain one, or costs time, so a job gets it
+only if its text may have a use for it. A wrong guess in that direction does no harm.
+"""
+
+import re
+from typing import NamedTuple
+
+from prefect_sweep.core.expansion import Recipe
+
+_SOURCES = r"\bsource\s|(^|[\s;&|(])\.\s"
+_LOGIN_FUNCTIONS = {
+    name: re.compile(rf"\b{name}[ \t]+[-\w\"'$\\]|{_SOURCES}") for name in ("module", "conda")
+}
+_REDIRECTS = re.compile(r"\bexec\s+[^\n;]*>")
+_IN_BACKGROUND = re.compile(r"(?<![&>|<])&(?![&>])")
+_WAITS = re.compile(r"\bwait\b")
+
+
+class ShellNeeds(NamedTuple):
+    login_functions: list[str]  # those that it may call, and that only a login shell defines
+    redirects_in_setup: bool  # whether setup redirects the shell's own output, as `exec 2>&1` does
+    awaits_setup: bool  # whether the command may `wait` for what setup started in the background
+
+
+def shell_needs(recipe: Recipe) -> ShellNeeds:
+    setup = "\n".join(recipe.setup)
+    text = "\n".join([setup, recipe.build or "", recipe.command, recipe.validate or ""])
+    return ShellNeeds(
+        [name for name, use in _LOGIN_FUNCTIONS.items() if use.search(text)],
+        bool(_REDIRECTS.search(setup)),
+        bool(_IN_BACKGROUND.search(setup) and _WAITS.search(text)),
+    )

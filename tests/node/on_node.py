@@ -1,0 +1,62 @@
+"""Runs recipes through the node's scripts as Slurm would start them, with no driver or store."""
+
+import os
+import subprocess
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from prefect_sweep.backends.base import Batch, Member, Role
+from prefect_sweep.backends.slurm import Slurm
+from prefect_sweep.backends.workspace import Limits, Workspace
+from prefect_sweep.core.backend_config import SlurmConfig
+from prefect_sweep.core.expansion import Recipe
+from prefect_sweep.core.record import Record
+from prefect_sweep.core.request import Request
+from prefect_sweep.node import layout
+from prefect_sweep.steps.lanes import worker_files
+
+BARE = {"PATH": os.defpath, "SLURM_ARRAY_TASK_ID": "0"}
+
+
+def recipe(command="true", **keys):
+    return replace(Recipe([], None, command, None, {}, None, [], {}), **keys)
+
+
+@dataclass
+class Ran:
+    record: Record
+    attempt: Path
+
+    @property
+    def ending(self):
+        outcome = self.record.outcome
+        return outcome.cause or outcome.state, outcome.exit_code
+
+    def read(self, name=layout.STDOUT):
+        path = self.attempt / name
+        return os.fsdecode(path.read_bytes()) if path.exists() else ""
+
+
+def run(root, recipes, env=None, packed=False, limits=Limits(), first=1, **options):  # noqa: B008
+    """`first` is the id of the first job, for a second batch in one run's directory."""
+    files, slurm = Workspace(), Slurm(None, {}, None)
+    members = [Member(first + at, 1, 1, each) for at, each in enumerate(recipes)]
+    batch = Batch(f"jobs-{first}", str(root), Request(), len(members), 0)
+    if packed:
+        batch = replace(batch, role=Role.PACK, lane="lane")
+        files.write(batch, members, limits, {})
+        started = replace(batch, token=f"workers-{first}", role=Role.WORKERS, size=1)
+        texts = worker_files(slurm, SlurmConfig(), started, [[]], lambda _: limits)
+        files.write(started, [], limits, texts)
+    else:
+        started = batch
+        files.write(batch, members, limits, slurm.render(batch, members))
+    if "user" in options:
+        subprocess.run(["chown", "-R", options["user"], root], check=True)
+    for member in range(started.size):
+        variables = BARE | (env or {}) | {"SLURM_ARRAY_TASK_ID": str(member)}
+        subprocess.run([started.submit_file], env=variables, cwd=root, timeout=100, **options)
+    return [
+        Ran(files.record(batch, at, 0), Path(layout.attempt_directory(root, member.job, 1)))
+        for at, member in enumerate(members)
+    ]
