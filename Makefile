@@ -7,7 +7,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 # The testbed's packages and Python's are installed side by side.
 MAKEFLAGS += --jobs=2
 
-.PHONY: demo test test-full bench lint format servers
+.PHONY: demo test test-full bench lint shellcheck format servers
 
 # The demo keeps to a directory of its own, and to Prefect's temporary server.
 demo: $(VENV)/installed
@@ -25,10 +25,14 @@ test-full: lint servers
 bench: $(VENV)/installed
 	benchmarks/run $(ARGS)
 
-servers:
+# After shellcheck, since only one apt can run at a time.
+servers: shellcheck
 	tests/run --install
 
-lint: $(VENV)/installed
+shellcheck:
+	tests/run --shellcheck
+
+lint: $(VENV)/installed shellcheck
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy

@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
+from prefect_sweep.node.layout import BATCHES, EXIT
+
 # A name that is here already as another kind of file, or that this file system cannot hold.
 _BAD_NAME = ("EEXIST", "EISDIR", "ENOTDIR", "EILSEQ", "EINVAL", "ENAMETOOLONG", "ELOOP")
 
@@ -43,7 +45,7 @@ def write(entries: Iterable[Entry], root: Path, asked: Collection[str]) -> None:
 
 
 def _is_record(entry: Entry | tarfile.TarInfo) -> bool:
-    return entry.name.startswith("batches/") and entry.name.endswith(".exit")
+    return entry.name.startswith(f"{BATCHES}/") and entry.name.endswith(f".{EXIT}")
 
 
 def _write_in_order(entries: Iterable[Entry], root: Path, asked: Collection[str]) -> None:

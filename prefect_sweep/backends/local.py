@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
+from prefect_sweep.backends import cores, workspace
 from prefect_sweep.backends.base import (
     Backend,
     Batch,
@@ -26,6 +27,7 @@ from prefect_sweep.backends.base import (
 )
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.backends.templates import template
+from prefect_sweep.backends.transport import missing_directory
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.lifecycle import State
@@ -62,8 +64,8 @@ class Local(Backend):
     def site(self) -> Site:
         if self._site is None:
             affinity = getattr(os, "sched_getaffinity", None)
-            cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-            self._site = Site(socket.gethostname(), 1000, cores, _gpus())
+            usable = len(affinity(0)) if affinity else os.cpu_count() or 1
+            self._site = Site(socket.gethostname(), 1000, usable, _gpus())
         return self._site
 
     def render(self, batch: Batch, members: Sequence[Member]) -> dict[str, str]:
@@ -80,19 +82,24 @@ class Local(Backend):
 
     def _start(self, batch: Batch, member: int, environment: Mapping[str, str]) -> str:
         try:
-            with (batch.directory / f"{member}.log").open("ab") as log:
+            with (
+                workspace.scheduler_log(batch, member).open("ab") as log,
+                cores.reserved(batch.request) as holder,
+            ):
                 child = subprocess.Popen(
                     ["bash", "-p", str(batch.submit_file), str(member)],
                     cwd=batch.directory,
                     env={**environment, _MARKER: f"{batch.token}.{member}"},
-                    stdin=subprocess.DEVNULL,
+                    stdin=holder,
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
                 )
         except BlockingIOError as error:
             raise Unreachable(f"no process could be started: {error.strerror}") from None
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            if error.filename != "bash":
+                raise missing_directory(batch.directory) from None
             raise SweepError("`bash` is not on PATH, and jobs need it") from None
         with self._lock:
             self._wrappers[batch.token, member] = _Wrapper(psutil.Process(child.pid), child)

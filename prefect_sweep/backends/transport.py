@@ -5,7 +5,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -19,6 +19,31 @@ from prefect_sweep.core.wording import printable
 from prefect_sweep.node.untrusted import open_from_node
 
 T = TypeVar("T")
+# Linux takes 128 KiB in one argument, and at the least as much in all of them.
+_PART_BYTES, _PART_WORDS = 50_000, 500
+
+
+def in_parts(words: Iterable[str]) -> Iterator[list[str]]:
+    """Splits what grows with a sweep, so that each part fits on a command line."""
+    part: list[str] = []
+    size = 0
+    for word in words:
+        length = len(os.fsencode(word))
+        if part and (size + length > _PART_BYTES or len(part) == _PART_WORDS):
+            yield part
+            part, size = [], 0
+        part.append(word)
+        size += length
+    if part:
+        yield part
+
+
+def missing_directory(path: Path, host: str | None = None) -> SweepError:
+    where = f" on {host}" if host else ""
+    return SweepError(
+        f"the directory {path} does not exist{where}. See that `workdir` is mounted and that "
+        "nothing removes files from it, then run the same command again."
+    )
 
 
 @dataclass(frozen=True)
@@ -93,13 +118,16 @@ class LocalTransport:
                 stderr=subprocess.PIPE,
                 start_new_session=True,
             )
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            if error.filename != command[0]:
+                raise missing_directory(cwd) from None
             raise SweepError(
                 f"`{command[0]}` is not on PATH. Run this on the cluster's login node, name that "
                 "node in `backend.ssh`, or try the sweep on this machine with --backend local."
             ) from None
         except OSError as error:
-            raise Unreachable(f"`{command[0]}` could not start: {error.strerror}") from None
+            where = "" if error.filename in (None, command[0]) else f" in {cwd}"
+            raise Unreachable(f"`{command[0]}` could not start{where}: {error.strerror}") from None
         with process:
             try:
                 stdout, stderr = process.communicate(os.fsencode(stdin), timeout=self._timeout)

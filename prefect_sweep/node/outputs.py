@@ -80,7 +80,7 @@ def _matched_elsewhere(wanted: Sequence[tuple[str, str]]) -> set[tuple[str, str]
 def _matches(wanted: Sequence[tuple[str, str]]) -> list[list[str]]:
     """For each directory and glob. A plain name needs no matcher, and so no process."""
     globs = [pair for pair in dict.fromkeys(wanted) if re.search(r"[*?[]", pair[1])]
-    found = {}
+    found: dict[tuple[str, str], list[str]] = {}
     for start in range(0, len(globs), _AT_ONCE):
         some = globs[start : start + _AT_ONCE]
         found.update(zip(some, _ask_bash(some), strict=True))

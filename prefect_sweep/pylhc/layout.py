@@ -122,9 +122,9 @@ def _row(run: Run, job: Shown, job_id: object, root: Path) -> dict[str, Any]:
 
 
 def _fill(root: Path, folder: Path, job: Shown) -> None:
-    origin = f"{job.directory} {job.state}"
+    origin = os.fsencode(f"{job.directory} {job.state}")
     with suppress(OSError):
-        if (folder / _ORIGIN).read_text() == origin:
+        if (folder / _ORIGIN).read_bytes() == origin:
             return
     if os.path.lexists(folder):
         _set_aside(root, folder)
@@ -132,7 +132,7 @@ def _fill(root: Path, folder: Path, job: Shown) -> None:
     (folder / _ORIGIN).write_text("")
     recipe = Recipe.decode(job.recipe)
     script = templates.template("by_hand.sh.j2").render(recipe=recipe)
-    (folder / f"{folder.name}.sh").write_text(script, encoding="utf-8")
+    (folder / f"{folder.name}.sh").write_bytes(os.fsencode(script))
     # Inputs that a job left as they were do not come back from a node.
     sources = [
         layout.inputs_directory(job.root, own) for own in (recipe.own_inputs,) if own and job.root
@@ -140,7 +140,7 @@ def _fill(root: Path, folder: Path, job: Shown) -> None:
     sources += [Path(job.directory, layout.WORK)] if job.directory else []
     for source in filter(Path.is_dir, sources):
         shutil.copytree(source, folder, symlinks=True, dirs_exist_ok=True, copy_function=_copy)
-    (folder / _ORIGIN).write_text(origin)
+    (folder / _ORIGIN).write_bytes(origin)
 
 
 def _copy(source: str, target: str) -> None:
@@ -158,7 +158,8 @@ def _set_aside(root: Path, path: Path) -> None:
 def _write_table(root: Path, sweep: str, rows: list[dict[str, Any]], shrinks: bool) -> None:
     headings = list(dict.fromkeys(heading for row in reversed(rows) for heading in row))
     path, draft = root / _TABLE, root / f".{_TABLE}"
-    draft.write_text(to_tfs(headings, [[row.get(h) for h in headings] for row in rows], sweep))
+    table = to_tfs(headings, [[row.get(h) for h in headings] for row in rows], sweep)
+    draft.write_bytes(os.fsencode(table))
     if path.exists() and (shrinks or not path.read_bytes().startswith(b"@ SWEEP")):
         _set_aside(root, path)
     draft.replace(path)

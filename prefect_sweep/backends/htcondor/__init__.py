@@ -27,10 +27,11 @@ from prefect_sweep.backends.environment import Environment, export_lines
 from prefect_sweep.backends.htcondor import events, replies, submit_file
 from prefect_sweep.backends.htcondor.events import OVER, EventLog, Job, Phase
 from prefect_sweep.backends.templates import source
-from prefect_sweep.backends.transport import AskedOnce, Reply, Transport
+from prefect_sweep.backends.transport import AskedOnce, Reply, Transport, in_parts
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.verdict import NOT_ASKED
+from prefect_sweep.node import layout
 
 # More would put too many files in one batch's directory.
 _LARGEST_CLUSTER = 1000
@@ -99,9 +100,9 @@ class HTCondor(Backend):
         if submit_file.avoids_hosts(batch) and self._has_several_machines:
             arguments.append(f"patience={_AVOID_SECONDS}")
         # Anyone in the pool can read a job's own environment, so these travel in a file.
-        exports = export_lines(environment.given)
+        exports, script = export_lines(environment.given), source("condor_submit.sh")
         reply = self._transport.run(
-            ["bash", "-c", source("condor_submit.sh"), "bash", *arguments, submit_file.NAME],
+            ["bash", "-p", "-c", script, "bash", layout.EXPORTS, *arguments, submit_file.NAME],
             replace(environment, given={}),
             cwd=batch.there.directory,
             stdin=exports,
@@ -153,12 +154,11 @@ class HTCondor(Backend):
         """The schedd's word, and then the logs' again, since a job may just have left the queue."""
         queued: dict[Key, Job] = {}
         for schedd, batches in _by_schedd(members).items():
-            tokens = ",".join(batch.token for batch in batches)
-            query = ["-constraint", f'stringListMember(SweepToken, "{tokens}")']
-            listing = self._ask(
-                schedd, "condor_q", *query, "-af", *replies.QUEUE_ATTRIBUTES.split()
-            )
-            queued |= {(token, j.process): j for token, j in replies.queue_rows(listing.stdout)}
+            for tokens in in_parts(batch.token for batch in batches):
+                query = ["-constraint", f'stringListMember(SweepToken, "{",".join(tokens)}")']
+                query += ["-af", *replies.QUEUE_ATTRIBUTES.split()]
+                rows = replies.queue_rows(self._ask(schedd, "condor_q", *query).stdout)
+                queued |= {(token, job.process): job for token, job in rows}
         jobs = self._logged(members)
         self._doubted = set()
         for key, logged in jobs.items():
@@ -185,13 +185,12 @@ class HTCondor(Backend):
                     found = (jobs[batch.token, member] for member in batches[batch])
                     if job := next((j for j in found if j and j.phase is Phase.IDLE), None):
                         idle[batch.token] = job
-            if idle:
-                clusters: Collection[int] = ()
-                ids = [job.native_id for job in idle.values()]
-                with suppress(SweepError):
+            clusters: set[int] = set()
+            with suppress(SweepError):
+                for ids in in_parts(job.native_id for job in idle.values()):
                     analysis = self._ask(schedd, "condor_q", "-better-analyze", *ids).stdout
-                    clusters = set(replies.unmatched(analysis))
-                self._unmatched |= {token: job.cluster in clusters for token, job in idle.items()}
+                    clusters.update(replies.unmatched(analysis))
+            self._unmatched |= {token: job.cluster in clusters for token, job in idle.items()}
 
     def _observation(self, jobs: Mapping[Key, Job | None], doubted: Collection[Key]) -> Observation:
         sightings = dict.fromkeys(doubted, NOT_ASKED)
@@ -214,16 +213,17 @@ class HTCondor(Backend):
 
     def _act(self, program: str, members: Members, condition: str) -> None:
         for schedd, batches in _by_schedd(members).items():
-            chosen = " || ".join(
+            clauses = (
                 f'SweepToken == "{batch.token}"'
                 + (f" && member(ProcId, {_list(some)})" if len(some) < batch.size else "")
                 for batch, some in batches.items()
             )
-            self._ask(schedd, program, "-constraint", f"({chosen}) && {condition}")
+            for part in in_parts(clauses):
+                self._ask(schedd, program, "-constraint", f"({' || '.join(part)}) && {condition}")
 
     def forget_secrets(self, batches: Collection[Batch]) -> None:
-        files = [str(batch.there.directory / "environment") for batch in batches]
-        self._transport.run(["truncate", "--no-create", "--size=0", *files], self._environment)
+        for files in in_parts(str(batch.there.directory / layout.EXPORTS) for batch in batches):
+            self._transport.run(["truncate", "--no-create", "--size=0", *files], self._environment)
 
     def peek(self, batch: Batch, native_id: str, log: str) -> bytes | None:
         if log not in submit_file.LIVE or batch.role:

@@ -22,11 +22,11 @@ from typing import IO
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.backends.templates import template
-from prefect_sweep.backends.transport import Reply
+from prefect_sweep.backends.transport import Reply, missing_directory
 from prefect_sweep.core.backend_config import SSH
 from prefect_sweep.core.errors import SweepError
 
-_NOT_FOUND = 127
+_NO_DIRECTORY, _NOT_FOUND = 125, 127
 _REFUSED = re.compile(r"Permission denied \(|authentication failures")
 _LOGIN_EVERY = 600.0
 _UNATTENDED = {
@@ -187,7 +187,7 @@ class Connection:
         stdin: str = "",
     ) -> Reply:
         script = template("ssh_command.sh.j2").render(
-            command=command, environment=environment, cwd=cwd
+            command=command, environment=environment, cwd=cwd, no_directory=_NO_DIRECTORY
         )
         with self.call(script, lambda file: file.write(os.fsencode(stdin))) as answer:
             if answer.file.readline() != b"ready\n":
@@ -195,6 +195,8 @@ class Connection:
                     f"your profile on {self.host} ends the shell; let only interactive ones do that"
                 )
             reply = replace(answer, size=answer.size - len("ready\n")).reply()
+        if reply.status == _NO_DIRECTORY:
+            raise missing_directory(cwd, self.host)
         if reply.status == _NOT_FOUND:
             raise SweepError(
                 f"on {self.host}: {reply.complaint}. Name a login node in `backend.ssh`, or load "

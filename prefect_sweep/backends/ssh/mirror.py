@@ -1,6 +1,7 @@
 """Keeps a run's directory here in step with the one on the cluster, in a few round trips."""
 
 import io
+import os
 import re
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,11 +15,13 @@ from prefect_sweep.backends.ssh.connection import Connection
 from prefect_sweep.backends.templates import template
 from prefect_sweep.backends.workspace import Awaited, Claim, Limits, Workspace
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.node import layout, ownership
+from prefect_sweep.node import layout, ownership, scripts
+from prefect_sweep.node.outputs import elsewhere_listing
 from prefect_sweep.node.readings import SEARCHED_BYTES
 
 _LOGS = (layout.STDOUT, layout.STDERR, layout.STEPS)
-_TAKEN = re.compile(r"([0-9]+\.0\.taken) (.*)")
+_TAKEN = re.compile(rf"([0-9]+\.0\.{layout.TAKEN}) (.*)")
+_THINNED = 77  # an exit status of the upload
 
 
 class Mirror(Workspace):
@@ -30,8 +33,8 @@ class Mirror(Workspace):
         self._sent: set[Path] = set()  # snapshots that are known to be on the cluster
         self._full: dict[str, bool] = {}  # by run directory, as of the latest download
 
-    def _script(self, name: str, **values: object) -> list[str]:
-        with self._connection.call(template(name).render(**values)) as answer:
+    def _script(self, name: str, roots: Iterable[str] = (), **values: object) -> list[str]:
+        with self._connection.call(_render(name, roots, **values)) as answer:
             reply = answer.reply()
         if reply.status != 0:
             raise self._trouble(reply.complaint)
@@ -47,33 +50,47 @@ class Mirror(Workspace):
         self, batch: Batch, members: Sequence[Member], limits: Limits, files: Mapping[str, str]
     ) -> None:
         super().write(batch, members, limits, files)
+        snapshots = _snapshots(batch, members)
+        known = {path for path in snapshots if batch.there.root / path in self._sent}
+        if not self._upload(batch, members, snapshots, known):
+            self._upload(batch, members, snapshots, set())
+        self._sent.update(batch.there.root / path for path in snapshots)
+        if batch.notice:
+            batch.notice.rmdir()
+
+    def _upload(
+        self, batch: Batch, members: Sequence[Member], snapshots: dict[Path, int], known: set[Path]
+    ) -> bool:
+        """False, with nothing written, if one of the `known` snapshots has lost files since."""
         root, remote = Path(batch.root), Path(batch.there.root)
-        digests = {digest for member in members for digest in member.recipe.snapshots}
-        snapshots = [remote / layout.inputs_directory(".", digest) for digest in sorted(digests)]
-        if unknown := [path for path in snapshots if path not in self._sent]:
-            present = self._script("ssh_present.sh.j2", paths=unknown)
-            self._sent.update(unknown[int(index)] for index in present)
-        parts = [path.relative_to(remote) for path in snapshots if path not in self._sent]
-        ours = (batch.scripts, batch.directory, batch.notice)
-        parts += [path.relative_to(root) for path in ours if path]
+        unknown = {path: files for path, files in snapshots.items() if path not in known}
+        if unknown:
+            whole = self._script("ssh_present.sh.j2", root=remote, snapshots=unknown)
+            present = {path for at, path in enumerate(unknown) if str(at) in whole}
+            unknown = {path: files for path, files in unknown.items() if path not in present}
+        mendable = unknown | {batch.scripts.relative_to(root): len(scripts.for_jobs())}
+        parts = [*mendable, *(p.relative_to(root) for p in (batch.directory, batch.notice) if p)]
 
         def pack(file: IO[bytes]) -> None:
             with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT) as packed:
                 for part in (Path(ownership.MARKER), *parts):
                     packed.add(root / part, str(part))
 
-        script = template("ssh_upload.sh.j2").render(
+        script = _render(
+            "ssh_upload.sh.j2",
+            [remote],
             root=remote,
             marker=ownership.MARKER,
+            relied_on={path: snapshots[path] for path in known},
+            thinned=_THINNED,
+            mendable=mendable,
             parts=parts,
             empty=workspace.needed_checkpoints(".", batch, members),
         )
         with self._connection.call(script, pack, root) as answer:
-            if answer.status != 0:
+            if answer.status not in (0, _THINNED):
                 raise self._trouble(answer.reply().complaint)
-        self._sent.update(snapshots)
-        if batch.notice:
-            batch.notice.rmdir()
+            return answer.status == 0
 
     def discard(self, batch: Batch) -> None:
         super().discard(batch)
@@ -86,7 +103,8 @@ class Mirror(Workspace):
     def fence(self, claims: Sequence[Claim]) -> list[bool]:
         if not claims:
             return []
-        return [line == "taken" for line in self._script("ssh_fence.sh.j2", claims=claims)]
+        roots = {claim.batch.there.root for claim in claims}
+        return [line == "taken" for line in self._script("ssh_fence.sh.j2", roots, claims=claims)]
 
     def is_full(self, batch: Batch) -> bool:
         return self._full.get(batch.root, False)
@@ -120,8 +138,9 @@ class Mirror(Workspace):
                     path = layout.attempt_directory(".", each.job, each.first_attempt + restart)
                     attempts[str(Path(path))] = each
                     if (each.member, restart) in there.exits:
-                        files.append(f"{directory}/{each.member}.{restart}.exit")
-                files += [f"{directory}/{each.member}.log"] * bool(restarts)
+                        files.append(f"{directory}/{each.member}.{restart}.{layout.EXIT}")
+                if restarts:
+                    files.append(f"{directory}/{each.member}.{layout.LOG}")
         if attempts:
             self._download(next(iter(batches)), attempts, files, largest)
 
@@ -129,13 +148,13 @@ class Mirror(Workspace):
         self, of: Batch, attempts: Mapping[str, Awaited], files: Sequence[str], largest: int
     ) -> None:
         root, asked = Path(of.root), [*attempts, *files]
-        script = template("ssh_download.sh.j2").render(root=of.there.root, largest=largest)
+        script = _render("ssh_download.sh.j2", [of.there.root], root=of.there.root, largest=largest)
         names = "".join(f"{name}\0" for name in asked).encode()
         with self._connection.call(script, lambda file: file.write(names), root) as answer:
             if answer.status != 0:
                 raise self._trouble(answer.stderr.strip() or f"exit status {answer.status}")
             self._full[of.root] = answer.file.readline() == b"full\n"
-            large = answer.file.read(int(answer.file.readline())).decode(errors="surrogateescape")
+            large = os.fsdecode(answer.file.read(int(answer.file.readline())))
             self._note_large(of, attempts, large.split("\0")[:-1])
             try:
                 archive.unpack(answer.file, root, asked)
@@ -159,20 +178,40 @@ class Mirror(Workspace):
             if read:
                 ends[Path(name)] = max(0, int(size) - SEARCHED_BYTES) // 4 * 4
             if inside.is_relative_to(layout.WORK) and not (read and ends[Path(name)] == 0):
-                left.setdefault(attempt, []).append(f"{inside.relative_to(layout.WORK)}\n")
+                left.setdefault(attempt, []).append(str(inside.relative_to(layout.WORK)))
         for attempt, names in left.items():
-            listing = "".join(names).encode(errors="surrogateescape")
-            _put(Path(of.root, attempt, layout.ELSEWHERE), listing)
+            _put(Path(of.root, attempt, layout.ELSEWHERE), elsewhere_listing(names))
         for file, offset in ends.items():
             remote = Path(of.there.root, file)
             end = self._connection.read({remote: offset}, SEARCHED_BYTES + 4)
             _put(Path(of.root, file), end.get(remote, b""))
 
 
+def _render(name: str, roots: Iterable[str | Path], **values: object) -> str:
+    """`roots` are the directories of runs that the script may have to make."""
+    return template("ssh_files.sh.j2").render(roots=roots) + template(name).render(**values)
+
+
+def _snapshots(batch: Batch, members: Sequence[Member]) -> dict[Path, int]:
+    """How many files each has, by its path in the run's directory."""
+    counts = {
+        digest: member.recipe.file_counts.get(digest)
+        for member in members
+        for digest in member.recipe.snapshots
+    }
+    snapshots = {}
+    for digest, files in sorted(counts.items()):
+        if files is None:  # an older recipe does not say
+            here = layout.inputs_directory(batch.root, digest)
+            files = sum(len(names) for _, _, names in os.walk(here))
+        snapshots[layout.inputs_directory(".", digest)] = files
+    return snapshots
+
+
 def _copy_claims(batch: Batch, listed: Iterable[str], new: Iterable[tuple[int, int]]) -> None:
     for member, restart in new:
         with suppress(FileExistsError):
-            (batch.directory / f"{member}.{restart}.claim").mkdir()
+            (batch.directory / f"{member}.{restart}.{layout.CLAIM}").mkdir()
     for match in filter(None, map(_TAKEN.fullmatch, listed)):
         _put(batch.directory / match[1], match[2].encode())
 

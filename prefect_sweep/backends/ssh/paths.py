@@ -16,7 +16,7 @@ def _variable(connection: Connection, name: str) -> str:
     reply = connection.run(["printenv", name], Environment({}))
     if reply.status != 0:
         raise ValueError(f"${name} is not set on {connection.host}")
-    return reply.stdout.removesuffix("\n")
+    return os.fsdecode(reply.raw).removesuffix("\n")
 
 
 def expand(connection: Connection, text: str) -> Path:
@@ -42,4 +42,4 @@ def program(connection: Connection, name: str) -> Path:
     reply = connection.run(["bash", "-c", 'type -P -- "$0"', name], Environment({}))
     if reply.status != 0:
         raise ValueError(f"`{name}` is not on PATH on {connection.host}")
-    return Path(reply.stdout.strip())
+    return Path(os.fsdecode(reply.raw).removesuffix("\n"))

@@ -1,4 +1,6 @@
 # shellcheck shell=bash
-# Writes the jobs' variables, which come on standard input, where only their owner can read them.
-(umask 077 && cat >environment) || exit 1
-exec condor_submit "$@" </dev/null
+# Writes the jobs' variables, which come on standard input, to the file $1 for its owner alone.
+# Bash starts with -p to keep the user's functions and options out, and must not hand that on.
+set +p
+(umask 077 && cat >"$1") || exit 1
+exec condor_submit "${@:2}" </dev/null

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154,SC2034,SC2016
+# shellcheck shell=bash disable=SC2154,SC2034,SC2016,SC2030,SC2031
 # The parts from which script.sh puts together the script of the user's shell. Each part starts at
 # a line `## name`. This file is never run as it stands.
 #
@@ -129,53 +129,45 @@ done
 ) 41>>"$_sweep_stdout" 42>>"$_sweep_stderr" 1>&"$_sweep_out" 2>&"$_sweep_err" 41>&- 42>&-
 
 ## lend_wait
-# Only a parent can wait for a process. The command gets a `wait` that asks this shell instead.
-_sweep_jobs=" $(\builtin jobs -p) ${!:-} "
+# Only its parent can wait for a process. So the command gets a `wait` that writes the ids which it
+# does not know to a file, and this shell answers each in a file of its own.
+_sweep_jobs=" $(\builtin jobs -p) " _sweep_asked=$_sweep_notes.$$
 _sweep_jobs=${_sweep_jobs//$'\n'/ }
-builtin printf -v _sweep_lent '%q ' "$_sweep_jobs" "$_sweep_notes.$$"
-builtin declare -F wait >/dev/null || builtin eval "function wait {
-    { \\builtin set -- $_sweep_lent\"\$@\"; } 2>/dev/null"'
-    {
-        \builtin local _sweep_jobs=$1 _sweep_said=$2 _sweep_job _sweep_status=0 _sweep_all=
-        \builtin shift 2
-        if (($# == 0)); then
-            _sweep_all=yes
-            \builtin wait || \builtin return
-            \builtin eval "\\builtin set -- $_sweep_jobs"
-        elif [[ $1 == -* ]]; then
-            \builtin wait "$@" || \builtin return
-            \builtin return 0
+builtin printf -v _sweep_lent '_sweep_jobs=%q _sweep_asked=%q' "$_sweep_jobs" "$_sweep_asked"
+builtin declare -F wait >/dev/null || builtin eval "function wait { { builtin local $_sweep_lent"'
+    builtin local _sweep_job _sweep_status=0 "_sweep_named=$#"
+    if (($# == 0)) || [[ $1 == -* ]]; then
+        builtin wait "$@" || builtin return
+        (($# == 0)) || builtin return 0
+        builtin eval "builtin set -- $_sweep_jobs"
+    fi
+    for _sweep_job; do
+        builtin wait "$_sweep_job" && _sweep_status=0 || _sweep_status=$?
+        if [[ $_sweep_status == 127 && $_sweep_job != *[!0-9]* ]]; then
+            builtin echo "$_sweep_job" >>"$_sweep_asked"
+            until [[ -s $_sweep_asked.$_sweep_job ]]; do builtin command -p sleep 0.02; done
+            _sweep_status=$(<"$_sweep_asked.$_sweep_job")
         fi
-        for _sweep_job; do
-            if [[ $_sweep_jobs == *" $_sweep_job "* ]]; then
-                until [[ -s $_sweep_said.$_sweep_job ]]; do \builtin command -p sleep 0.02; done
-                _sweep_status=$(<"$_sweep_said.$_sweep_job")
-            else
-                \builtin wait "$_sweep_job" && _sweep_status=0 || _sweep_status=$?
-            fi
-        done
-        [[ $_sweep_all ]] || \builtin return "$_sweep_status"
-    } 2>/dev/null
-}'
+    done
+    ((_sweep_named == 0)) || builtin return "$_sweep_status"
+} 2>/dev/null; }'
+# The command runs in the background meanwhile, and so would ignore these.
 _sweep_resume="\\builtin trap - INT QUIT; $_sweep_resume"
 
 ## answer_wait
 _sweep_command=$!
-builtin eval "_sweep_jobs=($_sweep_jobs)"
-while ((${#_sweep_jobs[@]})) && builtin kill -0 "$_sweep_command"; do
-    for _sweep_at in "${!_sweep_jobs[@]}"; do
-        _sweep_job=${_sweep_jobs[_sweep_at]}
-        if ! builtin kill -0 "$_sweep_job"; then
+while builtin kill -0 "$_sweep_command"; do
+    builtin mapfile -t _sweep_wanted <"$_sweep_asked"
+    for _sweep_job in "${_sweep_wanted[@]}"; do
+        if [[ $_sweep_jobs == *" $_sweep_job "* ]] && builtin kill -0 "$_sweep_job"; then
+            builtin continue
+        elif [[ ! -s $_sweep_asked.$_sweep_job ]]; then
             builtin wait "$_sweep_job"
-            _sweep_status=$?
-            [[ -s $_sweep_notes.$$.$_sweep_job ]] ||
-                builtin echo "$_sweep_status" >>"$_sweep_notes.$$.$_sweep_job"
-            builtin unset '_sweep_jobs[_sweep_at]'
+            builtin echo "$?" >>"$_sweep_asked.$_sweep_job"
         fi
     done
-    builtin command -p sleep 0.05
+    builtin command -p sleep 0.1
 done 2>/dev/null
-while builtin kill -0 "$_sweep_command" 2>/dev/null; do builtin wait "$_sweep_command"; done
 builtin wait "$_sweep_command"
 
 ## finish
