@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.results import job_label
 from prefect_sweep.settings import read_settings
-from prefect_sweep.store import Store, merge, views
+from prefect_sweep.store import Store, calls, merge, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks.artifacts import publishing
 from prefect_sweep.tasks.jobs import follow_job, follow_jobs
@@ -53,7 +53,8 @@ class Newcomers:
         if self._last is not None and not self._run.spec.adaptive:
             return Arrival()
         with self._store.read() as connection:
-            count, first, last = views.span_after(connection, self._run.id, self._last)
+            call = calls.pinned_id(connection, self._run)
+            count, first, last = views.span_after(connection, self._run.id, call, self._last)
             since, self._last = self._last, merge.last_number(connection, self._run.id)
             if count > self._tasks_left:
                 starts = range(first, last + 1, _RANGE)
@@ -61,7 +62,7 @@ class Newcomers:
             self._tasks_left -= count
             attempts = dict.fromkeys(range(first, last + 1) if count else (), 1)
             if since is None:
-                attempts = views.first_attempts(connection, self._run.id)
+                attempts = views.first_attempts(connection, self._run.id, call)
             return Arrival(_mirrored(connection, self._run, attempts))
 
 
@@ -89,7 +90,8 @@ class _Tasks:
         watch, first, last = self._watch, numbers[0], numbers[-1]
         await self._start(follow_jobs, watch, self._pace, first, last, pause)
         with watch.store.read() as connection:
-            states = views.states_between(connection, watch.run.id, first, last)
+            call = calls.pinned_id(connection, watch.run)
+            states = views.states_between(connection, watch.run.id, call, first, last)
             failed = [job for job in states if states[job] is State.FAILED][: self._failures_left]
             attempts = {job: views.first_attempt(connection, watch.run.id, job) for job in failed}
             jobs = _mirrored(connection, watch.run, attempts)

@@ -22,12 +22,14 @@ from prefect_sweep.flows.ray_runner import on_workers
 from prefect_sweep.loading import Plan, load_in_turn
 from prefect_sweep.loading.reading import name_of
 from prefect_sweep.report.failures import headline
+from prefect_sweep.service.caller import Caller, lent_or_new
 from prefect_sweep.store import Store
+from prefect_sweep.store.requests import FlowRunLink
 from prefect_sweep.store.runs import Run
-from prefect_sweep.tasks import write_results
 from prefect_sweep.tasks.artifacts import ProgressArtifact
 from prefect_sweep.tasks.lineage import waiting_flow_runs
 from prefect_sweep.tasks.logs import forwarding_logs
+from prefect_sweep.tasks.results import write_own_results
 from prefect_sweep.watch import Abandoned, Watch
 
 # How often the progress artifact is updated and the server is asked about a cancel, in seconds.
@@ -87,21 +89,28 @@ def run_sweep(
         if not (specs := _listed(spec)):
             raise UsageError("the list of specs is empty")
         opened = partial(store_named, store)
-        for plan in load_in_turn(specs, backend_block, backend, overrides or (), store=opened):
-            if not isinstance(ending := _run(plan, opened(), fresh, store), SweepResult):
-                break
+        with lent_or_new() as caller:
+            plans = load_in_turn(
+                specs, backend_block, backend, overrides or (), store=opened, answered=caller.runs
+            )
+            for plan in plans:
+                ending = _run(plan, caller, opened(), fresh)
+                if not isinstance(ending, SweepResult):
+                    break
     except SweepError as error:
         # Returned and not raised, so that the logs show the message without a traceback.
         ending = Failed(message=str(error), data=error)
     return cast(SweepResult, ending)
 
 
-def _run(plan: Plan, store: Store, fresh: bool, store_name: str | None) -> object:
+def _run(plan: Plan, caller: Caller, store: Store, fresh: bool) -> object:
     with forwarding_logs(plan.name):
-        run = enqueue_sweep(store, plan, secret_value, fresh=fresh, flow_runs=waiting_flow_runs())
+        run = enqueue_sweep(
+            store, plan, secret_value, fresh=fresh, flow_runs=waiting_flow_runs(), caller=caller
+        )
         if not _follow(store, run):
             return Cancelled(message="Its jobs are cancelled.")
-        result = write_results(run.name, run=run.number, store=store_name)
+        result = write_own_results(store, run)
     if not result.succeeded:
         raise SweepFailed(headline(run.name, result.counts), result)
     return result
@@ -121,7 +130,9 @@ def _follow(store: Store, run: Run) -> bool:
             if not (finished := bool(wait([watch.finished], _GLANCE).done)):
                 progress.show(watch.counts)
                 if cancel_was_requested():
-                    operations.cancel(store, run, None, secret_value)
+                    operations.cancel_for(
+                        store, [FlowRunLink(run.id, run.call, None)], secret_value
+                    )
                     watch.fail(Abandoned())  # ends the pacing, since Prefect will not wait for it
                     return False
             arrival = newcomers.take()

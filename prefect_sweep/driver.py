@@ -1,36 +1,47 @@
 """The one loop: observe, decide, act. A waiting flow repeats the step; `advance` takes it once."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from loguru import logger
 
 from prefect_sweep.backends.base import Batch, Full, Members, Observation, Role, Unreachable
+from prefect_sweep.backends.fingerprints import ever_had_secrets
 from prefect_sweep.core.admission import Site
 from prefect_sweep.core.backend_config import query_interval
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.fields import Secret
+from prefect_sweep.core.units import format_duration, parse_wait
 from prefect_sweep.core.verdict import NOT_ASKED
 from prefect_sweep.filesystem import writing_to
+from prefect_sweep.node import ownership
 from prefect_sweep.steps import World, pack, submit, timing
 from prefect_sweep.steps.collect import Collection
 from prefect_sweep.steps.intents import Intent
 from prefect_sweep.steps.live import Live, LiveCache
 from prefect_sweep.steps.pacing import Outage, Pacing
+from prefect_sweep.steps.reprocess import reprocess
 from prefect_sweep.steps.review import review
-from prefect_sweep.store import queue, results, runs
-from prefect_sweep.store.runs import LEASE_SECONDS, LeaseLost, Run
+from prefect_sweep.store import holders, queue, results, runs
+from prefect_sweep.store.faults import StoreUnavailable
+from prefect_sweep.store.holders import LEASE_SECONDS
+from prefect_sweep.store.runs import LeaseLost, Run
 
 Lives = Mapping[int, Live]  # by run
 _NOTHING = Live()
+# In seconds: how long one step may read the files of a run's finished jobs, before others go on.
+_READING_SECONDS = 3.0
+# A clock that goes back by more than this has been set, and timers that use it would stall.
+_CLOCK_SLACK = 5.0
 
 
 @dataclass
 class Report:
     changed: bool = False
     in_a_hurry: bool = False  # whether a free core waits for the next step
-    errors: dict[int, SweepError] = field(default_factory=dict)  # by run; each ends its driving
+    errors: dict[int, Exception] = field(default_factory=dict)  # by run; each ends its driving
 
 
 def _joined(parts: Iterable[Members]) -> Members:
@@ -47,18 +58,24 @@ class Driver:
         self._patient = patient
         self.world = replace(world, live=LiveCache())
         self.leases: dict[int, int] = {}  # the epoch of each run's lease
-        self._outage = Outage()
+        self.taking_over: set[int] = set()  # runs whose lease is to be taken from a live holder
         self._owner, self._target, self._cluster = owner, target, cluster
-        self._holder = runs.holder_name()
+        self._holder = holders.new_name()
         self._site: Site | None = None
         self._interval = 0.0  # between two questions to the scheduler
-        self._pacing, self._syncs = Pacing(), Pacing()
         self._paused: str | None = None
-        self._submit_from = 0.0
         self._to_wipe: set[Batch] = set()
         self._runs: list[Run] = []
         self._report = Report()
         self._broken: set[int] = set()
+        self._told_of_holder: set[int] = set()
+        self._stepped_at = 0.0
+        self._reset_timers()
+
+    def _reset_timers(self) -> None:
+        self._outage = Outage()
+        self._pacing, self._syncs = Pacing(), Pacing()
+        self._submit_from = 0.0
         self._full_until: dict[int, float] = {}
         self._staffed_until: dict[int, float] = {}
         self._asked_to_stop: dict[tuple[int, int], float] = {}  # by batch and member
@@ -67,6 +84,10 @@ class Driver:
         """Moves the wanted runs on. Each says whether its waiting jobs may be submitted."""
         self._report = Report()
         self._broken -= wanted.keys()
+        now = self.world.clock()
+        if now < self._stepped_at - _CLOCK_SLACK:
+            self._reset_timers()
+        self._stepped_at = now
         self._meet_scheduler(wanted)
         at_target = self._lease(wanted)
         if not self._runs:
@@ -83,9 +104,8 @@ class Driver:
         self._stop(after)
         self._forget_secrets(live, after)
         for run in self._runs:
-            if run.awaits_review:
-                with self._working_on(run):
-                    self._report.changed |= review(self.world.store, run.id)
+            with self._working_on(run):
+                self._look_at_files(run, collected=after is not live)
         self._pack(wanted)
         if not counts_all:
             self._submit(wanted, others=0)
@@ -97,6 +117,16 @@ class Driver:
         local = (after.get(run.id, _NOTHING) for run in self._runs if run.is_local)
         self._report.in_a_hurry = any(not each.workers for each in local)
         return self._report
+
+    def _look_at_files(self, run: Run, collected: bool) -> None:
+        """Reads finished jobs again after an edit, and reviews a run whose jobs have ended."""
+        store, secrets = self.world.store, self.world.secrets
+        if run.has_unread_jobs or collected:
+            cancelled = run.adapts is False
+            reprocess(store, run.id, secrets, requeue=not cancelled, seconds=_READING_SECONDS)
+            self._report.changed = True
+        if run.awaits_review:
+            self._report.changed |= review(store, run.id, _READING_SECONDS)
 
     def release(self) -> None:
         for run_id in list(self.leases):
@@ -140,8 +170,8 @@ class Driver:
             elif run.spec.job_folders:
                 continue  # those are written by whoever concludes it
             elif run.id in self.leases and not run.unfinished and run.id not in wanted:
-                with self.world.store.write() as connection:
-                    results.write(connection, run.id, now)
+                with self._working_on(run):
+                    results.write(self.world.store, run.id, now)
         for run_id in self.leases.keys() - {run.id for run in self._runs}:
             self._release(run_id)
         return at_target
@@ -153,18 +183,40 @@ class Driver:
             return bool(queue.count_places(connection, run.id))
 
     def _hold(self, run: Run, now: float) -> bool:
-        ours = run.lease_holder == self._holder and run.id in self.leases
-        if ours and run.lease_until - now > LEASE_SECONDS / 2 and run.cluster == self._cluster:
+        """Takes or renews the run's lease, if it can be had."""
+        left = run.lease_until - now
+        clock_set_back = left > LEASE_SECONDS + _CLOCK_SLACK
+        ours = run.lease_holder == self._holder
+        needs_renewal = left <= LEASE_SECONDS / 2 or clock_set_back or run.cluster != self._cluster
+        if ours and run.id in self.leases and not needs_renewal:
             return True
-        if run.lease_holder != self._holder and runs.is_driven(run, now):
+        if not ours and run.id not in self.taking_over and runs.is_driven(run, now):
+            self._tell_of_holder(run, left)
             return False
         with self.world.store.write() as connection:
-            epoch = runs.take_lease(connection, run, self._holder, now)
-            if epoch is not None and run.cluster != self._cluster:
+            if (epoch := runs.take_lease(connection, run, self._holder, now)) is None:
+                return False
+            if run.cluster != self._cluster:
                 runs.change(connection, run.id, cluster=self._cluster)
-        if epoch is not None:
-            self.leases[run.id] = epoch
-        return epoch is not None
+            if clock_set_back:
+                runs.revise(connection, run.id)
+                queue.pull_back_times(connection, run.id, now, parse_wait(run.spec.retries.delay))
+        self.leases[run.id] = epoch
+        if run.borrowed:  # a copied home's run has a new directory, which no call has made yet
+            with self._working_on(run), writing_to(run.directory):
+                ownership.create(Path(run.directory))
+        return True
+
+    def _tell_of_holder(self, run: Run, left: float) -> None:
+        """Waiting for a holder on another machine would look like a hang, if that has died."""
+        holder = run.lease_holder or ""
+        if run.id not in self._told_of_holder and not holders.is_on_this_machine(holder):
+            self._told_of_holder.add(run.id)
+            logger.bind(sweep=run.name).info(
+                "a process on {} drives it; if that has died, it can be taken over in {}",
+                holders.host_of(holder),
+                format_duration(math.ceil(left)),
+            )
 
     def _live(self, of: Sequence[Run]) -> Lives:
         busy = [run for run in of if run.has_live_attempts or run.has_jobs_left]
@@ -222,9 +274,7 @@ class Driver:
 
     def _forget_secrets(self, before: Lives, after: Lives) -> None:
         for run in self._runs:
-            if before is not after and any(
-                isinstance(value, Secret) for value in run.spec.env.values()
-            ):
+            if before is not after and ever_had_secrets(run.spec, run.directory):
                 was, still = (live.get(run.id, _NOTHING).batches for live in (before, after))
                 self._to_wipe |= {was[key] for key in was.keys() - still.keys()}
         if self._to_wipe and not self._outage.error:
@@ -319,7 +369,9 @@ class Driver:
             yield
         except LeaseLost:
             self.leases.pop(run.id, None)
-        except SweepError as error:
+        except StoreUnavailable:
+            raise  # which is every run's trouble
+        except Exception as error:  # also one that we did not foresee
             self._report.errors[run.id] = error
             self._broken.add(run.id)
 

@@ -42,6 +42,7 @@ def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
             ownership.remove(root)
         elif root.exists():
             raise SweepError(f"{root} is not ours to overwrite; move it, or set another `workdir`")
+        plan.make_home()
         ownership.create(root)
         replace(plan, inputs=None).save_inputs(rendered, root)
         for request, members in alike.items():

@@ -1,52 +1,53 @@
-"""Puts a plan's missing jobs in the store, in the run that they belong to."""
+"""Opens a call: finds the run that a plan belongs to, waits for its turn, and adds its jobs."""
 
+import hashlib
 import json
-import secrets
 import shutil
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loguru import logger
 from sqlalchemy import Connection
 
+from prefect_sweep import operations
 from prefect_sweep.backends import connect, target_of, transport_to
 from prefect_sweep.backends.base import Batch, Unreachable
 from prefect_sweep.backends.environment import Environment, SecretSource, secrets_of
+from prefect_sweep.backends.fingerprints import remember_before_edit
 from prefect_sweep.core.backend_config import ssh_of
-from prefect_sweep.core.errors import SpecError, UsageError
+from prefect_sweep.core.calls import CallState, Effect, Question
+from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.expansion import Point
-from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.request import Request
-from prefect_sweep.core.spec import Sweep, is_url
+from prefect_sweep.core.spec import is_url
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.loading import Plan, slug
-from prefect_sweep.node import ownership
+from prefect_sweep.node import layout, ownership
+from prefect_sweep.service import hosts
+from prefect_sweep.service.caller import Caller
+from prefect_sweep.service.merging import Grid, Merge, effects_on
 from prefect_sweep.steps.reprocess import reprocess
-from prefect_sweep.store import Store, merge, requests, runs, views
+from prefect_sweep.store import Store, calls, holders, requests, runs, views
+from prefect_sweep.store.calls import Call
 from prefect_sweep.store.runs import Run
 
-# Mapped tasks enqueue side by side, and would otherwise each copy the inputs for a new run.
-_turn = threading.Lock()
+# By sweep. Mapped tasks enqueue side by side, and would otherwise poll the store for their turn.
+_turns: dict[str, threading.Lock] = {}
 # More points than this are made a second time, and not kept in memory.
 _MOST_KEPT = 20_000
-
-
-@dataclass(frozen=True)
-class _Grid:
-    digests: set[str]
-    points: Callable[[], Iterable[Point]]
-    has_own_inputs: bool
+# In seconds: how often a call that waits for its turn looks again, at first and at the least.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 
 @dataclass(frozen=True)
 class Enqueued:
     run: Run
-    job: int  # the last one asked for
+    job: int
     first_attempt: int  # that job's first since it was last queued
 
 
@@ -57,19 +58,35 @@ def enqueue_sweep(
     *,
     fresh: bool = False,
     flow_runs: Collection[str] = (),
+    caller: Caller | None = None,
 ) -> Run:
-    # Every point is checked before anything is written.
-    digests, kept, has_own_inputs = set(), [], False
-    for point in plan.points():
-        digests.add(point.digest)
-        has_own_inputs |= bool(point.recipe.own_inputs)
-        kept += [point] * (len(digests) <= _MOST_KEPT)
+    """Returns the run as the caller's new call sees it. Without a caller, the call is detached."""
+    grid, points_digest = _expand(plan)
+    log = logger.bind(sweep=plan.name)
     for warning in plan.warnings:
-        logger.bind(sweep=plan.name).warning(warning)
-    repeats = range(1, plan.spec.first_repeats + 1)
-    points = (lambda: kept) if len(digests) <= _MOST_KEPT else plan.points
-    grid = _Grid(digests, points, has_own_inputs)
-    return _Enqueueing(store, plan, source, fresh, grid).add(None, repeats, flow_runs).run
+        log.warning(warning)
+    opening = _Opening(store, plan, source, fresh, points_digest)
+    with nullcontext(caller) if caller else Caller() as calling:
+        calling.has_its_answer()
+        with_own_inputs = grid.points if grid.has_own_inputs else tuple
+        with opening.turn(calling, with_own_inputs, flow_runs) as opened:
+            tally = opened.merge.add_grid(grid, opened.effects)
+    tally.requeued += reprocess(store, opened.run.id, source, requeue=True)
+    with store.read() as connection:
+        run = replace(runs.get(connection, opened.run.id), call=opened.run.call if caller else None)
+    if tally.known and plan.spec.destination not in (None, opened.run.spec.destination):
+        log.warning(
+            "only jobs that start from now on copy to the new `destination`; --fresh runs all"
+        )
+    said = [count(tally.added, "new job")]
+    if tally.requeued:
+        said.append(f"{tally.requeued} to try again")
+    if tally.known > tally.requeued:
+        said.append(f"{tally.known - tally.requeued} from before")
+    log.info("run {} on {}: {}", run.number, run.place, ", ".join(said))
+    if caller:
+        caller.runs.append(run)
+    return run
 
 
 def enqueue_job(
@@ -78,22 +95,60 @@ def enqueue_job(
     source: SecretSource,
     point: Point,
     repeat: int,
+    caller: Caller,
     flow_runs: Collection[str] = (),
 ) -> Enqueued:
     """Adds one job, and leaves alone the run's other jobs unless an edit has superseded them."""
-    return _Enqueueing(store, plan, source, False, None).add(point, [repeat], flow_runs)
+    opening = _Opening(store, plan, source, False, None)
+    with opening.turn(caller, lambda: [point], flow_runs) as opened:
+        job = opened.merge.add_job(point, repeat, opened.effects, opening.is_edit_of(opened.run))
+    reprocess(store, opened.run.id, source, requeue=True)
+    if opened.is_new:
+        for warning in plan.warnings:
+            logger.bind(sweep=plan.name).warning(warning)
+    with store.read() as connection:
+        run = replace(runs.get(connection, opened.run.id), call=opened.run.call)
+        return Enqueued(run, job, views.first_attempt(connection, run.id, job))
 
 
-class _Enqueueing:
+def _expand(plan: Plan) -> tuple[Grid, str]:
+    """Checks every point before anything is written. The digest names all the jobs, in order."""
+    digests, kept, has_own_inputs = set(), [], False
+    whole = hashlib.sha256(str(plan.spec.first_repeats).encode())
+    for point in plan.points():
+        digests.add(point.digest)
+        whole.update(point.digest.encode())
+        has_own_inputs |= bool(point.recipe.own_inputs)
+        if len(digests) <= _MOST_KEPT:
+            kept.append(point)
+    points = (lambda: kept) if len(digests) <= _MOST_KEPT else plan.points
+    return Grid(digests, points, has_own_inputs), whole.hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class _Opened:
+    run: Run  # as it was before the call changed it, but seen through that call
+    is_new: bool
+    effects: dict[Call, Effect]
+    merge: Merge
+
+
+class _Opening:
+    """Finds or makes the run for one plan, and adds a call to it."""
+
     def __init__(
-        self, store: Store, plan: Plan, source: SecretSource, fresh: bool, grid: _Grid | None
+        self, store: Store, plan: Plan, source: SecretSource, fresh: bool, points_digest: str | None
     ) -> None:
-        self._store, self._plan, self._source = store, plan, source
-        self._fresh, self._grid = fresh, grid
-        self._notes: list[tuple[str, str]] = []
+        self._store, self._plan, self._source, self._fresh = store, plan, source, fresh
+        self._log = logger.bind(sweep=plan.name)
         self._target = target_of(plan.backend)
-        self._path = plan.path and str(plan.path)
-        self._spec = plan.spec.model_copy(update={"name": plan.name}).model_dump_json()
+        spec, file = plan.spec.model_copy(update={"name": plan.name}), plan.file
+        self._question = Question(
+            spec, file.identity if file else None, file.text_digest if file else None, points_digest
+        )
+        self._path = str(file.path) if file else None
+        self._origin = file.origin if file else None
+        self._has_looked = False
         secrets_of(plan.spec, source)
         self._backend = backend = connect(plan.backend, plan.environment, source)
         workdir = plan.remote_workdir or plan.workdir
@@ -106,97 +161,197 @@ class _Enqueueing:
         with suppress(Unreachable):  # the driver waits for the scheduler, and fills this in
             self._cluster = backend.site().cluster
 
-    def add(self, one: Point | None, repeats: Collection[int], flows: Collection[str]) -> Enqueued:
-        with _turn:
-            while (enqueued := self._try(one, repeats, flows)) is None:
-                pass
-        for level, note in self._notes:
-            logger.bind(sweep=self._plan.name).log(level, note)
-        return enqueued
+    @contextmanager
+    def turn(
+        self,
+        caller: Caller,
+        with_own_inputs: Callable[[], Iterable[Point]],
+        flow_runs: Collection[str],
+    ) -> Iterator[_Opened]:
+        """Waits until the call may change the run. No other call does until the block has ended."""
+        pause, told = _FIRST_PAUSE, False
+        while True:
+            with _turns.setdefault(self._plan.name, threading.Lock()):
+                seen = self._latest_run()
+                if not (obstacle := self._obstacle(seen)):
+                    if not (opened := self._try(seen, with_own_inputs, flow_runs)):
+                        continue
+                    assert opened.run.call
+                    caller.keep_alive(self._store, opened.run.call)
+                    yield opened
+                    with self._store.write() as connection:
+                        calls.change(connection, [opened.run.call], state=CallState.WAITING)
+                    return
+            if pause >= _LONGEST_PAUSE / 2 and not told:
+                self._log.info("waiting for its turn, since {}", obstacle)
+                told = True
+            time.sleep(pause)
+            pause = min(_LONGEST_PAUSE, pause * 1.3)
 
-    def _try(
-        self, one: Point | None, repeats: Collection[int], flows: Collection[str]
-    ) -> Enqueued | None:
-        """None if another process started a run of this sweep while the inputs were copied."""
-        plan, owner = self._plan, runs.current_owner()
+    def is_edit_of(self, run: Run) -> bool:
+        plan = self._plan
+        passed = any(run.environment.get(name) != value for name, value in plan.passed.items())
+        other_spec = runs.dump_spec(run.spec) != runs.dump_spec(self._question.spec)
+        return other_spec or run.inputs != plan.inputs or passed
+
+    def _latest_run(self) -> Run | None:
+        """Brought to this host and, if it stands in the way of a new run, up to date."""
         with self._store.read() as connection:
-            seen = runs.latest(connection, owner, plan.name)
-        continues = seen is not None and self._new_run_because(seen) is None
-        number = (seen.number if seen else 0) + (not continues)
-        parent = plan.workdir / slug(plan.name)
-        reused = seen is not None and continues and self._is_in_place(seen, parent)
-        directory = Path(seen.directory) if seen and reused else parent / _run_name(number)
-        stated = getattr(plan.backend, "schedd", None)
-        schedd = stated or (seen.schedd if seen and continues else self._backend.begin_run())
-        enqueued = None
-        try:
-            with writing_to(parent):
-                ownership.create(directory)
-                plan.save_inputs(self._with_own_inputs(one), directory)
-            with self._store.write() as connection:
-                latest = runs.latest(connection, owner, plan.name)
-                if _place(latest) != _place(seen):
-                    return None
-                because = latest and self._new_run_because(latest)
-                if latest and because:
-                    self._notes.append(("INFO", f"starting run {number}, since {because}"))
-                before = None if because else latest
-                run_id = self._put_run(connection, before, number, directory, schedd)
-                job = self._put_jobs(connection, run_id, before, one, repeats)
-                requests.link_flow_runs(connection, flows, run_id, job if one else None)
-                first = views.first_attempt(connection, run_id, job)
-                result = Enqueued(runs.get(connection, run_id), job, first)
-            enqueued = result
-        finally:
-            if enqueued is None and not reused:
-                shutil.rmtree(directory, ignore_errors=True)
-        return enqueued
-
-    def _with_own_inputs(self, one: Point | None) -> Iterable[Point]:
-        if not self._grid:
-            return filter(None, [one])
-        return self._grid.points() if self._grid.has_own_inputs else ()
-
-    def _is_in_place(self, run: Run, parent: Path) -> bool:
-        directory = Path(run.directory)
-        return (directory.parent, run.remote) == (parent, self._plan.remote_of(directory))
-
-    def _new_run_because(self, run: Run) -> str | None:
-        clusters = {run.cluster, self._cluster} - {None}
-        if run.target != self._target or len(clusters) > 1:
-            because = f"run {run.number} was on another target, {run.place}"
-        elif run.spec_path != self._path and self._edited(run):
-            because = f"run {run.number} had another spec, from {run.spec_path or 'Python'}"
-        elif self._fresh:
-            because = "a fresh one was asked for"
-        else:
+            run = runs.latest(connection, runs.current_owner(), self._plan.name)
+        if run is None:
             return None
-        if run.unfinished:
+        if self._is_for_this_host(run) and not runs.is_driven(run, time.time()):
+            self._log.info("run {} was on {}, and goes on here", run.number, hosts.host_of(run))
+            run = hosts.move_here(self._store, run)
+        with self._store.read() as connection:
+            ends = self._new_run_because(connection, run)
+        if ends and run.unfinished and not self._has_looked:
+            self._has_looked = True
+            return operations.catch_up(self._store, run, self._source)
+        return run
+
+    def _is_for_this_host(self, run: Run) -> bool:
+        return self._plan.backend.type == "local" and hosts.can_move_here(run)
+
+    def _obstacle(self, run: Run | None) -> str | None:
+        """Why the call has to wait. Raises UsageError where waiting would not help."""
+        if run is None:
+            return None
+        if self._is_for_this_host(run) and not self._fresh:
+            return f"a process on {hosts.host_of(run)} is running its jobs"
+        with self._store.read() as connection:
+            if not self._continues(connection, run):
+                return None
+            effects = self._effects(connection, run)
+        for call in (call for call, effect in effects.items() if effect is Effect.WAIT):
+            who = f"another call, on {holders.host_of(call.holder or '')},"
+            if call.state == CallState.ENQUEUEING:
+                return f"{who} is adding its jobs"
+            return f"{who} waits for jobs that cannot share a run with these"
+        return None
+
+    def _effects(self, connection: Connection, run: Run) -> dict[Call, Effect]:
+        others = calls.unlike(connection, run.id, self._question)
+        return effects_on(connection, others, self._question)
+
+    def _continues(self, connection: Connection, run: Run) -> bool:
+        """Raises UsageError if a new run is needed, and this one has not ended."""
+        because = self._new_run_because(connection, run)
+        if because and run.unfinished:
             raise UsageError(
                 f"{run.name} needs a new run, since {because}; but run {run.number} has unfinished "
                 f"jobs. Let them finish, give this sweep another `name`, or cancel them with: "
                 + command("cancel", run.name)
             )
-        return because
+        return because is None
 
-    def _edited(self, run: Run) -> bool:
-        stored = run.spec.model_dump_json()
-        plan = self._plan
-        passed = any(run.environment.get(n) != plan.environment[n] for n in plan.spec.pass_env)
-        return stored != self._spec or run.inputs != plan.inputs or passed
+    def _new_run_because(self, connection: Connection, run: Run) -> str | None:
+        clusters = {run.cluster, self._cluster} - {None}
+        if run.target != self._target or len(clusters) > 1:
+            return f"run {run.number} was on another target, {run.place}"
+        if not self._has_same_source(connection, run) and self.is_edit_of(run):
+            return f"run {run.number} had another spec, from {run.spec_path or 'Python'}"
+        return "a fresh one was asked for" if self._fresh else None
 
-    def _put_run(
+    def _has_same_source(self, connection: Connection, run: Run) -> bool:
+        """Whether the spec is the run's own file, that file in another clone, or a copy of it that
+        is being run at this moment, as when a deployment downloads its files for each flow run.
+        """
+        if run.spec_path == self._path or (self._origin and self._origin == run.origin):
+            return True
+        text, now = self._question.file_digest, time.time()
+        others = calls.of_run(connection, run.id) if text else []
+        return any(call.file_digest == text and call.is_alive(now) for call in others)
+
+    def _try(
         self,
-        connection: Connection,
-        run: Run | None,
-        number: int,
-        directory: Path,
-        schedd: str | None,
-    ) -> int:
+        seen: Run | None,
+        with_own_inputs: Callable[[], Iterable[Point]],
+        flow_runs: Collection[str],
+    ) -> _Opened | None:
+        """None if another process got in the way while the inputs were copied."""
+        plan = self._plan
+        with self._store.read() as connection:
+            before = seen if seen and self._continues(connection, seen) else None
+            shared = before and Effect.PROTECT in self._effects(connection, before).values()
+        number = before.number if before else (seen.number if seen else 0) + 1
+        parent = plan.workdir / slug(plan.name)
+        reused = before is not None and self._is_in_place(before, parent)
+        directory = (
+            Path(before.directory) if before and reused else parent / ownership.new_name(number)
+        )
+        stated = getattr(plan.backend, "schedd", None)
+        schedd = stated or (before.schedd if before else self._backend.begin_run())
+        opened = None
+        try:
+            with writing_to(parent):
+                plan.make_home()
+                ownership.create(directory)
+                if before and shared and not reused:
+                    _copy_snapshots(Path(before.directory), directory)
+                if before:
+                    for root in {before.directory, str(directory)}:
+                        remember_before_edit(before.spec, root)
+                plan.save_inputs(with_own_inputs(), directory)
+            with self._store.write() as connection:
+                added = self._add_call(
+                    connection, seen, number, self._settings(before, directory, schedd)
+                )
+                if added:
+                    requests.link_flow_runs(connection, flow_runs, added.run.id, added.run.call)
+            opened = added
+        finally:
+            if opened is None and not reused:
+                shutil.rmtree(directory, ignore_errors=True)
+        return opened
+
+    def _add_call(
+        self, connection: Connection, seen: Run | None, number: int, settings: dict[str, object]
+    ) -> _Opened | None:
+        plan, owner, now = self._plan, runs.current_owner(), time.time()
+        run = runs.latest(connection, owner, plan.name)
+        if _place(run) != _place(seen):
+            return None
+        continues = run is not None and self._continues(connection, run)
+        if continues != (seen is not None and seen.number == number):
+            return None
+        if run and not continues:
+            self._log.info(
+                "starting run {}, since {}", number, self._new_run_because(connection, run)
+            )
+        if run is None or not continues:
+            identity: dict[str, object] = {
+                "owner": owner,
+                "name": plan.name,
+                "number": number,
+                "target": self._target,
+            }
+            identity["store_path"] = self._store.path and str(self._store.path)
+            unfilled = self._question.points_digest is not None
+            run_id = runs.add(
+                connection, **identity, created_at=now, incomplete=unfilled, **settings
+            )
+            run = runs.get(connection, run_id)
+        effects = self._effects(connection, run)
+        if Effect.WAIT in effects.values():
+            return None
+        call = calls.add(connection, run.id, self._question, json.dumps(plan.arguments), now)
+        run = replace(run, call=call)
+        merge = Merge(self._store, plan, run, self._question, settings)
+        return _Opened(run, not continues, effects, merge)
+
+    def _is_in_place(self, run: Run, parent: Path) -> bool:
+        """The work directory may have been changed, but it may also be reached by another path."""
+        directory = Path(run.directory)
+        same_parent = directory.parent.resolve() == parent.resolve()
+        return same_parent and run.remote == self._plan.remote_of(directory)
+
+    def _settings(self, run: Run | None, directory: Path, schedd: str | None) -> dict[str, object]:
         plan = self._plan
         values: dict[str, object] = {
-            "spec": self._spec,
+            "spec": runs.dump_spec(self._question.spec),
             "spec_path": self._path,
+            "origin": self._origin,
             "arguments": json.dumps(plan.arguments),
             "inputs": plan.inputs,
             "environment": json.dumps(plan.environment),
@@ -208,91 +363,14 @@ class _Enqueueing:
         # A priority set by hand stands until the spec's own changes.
         if run is None or run.spec.priority != plan.spec.priority:
             values["priority"] = plan.spec.priority
-        if run:
-            runs.change(connection, run.id, **values)
-            return run.id
-        identity = {"owner": runs.current_owner(), "name": plan.name, "number": number}
-        return runs.add(
-            connection, **identity, target=self._target, created_at=time.time(), **values
-        )
-
-    def _put_jobs(
-        self,
-        connection: Connection,
-        run_id: int,
-        before: Run | None,
-        one: Point | None,
-        repeats: Collection[int],
-    ) -> int:
-        plan = self._plan
-        runs.revise(connection, run_id)
-        if not one:
-            runs.change(connection, run_id, adapts=True)
-        if before:
-            self._supersede(connection, before, one)
-        points = self._grid.points() if self._grid else filter(None, [one])
-        merged = merge.add_missing(connection, run_id, points, repeats, reorder=not one)
-        # Picking up a run that is under way must not repeat its failures, or undo a cancel.
-        ended = one or (before and before.finished_at)
-        again: list[int] | None = merged.known if ended else merged.changed
-        if ended and not one and plan.spec.adaptive:
-            again = None  # those of its later rounds too
-        queued = requests.requeue(connection, run_id, again, [State.FAILED, State.CANCELLED])
-        requests.refresh_waiting(connection, run_id, merged.changed)
-        reading = before and _reading(before.spec)
-        stale = merged.revived if reading == _reading(plan.spec) else None
-        if before and stale != []:
-            queued += reprocess(connection, runs.get(connection, run_id), stale, self._source)
-        if before and merged.known and plan.spec.destination not in (None, before.spec.destination):
-            note = (
-                "only jobs that start from now on copy to the new `destination`; --fresh runs all"
-            )
-            self._notes.append(("WARNING", note))
-        if not one:
-            parts = [f"{count(merged.added, 'new job')}"]
-            parts += [f"{queued} to try again"] * bool(queued)
-            parts += [f"{len(merged.known) - queued} from before"] * (len(merged.known) > queued)
-            run = runs.get(connection, run_id)
-            self._notes.append(("INFO", f"run {run.number} on {run.place}: {', '.join(parts)}"))
-        elif not before:
-            self._notes += [("WARNING", warning) for warning in plan.warnings]
-        return merged.last
-
-    def _supersede(self, connection: Connection, run: Run, one: Point | None) -> None:
-        keep, repeats = self._grid.digests if self._grid else None, self._plan.spec.first_repeats
-        # An edit of a point's own inputs shows in nothing but its digest.
-        twin = one and one.recipe.own_inputs and merge.has_twin(connection, run.id, one)
-        if keep is None and not (twin or self._edited(run)):
-            return
-        if keep is None:
-            still = self._still_current(connection, run)
-            merge.add_missing(connection, run.id, still, (), reorder=False)
-            keep = {point.digest for point in still}
-        most = None if self._grid is None or self._plan.spec.adaptive else repeats
-        dropped, unfinished = merge.supersede(connection, run.id, keep, most)
-        if dropped:
-            cancelled = f"; the {unfinished} unfinished are cancelled" if unfinished else ""
-            note = f"the spec has changed, so {count(dropped, 'earlier job')} no longer count"
-            self._notes.append(("WARNING", note + cancelled))
-
-    def _still_current(self, connection: Connection, run: Run) -> list[Point]:
-        still = []
-        for _, digest, parameters in merge.current_points(connection, run.id):
-            with suppress(SpecError):
-                if (point := self._plan.point(parameters)).digest == digest:
-                    still.append(point)
-        return still
+        return values
 
 
-def _reading(spec: Sweep) -> object:
-    """What decides how a job's files are read."""
-    return spec.metrics, spec.outputs, spec.regions
+def _copy_snapshots(old: Path, new: Path) -> None:
+    """The jobs of other calls will run in the new directory too."""
+    if (inputs := layout.inputs_directory(old, "")).is_dir():
+        shutil.copytree(inputs, layout.inputs_directory(new, ""), dirs_exist_ok=True)
 
 
 def _place(run: Run | None) -> tuple[int, str] | None:
     return (run.id, run.directory) if run else None
-
-
-def _run_name(number: int) -> str:
-    """Unique, since several stores or owners may share one work directory."""
-    return f"run-{number}-{secrets.token_hex(3)}"

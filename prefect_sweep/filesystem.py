@@ -75,3 +75,8 @@ def writing_to(directory: Path | str) -> Iterator[None]:
             f"cannot write to {directory}: {error.strerror or error}. "
             f"{advice}, then run the same command again; nothing is lost."
         ) from None
+
+
+def make_private(directory: Path) -> None:
+    """Makes a directory that only its owner can enter. One that exists stays as it is."""
+    directory.mkdir(0o700, parents=True, exist_ok=True)

@@ -1,9 +1,9 @@
 """What users do to sweeps that are in the store: advance, cancel, retry, conclude, delete."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,26 +12,33 @@ from loguru import logger
 from sqlalchemy import Connection
 
 from prefect_sweep.backends import connect, mirror_of
-from prefect_sweep.backends.base import Members, Unreachable
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.backend_config import ssh_of
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.lifecycle import State, Stop
-from prefect_sweep.core.wording import command, count, describe
+from prefect_sweep.core.lifecycle import State
+from prefect_sweep.core.wording import command, describe
 from prefect_sweep.driver import Driver
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.node import layout, ownership
 from prefect_sweep.pylhc.layout import publish
+from prefect_sweep.service import hosts
+from prefect_sweep.service.cancelling import cancel_jobs, jobs_only_for
 from prefect_sweep.steps import world_of
-from prefect_sweep.steps.live import Live, read_live
 from prefect_sweep.steps.reprocess import reprocess
 from prefect_sweep.steps.review import review
-from prefect_sweep.store import Store, requests, results, runs, single_jobs, views, workers
+from prefect_sweep.store import (
+    Store,
+    calls,
+    merge,
+    requests,
+    results,
+    runs,
+    single_jobs,
+    views,
+)
+from prefect_sweep.store.parts import parts
+from prefect_sweep.store.requests import FlowRunLink
 from prefect_sweep.store.runs import Run
-from prefect_sweep.watch import Watch
-
-# Slurm by default gives a job 30 seconds between asking it to stop and killing it.
-_CANCEL_WAIT = 60.0
 
 
 @dataclass
@@ -42,8 +49,8 @@ class Advanced:
 
 def conclude(store: Store, run: Run) -> None:
     review(store, run.id)
-    with store.write() as connection:
-        results.write(connection, run.id, time.time())
+    results.write(store, run.id, time.time())
+    with store.read() as connection:
         run = runs.get(connection, run.id)
     if (folders := run.spec.job_folders) and not run.unfinished:
         publish(store, run, folders)
@@ -53,8 +60,9 @@ def advance(store: Store, secrets: SecretSource, only: Run | None = None) -> Adv
     """One step for each of this user's unfinished cluster runs, or for only one."""
     with store.read() as connection:
         found = [only] if only else runs.open_runs(connection, runs.current_owner())
+        unreadable = [] if only else runs.unreadable_runs(connection, runs.current_owner())
     targets: dict[object, list[Run]] = {}
-    advanced = Advanced()
+    advanced = Advanced(errors=[str(run.unreadable()) for run in unreadable if run.is_active])
     for run in found:
         if run.unfinished and not run.is_attached:
             try:
@@ -76,13 +84,16 @@ def advance(store: Store, secrets: SecretSource, only: Run | None = None) -> Adv
     return advanced
 
 
-def step(store: Store, secrets: SecretSource, group: Sequence[Run]) -> list[str]:
+def step(
+    store: Store, secrets: SecretSource, group: Sequence[Run], submit: bool = True
+) -> list[str]:
     first = group[0]
     world = world_of(store, first, secrets)
     driver = Driver(world, first.owner, first.target, first.cluster, patient=False)
+    errors: Mapping[int, Exception]
     try:
-        errors = driver.step({run.id: True for run in group}).errors
-    except SweepError as error:
+        errors = driver.step({run.id: submit for run in group}).errors
+    except Exception as error:  # the other targets go on
         errors = {run.id: error for run in group}
     finally:
         with suppress(SweepError):
@@ -90,73 +101,92 @@ def step(store: Store, secrets: SecretSource, group: Sequence[Run]) -> list[str]
     return [f"{run.name}: {errors[run.id]}" for run in group if run.id in errors]
 
 
-def cancel(store: Store, run: Run, numbers: Collection[int] | None, secrets: SecretSource) -> int:
+def catch_up(store: Store, run: Run, secrets: SecretSource) -> Run:
+    """Looks at a run that nobody drives, and submits nothing. It may have ended long ago."""
+    if not run.is_readable or runs.is_driven(run, time.time()) or hosts.is_on_another_host(run):
+        return run
+    with suppress(SweepError):  # then it stays as it was last seen
+        step(store, secrets, [run], submit=False)
+    with store.read() as connection:
+        run = runs.get(connection, run.id)
+    if not (run.unfinished or run.finished_at):
+        conclude(store, run)
+    return run
+
+
+def cancel(
+    store: Store,
+    run: Run,
+    numbers: Collection[int] | None,
+    secrets: SecretSource,
+    force: bool = False,
+) -> int:
     """Cancels jobs and waits until they have left their scheduler. Returns how many there were."""
     with store.read() as connection:
-        if not runs.get(connection, run.id).unfinished:
-            return 0
-    with store.write() as connection:
-        runs.change(connection, run.id, adapts=False)
-        marked = requests.stop(connection, run.id, numbers, Stop.CANCEL)
-        stopping = _stop_workers(connection, read_live(connection, run.id), numbers is None)
-    if stopping is not None:
-        _stop_now(store, run, stopping, secrets)
-    conclude(store, run)
-    return marked
+        run = runs.get(connection, run.id)
+    if not (run.unfinished or run.incomplete):
+        return 0
+    cancelled = cancel_jobs(store, run, numbers, secrets, force)
+    if run.is_readable:
+        conclude(store, run)
+    return cancelled
 
 
-def _stop_workers(connection: Connection, live: Live, everything: bool) -> Members | None:
-    """Marks those that have a job to stop. Returns all to cancel; None if nothing is to stop."""
-    marked = [attempt for of in live.attempts.values() for attempt in of if attempt.stop]
-    names = {attempt.worker for attempt in marked}
-    staff = [worker for worker in live.workers if everything or worker.name in names]
-    for worker in staff:
-        workers.change(connection, worker.id, stop=True)
-    unpacked = [attempt for attempt in marked if not live.is_packed(attempt)]
-    return live.members([*unpacked, *staff]) if marked or staff else None
-
-
-def _stop_now(store: Store, run: Run, members: Members, secrets: SecretSource) -> None:
-    later = f"They stay marked, and stop at the next step or with: {command('cancel', run.name)}"
-    backend = connect(run.backend, run.environment, secrets)
-    try:
-        if run.cluster not in (None, here := backend.site().cluster):
-            raise Unreachable(f"they are on {run.cluster}, and this machine reaches {here}")
-        # Whoever holds the lease may be suspended, and a cancel must not wait for that.
-        backend.cancel(members)
-    except Unreachable as error:
-        raise SweepError(f"{run.name}: could not stop its jobs: {error}. {later}") from None
-    with Watch(store, run, secrets, submit=False, one_job=True) as watch:
-        if left := watch.wait_until_stopped(_CANCEL_WAIT):
-            raise SweepError(f"{run.name}: {count(left, 'job')} did not stop in time. {later}")
+def cancel_for(store: Store, links: Collection[FlowRunLink], secrets: SecretSource) -> int:
+    """Cancels the jobs of some calls of one run, but for those that another call waits for."""
+    with store.read() as connection:
+        run = runs.get(connection, next(iter(links)).run_id)
+        numbers = jobs_only_for(connection, links)
+    return 0 if numbers == set() else cancel(store, run, numbers, secrets)
 
 
 def cancel_flow_run(store: Store, flow_run_id: str, secrets: SecretSource) -> int:
+    by_run: dict[int, list[FlowRunLink]] = {}
     with store.read() as connection:
-        linked = requests.jobs_of_flow_run(connection, flow_run_id)
-        found = [runs.get(connection, run_id) for run_id in linked]
-    with ThreadPoolExecutor(len(found) or 1) as pool:
-        return sum(pool.map(lambda run: cancel(store, run, linked[run.id], secrets), found))
+        for link in requests.links_of_flow_run(connection, flow_run_id):
+            by_run.setdefault(link.run_id, []).append(link)
+    with ThreadPoolExecutor(len(by_run) or 1) as pool:
+        return sum(pool.map(lambda links: cancel_for(store, links, secrets), by_run.values()))
 
 
 def retry(store: Store, run: Run, numbers: Collection[int] | None) -> int:
+    unsuccessful = [State.FAILED, State.CANCELLED]
     with store.write() as connection:
         runs.change(connection, run.id, adapts=True)
-        return requests.requeue(connection, run.id, numbers, [State.FAILED, State.CANCELLED])
+        runs.revise(connection, run.id)
+    queued = 0
+    for part in _chosen(store, run, numbers, unsuccessful):
+        with store.write() as connection:
+            queued += requests.requeue(connection, run.id, part, unsuccessful)
+    return queued
 
 
 def read_again(
     store: Store, run: Run, numbers: Collection[int] | None, secrets: SecretSource
 ) -> int:
-    with store.write() as connection:
-        return reprocess(connection, run, numbers, secrets)
+    for part in _chosen(store, run, numbers, [State.SUCCEEDED]):
+        with store.write() as connection:
+            runs.revise(connection, run.id)
+            requests.mark_unread(connection, run.id, part)
+    return reprocess(store, run.id, secrets, requeue=True)
+
+
+def _chosen(
+    store: Store, run: Run, numbers: Collection[int] | None, states: Collection[State]
+) -> Iterator[list[int]]:
+    with store.read() as connection:
+        found = views.current_numbers(connection, run.id, states)
+    return parts(found if numbers is None else (number for number in found if number in numbers))
 
 
 def directories_of(store: Store, sweep_runs: Sequence[Run]) -> list[Path]:
-    """The directories that deleting these runs would remove: only ones that carry our mark."""
+    """The directories that deleting these runs would remove: our own, that carry our mark."""
     with store.read() as connection:
         roots = {
-            r for run in sweep_runs for r in (run.directory, *views.directories(connection, run.id))
+            root
+            for run in sweep_runs
+            for root in (run.directory, *views.directories(connection, run.id))
+            if root not in run.borrowed
         }
     paths = {path for root in map(Path, roots) for path in (root, root.with_name(layout.DRY_RUN))}
     return sorted(filter(ownership.is_ours, paths))
@@ -168,13 +198,13 @@ def remote_directories_of(store: Store, sweep_runs: Sequence[Run]) -> dict[str, 
             remote: run
             for run in sweep_runs
             for remote in views.directories(connection, run.id).values()
-            if remote
+            if remote and remote not in run.borrowed
         }
 
 
-def refuse_unfinished(sweep_runs: Sequence[Run]) -> None:
+def refuse_active(sweep_runs: Sequence[Run]) -> None:
     for run in sweep_runs:
-        if run.unfinished:
+        if run.is_active:
             raise SweepError(
                 f"{run.name} has unfinished jobs. Cancel them first: {command('cancel', run.name)}"
             )
@@ -183,17 +213,48 @@ def refuse_unfinished(sweep_runs: Sequence[Run]) -> None:
 def delete(store: Store, sweep_runs: Sequence[Run], keep_remote: bool = False) -> None:
     """The files go first, so that an interrupted delete can be repeated."""
     with store.read() as connection:
-        refuse_unfinished([runs.get(connection, run.id) for run in sweep_runs])
-    for remote, run in remote_directories_of(store, sweep_runs).items():
-        if not keep_remote and (ssh := ssh_of(run.backend)):
-            mirror_of(ssh).remove(remote)
+        refuse_active([runs.get(connection, run.id) for run in sweep_runs])
+    for remote, run in {} if keep_remote else remote_directories_of(store, sweep_runs).items():
+        try:
+            if ssh := ssh_of(run.backend):
+                mirror_of(ssh).remove(remote)
+        except SweepError as error:
+            raise SweepError(
+                f"{error}\nTo leave {remote} where it is, add --keep-remote."
+            ) from None
     for directory in directories_of(store, sweep_runs):
         with writing_to(directory):
             ownership.remove(directory)
         with suppress(OSError):  # the sweep's own directory, if that is empty now
             directory.parent.rmdir()
-    with store.write() as connection:
-        refuse_unfinished([runs.get(connection, run.id) for run in sweep_runs])
-        for run in sweep_runs:
-            runs.remove(connection, run.id)
-            single_jobs.forget_sweep(connection, run.owner, run.name)
+    for run in sweep_runs:
+        _remove_from_store(store, run)
+        for borrowed in run.borrowed:
+            logger.bind(sweep=run.name).info(
+                "left {}, which belongs to the home that this one was copied from", borrowed
+            )
+
+
+def _remove_from_store(store: Store, run: Run) -> None:
+    with store.read() as connection:
+        numbers = views.numbers_where(connection, run.id)
+        point_ids = merge.point_ids(connection, run.id)
+
+    @contextmanager
+    def removing() -> Iterator[Connection]:
+        with store.write() as connection:
+            refuse_active([runs.get(connection, run.id)])
+            waiting = [call.id for call in calls.of_run(connection, run.id)]
+            calls.change(connection, waiting, error="the sweep was deleted.")
+            runs.change(connection, run.id, incomplete=True)
+            yield connection
+
+    for part in parts(numbers):
+        with removing() as connection:
+            merge.remove_jobs(connection, run.id, part)
+    for part in parts(point_ids):
+        with removing() as connection:
+            merge.remove_points(connection, part)
+    with removing() as connection:
+        runs.remove(connection, run.id)
+        single_jobs.forget_sweep(connection, run.owner, run.name)

@@ -11,13 +11,15 @@ from typing import Self
 from loguru import logger
 
 from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.lifecycle import ENDED, State, Stop
 from prefect_sweep.core.units import parse_wait
 from prefect_sweep.core.wording import describe
 from prefect_sweep.driver import Driver, Report
-from prefect_sweep.steps import World, world_of
-from prefect_sweep.store import Store, requests, runs, views
+from prefect_sweep.steps import World, timing, world_of
+from prefect_sweep.store import Store, calls, holders, queue, requests, runs, views
+from prefect_sweep.store.faults import StoreUnavailable
+from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run
 
 # The pause between two steps, in seconds: the shortest after a change, growing while none comes.
@@ -29,6 +31,7 @@ _STEPPING, _COUNTING = 1 / 4, 1 / 50
 # Jobs that arrive one by one are gathered until none has come for a while, but not for ever.
 _GATHER_QUIET, _GATHER_LONGEST = 0.7, 10.0
 _PROGRESS_EVERY = 5.0
+_LONGEST_STEP = 5.0
 
 
 class Abandoned(Exception):
@@ -57,6 +60,7 @@ class Watch:
         self._error: BaseException | None = None
         self._revision: int | None = None
         self._counted: int | None = None  # the revision
+        self._asked_at: int | None = None  # the revision at which its call was not yet answered
         self._count_from = 0.0
         self._announced = self.counts, -math.inf
 
@@ -71,12 +75,17 @@ class Watch:
             if kind is KeyboardInterrupt:
                 self.interrupt()
         finally:
+            self._loop.driver.taking_over.discard(self.run.id)
             self.fail(Abandoned())
             self._loop.leave(self)
 
     @property
     def failed(self) -> bool:
         return self._error is not None
+
+    @property
+    def error(self) -> BaseException | None:
+        return self._error
 
     def interrupt(self) -> None:
         """What Ctrl-C means: local jobs go back in the queue, and a cluster's carry on."""
@@ -88,17 +97,42 @@ class Watch:
             log.warning("its jobs stay on the cluster; the same command picks them up again")
         elif self.run.id in self._loop.driver.leases:
             log.warning("stopping its jobs; the same command runs them again")
-            with self._loop.stepping, self.store.write() as connection:
-                requests.stop(connection, self.run.id, None, Stop.REQUEUE)
-            self.wait_until_stopped(20)
+            # Jobs that cannot be marked carry on, as they do when their driver is killed.
+            with self.store.impatient(), suppress(StoreUnavailable):
+                self._put_jobs_back()
 
-    def wait_until_stopped(self, timeout: float) -> int:
-        """Waits for the jobs that are marked to stop. Returns how many have not."""
+    def _put_jobs_back(self) -> None:
+        """All that have started, but for those that a call in another process waits for."""
+        # A step that is under way could still submit. One that is stuck must not hold us up.
+        if self._loop.stepping.acquire(timeout=_LONGEST_STEP):
+            self._loop.stepping.release()
+        now = time.time()
+        with self.store.read() as connection:
+            alive = [call for call in calls.of_run(connection, self.run.id) if call.is_alive(now)]
+            others = [call for call in alive if not holders.is_this_process(call.holder or "")]
+            wanted = calls.unfinished_jobs(connection, others)
+            started = [attempt.job for attempt in queue.live_attempts(connection, self.run.id)]
+        for part in parts(set(started) - wanted):
+            with self.store.write() as connection:
+                requests.stop(connection, self.run.id, part, Stop.REQUEUE)
+        self.wait_until_stopped(20)
+
+    def take_over(self) -> None:
+        """Drives the run even if another process holds its lease. That one can commit no more."""
+        self._loop.driver.taking_over.add(self.run.id)
+
+    def wait_until_stopped(self, timeout: float, everything: bool = False) -> int:
+        """Waits for the jobs that are marked to stop. Returns how many have not.
+
+        With `everything`, it also waits for attempts that have ended and are still listed.
+        """
         self._loop.wake.set()
         deadline = time.monotonic() + timeout
         while True:
             with self.store.read() as connection:
                 left = views.count_stopping(connection, self.run.id)
+                if everything and not left:
+                    left = queue.count_live(connection, self.run.id)
             if not left or self._error or time.monotonic() > deadline:
                 return left
             time.sleep(0.1)
@@ -126,6 +160,9 @@ class Watch:
             self._waiters.clear()
 
     def refresh(self, revision: int, unfinished: bool) -> None:
+        """`unfinished` is about the whole run, of which a call may wait for only a part."""
+        if self.run.call and not self.one_job and not self.finished.done():
+            unfinished = self._is_unanswered(revision, unfinished)
         with self._lock:
             if self._error:
                 return
@@ -141,6 +178,15 @@ class Watch:
             if not unfinished and not self.finished.done():
                 self.finished.set_result(None)
 
+    def _is_unanswered(self, revision: int, unfinished: bool) -> bool:
+        """Raises SweepError if the call can no longer be answered."""
+        if unfinished and revision == self._asked_at:
+            return True
+        with self.store.read() as connection:
+            answered = calls.is_answered(connection, calls.reread(connection, self.run))
+        self._asked_at = revision
+        return not answered
+
     def _catch_up(self, revision: int) -> None:
         since = revision if self._revision is None else self._revision
         if self._waiters:
@@ -152,7 +198,9 @@ class Watch:
     def _count(self, revision: int) -> None:
         began = time.monotonic()
         with self.store.read() as connection:
-            self.counts, self._counted = views.counts(connection, self.run.id), revision
+            seen = calls.reread(connection, self.run)
+            self.counts = views.counts(connection, seen.id, seen.pinned_call)
+        self._counted = revision
         self._count_from = began + (time.monotonic() - began) / _COUNTING
         # Too frequent for a log, but a progress bar wants every change.
         logger.bind(sweep=self.run.name, counts=self.counts).trace(describe(self.counts))
@@ -180,6 +228,7 @@ class _Loop:
         self.wake = threading.Event()
         self.stepping = threading.Lock()
         self._key = key
+        self._store_silent_since: float | None = None
         self._watches: list[Watch] = []
         self._arrivals = (0.0, 0.0)  # the first and the latest, of jobs that come one by one
         self._shortest, longest = _LOCAL_PAUSES if run.is_local else _CLUSTER_PAUSES
@@ -227,6 +276,9 @@ class _Loop:
             try:
                 with self.stepping:
                     report = self._step(watches)
+                self._store_silent_since = None
+            except StoreUnavailable as error:
+                self._bear(error, watches)
             except Exception as error:
                 for watch in watches:
                     watch.fail(error)
@@ -238,6 +290,19 @@ class _Loop:
         with suppress(SweepError):  # a lease that cannot be given up runs out, or dies with us
             self.driver.release()
 
+    def _bear(self, error: StoreUnavailable, watches: list[Watch]) -> None:
+        """A store that is locked or restarting is waited for, like a scheduler that is silent.
+
+        Each step starts from what the store holds, so one that broke off is simply taken again.
+        """
+        now = time.monotonic()
+        if self._store_silent_since is None:
+            self._store_silent_since = now
+            logger.warning("the store does not answer ({}); waiting for it", error.reason)
+        for watch in watches:
+            if now - self._store_silent_since >= timing.longest_outage(watch.run.backend):
+                watch.fail(error)
+
     def _step(self, watches: list[Watch]) -> Report:
         now, (first, latest) = time.monotonic(), self._arrivals
         gathering = now - latest < _GATHER_QUIET and now - first < _GATHER_LONGEST
@@ -247,11 +312,25 @@ class _Loop:
                 wanted[watch.run.id] = wanted.get(watch.run.id) or (watch.submit and not gathering)
         report = self.driver.step(wanted)
         with self.driver.world.store.read() as connection:
-            fresh = {run_id: runs.get(connection, run_id) for run_id in wanted}
+            fresh = {run_id: runs.get_if_present(connection, run_id) for run_id in wanted}
         for watch in watches:
-            if run := fresh.get(watch.run.id):
-                watch.refresh(run.revision, run.unfinished)
-            if watch.run.id in report.errors:
-                watch.fail(report.errors[watch.run.id])
+            if not watch.failed:
+                _pass_on(watch, fresh[watch.run.id], report.errors.get(watch.run.id))
         report.changed |= gathering
         return report
+
+
+def _pass_on(watch: Watch, run: Run | None, error: Exception | None) -> None:
+    """Tells one watch how its run stands after a step. Its trouble is not the other watches'."""
+    try:
+        if run is None:
+            raise UsageError("the sweep was deleted")
+        if not run.is_readable:
+            raise run.unreadable()
+        watch.refresh(run.revision, run.unfinished)
+    except StoreUnavailable:
+        raise
+    except SweepError as trouble:
+        watch.fail(trouble)
+    if error:
+        watch.fail(error)

@@ -23,7 +23,8 @@ from prefect_sweep.core.wording import command, describe, one_line
 from prefect_sweep.enqueue import enqueue_job
 from prefect_sweep.loading import load
 from prefect_sweep.loading.reading import Spec
-from prefect_sweep.store import Store, views
+from prefect_sweep.service.caller import Caller
+from prefect_sweep.store import Store, calls, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks.lineage import waiting_flow_runs
 from prefect_sweep.tasks.logs import forwarding_logs
@@ -77,11 +78,14 @@ def _outcome(followed: Followed, again: bool) -> JobResult:
         if job.state is State.SUCCEEDED and not again:
             return job
         attempts = views.attempts_of(connection, run.id, job.id)
+        call = calls.get(connection, run.call) if run.call else None
     ended = next((attempt for attempt in attempts if attempt.number == number), None)
     if again:
         why = f": {ended.cause or ended.state}, {ended.message}" if ended else ""
         raise AttemptFailed(f"attempt {number} of job {job.id}{why}")
     lines = [f"job {job.id} {job.state}{f' ({job.cause})' if job.cause else ''}: {job.message}"]
+    if call and call.error:
+        lines.append(call.error)
     lines += [ended.log_tail] if ended and ended.log_tail else []
     lines.append(f"See the log: {command('logs', run.name, job.id)}")
     raise JobFailed("\n".join(lines), job)
@@ -94,7 +98,7 @@ def _name_from_call(parameters: dict[str, Any]) -> str:
 
 
 # A retry of the task goes on following its job. Enqueueing it anew would grant it more retries.
-_following: dict[UUID, Followed] = {}
+_following: dict[UUID, tuple[Followed, Caller]] = {}
 
 
 @task(name="run_job", **_MIRROR, task_run_name=cast(Any, _name_from_call))
@@ -131,19 +135,30 @@ def run_job(
         ```
     """
     task_run = _context().task_run.id
-    followed = _following.pop(task_run, None) or _enqueue(spec, parameters, repeat, backend, store)
-    with (
-        forwarding_logs(followed.run.name),
-        Watch(followed.store, followed.run, secret_value, one_job=True) as watch,
-    ):
-        again = watch.attempt_end(followed.job, followed.attempt).result()
-    if again:
-        _following[task_run] = followed
-    return _outcome(followed, again)
+    followed, caller = _following.pop(task_run, (None, Caller()))
+    again = False
+    try:
+        followed = followed or _enqueue(spec, parameters, repeat, backend, store, caller)
+        with (
+            forwarding_logs(followed.run.name),
+            Watch(followed.store, followed.run, secret_value, one_job=True) as watch,
+        ):
+            again = watch.attempt_end(followed.job, followed.attempt).result()
+        if again:
+            _following[task_run] = followed, caller
+        return _outcome(followed, again)
+    finally:
+        if not again:
+            caller.close()
 
 
 def _enqueue(
-    spec: Spec, given: Mapping[str, object] | None, repeat: int, backend: object, name: str | None
+    spec: Spec,
+    given: Mapping[str, object] | None,
+    repeat: int,
+    backend: object,
+    name: str | None,
+    caller: Caller,
 ) -> Followed:
     if not isinstance(repeat, int) or repeat < 1:
         raise UsageError(f"`repeat` counts from 1, and cannot be {repeat!r}")
@@ -152,7 +167,9 @@ def _enqueue(
     plan = load(spec, backend_block, backend, store=lambda: store_named(name))
     point, store = plan.one_point(given or {}), store_named(name)
     with forwarding_logs(plan.name):
-        enqueued = enqueue_job(store, plan, secret_value, point, repeat, waiting_flow_runs())
+        enqueued = enqueue_job(
+            store, plan, secret_value, point, repeat, caller, waiting_flow_runs()
+        )
     return Followed(store, enqueued.run, enqueued.job, enqueued.first_attempt)
 
 
@@ -187,7 +204,10 @@ async def follow_jobs(watch: Watch, pace: Pace, first: int, last: int, pause: fl
     """Stands for many jobs, in a sweep too large for Prefect to record each."""
     while not watch.failed:
         with watch.store.read() as connection:
-            states = Counter(views.states_between(connection, watch.run.id, first, last).values())
+            call = calls.pinned_id(connection, watch.run)
+            states = Counter(
+                views.states_between(connection, watch.run.id, call, first, last).values()
+            )
         if UNFINISHED.isdisjoint(states):
             await pace.wait(END)
             said = describe(states)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.units import parse_percent
 from prefect_sweep.core.wording import command, count
-from prefect_sweep.store import Store, measurements, runs, views
+from prefect_sweep.store import Store, calls, measurements, runs, views
 from prefect_sweep.store.runs import Run
 
 EVENT = "prefect-sweep.regression"
@@ -19,7 +19,11 @@ _MOST_POINTS = 100  # an event's size is limited
 def _previous(connection: Connection, run: Run) -> Run | None:
     """The latest earlier run on the same target that measured something."""
     sweep_runs = reversed(runs.named(connection, run.owner, run.name))
-    alike = (each for each in sweep_runs if each.number < run.number and each.place == run.place)
+    alike = (
+        each
+        for each in sweep_runs
+        if each.number < run.number and each.place == run.place and each.is_readable
+    )
     return next(
         (each for each in alike if views.counts(connection, each.id)[State.SUCCEEDED]), None
     )
@@ -28,6 +32,7 @@ def _previous(connection: Connection, run: Run) -> Run | None:
 def announce_regressions(store: Store, run: Run) -> None:
     spec = run.spec
     with store.read() as connection:
+        run = calls.reread(connection, run)
         if (earlier := _previous(connection, run)) is None:
             return
         threshold = parse_percent(spec.regression_threshold)

@@ -10,7 +10,8 @@ from prefect_sweep.operations import conclude
 from prefect_sweep.report.failures import summary
 from prefect_sweep.report.findings import answer
 from prefect_sweep.report.status import packing_hint
-from prefect_sweep.store import results, runs
+from prefect_sweep.store import Store, calls, results, runs
+from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks.artifacts import publish_results
 from prefect_sweep.tasks.logs import forwarding_logs
 from prefect_sweep.tasks.regressions import announce_regressions
@@ -36,17 +37,30 @@ def write_results(sweep: str, *, run: int | None = None, store: str | None = Non
     opened = store_named(store)
     with opened.read() as connection:
         found = runs.find(connection, runs.current_owner(), sweep, run)
-    if found.finished_at is None:
-        conclude(opened, found)
-    with opened.read() as connection:
-        result = results.read(connection, runs.get(connection, found.id))
-        hints = packing_hint(connection, found)
-        headline, *problems = summary(connection, found)
-    with forwarding_logs(sweep):
+    return _write(opened, found)
+
+
+@task(name="write_results", task_run_name="write_results", cache_policy=NO_CACHE)
+def write_own_results(store: Store, run: Run) -> SweepResult:
+    """The form of `write_results` that `run_sweep` uses, for the points of its own call."""
+    return _write(store, run)
+
+
+def _write(store: Store, stale: Run) -> SweepResult:
+    with store.read() as connection:
+        concluded = runs.get(connection, stale.id).finished_at is not None
+    if not concluded:
+        conclude(store, stale)
+    with store.read() as connection:
+        run = calls.reread(connection, stale)
+        result = results.read(connection, run)
+        hints = packing_hint(connection, run)
+        headline, *problems = summary(connection, run)
+    with forwarding_logs(run.name):
         logger.bind(summary=True).log(
             "WARNING" if problems else "INFO",
-            "\n".join([headline, *answer(found.spec, result), *result.warnings, *problems, *hints]),
+            "\n".join([headline, *answer(run.spec, result), *result.warnings, *problems, *hints]),
         )
-        publish_results(found.spec, result, headline, problems)
-        announce_regressions(opened, found)
+        publish_results(run.spec, result, headline, problems)
+        announce_regressions(store, run)
     return result

@@ -148,7 +148,7 @@ def test_outputs_are_compared_exactly_or_within_a_tolerance(tmp_path, theirs, ou
         if text:
             (tmp_path / name / "work/d/f").write_text(text)
     found = difference(Match(files="d", **keys), tmp_path / "ours", tmp_path / "theirs")
-    assert found is None if expected is None else expected in found
+    assert found is None if expected is None else expected in found.message
 
 
 def test_a_baseline_that_failed_is_named_and_the_rest_is_kept(user):

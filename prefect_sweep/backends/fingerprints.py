@@ -71,11 +71,16 @@ def remember_before_edit(spec: Sweep, root: str) -> None:
             Path(root, _HAD_SECRETS).touch()
 
 
+def ever_had_secrets(spec: Sweep, root: str) -> bool:
+    """Whether any job in a run's directory may have been given one."""
+    return bool(_sources(spec)) or os.path.exists(Path(root, _HAD_SECRETS))
+
+
 class Masks:
     """The masks for the jobs of one run. It reads each note and each secret once."""
 
     def __init__(self, spec: Sweep, source: SecretSource) -> None:
-        self._sources = _sources(spec)
+        self._spec, self._sources = spec, _sources(spec)
         self._value = cache(partial(_value_if_known, source))
         self._of_batch = cache(self._read)
 
@@ -88,7 +93,7 @@ class Masks:
         try:
             note = _Note.model_validate_json(read_end(directory / NOTE, directory, 2**20))
         except FileNotFoundError:
-            had_none = not (self._sources or os.path.exists(Path(root, _HAD_SECRETS)))
+            had_none = not ever_had_secrets(self._spec, root)
             return Mask(self._values(self._sources), sure=had_none)
         except (OSError, ValueError):
             return Mask(self._values(self._sources), sure=False)

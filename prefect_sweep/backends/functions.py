@@ -31,11 +31,18 @@ def _check_name(file: Path, name: str) -> None:
 
 def installed_digest(function: str) -> str | None:
     """Of a module that this Python has installed. One that only the nodes have goes unnoticed."""
+    file = installed_file(function)
+    with suppress(OSError):
+        return hashlib.sha256(file.read_bytes()).hexdigest()[:16] if file else None
+    return None
+
+
+def installed_file(function: str) -> Path | None:
     top, *rest = function.partition(":")[0].split(".")
-    with suppress(ImportError, ValueError, OSError):
+    with suppress(ImportError, ValueError, KeyError):
         found = importlib.util.find_spec(top)
         for part in rest:
             found = found and PathFinder.find_spec(part, found.submodule_search_locations or [])
         if found and found.has_location and found.origin:
-            return hashlib.sha256(Path(found.origin).read_bytes()).hexdigest()[:16]
+            return Path(found.origin)
     return None

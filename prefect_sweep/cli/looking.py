@@ -65,6 +65,9 @@ def status(
                 _show_all(
                     [s for s in statuses if not states or any(map(s.counts.get, states))], json
                 )
+            for each in found:
+                if each.incomplete:
+                    terminal.errors.print(f"{each.name}: {stored.INCOMPLETE}")
         if not watch or not any(each.has_jobs_left for each in found):
             return
         time.sleep(_WATCH_EVERY)
@@ -165,7 +168,9 @@ def results(
         print(export.results_json(result))
     else:
         print(export.spell(export.results_table(found.spec, result), form, sweep), end="")
-    if found.has_jobs_left:
+    if found.incomplete and (regions or choices or form != "table"):
+        terminal.errors.print(f"{sweep}: {stored.INCOMPLETE}")
+    if any(result.counts[state] for state in UNFINISHED) or found.has_unread_jobs:
         terminal.errors.print(f"{sweep} is not finished: {describe(result.counts)}")
 
 

@@ -14,16 +14,17 @@ from prefect_sweep.core.wording import count
 from prefect_sweep.store import runs
 
 
-def cancel(sweep: str, /, *jobs: int, common: Common = DEFAULTS) -> None:
+def cancel(sweep: str, /, *jobs: int, force: bool = False, common: Common = DEFAULTS) -> None:
     """Cancel a sweep's jobs, and wait until they have stopped.
 
     Args:
         sweep: The sweep's name.
         jobs: The ids of the jobs. The default is all that are unfinished.
+        force: If they cannot be stopped, as when their cluster is gone, give them up all the same.
     """
     store = common.start()
     run = find_run(store, sweep)
-    cancelled = operations.cancel(store, run, chosen_jobs(store, run, jobs), secret_value)
+    cancelled = operations.cancel(store, run, chosen_jobs(store, run, jobs), secret_value, force)
     logger.bind(sweep=sweep).info("cancelled {}", count(cancelled, "job"))
 
 
@@ -60,7 +61,11 @@ def delete(
     store = common.start()
     with store.read() as connection:
         sweep_runs = runs.named(connection, runs.current_owner(), sweep)
-    operations.refuse_unfinished(sweep_runs)
+    sweep_runs = [
+        operations.catch_up(store, run, secret_value) if run.is_active else run
+        for run in sweep_runs
+    ]
+    operations.refuse_active(sweep_runs)
     if not yes:
         directories = list(map(str, operations.directories_of(store, sweep_runs)))
         remote = {} if keep_remote else operations.remote_directories_of(store, sweep_runs)

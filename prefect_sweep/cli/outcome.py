@@ -9,7 +9,7 @@ from prefect_sweep.report import findings
 from prefect_sweep.report.failures import summary
 from prefect_sweep.report.status import packing_hint
 from prefect_sweep.report.table import results_table
-from prefect_sweep.store import Store, results, runs, views
+from prefect_sweep.store import Store, calls, results, views
 from prefect_sweep.store.runs import Run
 
 _MOST_ROWS = 100
@@ -28,13 +28,13 @@ def print_results(run: Run, result: SweepResult, most: int | None = None, more: 
 def print_summary(store: Store, stale: Run) -> int:
     """Returns the exit status."""
     with store.read() as connection:
-        found = runs.get(connection, stale.id)
+        found = calls.reread(connection, stale)
         result = results.read(connection, found, _MOST_ROWS)
         said = "\n".join([*summary(connection, found), *packing_hint(connection, found)])
-        more = views.count_points(connection, found.id) - _MOST_ROWS
+        more = views.count_points(connection, found.id, found.pinned_call) - _MOST_ROWS
     print_results(found, result, _MOST_ROWS, more)
     if found.spec.regions:
         terminal.errors.print(f"For each region: {command('results', found.name, '--regions')}")
     terminal.errors.print(said)
     logger.bind(summary=True).info(said)
-    return 0 if result.succeeded else 1
+    return 0 if result.succeeded and not found.incomplete else 1

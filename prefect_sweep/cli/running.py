@@ -1,6 +1,7 @@
 """The commands that make jobs run: run, retry and advance."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -28,7 +29,9 @@ from prefect_sweep.dry_run import write_batches
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.loading import Plan, load_in_turn
 from prefect_sweep.report.failures import summary
-from prefect_sweep.store import Store, runs
+from prefect_sweep.service import hosts
+from prefect_sweep.service.caller import Caller
+from prefect_sweep.store import Store, results, runs
 from prefect_sweep.store.runs import Run
 from prefect_sweep.watch import Watch
 
@@ -58,35 +61,41 @@ def run(
         fresh: Start a new run, in which every job runs again.
     """
     common.start_logging()
-    plans = load_in_turn(
-        (spec, *more), backend_block, backend, overrides or (), offline=dry_run, store=common.open
-    )
-    for each, plan in zip((spec, *more), plans, strict=True):
-        flow = partial(prefect_api.run_flow, each, backend, overrides or (), fresh, common.store)
-        if status := _dry_run(plan) if dry_run else _run(plan, flow, detach, fresh, common):
-            return status
+    with Caller() as caller:
+        plans = load_in_turn(
+            (spec, *more),
+            backend_block,
+            backend,
+            overrides or (),
+            offline=dry_run,
+            store=common.open,
+            answered=caller.runs,
+        )
+        for each, plan in zip((spec, *more), plans, strict=True):
+            flow = partial(
+                prefect_api.run_flow, each, backend, overrides or (), fresh, common.store
+            )
+            status = _dry_run(plan) if dry_run else _run(plan, caller, flow, detach, fresh, common)
+            if status:
+                return status
     return 0
 
 
-def _run(plan: Plan, flow: Callable[[], bool], detach: bool, fresh: bool, common: Common) -> int:
+def _run(
+    plan: Plan, caller: Caller, flow: Callable[[], bool], detach: bool, fresh: bool, common: Common
+) -> int:
     _check_detach(detach, plan.backend)
     next(plan.points())  # most mistakes show in the first point, and need not wait for Prefect
-    store = common.open()
-    if detach or not prefect_api.is_available():
-        return _see_through(store, enqueue_sweep(store, plan, secret_value, fresh=fresh), detach)
-    before = _latest(store, plan)
-    with terminal.live_progress():
-        finished = flow()
-    after = _latest(store, plan)
-    # Prefect failed us. If the flow got to enqueue, doing that again would repeat its failures.
-    if after is None or (not finished and after == before):
-        after = enqueue_sweep(store, plan, secret_value, fresh=fresh)
-    return print_summary(store, after) if finished else _see_through(store, after, detach=False)
-
-
-def _latest(store: Store, plan: Plan) -> Run | None:
-    with store.read() as connection:
-        return runs.latest(connection, runs.current_owner(), plan.name)
+    store, earlier_calls, finished = common.open(), len(caller.runs), False
+    if not detach and prefect_api.is_available():
+        with terminal.live_progress(), caller.lent():
+            finished = flow()
+    # If Prefect failed us after the flow had enqueued, doing that again would repeat its failures.
+    if len(caller.runs) == earlier_calls:
+        enqueue_sweep(store, plan, secret_value, fresh=fresh, caller=caller)
+        finished = False
+    found = caller.runs[-1]
+    return print_summary(store, found) if finished else _see_through(store, found, detach)
 
 
 def retry(
@@ -109,17 +118,27 @@ def retry(
     found = find_run(store, sweep)
     numbers = chosen_jobs(store, found, jobs)
     _check_detach(detach, found.backend)
+    if hosts.can_move_here(found):
+        found = hosts.move_here(store, found)
     if found.target != target_of(found.backend):
         raise SweepError(f"{sweep} ran on {found.place}; retry it there")
+    if found.incomplete:
+        raise SweepError(f"{sweep}: {results.INCOMPLETE}")
     log = logger.bind(sweep=sweep)
-    if reprocess:
-        queued = operations.read_again(store, found, numbers, secret_value)
-        log.info("read the kept files again; {} had lost theirs", count(queued, "job"))
-    else:
-        log.info("{} to try again", count(operations.retry(store, found, numbers), "job"))
-        if found.arguments:
-            log.info("to use an edited spec or input, run: {}", command("run", *found.arguments))
-    return _see_through(store, find_run(store, sweep), detach)
+    with Caller() as caller:
+        found = caller.join(store, found)
+        if reprocess:
+            queued = operations.read_again(store, found, numbers, secret_value)
+            log.info("read the kept files again; {} had lost theirs", count(queued, "job"))
+        else:
+            log.info("{} to try again", count(operations.retry(store, found, numbers), "job"))
+            if found.arguments:
+                log.info(
+                    "to use an edited spec or input, run: {}", command("run", *found.arguments)
+                )
+        with store.read() as connection:
+            found = replace(runs.get(connection, found.id), call=found.call)
+        return _see_through(store, found, detach)
 
 
 def advance(*, common: Common = DEFAULTS) -> int:
@@ -133,6 +152,8 @@ def _report_step(store: Store, advanced: operations.Advanced) -> int:
         operations.conclude(store, ended)
         with store.read() as connection:
             lines = summary(connection, ended)
+        if ended.incomplete:
+            lines.append(results.INCOMPLETE)
         logger.log("WARNING" if lines[1:] else "INFO", "\n".join(lines))
     if advanced.errors:
         raise SweepError("\n".join(advanced.errors))

@@ -43,6 +43,7 @@ class Staging:
     destination: str | None = None
     python: str | None = None  # for a function: the directory of the Python to prefer
     source: str | None = None  # what else decides a result: an installed module, Ray's runtime_env
+    package: str | None = None  # for a function: the digest of the user's other code around it
     own_inputs: str | None = None  # names a second snapshot, with what depends on the point
     # How many files each snapshot holds, by its name. Recipes from before this key have none.
     file_counts: dict[str, int] = field(default_factory=dict)
@@ -106,7 +107,9 @@ def make_point(
         if spec.command
         else _call(spec.function or "", parameters),
         validate=spec.validation and fill(("validate",), render_shell, spec.validation),
-        env={
+        # Two calls of one sweep may pass different values, so each point keeps its own.
+        env={name: value for name, value in passed.items() if name not in spec.env}
+        | {
             name: fill(("env", name), render_text, show(value))
             for name, value in spec.env.items()
             if not isinstance(value, Secret)
@@ -175,11 +178,18 @@ def _check_flavour(flavour: str | None, time: int | None) -> None:
         raise Mistake(message, ("backend", "flavour"))
 
 
+def digest_without_package(point: Point, passed: Mapping[str, str]) -> str:
+    """As in stores that were written before a function's package was part of its identity."""
+    return _digest(point.parameters, replace(point.recipe, package=None), passed)
+
+
 def _digest(parameters: Parameters, recipe: Recipe, passed: Mapping[str, str]) -> str:
     """Stores hold these digests: changing what goes in would repeat everyone's finished work."""
     scripts = [recipe.setup, recipe.build, recipe.command, recipe.validate]
     warmup = f"warmup {recipe.warmup}" if recipe.warmup else None
-    scripts += filter(None, (recipe.container, recipe.source, warmup, recipe.own_inputs))
+    scripts += filter(
+        None, (recipe.container, recipe.source, warmup, recipe.own_inputs, recipe.package)
+    )
     identity = json.dumps(
         [parameters, scripts, {**passed, **recipe.env}, recipe.inputs], sort_keys=True
     )

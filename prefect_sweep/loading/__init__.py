@@ -1,14 +1,15 @@
 """Reads a spec from a file, a mapping or a Sweep, and checks all of it before anything runs."""
 
-import hashlib
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from prefect_sweep.backends import input_files, snapshot
+from prefect_sweep.backends import input_files, own_code, snapshot
 from prefect_sweep.backends.environment import capture
+from prefect_sweep.backends.own_code import OwnCode
 from prefect_sweep.backends.places import Places
 from prefect_sweep.core.backend_config import SSH, BackendConfig, RayConfig, to_ssh
 from prefect_sweep.core.document import Document
@@ -19,14 +20,19 @@ from prefect_sweep.core.space import Axis, Space, axes_of
 from prefect_sweep.core.spec import LONGEST_NAME, JobFolders, Sweep, baseline_values
 from prefect_sweep.core.tables import TooManyRows
 from prefect_sweep.core.values import Parameters, to_value
+from prefect_sweep.core.wording import printable
+from prefect_sweep.filesystem import make_private
 from prefect_sweep.loading.axes import matched_files, read_table
 from prefect_sweep.loading.earlier import Earlier
+from prefect_sweep.loading.naming import name_after_content
 from prefect_sweep.loading.own_inputs import OwnInputs
 from prefect_sweep.loading.reading import BlockSource, Spec, read_spec
+from prefect_sweep.loading.spec_file import SpecFile
 from prefect_sweep.loading.warnings import input_warnings
 from prefect_sweep.node import layout
 from prefect_sweep.settings import read_settings
 from prefect_sweep.store import Store, open_store
+from prefect_sweep.store.runs import Run
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Plan:
     name: str
     backend: BackendConfig
     document: Document
-    path: Path | None
+    file: SpecFile | None
     workdir: Path
     remote_workdir: Path | None
     staging: Staging
@@ -48,10 +54,16 @@ class Plan:
     arguments: list[str]  # those with which the command line would make the same plan, if it can
     space: Space
     own_inputs: Callable[[Parameters], list[input_files.Entry]]
+    own_code: OwnCode | None
+
+    @cached_property
+    def passed(self) -> dict[str, str]:
+        """The values of `pass_env`."""
+        return {name: self.environment[name] for name in self.spec.pass_env}
 
     def point(self, parameters: Parameters) -> Point:
         with self.document.locating():
-            staging, passed = self.staging, {n: self.environment[n] for n in self.spec.pass_env}
+            staging = self.staging
             if digest := input_files.digest(own := self.own_inputs(parameters)):
                 name = f"own-{digest[:2]}/{digest}"
                 staging = replace(
@@ -61,7 +73,14 @@ class Plan:
                     links=staging.links | input_files.links(own),
                     urls=staging.urls | input_files.urls(own),
                 )
-            return make_point(self.spec, self.backend, parameters, self.inputs, passed, staging)
+            return make_point(
+                self.spec, self.backend, parameters, self.inputs, self.passed, staging
+            )
+
+    def make_home(self) -> None:
+        """Before the first directory inside it, so that a new home is private."""
+        if self.workdir.is_relative_to(home := read_settings().home):
+            make_private(home)
 
     def save_inputs(self, points: Iterable[Point], directory: Path) -> None:
         """Keeps a copy of them in a run's directory."""
@@ -108,9 +127,15 @@ def load(
     *,
     offline: bool = False,
     store: Callable[[], Store] = open_store,
+    answered: Sequence[Run] = (),
 ) -> Plan:
-    """The store is opened only for a sweep that follows another."""
-    spec, written, path = read_spec(source, blocks, backend, overrides)
+    """The store is opened only for a sweep that follows another, or that needs a name.
+
+    `answered` holds the runs that the same caller has just seen through. If the sweep follows one
+    of those, it gets that caller's own points, whatever other calls have asked for meanwhile.
+    """
+    spec, written, file = read_spec(source, blocks, backend, overrides)
+    path = file.path if file else None
     base = path.parent if path else Path.cwd()
     with written.locating():
         assert not isinstance(spec.backend, str)
@@ -118,9 +143,7 @@ def load(
         if isinstance(config, RayConfig):
             config = _settled(config, base)
         spec = spec.model_copy(update={"backend": config})
-        name = spec.name or (
-            path.stem if path else _name_after(spec.command or spec.function or "")
-        )
+        name = spec.name or (printable(path.stem) if path else name_after_content(spec, store))
         if not name.isprintable() or len(name) > LONGEST_NAME:
             raise Mistake("the file's name cannot serve as the sweep's; add `name: ...`")
         home, places = read_settings().home, Places(config, base, offline)
@@ -134,14 +157,15 @@ def load(
         axes = axes_of(spec, {name: list(found) for name, found in files.items()})
         axes = [*_table(spec, base, axes), *axes]
         own_names = {name for axis in axes for name in axis.names}
-        earlier = Earlier(store(), spec.follows, own_names) if spec.follows else None
+        earlier = Earlier(store(), spec.follows, own_names, answered) if spec.follows else None
         space = Space(
             spec, [*([earlier.axis()] if earlier else []), *axes], read_settings().max_sweep_size
         )
         spec = _resolved(spec, space)
         entries = places.inputs(spec, skip) + (earlier.shared() if earlier else [])
         own = OwnInputs(spec, places, skip, entries, files, earlier.own if earlier else None)
-        staging = places.staging(spec, entries)
+        code = own_code.find(spec.function, base) if spec.function else None
+        staging = replace(places.staging(spec, entries), package=code.digest if code else None)
         if inputs := input_files.digest(entries):
             staging = replace(staging, file_counts={inputs: input_files.count_files(entries)})
         left_out = [
@@ -157,7 +181,8 @@ def load(
         name=name,
         backend=config,
         document=written,
-        path=path,
+        file=file,
+        own_code=code,
         workdir=workdir,
         remote_workdir=remote_workdir,
         staging=staging,
@@ -179,12 +204,18 @@ def load_in_turn(
     *,
     offline: bool = False,
     store: Callable[[], Store],
+    answered: Sequence[Run],
 ) -> Iterator[Plan]:
-    """Each may follow those before it, so it is loaded only when they have run."""
+    """Each may follow those before it, so it is loaded only when they have run.
+
+    The caller adds each of those runs to `answered`.
+    """
     for later in sources[1:]:  # so that a slip in the last does not wait for the first to run
         read_spec(later, blocks, backend, overrides)
     for source in sources:
-        yield load(source, blocks, backend, overrides, offline=offline, store=store)
+        yield load(
+            source, blocks, backend, overrides, offline=offline, store=store, answered=answered
+        )
 
 
 def _too_many(count: str) -> Mistake:
@@ -255,8 +286,3 @@ def _settled(config: RayConfig, base: Path) -> RayConfig:
 
 def slug(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "sweep"
-
-
-def _name_after(command: str) -> str:
-    """Nameless sweeps must not share a name, or each would supersede the other's jobs."""
-    return "sweep-" + hashlib.sha256(command.encode()).hexdigest()[:8]

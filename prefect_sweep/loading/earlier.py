@@ -1,10 +1,12 @@
 """What a sweep takes from the one that it follows: points, and their outputs."""
 
 import csv
-import glob
 import io
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Sequence
 from pathlib import Path
+
+from sqlalchemy import Connection
 
 from prefect_sweep.backends import input_files
 from prefect_sweep.backends.input_files import Entry
@@ -13,34 +15,30 @@ from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.core.sources import Follows
 from prefect_sweep.core.space import Axis, Row
-from prefect_sweep.core.values import Parameters, plain, show
+from prefect_sweep.core.values import Parameters, decode_parameters, plain, show
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.node.layout import WORK
+from prefect_sweep.node.outputs import matching_paths
 from prefect_sweep.node.ownership import MARKER
-from prefect_sweep.store import Store, merge, results, runs
+from prefect_sweep.store import Store, calls, results, runs, views
 from prefect_sweep.store.results import Success
+from prefect_sweep.store.runs import Run
 
 _FOLDER = "earlier"
 
 
 class Earlier:
-    def __init__(self, store: Store, follows: Follows, own_names: Collection[str]) -> None:
+    def __init__(
+        self, store: Store, follows: Follows, own_names: Collection[str], answered: Sequence[Run]
+    ) -> None:
         """A parameter that the follower sets itself is not taken from the best point."""
         self._take = follows.take
         with store.read() as connection:
-            try:
-                self._run = run = runs.find(
-                    connection, runs.current_owner(), follows.sweep, follows.run
-                )
-            except UsageError as error:
-                raise _mistake(f"{error}. Run that one first") from None
-            if run.unfinished:
-                raise _mistake(f"{run.name} is not finished; see: {command('status', run.name)}")
+            self._run = run = _finished_run(connection, follows, answered)
             result = results.read(connection, run)
-            points = {
-                point.id: point.parameters for point in merge.current_points(connection, run.id)
-            }
-            successes = sorted(results.successes(connection, run.id, None), key=lambda s: s.job)
+            rows = connection.execute(views.points_of(run.id, run.pinned_call))
+            points = {point_id: decode_parameters(text) for point_id, text in rows}
+            successes = results.successes(connection, run)
         good = {repr(p.parameters) for p in result.points if p.state is State.SUCCEEDED}
         self.warnings = []
         if left_out := len(result.points) - len(good):
@@ -89,15 +87,17 @@ class Earlier:
             entries += self._outputs(job, folder)
         mark = Path(self._run.directory, MARKER)  # lends its mode
         return [
-            Entry(Path(_FOLDER, "jobs.csv"), mark, content=listing.getvalue().encode()),
+            Entry(Path(_FOLDER, "jobs.csv"), mark, content=os.fsencode(listing.getvalue())),
             *entries,
         ]
 
     def _outputs(self, job: Success, folder: Path) -> list[Entry]:
         work, entries = Path(job.directory, WORK), {}
         try:
-            for pattern in Recipe.decode(job.recipe).outputs:
-                if not (names := glob.glob(pattern, root_dir=work, recursive=True)):
+            patterns = Recipe.decode(job.recipe).outputs
+            matches = matching_paths([(job.directory, pattern) for pattern in patterns])
+            for pattern, names in zip(patterns, matches, strict=True):
+                if not names:
                     raise ValueError(
                         f"nothing matches {pattern} in {work}; it is gone, or too large for "
                         "`fetch_limit`"
@@ -111,6 +111,19 @@ class Earlier:
         except (ValueError, OSError) as error:
             raise _mistake(f"job {job.job} of {self._run.name}: {error}") from None
         return [entries[name] for name in sorted(entries)]
+
+
+def _finished_run(connection: Connection, follows: Follows, answered: Sequence[Run]) -> Run:
+    for run in reversed(answered):
+        if run.name == follows.sweep and follows.run in (None, run.number):
+            return calls.reread(connection, run)
+    try:
+        run = runs.find(connection, runs.current_owner(), follows.sweep, follows.run)
+    except UsageError as error:
+        raise _mistake(f"{error}. Run that one first") from None
+    if run.unfinished or run.incomplete:
+        raise _mistake(f"{run.name} is not finished; see: {command('status', run.name)}")
+    return run
 
 
 def _mistake(message: str) -> Mistake:

@@ -14,6 +14,7 @@ from prefect_sweep.core.ray_config import masked
 from prefect_sweep.core.spec import LONGEST_NAME, Sweep
 from prefect_sweep.core.units import parse_size
 from prefect_sweep.filesystem import decode_text
+from prefect_sweep.loading.spec_file import SpecFile, describe
 from prefect_sweep.settings import read_settings
 
 Spec = str | os.PathLike[str] | Mapping[str, Any] | Sweep
@@ -23,8 +24,8 @@ BlockSource = Callable[[str], object]
 
 def read_spec(
     source: Spec, blocks: BlockSource, backend: object, overrides: Sequence[str]
-) -> tuple[Sweep, Document, Path | None]:
-    written, path = _read(source)
+) -> tuple[Sweep, Document, SpecFile | None]:
+    written, file = _read(source)
     if backend is not None:
         _replace_backend(written, backend)
     with written.locating():
@@ -34,19 +35,19 @@ def read_spec(
         if adjustments := [item for item in overrides if item.startswith("backend.")]:
             written.data["backend"] = _backend_fields(written)
             _override(written, adjustments)
-        return Sweep.model_validate(written.data), written, path
+        return Sweep.model_validate(written.data), written, file
 
 
 def name_of(source: Spec, overrides: Sequence[str]) -> str:
     """A label for a spec that has not been checked yet, and may not even be readable."""
     with suppress(UsageError):
-        written, path = _read(source)
+        written, file = _read(source)
         _override(written, [item for item in overrides if item.startswith("name=")])
-        return str(written.data.get("name") or (path.stem if path else "sweep"))[:LONGEST_NAME]
+        return str(written.data.get("name") or (file.path.stem if file else "sweep"))[:LONGEST_NAME]
     return "sweep"
 
 
-def _read(source: Spec) -> tuple[Document, Path | None]:
+def _read(source: Spec) -> tuple[Document, SpecFile | None]:
     if isinstance(source, Sweep):
         # A dump would leave the backend's secrets out.
         return Document("spec", source.model_dump(mode="json") | {"backend": source.backend}), None
@@ -70,7 +71,7 @@ def _read(source: Spec) -> tuple[Document, Path | None]:
             "`table`, or raise PREFECT_SWEEP_MAX_SPEC_SIZE."
         )
     text = decode_text(data, os.fspath(source))
-    return document.parse(text, os.fspath(source), settings.max_spec_values), path
+    return document.parse(text, os.fspath(source), settings.max_spec_values), describe(path, data)
 
 
 def _backend_fields(written: Document) -> object:

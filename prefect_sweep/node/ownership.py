@@ -1,5 +1,7 @@
 """Makes and removes the directories of runs. Only one that carries our mark is ever removed."""
 
+import os
+import secrets
 import subprocess
 from pathlib import Path
 
@@ -25,11 +27,19 @@ def remove(root: Path) -> None:
     """
     contents = ["find", str(root), "-mindepth", "1", "-maxdepth", "1", "!", "-name", MARKER]
     removing = [*contents, "-exec", "rm", "-rf", "{}", "+"]
-    if subprocess.run(removing, capture_output=True).returncode:
-        # Jobs can leave read-only directories.
-        subprocess.run(["chmod", "-R", "u+rwX", str(root)], capture_output=True)
-        done = subprocess.run(removing, capture_output=True, text=True, errors="replace")
-        if done.returncode:
+    if _run(removing).returncode:
+        _run(["chmod", "-R", "u+rwX", str(root)])  # jobs can leave read-only directories
+        if (done := _run(removing)).returncode:
             raise OSError(done.stderr.strip()[-300:])
     (root / MARKER).unlink()
     root.rmdir()
+
+
+def _run(command: list[str]) -> "subprocess.CompletedProcess[str]":
+    env = {"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])}
+    return subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
+
+
+def new_name(run_number: int) -> str:
+    """For a run's directory. It is unique, since several stores may share one work directory."""
+    return f"run-{run_number}-{secrets.token_hex(3)}"

@@ -31,12 +31,15 @@ def headline(name: str, counts: dict[State, int]) -> str:
 
 def summary(connection: Connection, run: Run) -> list[str]:
     """The headline, and under it whatever went wrong."""
-    return [headline(run.name, views.counts(connection, run.id)), *_explain(connection, run)]
+    counts = views.counts(connection, run.id, run.pinned_call)
+    return [headline(run.name, counts), *_explain(connection, run)]
 
 
 def _explain(connection: Connection, run: Run) -> list[str]:
     groups: dict[str, list[JobResult]] = defaultdict(list)
-    for job in views.list_jobs(connection, run.id, states=[State.FAILED, State.CANCELLED]):
+    for job in views.list_jobs(
+        connection, run.id, states=[State.FAILED, State.CANCELLED], call=run.pinned_call
+    ):
         groups[job.cause or job.state].append(job)
     lines, is_latest = [], runs.find(connection, run.owner, run.name).id == run.id
     which = () if is_latest else ("--run", run.number)
@@ -53,7 +56,7 @@ def _explain(connection: Connection, run: Run) -> list[str]:
         if is_latest:
             again = _next_command(run, jobs[0], last.request if last else None)
             lines.append(f"    Try again:    {again}")
-    for message, number in views.messages(connection, run.id, [State.SUCCEEDED]):
+    for message, number in views.messages(connection, run.id, [State.SUCCEEDED], run.pinned_call):
         lines.append(f"  {count(number, 'job')} succeeded with {message}")
     return lines
 
@@ -79,6 +82,8 @@ def _next_command(run: Run, job: JobResult, request: Request | None) -> str:
     cannot_start = cause == Cause.EXIT_CODE and job.exit_code in _NOT_A_PROGRAM
     if again and (cannot_start or cause in (Cause.REJECTED, Cause.BUILD)):
         return f"mend the spec, then {command('run', *again)}"
+    if run.pinned_call:  # `retry` is about the jobs of the latest call
+        return command("run", *again) if again else "repeat the call"
     return command("retry", run.name)
 
 

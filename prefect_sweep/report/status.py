@@ -31,7 +31,13 @@ class Status:
 def read_status(connection: Connection, run: Run, now: float) -> Status:
     counts = views.counts(connection, run.id)
     reasons = dict(views.messages(connection, run.id, _QUEUED))
-    left = _estimate(connection, run, counts, now) if run.has_jobs_left else None
+    left = None
+    if run.has_jobs_left:
+        if others := views.count_for_other_calls(connection, run.id):
+            reasons["they are for an earlier call, with other values, and not counted here"] = (
+                others
+            )
+        left = _estimate(connection, run, counts, now)
     driven = runs.is_driven(run, now)
     return Status(run.name, run.number, counts, run.place, run.priority, driven, reasons, left)
 

@@ -49,7 +49,11 @@ class Live:
     def restless(self) -> Mapping[int, Sequence[LiveAttempt]]:
         """The attempts that can change with no news from their node or their scheduler."""
         return {
-            key: [a for a in of if a.stop or a.native_id is None or a.awaited_since or a.worker]
+            key: [
+                a
+                for a in of
+                if a.stop or a.native_id is None or a.awaited_since or a.worker or a.outdated
+            ]
             for key, of in self.attempts.items()
         }
 

@@ -3,17 +3,11 @@
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.fingerprints import Masks
 from prefect_sweep.core.expansion import Recipe
-from prefect_sweep.core.masking import Mask
 from prefect_sweep.node.readings import Readings, read_metrics
 from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run
 
 
-def mask_of(run: Run, success: Success, secrets: SecretSource) -> Mask:
-    """For the text of that job. A caller with many jobs should pass a cached `secrets`."""
-    return Masks(run.spec, secrets).of(success.root, success.token, success.worker)
-
-
 def read_again(run: Run, success: Success, secrets: SecretSource) -> Readings:
-    mask = mask_of(run, success, secrets)
+    mask = Masks(run.spec, secrets).of(success.root, success.token, success.worker)
     return read_metrics(run.spec, Recipe.decode(success.recipe), success.directory, mask)

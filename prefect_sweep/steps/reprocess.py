@@ -1,29 +1,84 @@
-"""Reads the kept files of finished jobs again, without running anything."""
+"""Reads the kept files of finished jobs again, without running anything.
 
-from collections.abc import Collection
+An edit of `metrics`, `regions` or `outputs` marks jobs as unread in the store, also those that are
+still running. The marks are worked off here, by the edit's own call or by any later step, so a call
+that is killed half way leaves no job with the readings of the old spec.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+from functools import cache
 
 from sqlalchemy import Connection
 
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.expansion import Recipe
-from prefect_sweep.core.lifecycle import State
-from prefect_sweep.node.outputs import has_outputs
+from prefect_sweep.core.lifecycle import Cause, State, failure
+from prefect_sweep.node.outputs import have_outputs
+from prefect_sweep.node.readings import Readings
 from prefect_sweep.steps.read_again import read_again
-from prefect_sweep.store import requests, results
+from prefect_sweep.store import Store, queue, requests, results, runs
+from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run
+
+_AT_ONCE = 200
+_GONE = failure(Cause.MISSING_OUTPUT, "its files are gone, or lack one of `outputs`", 0)
 
 
 def reprocess(
-    connection: Connection, run: Run, numbers: Collection[int] | None, secrets: SecretSource
+    store: Store, run_id: int, secrets: SecretSource, *, requeue: bool, seconds: float = math.inf
 ) -> int:
-    """Jobs whose files or outputs are gone go back in the queue. Returns how many did."""
-    incomplete = []
-    for success in results.successes(connection, run.id, numbers):
-        recipe = Recipe.decode(success.recipe)
-        if has_outputs(recipe, success.directory):
-            readings = read_again(run, success, secrets)
-            results.replace_metrics(connection, success, readings.values, readings.message)
-            results.replace_regions(connection, success, readings.regions)
+    """Reads unread jobs for about this long. Returns how many of them lacked their outputs.
+
+    Those go back in the queue or, without `requeue`, fail.
+    """
+    secrets = cache(secrets)  # a block takes a call to Prefect
+    deadline, lacking = time.monotonic() + seconds, 0
+    while time.monotonic() < deadline:
+        with store.read() as connection:
+            if not (unread := results.unread_successes(connection, run_id, _AT_ONCE)):
+                break
+            run = runs.get(connection, run_id)
+        found = _read(run, unread, secrets, deadline)
+        with store.write() as connection:
+            lacking += _store(connection, run, found, requeue)
+    return lacking
+
+
+def _read(
+    run: Run, unread: Sequence[Success], secrets: SecretSource, deadline: float
+) -> dict[Success, Readings | None]:
+    """None stands for a job that lacks its outputs. At least one job is read."""
+    found: dict[Success, Readings | None] = {}
+    whole = have_outputs([(Recipe.decode(job.recipe), job.directory) for job in unread])
+    for job, has_outputs in zip(unread, whole, strict=True):
+        found[job] = read_again(run, job, secrets) if has_outputs else None
+        if time.monotonic() > deadline:
+            break
+    return found
+
+
+def _store(
+    connection: Connection, run: Run, found: dict[Success, Readings | None], requeue: bool
+) -> int:
+    """Leaves out what another edit or another process has overtaken."""
+    if runs.get(connection, run.id).spec_json != run.spec_json:
+        return 0
+    numbers = [job.job for job in found]
+    still_unread = results.unread_successes(connection, run.id, _AT_ONCE, numbers)
+    unchanged = [job for job in still_unread if job in found]
+    revision, lacking = runs.revise(connection, run.id), []
+    for job in unchanged:
+        if readings := found[job]:
+            results.replace_metrics(connection, job, readings.values, readings.message)
+            results.replace_regions(connection, job, readings.regions)
         else:
-            incomplete.append(success.job)
-    return requests.requeue(connection, run.id, incomplete, [State.SUCCEEDED])
+            lacking.append(job)
+    requests.mark_read(connection, run.id, [job.job for job in unchanged])
+    if requeue:
+        requests.requeue(connection, run.id, [job.job for job in lacking], [State.SUCCEEDED])
+    else:
+        for job in lacking:
+            queue.overrule_success(connection, job.job_id, job.attempt_id, _GONE, revision)
+    return len(lacking)

@@ -133,7 +133,7 @@ class Staff:
         return ABSENT if self._observation and not anyone else NOT_ASKED
 
     def _waiting(self, pack: Batch, attempt: LiveAttempt) -> Sighting:
-        if attempt.stop or attempt.native_id is None or self._is_stranded(pack):
+        if attempt.stop or attempt.outdated or attempt.native_id is None or self._is_stranded(pack):
             return UNSTARTED
         lane = pack.lane or ""
         if (faults := self._faults[lane]) and not pack.request.transfer:

@@ -1,75 +1,125 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
 import atexit
+import math
+import os
+import shutil
 import sqlite3
+import tempfile
 import threading
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.filesystem import is_shared, writing_to
+from prefect_sweep.filesystem import is_shared, make_private, writing_to
 from prefect_sweep.settings import read_settings
-from prefect_sweep.store import migrations
+from prefect_sweep.store import migrations, relocation
+from prefect_sweep.store.faults import damaged, explain, may_pass
 
-_ADVICE = {
-    "locked": "Another program holds it; close that",
-    "lock timeout": "Another program holds it; close that",
-    "full": "Free some space there",
-    "disk i/o": "Check that its disk is healthy and not full",
-    "readonly": "Make it writable",
-    "unable to open": "Make its directory writable",
-    "not a database": "Point PREFECT_SWEEP_STORE_URL at a store",
-}
 _WRITE_LOCK = zlib.crc32(b"prefect-sweep")
+# In seconds. SQLite waits for a lock without looking at Ctrl-C, so it may wait only this long.
+_SHORT_WAIT = 0.1
+_TIDYING_WAIT = 3.0
+_patience: ContextVar[float] = ContextVar("patience", default=math.inf)
 
 
 class Store:
-    """Writers take turns, so a write transaction sees no change but its own."""
+    """Writers take turns, so a write transaction sees no change but its own.
 
-    def __init__(self, engine: Engine, label: str) -> None:
+    Every sweep in the store waits while one writes. So a write transaction reads no files and
+    renders nothing, and a large change is made in several; see `store/parts.py`.
+    """
+
+    def __init__(self, engine: Engine, label: str, timeout: float = 0) -> None:
+        """A transaction waits `timeout` seconds for a store that is locked or restarting."""
         self.engine = engine
         self.label = label  # without a password
+        self.path: Path | None = None  # of an SQLite store
+        self.read_only = False
+        self._timeout = timeout
         self._sqlite = engine.dialect.name == "sqlite"
         self._turn = threading.Lock()
+        self._has_answered = False
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        begin = "BEGIN" if self._sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-        with self._transaction(begin) as connection:
+        with self._transaction(writes=False) as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        lock = f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
-        # SQLite's own waiting is a sleeping poll, which starves some of many threads.
-        with (
-            self._turn if self._sqlite else nullcontext(),
-            self._transaction("BEGIN IMMEDIATE" if self._sqlite else lock) as connection,
-        ):
+        if self.read_only:
+            raise SweepError(
+                f"cannot use the store {self.label}: it is read-only. Make it writable, "
+                "then run the same command again; nothing is lost."
+            )
+        with self._transaction(writes=True) as connection:
             yield connection
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Connection]:
+    def impatient(self) -> Iterator[None]:
+        """For tidying up, as after Ctrl-C: this thread waits only a moment for a busy store."""
+        reset = _patience.set(_TIDYING_WAIT)
         try:
-            with self.engine.begin() as connection:
-                connection.exec_driver_sql(begin)
+            yield
+        finally:
+            _patience.reset(reset)
+
+    @contextmanager
+    def _transaction(self, writes: bool) -> Iterator[Connection]:
+        try:
+            with self._begin_patiently(writes) as connection:
                 yield connection
         except IntegrityError:
             raise
         except DBAPIError as error:
-            said = str(error.orig).strip().splitlines()[0]
-            advice = next((a for sign, a in _ADVICE.items() if sign in said.lower()), "Mend that")
-            raise SweepError(
-                f"cannot use the store {self.label}: {said}. "
-                f"{advice}, then run the same command again; nothing is lost."
-            ) from None
+            raise explain(error, self.label) from None
+
+    @contextmanager
+    def _begin_patiently(self, writes: bool) -> Iterator[Connection]:
+        deadline = time.monotonic() + min(self._timeout, _patience.get())
+        with ExitStack() as stack:
+            while True:
+                try:
+                    connection = stack.enter_context(self._begin(writes))
+                    break
+                except DBAPIError as error:
+                    # A server that has never answered may be a wrong address, and not a restart.
+                    worth_waiting = may_pass(error) and (self._sqlite or self._has_answered)
+                    if not worth_waiting or time.monotonic() >= deadline:
+                        raise
+                time.sleep(0.01 if self._sqlite else 0.5)
+            self._has_answered = True
+            yield connection
+
+    @contextmanager
+    def _begin(self, writes: bool) -> Iterator[Connection]:
+        # SQLite's own waiting is a sleeping poll, which starves some of many threads.
+        turn = self._turn if writes and self._sqlite else nullcontext()
+        with turn, self.engine.begin() as connection:
+            for statement in self._opening_statements(writes):
+                connection.exec_driver_sql(statement).close()
+            yield connection
+
+    def _opening_statements(self, writes: bool) -> list[str]:
+        if not self._sqlite:
+            if writes:
+                return [f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"]
+            return ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
+        briefly = f"PRAGMA busy_timeout = {_SHORT_WAIT * 1000:.0f}"
+        if writes:
+            # Without a write-ahead log, the commit has to wait until all readers are done.
+            return [briefly, "BEGIN IMMEDIATE", f"PRAGMA busy_timeout = {self._timeout * 1000:.0f}"]
+        return [briefly, "BEGIN", "PRAGMA schema_version"]  # the first read takes the lock
 
     def upgrade(self) -> None:
         with self.read() as connection:
@@ -79,7 +129,7 @@ class Store:
             migrations.upgrade(connection, self.label)
 
 
-_stores: dict[URL, Store] = {}
+_stores: dict[URL | Path, Store] = {}
 _opening = threading.Lock()
 
 
@@ -87,19 +137,64 @@ def open_store(url: str | None = None) -> Store:
     """The process's one store at this URL, or at the one that the settings name."""
     settings = read_settings()
     url = url or (settings.store_url and settings.store_url.get_secret_value()) or None
-    address = parse_url(url) if url else URL.create("sqlite", database=f"{settings.home}/store.db")
+    address = parse_url(url) if url else settings.home / "store.db"
     with _opening:
         if address not in _stores:
-            connect = _sqlite if address.get_backend_name() == "sqlite" else _postgresql
-            store = connect(address, settings.store_timeout)
-            store.upgrade()
-            # Closing folds the write-ahead log in, so that a copy of the one file is whole.
-            atexit.register(store.engine.dispose)
-            _stores[address] = store
+            _stores[address] = _open(address, settings.home, settings.store_timeout)
         return _stores[address]
 
 
-def parse_url(url: str) -> URL:
+def _open(address: URL | Path, home: Path, timeout: float) -> Store:
+    path, read_only = None, False
+    if isinstance(address, Path):
+        path = address
+        read_only = path.exists() and not all(os.access(p, os.W_OK) for p in (path, path.parent))
+        _prepare_file(path, home)
+        store = _sqlite(_private_copy(path) if read_only else path, str(path), timeout)
+    else:
+        store = _postgresql(address, timeout)
+    # Closing folds the write-ahead log in, so that a copy of the one file is whole.
+    atexit.register(store.engine.dispose)
+    store.upgrade()
+    store.path = path
+    relocation.follow_home(store, home)
+    store.read_only = read_only
+    return store
+
+
+def _prepare_file(path: Path, home: Path) -> None:
+    if path.exists():
+        # SQLite would take an empty file for a new store, and every sweep would run again.
+        if path.stat().st_size == 0 and any(path.parent.glob("jobs/*/run-*")):
+            raise damaged(str(path), "the file is empty")
+        return
+    with writing_to(path.parent):
+        if path.is_relative_to(home):
+            make_private(home)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.parent.stat().st_mode & 0o077:
+            with suppress(FileExistsError):
+                path.touch(0o600, exist_ok=False)
+
+
+def _private_copy(path: Path) -> Path:
+    """A store that cannot be written is read from a copy, since opening one may change it.
+
+    SQLite keeps the index of its log in a file, and a store from an earlier release is upgraded.
+    """
+    directory = Path(tempfile.mkdtemp(prefix="prefect-sweep-"))
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    try:
+        for suffix in ("", "-wal", "-journal"):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(f"{path}{suffix}", directory / f"{path.name}{suffix}")
+    except OSError as error:
+        raise SweepError(f"cannot read the store {path}: {error.strerror}") from None
+    return directory / path.name
+
+
+def parse_url(url: str) -> URL | Path:
+    """The address of a PostgreSQL server, or the path of an SQLite file."""
     try:
         address = make_url(url)
     except (ArgumentError, ValueError):
@@ -108,8 +203,7 @@ def parse_url(url: str) -> URL:
     if kind in ("postgres", "postgresql") and "@" not in (address.host or ""):
         return address.set(drivername="postgresql+psycopg")
     if kind == "sqlite" and address.database not in (None, "", ":memory:"):
-        path = Path(address.database or "").expanduser().absolute()
-        return URL.create("sqlite", database=str(path))
+        return Path(address.database or "").expanduser().absolute()
     # The text is not repeated, since it may hold a password.
     raise UsageError(
         "the store's URL must look like sqlite:////path/store.db or "
@@ -117,36 +211,22 @@ def parse_url(url: str) -> URL:
     )
 
 
-def _sqlite(address: URL, timeout: float) -> Store:
-    path = Path(address.database or "")
-    with writing_to(path.parent):
-        path.parent.mkdir(parents=True, exist_ok=True)
+def _sqlite(path: Path, label: str, timeout: float) -> Store:
     shared = is_shared(path.parent)
-    engine = create_engine(
-        address, connect_args={"timeout": timeout, "isolation_level": None}, max_overflow=-1
+    # Not by a URL, which cannot hold every path.
+    connect = partial(
+        sqlite3.connect, path, _SHORT_WAIT, isolation_level=None, check_same_thread=False
     )
+    engine = create_engine("sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         # A write-ahead log needs memory that all users share, which machines on NFS do not.
-        _set_journal(connection, "delete" if shared else "wal", timeout)
+        connection.execute(f"PRAGMA journal_mode = {'delete' if shared else 'wal'}")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA foreign_keys = ON")
 
-    return Store(engine, str(path))
-
-
-def _set_journal(connection: Any, mode: str, timeout: float) -> None:
-    """SQLite does not wait for this lock by itself, and two first runs may both want it."""
-    deadline = time.monotonic() + timeout
-    while True:
-        try:
-            connection.execute(f"PRAGMA journal_mode = {mode}")
-            return
-        except sqlite3.OperationalError as error:
-            if "locked" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.05)
+    return Store(engine, label, timeout)
 
 
 def _postgresql(address: URL, timeout: float) -> Store:
@@ -168,4 +248,4 @@ def _postgresql(address: URL, timeout: float) -> Store:
         connection.execute("SET idle_in_transaction_session_timeout = '5min'")
         connection.commit()
 
-    return Store(engine, label)
+    return Store(engine, label, timeout)

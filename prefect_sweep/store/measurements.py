@@ -1,10 +1,11 @@
 """Reads what a run's current jobs have measured, point by point."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from sys import intern
 
-from sqlalchemy import Connection, bindparam, func, select, true
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from prefect_sweep.core import regions as loops
 from prefect_sweep.core.analysis import Measured
@@ -14,32 +15,24 @@ from prefect_sweep.core.lifecycle import Cause, State
 from prefect_sweep.core.spec import TOTAL_RUNTIME
 from prefect_sweep.core.values import decode_parameters, plain
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.tables import attempts, jobs, points, regions, samples
-from prefect_sweep.store.views import LATEST_ATTEMPT
+from prefect_sweep.store.tables import attempts, jobs, regions, samples
+from prefect_sweep.store.views import LATEST_ATTEMPT, jobs_of, points_of
 
-_PLACED = (
-    select(points.c.id, points.c.parameters)
-    .where(points.c.run_id == bindparam("run"), points.c.position.is_not(None))
-    .order_by(points.c.position)
-)
-_CURRENT = (jobs.c.run_id == bindparam("run")) & jobs.c.current
-_JOBS = select(jobs.c.point_id, jobs.c.state).where(_CURRENT)
-_TOTALS = (
-    select(jobs.c.point_id, func.count(), func.count().filter(jobs.c.confirms))
-    .where(_CURRENT)
-    .group_by(jobs.c.point_id)
+_JOBS = select(jobs.c.point_id, jobs.c.state)
+_TOTALS = select(jobs.c.point_id, func.count(), func.count().filter(jobs.c.confirms)).group_by(
+    jobs.c.point_id
 )
 # A retry that passes does not make up for a wrong answer, until the user has queued the job anew.
 _EVER_INVALID = (
     select(jobs.c.point_id)
     .join_from(jobs, attempts)
-    .where(_CURRENT, attempts.c.number >= jobs.c.first_attempt)
+    .where(attempts.c.number >= jobs.c.first_attempt)
     .where(attempts.c.cause == Cause.INVALID_OUTPUT)
 )
 _SUCCEEDED = (
     select(jobs.c.point_id)
     .select_from(jobs.join(attempts, LATEST_ATTEMPT))
-    .where(_CURRENT, jobs.c.state == State.SUCCEEDED)
+    .where(jobs.c.state == State.SUCCEEDED)
     .order_by(jobs.c.repeat)
 )
 _SAMPLES = _SUCCEEDED.join(samples).add_columns(
@@ -58,27 +51,35 @@ class Gathered:
     samples: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
 
+def _counted(run: Run, point_ids: Collection[int] | None = None) -> ColumnElement[bool]:
+    """The condition for the jobs that count, of all points or of these."""
+    counted = jobs_of(run.id, run.pinned_call)
+    return counted if point_ids is None else counted & jobs.c.point_id.in_(point_ids)
+
+
 def compared(
     connection: Connection, run: Run, most: int | None = None, metric: str | None = None
 ) -> dict[int, Measured]:
     """The samples of the metric that is compared, or of another, by point in expansion order."""
-    key, spec, rule = {"run": run.id}, run.spec, run.spec.match_rule
+    spec, rule = run.spec, run.spec.match_rule
     found = {
         point_id: Measured(plain(decode_parameters(parameters)))
-        for point_id, parameters in connection.execute(_PLACED.limit(most), key)
+        for point_id, parameters in connection.execute(
+            points_of(run.id, run.pinned_call).limit(most)
+        )
     }
-    chosen = jobs.c.point_id.in_(found) if most else true()
-    for point_id in connection.scalars(_EVER_INVALID.where(chosen), key):
+    chosen = _counted(run, found if most else None)
+    for point_id in connection.scalars(_EVER_INVALID.where(chosen)):
         found[point_id].invalid = True
     query = _SAMPLES.where(chosen, samples.c.metric == (metric or spec.compare))
-    for point_id, confirms, matched, _, value in connection.execute(query, key):
+    for point_id, confirms, matched, _, value in connection.execute(query):
         point = found[point_id]
         if rule not in (None, matched):
             point.unchecked += 1
         else:
             (point.fresh if confirms and spec.adaptive else point.samples).append(value)
     with_jobs = set()
-    for point_id, total, confirming in connection.execute(_TOTALS.where(chosen), key):
+    for point_id, total, confirming in connection.execute(_TOTALS.where(chosen)):
         point = found[point_id]
         point.confirming, point.spoilt = confirming, len(point.samples) + len(point.fresh) < total
         with_jobs.add(point_id)
@@ -87,12 +88,11 @@ def compared(
 
 def gather(connection: Connection, run: Run, most: int | None = None) -> dict[int, Gathered]:
     """With every metric and state. A job that awaits its check is shown, but not compared."""
-    key = {"run": run.id}
     found = {at: Gathered(point) for at, point in compared(connection, run, most).items()}
-    chosen = jobs.c.point_id.in_(found) if most else true()
-    for point_id, state in connection.execute(_JOBS.where(chosen), key):
+    chosen = _counted(run, found if most else None)
+    for point_id, state in connection.execute(_JOBS.where(chosen)):
         found[point_id].states.append(State(state))
-    for point_id, _, _, metric, value in connection.execute(_SAMPLES.where(chosen), key):
+    for point_id, _, _, metric, value in connection.execute(_SAMPLES.where(chosen)):
         found[point_id].samples[intern(metric)].append(value)
     return found
 
@@ -102,8 +102,8 @@ def changes_between(connection: Connection, old: Run, new: Run, threshold: float
     return changes(new.spec, before.values(), after.values(), threshold)
 
 
-def seats(connection: Connection, run_id: int) -> list[Seat]:
-    rows = connection.execute(_SEATS, {"run": run_id})
+def seats(connection: Connection, run: Run) -> list[Seat]:
+    rows = connection.execute(_SEATS.where(_counted(run)))
     return [Seat._make([*(text and intern(text) for text in row[:3]), *row[3:]]) for row in rows]
 
 
@@ -120,6 +120,6 @@ def compare_regions(
         for point_id, point in gather(connection, run).items()
         if State.SUCCEEDED in point.states
     }
-    for point_id, file, region, seconds in connection.execute(_REGIONS, {"run": run.id}):
+    for point_id, file, region, seconds in connection.execute(_REGIONS.where(_counted(run))):
         timed[point_id].seconds.setdefault((file, region), []).append(seconds)
     return loops.compare(run.spec, list(timed.values()))

@@ -3,18 +3,16 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, insert, select, true, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from prefect_sweep.core.expansion import Point
 from prefect_sweep.core.lifecycle import State, Stop
 from prefect_sweep.core.values import Parameters, decode_parameters
 from prefect_sweep.store import requests
-from prefect_sweep.store.tables import jobs, points
+from prefect_sweep.store.tables import attempts, batches, jobs, points
 
-_CHUNK = 2000
 _UPDATE_POINT = update(points).where(points.c.id == bindparam("point"))
 
 
@@ -37,12 +35,12 @@ def last_number(connection: Connection, run_id: int) -> int:
     return connection.scalar(select(func.max(jobs.c.number)).where(jobs.c.run_id == run_id)) or 0
 
 
-def current_points(connection: Connection, run_id: int) -> list[Stored]:
+def current_points(connection: Connection, run_id: int) -> Iterator[Stored]:
     query = select(*points.c["id", "digest", "parameters"]).where(
         points.c.run_id == run_id, points.c.position.is_not(None)
     )
-    rows = connection.execute(query.order_by(points.c.position))
-    return [Stored(point_id, digest, decode_parameters(text)) for point_id, digest, text in rows]
+    for point_id, digest, text in connection.execute(query.order_by(points.c.position)):
+        yield Stored(point_id, digest, decode_parameters(text))
 
 
 def has_twin(connection: Connection, run_id: int, point: Point) -> bool:
@@ -59,39 +57,35 @@ def has_twin(connection: Connection, run_id: int, point: Point) -> bool:
 def add_missing(
     connection: Connection,
     run_id: int,
-    wanted: Iterable[Point],
+    wanted: Sequence[Point],
     repeats: Collection[int],
-    *,
-    reorder: bool,
+    first_position: int | None,
 ) -> Merged:
-    """With `reorder`, the points take the order given. Otherwise new ones go last."""
+    """The points take the positions from `first_position` on. Without one, new ones go last."""
     merged = Merged()
     number = last_number(connection, run_id)
-    last = connection.scalar(select(func.max(points.c.position)).where(points.c.run_id == run_id))
-    position = 0 if reorder or last is None else last + 1
-    for chunk in _chunks(wanted):
-        ids, altered = _put_points(connection, run_id, chunk, position, reorder)
-        position += len(chunk)
-        query = select(jobs.c.point_id, jobs.c.repeat, jobs.c.number, jobs.c.current)
-        rows = connection.execute(query.where(jobs.c.point_id.in_(ids)))
-        stored = {(point_id, repeat): (n, current) for point_id, repeat, n, current in rows}
-        new = []
-        for point, point_id in zip(chunk, ids, strict=True):
-            shared = {"run_id": run_id, "point_id": point_id, "request": point.request.encode()}
-            for repeat in repeats:
-                merged.last, current = stored.get((point_id, repeat), (number + 1, None))
-                if current is None:
-                    number += 1
-                    new.append({**shared, "number": number, "repeat": repeat})
-                    continue
-                merged.known.append(merged.last)
-                if not current:
-                    merged.revived.append(merged.last)
-                if point_id in altered or not current:
-                    merged.changed.append(merged.last)
-        if new:
-            connection.execute(insert(jobs).values(state=State.WAITING), new)
-        merged.added += len(new)
+    ids, altered = _put_points(connection, run_id, wanted, first_position)
+    query = select(jobs.c.point_id, jobs.c.repeat, jobs.c.number, jobs.c.current)
+    in_range = jobs.c.repeat.between(min(repeats, default=0), max(repeats, default=0))
+    rows = connection.execute(query.where(jobs.c.point_id.in_(ids), in_range))
+    stored = {(point_id, repeat): (n, current) for point_id, repeat, n, current in rows}
+    new = []
+    for point, point_id in zip(wanted, ids, strict=True):
+        shared = {"run_id": run_id, "point_id": point_id, "request": point.request.encode()}
+        for repeat in repeats:
+            merged.last, current = stored.get((point_id, repeat), (number + 1, None))
+            if current is None:
+                number += 1
+                new.append({**shared, "number": number, "repeat": repeat})
+                continue
+            merged.known.append(merged.last)
+            if not current:
+                merged.revived.append(merged.last)
+            if point_id in altered or not current:
+                merged.changed.append(merged.last)
+    if new:
+        connection.execute(insert(jobs).values(state=State.WAITING), new)
+    merged.added = len(new)
     for chosen in requests.selections(run_id, merged.revived):
         revived = update(jobs).where(chosen)
         connection.execute(revived.where(jobs.c.stop.is_not(None)).values(stop=Stop.REQUEUE))
@@ -114,16 +108,14 @@ def add_repeats(
     connection.execute(insert(jobs).values(state=State.WAITING), numbered)
 
 
-def _chunks(items: Iterable[Point]) -> Iterator[list[Point]]:
-    iterator = iter(items)
-    while chunk := list(islice(iterator, _CHUNK)):
-        yield chunk
-
-
 def _put_points(
-    connection: Connection, run_id: int, chunk: Sequence[Point], start: int, reorder: bool
+    connection: Connection, run_id: int, chunk: Sequence[Point], start: int | None
 ) -> tuple[list[int], set[int]]:
     """The points' ids, and those among them whose request has changed."""
+    reorder = start is not None
+    if start is None:
+        last = connection.scalar(select(func.max(points.c.position)).filter_by(run_id=run_id))
+        start = 0 if last is None else last + 1
     digests = [point.digest for point in chunk]
     query = select(points).where(points.c.run_id == run_id, points.c.digest.in_(digests))
     stored = {row.digest: row for row in connection.execute(query)}
@@ -153,31 +145,76 @@ def _put_points(
     return [ids[digest] for digest in digests], altered
 
 
-def supersede(
+def unwanted(
     connection: Connection, run_id: int, keep: Collection[str], repeats: int | None
-) -> tuple[int, int]:
-    """Drops other points, and further repeats, from the results and cancels their jobs.
-
-    Returns how many jobs that is, and how many of them had not ended.
+) -> tuple[list[int], list[int]]:
+    """The ids of the current points whose digests are not in `keep`, and the numbers of their
+    jobs and of any that are past `repeats`.
     """
-    placed = select(points.c.id, points.c.digest).where(
-        points.c.run_id == run_id, points.c.position.is_not(None)
-    )
-    dropped = [
-        {"point": point_id, "position": None}
-        for point_id, digest in connection.execute(placed)
-        if digest not in keep
+    placed = points.c.run_id == run_id, points.c.position.is_not(None)
+    rows = connection.execute(select(points.c.id, points.c.digest).where(*placed))
+    point_ids = {point_id for point_id, digest in rows if digest not in keep}
+    query = select(*jobs.c["number", "point_id", "repeat"]).filter_by(run_id=run_id, current=True)
+    numbers = [
+        number
+        for number, point_id, repeat in connection.execute(query)
+        if point_id in point_ids or (repeats is not None and repeat > repeats)
     ]
-    if dropped:
-        connection.execute(_UPDATE_POINT, dropped)
-    stale = points.c.position.is_(None)
-    query = select(jobs.c.number).join_from(jobs, points)
-    query = query.where(jobs.c.run_id == run_id, jobs.c.current == true())
-    numbers = connection.scalars(
-        query.where(stale if repeats is None else stale | (jobs.c.repeat > repeats))
-    ).all()
-    if not numbers:
-        return 0, 0
+    return sorted(point_ids), numbers
+
+
+def drop_jobs(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
+    """Leaves them out of the results. They stay in the store, in case the edit is undone."""
     for chosen in requests.selections(run_id, numbers):
         connection.execute(update(jobs).where(chosen).values(current=False))
-    return len(numbers), requests.stop(connection, run_id, numbers, Stop.CANCEL)
+
+
+def drop_points(connection: Connection, point_ids: Collection[int]) -> None:
+    connection.execute(update(points).where(points.c.id.in_(point_ids)).values(position=None))
+
+
+def point_ids(connection: Connection, run_id: int) -> Sequence[int]:
+    return connection.scalars(select(points.c.id).where(points.c.run_id == run_id)).all()
+
+
+def remove_points(connection: Connection, point_ids: Collection[int]) -> None:
+    connection.execute(delete(points).where(points.c.id.in_(point_ids)))
+
+
+def remove_jobs(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
+    for chosen in requests.selections(run_id, numbers):
+        connection.execute(delete(jobs).where(chosen))
+
+
+class WithoutPackage(NamedTuple):
+    id: int
+    digest: str
+    parameters: Parameters
+    first_submitted: float | None
+
+
+def points_without_package(connection: Connection, run_id: int) -> list[WithoutPackage]:
+    """The current points that a release made which did not look at a function's package."""
+    submitted = (
+        select(func.min(batches.c.created_at))
+        .select_from(jobs.join(attempts).join(batches, batches.c.id == attempts.c.batch_id))
+        .where(jobs.c.point_id == points.c.id)
+        .scalar_subquery()
+    )
+    query = select(*points.c["id", "digest", "parameters"], submitted.label("submitted")).where(
+        points.c.run_id == run_id,
+        points.c.position.is_not(None),
+        ~points.c.recipe.contains('"package": '),
+    )
+    return [
+        WithoutPackage(row.id, row.digest, decode_parameters(row.parameters), row.submitted)
+        for row in connection.execute(query)
+    ]
+
+
+def give_digest(connection: Connection, run_id: int, point_id: int, point: Point) -> None:
+    """Lets a stored point, with its jobs, stand for this one, unless another does already."""
+    taken = select(points.c.id).where(points.c.run_id == run_id, points.c.digest == point.digest)
+    if connection.scalar(taken) is None:
+        values = {"digest": point.digest, "recipe": json.dumps(vars(point.recipe))}
+        connection.execute(_UPDATE_POINT, {"point": point_id, **values})

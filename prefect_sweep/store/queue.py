@@ -49,6 +49,7 @@ class LiveAttempt(NamedTuple):
     stop: str | None
     retries_spent: int
     worker: str | None
+    outdated: bool  # whether an edit has given its job another request than its batch's
 
 
 class WaitingJob(NamedTuple):
@@ -70,10 +71,16 @@ class JobHistory:
     last_request: str
 
 
-_COLUMNS = {**jobs.c, **attempts.c, "job": jobs.c.number}
+_COLUMNS = {
+    **jobs.c,
+    **attempts.c,
+    "job": jobs.c.number,
+    "outdated": jobs.c.request != batches.c.request,
+}
 _LIVE = (
     select(*(_COLUMNS[name] for name in LiveAttempt._fields))
     .join_from(attempts, jobs)
+    .join(batches, batches.c.id == attempts.c.batch_id)
     .where(attempts.c.live == true())
     .order_by(attempts.c.id)
 )
@@ -233,6 +240,15 @@ def move_jobs(connection: Connection, state: State, rows: Sequence[Mapping[str, 
         raise RuntimeError(f"the lifecycle allows only {moved} of {len(rows)} moves to {state}")
 
 
+def overrule_success(
+    connection: Connection, job_id: int, attempt_id: int, outcome: Outcome, revision: int
+) -> None:
+    """Fails a job whose exit record said that it succeeded, after a look at its files."""
+    columns = outcome_columns(outcome)
+    change_attempt(connection, attempt_id, state=State.FAILED, **columns)
+    move_jobs(connection, State.FAILED, [{"job": job_id, "revision": revision, **columns}])
+
+
 def outcome_columns(outcome: Outcome) -> dict[str, object]:
     return {"cause": outcome.cause, "exit_code": outcome.exit_code, "message": outcome.message}
 
@@ -243,7 +259,7 @@ def add_batch(connection: Connection, **values: object) -> int:
 
 def add_attempts(connection: Connection, revision: int, rows: Sequence[dict[str, Any]]) -> None:
     connection.execute(_ADD_ATTEMPT, [{**row, "state": State.SUBMITTED} for row in rows])
-    fresh = outcome_columns(Outcome(State.SUBMITTED)) | {"revision": revision}
+    fresh = outcome_columns(Outcome(State.SUBMITTED)) | {"revision": revision, "unread": None}
     moves = [{"job": row["job_id"], "attempts": row["number"], **fresh} for row in rows]
     move_jobs(connection, State.SUBMITTED, moves)
 
@@ -259,6 +275,18 @@ def confirm(
     connection.execute(_CONFIRM_WORKER if of_workers else _CONFIRM, rows)
     if cluster:
         connection.execute(update(batches).where(batches.c.id == batch_id).values(cluster=cluster))
+
+
+def pull_back_times(connection: Connection, run_id: int, now: float, retry_delay: float) -> None:
+    """After the clock was set back: no wait that the store holds may start in the future."""
+    for table, column, latest in (
+        (batches, "created_at", now),
+        (attempts, "awaited_since", now),
+        (workers, "held_since", now),
+        (jobs, "not_before", now + retry_delay),
+    ):
+        late = update(table).where(table.c.run_id == run_id, table.c[column] > latest)
+        connection.execute(late.values({column: latest}))
 
 
 def change_attempt(connection: Connection, attempt_id: int, **values: object) -> None:

@@ -1,14 +1,15 @@
 """What users ask of jobs that are in the store: stop these, queue those again."""
 
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from loguru import logger
-from sqlalchemy import ColumnElement, Connection, Update, insert, select, true, update
+from sqlalchemy import ColumnElement, Connection, Update, delete, insert, select, true, update
 
-from prefect_sweep.core.lifecycle import AT_SCHEDULER, State, Stop
+from prefect_sweep.core.lifecycle import AT_SCHEDULER, ENDED, UNFINISHED, State, Stop
 from prefect_sweep.store import runs
 from prefect_sweep.store.queue import moving_to
-from prefect_sweep.store.tables import flow_runs, jobs, points
+from prefect_sweep.store.tables import attempts, flow_runs, jobs, points, workers
 
 # Databases bound the number of values in one statement.
 _CHUNK = 5000
@@ -78,25 +79,55 @@ def requeue(
     return sum(_move(connection, statement.where(part), State.WAITING) for part in chosen)
 
 
-def refresh_waiting(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
-    """Gives jobs that have not gone yet the request that the spec makes now."""
+def refresh_requests(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
+    """Gives unfinished jobs the request that the spec makes now, for their next attempt."""
     for chosen in selections(run_id, numbers):
-        waiting = update(jobs).where(chosen, jobs.c.state == State.WAITING)
-        connection.execute(waiting.values(request=_SPEC_REQUEST))
+        unfinished = update(jobs).where(chosen, jobs.c.state.in_(UNFINISHED))
+        connection.execute(unfinished.values(request=_SPEC_REQUEST))
+
+
+def mark_unread(connection: Connection, run_id: int, numbers: Collection[int] | None) -> None:
+    """Has these jobs' files read again, now or when their present attempt has succeeded."""
+    has_files = jobs.c.current, jobs.c.state.in_([State.SUCCEEDED, *AT_SCHEDULER])
+    for chosen in selections(run_id, numbers):
+        connection.execute(update(jobs).where(chosen, *has_files).values(unread=True))
+
+
+def mark_read(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
+    for chosen in selections(run_id, numbers):
+        connection.execute(update(jobs).where(chosen).values(unread=None))
+
+
+def give_up(connection: Connection, run_id: int) -> int:
+    """Ends the jobs that are marked to stop, without their scheduler's word. Returns how many."""
+    revision = runs.revise(connection, run_id)
+    marked = (jobs.c.run_id == run_id) & jobs.c.state.in_(AT_SCHEDULER) & jobs.c.stop.is_not(None)
+    message = "given up; it may still be at its scheduler"
+    ended = {"state": State.CANCELLED, "message": message}
+    live = update(attempts).where(attempts.c.run_id == run_id, attempts.c.live == true())
+    of_marked = attempts.c.job_id.in_(select(jobs.c.id).where(marked))
+    connection.execute(live.where(of_marked).values(live=False, **ended))
+    connection.execute(live.where(attempts.c.state.in_(ENDED)).values(live=False))
+    connection.execute(delete(workers).where(workers.c.run_id == run_id, workers.c.stop))
+    statement = update(jobs).where(marked).values(stop=None, revision=revision, **ended)
+    return connection.execute(statement).rowcount
+
+
+class FlowRunLink(NamedTuple):
+    run_id: int
+    call_id: int | None
+    job: int | None  # a link from before calls were recorded names one job, or none for all
 
 
 def link_flow_runs(
-    connection: Connection, flow_run_ids: Iterable[str], run_id: int, job: int | None
+    connection: Connection, flow_run_ids: Iterable[str], run_id: int, call_id: int | None
 ) -> None:
+    row = {"run_id": run_id, "call_id": call_id}
     for flow_run_id in flow_run_ids:
-        row = {"flow_run_id": flow_run_id, "run_id": run_id, "job_number": job}
-        connection.execute(insert(flow_runs), row)
+        connection.execute(insert(flow_runs), {"flow_run_id": flow_run_id, **row})
 
 
-def jobs_of_flow_run(connection: Connection, flow_run_id: str) -> dict[int, set[int] | None]:
-    """For each run, the jobs that a flow run waits for. None stands for all of them."""
-    query = select(flow_runs.c.run_id, flow_runs.c.job_number)
-    found: dict[int, set[int | None]] = {}
-    for run_id, job in connection.execute(query.where(flow_runs.c.flow_run_id == flow_run_id)):
-        found.setdefault(run_id, set()).add(job)
-    return {run: None if None in got else {n for n in got if n} for run, got in found.items()}
+def links_of_flow_run(connection: Connection, flow_run_id: str) -> list[FlowRunLink]:
+    query = select(*flow_runs.c["run_id", "call_id", "job_number"])
+    rows = connection.execute(query.where(flow_runs.c.flow_run_id == flow_run_id))
+    return [FlowRunLink._make(row) for row in rows]

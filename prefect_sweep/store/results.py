@@ -3,7 +3,6 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import islice
 from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
@@ -16,14 +15,18 @@ from prefect_sweep.core.results import PointResult, SweepResult, Winner, metric_
 from prefect_sweep.core.spec import BUILT_IN_METRICS, PEAK_MEMORY
 from prefect_sweep.core.statistics import Speedup, summarise
 from prefect_sweep.store import measurements, queue, runs, tables, views
-from prefect_sweep.store.requests import selections
+from prefect_sweep.store.database import Store
+from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.tables import attempts, batches, jobs, points, samples
 from prefect_sweep.store.views import LATEST_ATTEMPT
 
 _POINTS = select(points.c.id).where(points.c.run_id == bindparam("run"))
 _STORED = select(tables.speedups).where(tables.speedups.c.point_id.in_(_POINTS))
-_FORGET = delete(tables.speedups).where(tables.speedups.c.point_id.in_(_POINTS))
+INCOMPLETE = (
+    "It holds only part of its jobs, since adding or deleting them has not ended. "
+    "If that was interrupted, repeat the command."
+)
 
 
 @dataclass
@@ -80,61 +83,97 @@ def read(connection: Connection, run: Run, most: int | None = None) -> SweepResu
             found.values(), ratios, efficiencies(spec, measured), strict=True
         )
     ]
-    counts = views.counts(connection, run.id)
+    counts = views.counts(connection, run.id, run.pinned_call)
+    if run.incomplete:
+        findings.warnings.insert(0, INCOMPLETE)
     return SweepResult(run.name, run.number, counts, compared, **vars(findings))
 
 
-def write(connection: Connection, run_id: int, now: float) -> None:
+def write(store: Store, run_id: int, now: float) -> None:
     """Computes and stores the speedups. They are final if nothing of the run is left to do."""
-    run, findings = runs.get(connection, run_id), _Findings()
-    connection.execute(_FORGET, {"run": run_id})
-    if run.spec.seeks_winner:
-        found = measurements.compared(connection, run)
-        ratios, findings = _compare(connection, run, list(found.values()))
-        rows = (
+    while True:
+        with store.read() as connection:
+            run = runs.get(connection, run_id)
+            speedups, findings = _speedups_to_store(connection, run)
+        if _store_speedups(store, run, speedups, findings, now) or run.unfinished:
+            return
+
+
+def _speedups_to_store(
+    connection: Connection, run: Run
+) -> tuple[dict[int, Speedup | None], _Findings]:
+    """By point. None stands for a stored one that no longer holds."""
+    stored = connection.execute(_STORED, {"run": run.id})
+    speedups: dict[int, Speedup | None] = {row.point_id: None for row in stored}
+    if not run.spec.seeks_winner:
+        return speedups, _Findings()
+    found = measurements.compared(connection, run)
+    ratios, findings = _compare(connection, run, list(found.values()))
+    speedups |= {point: ratio for point, ratio in zip(found, ratios, strict=True) if ratio}
+    return speedups, findings
+
+
+def _store_speedups(
+    store: Store, run: Run, speedups: Mapping[int, Speedup | None], findings: _Findings, now: float
+) -> bool:
+    """False if the run has changed since they were computed."""
+    for part in parts(speedups):
+        rows = [
             {"point_id": point_id, "metric": run.spec.compare, **vars(speedup)}
-            for point_id, speedup in zip(found, ratios, strict=True)
-            if speedup
-        )
-        while chunk := list(islice(rows, 5000)):
-            connection.execute(insert(tables.speedups), chunk)
-    finished_at = None if run.unfinished else now
-    runs.change(connection, run_id, finished_at=finished_at, findings=json.dumps(asdict(findings)))
+            for point_id in part
+            if (speedup := speedups[point_id])
+        ]
+        with store.write() as connection:
+            if runs.revision(connection, run.id) != run.revision:
+                return False
+            connection.execute(delete(tables.speedups).where(tables.speedups.c.point_id.in_(part)))
+            if rows:
+                connection.execute(insert(tables.speedups), rows)
+    text = json.dumps(asdict(findings))
+    with store.write() as connection:
+        if runs.revision(connection, run.id) != run.revision:
+            return False
+        runs.change(connection, run.id, finished_at=None if run.unfinished else now, findings=text)
+    return True
 
 
 def _compare(
     connection: Connection, run: Run, measured: Sequence[Measured]
 ) -> tuple[list[Speedup | None], _Findings]:
     ratios, winners = analyse(run.spec, measured)
-    seats = measurements.seats(connection, run.id) if run.spec.seeks_winner else []
+    seats = measurements.seats(connection, run) if run.spec.seeks_winner else []
     return ratios, _Findings(winners, list(cautions(run.spec, measured, seats)))
 
 
-def successes(
-    connection: Connection, run_id: int, numbers: Collection[int] | None
-) -> list[Success]:
-    query = (
-        select(
-            jobs.c.id,
-            jobs.c.number,
-            attempts.c.id,
-            attempts.c.directory,
-            points.c.recipe,
-            points.c.id,
-            attempts.c.matched,
-            batches.c.root,
-            batches.c.token,
-            attempts.c.worker,
-        )
-        .select_from(jobs.join(points).join(attempts, LATEST_ATTEMPT))
-        .join(batches, batches.c.id == attempts.c.batch_id)
-        .where(jobs.c.current, jobs.c.state == State.SUCCEEDED)
+_SUCCESSES = (
+    select(
+        *jobs.c["id", "number"],
+        *attempts.c["id", "directory"],
+        *points.c["recipe", "id"],
+        attempts.c.matched,
+        *batches.c["root", "token"],
+        attempts.c.worker,
     )
-    return [
-        Success._make(row)
-        for chosen in selections(run_id, numbers)
-        for row in connection.execute(query.where(chosen))
-    ]
+    .select_from(jobs.join(points).join(attempts, LATEST_ATTEMPT))
+    .join(batches, batches.c.id == attempts.c.batch_id)
+    .where(jobs.c.state == State.SUCCEEDED)
+)
+_UNREAD = _SUCCESSES.where(jobs.c.run_id == bindparam("run"), jobs.c.unread.is_not(None)).limit(
+    bindparam("most")
+)
+
+
+def successes(connection: Connection, run: Run) -> list[Success]:
+    """Those that count, in the order of their numbers."""
+    query = _SUCCESSES.where(views.jobs_of(run.id, run.pinned_call)).order_by(jobs.c.number)
+    return [Success._make(row) for row in connection.execute(query)]
+
+
+def unread_successes(
+    connection: Connection, run_id: int, most: int, numbers: Collection[int] | None = None
+) -> list[Success]:
+    query = _UNREAD if numbers is None else _UNREAD.where(jobs.c.number.in_(numbers))
+    return [Success._make(row) for row in connection.execute(query, {"run": run_id, "most": most})]
 
 
 def replace_metrics(

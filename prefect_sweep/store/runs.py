@@ -3,13 +3,10 @@
 import json
 import os
 import pwd
-import secrets
-import socket
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
-import psutil
+from pydantic import ValidationError
 from sqlalchemy import (
     Connection,
     bindparam,
@@ -24,12 +21,12 @@ from sqlalchemy import (
 )
 
 from prefect_sweep.core.backend_config import BackendConfig, is_attached
-from prefect_sweep.core.errors import UsageError, suggest
-from prefect_sweep.core.lifecycle import UNFINISHED
+from prefect_sweep.core.errors import SweepError, UsageError, suggest
+from prefect_sweep.core.lifecycle import UNFINISHED, State
 from prefect_sweep.core.spec import Sweep
+from prefect_sweep.store import holders
+from prefect_sweep.store.holders import LEASE_SECONDS
 from prefect_sweep.store.tables import attempts, jobs, runs, workers
-
-LEASE_SECONDS = 180.0
 
 
 class LeaseLost(Exception):
@@ -38,6 +35,8 @@ class LeaseLost(Exception):
 
 @dataclass(frozen=True)
 class Run:
+    """A row of `runs`, and what is left of its jobs. `calls.reread` shows it as a call sees it."""
+
     id: int
     owner: str
     name: str
@@ -64,12 +63,36 @@ class Run:
     reviewed: int | None
     adapts: bool | None
     findings: str | None
+    origin: str | None
+    incomplete: bool | None
+    store_path: str | None
+    borrowed_json: str | None
     has_jobs_left: bool
     has_live_attempts: bool  # or workers
+    has_unread_jobs: bool  # successes whose files must be read again, after an edit of the spec
+    call: int | None = None  # the call that sees the run so
+    pinned_call: int | None = None  # the same, if that call's jobs are not the run's current ones
 
     @property
     def spec(self) -> Sweep:
-        return _spec(self.spec_json)
+        if not self.is_readable:
+            raise self.unreadable()
+        return parse_spec(self.spec_json)
+
+    def unreadable(self) -> SweepError:
+        return SweepError(
+            f"the stored spec of {self.name}, run {self.number}, cannot be read "
+            f"({_fault_in(self.spec_json)}). If a newer prefect-sweep wrote it, upgrade. "
+            "It can still be cancelled and deleted."
+        )
+
+    @property
+    def is_readable(self) -> bool:
+        return _fault_in(self.spec_json) is None
+
+    @property
+    def borrowed(self) -> list[str]:
+        return list(json.loads(self.borrowed_json or "[]"))
 
     @property
     def backend(self) -> BackendConfig:
@@ -86,15 +109,20 @@ class Run:
         return list(json.loads(self.arguments_json or "[]"))
 
     @property
+    def is_active(self) -> bool:
+        """Whether any of its jobs may still run."""
+        return bool(self.has_jobs_left or self.has_live_attempts)
+
+    @property
     def unfinished(self) -> bool:
-        return bool(self.has_jobs_left or self.has_live_attempts or self.awaits_review)
+        return bool(self.is_active or self.has_unread_jobs or self.awaits_review)
 
     @property
     def awaits_review(self) -> bool:
         """Whether outputs may be left to check against the baseline's, or repeats to add."""
-        return (
-            bool(self.spec.adaptive or self.spec.match_baseline) and self.reviewed != self.revision
-        )
+        if self.reviewed == self.revision or not self.is_readable:
+            return False
+        return bool(self.spec.adaptive or self.spec.match_baseline)
 
     @property
     def is_local(self) -> bool:
@@ -116,8 +144,27 @@ class Run:
 
 
 @lru_cache(maxsize=64)
-def _spec(text: str) -> Sweep:
+def parse_spec(text: str) -> Sweep:
     return Sweep.model_validate(json.loads(text))
+
+
+@lru_cache(maxsize=64)
+def _fault_in(spec_json: str) -> str | None:
+    try:
+        parse_spec(spec_json)
+    except ValidationError as error:
+        first = error.errors()[0]
+        mistake = first.get("ctx", {}).get("error")
+        where = [*first["loc"], *getattr(mistake, "location", ())]
+        return f"{'.'.join(map(str, where))}: {mistake or first['msg']}"
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def dump_spec(spec: Sweep) -> str:
+    """As ASCII, so that the name of any file can be in it."""
+    return json.dumps(spec.model_dump(mode="json"))
 
 
 @cache
@@ -136,6 +183,9 @@ _RUNS = select(
     ),
     exists().where(attempts.c.run_id == runs.c.id, attempts.c.live == true())
     | exists().where(workers.c.run_id == runs.c.id),
+    exists().where(
+        jobs.c.run_id == runs.c.id, jobs.c.state == State.SUCCEEDED, jobs.c.unread.is_not(None)
+    ),
 )
 _BY_ID = _RUNS.where(runs.c.id == bindparam("run"))
 _OPEN = _RUNS.where(runs.c.owner == bindparam("who"), runs.c.finished_at.is_(None)).order_by(
@@ -151,10 +201,14 @@ _UPDATE_LEASED = _UPDATE.where(runs.c.lease_epoch == bindparam("epoch"))
 
 
 def get(connection: Connection, run_id: int) -> Run:
-    row = connection.execute(_BY_ID, {"run": run_id}).first()
-    if row is None:
+    if (run := get_if_present(connection, run_id)) is None:
         raise UsageError("the sweep was deleted")
-    return Run(*row)
+    return run
+
+
+def get_if_present(connection: Connection, run_id: int) -> Run | None:
+    row = connection.execute(_BY_ID, {"run": run_id}).first()
+    return Run(*row) if row else None
 
 
 def revision(connection: Connection, run_id: int) -> int | None:
@@ -196,7 +250,20 @@ def newest(connection: Connection, owner: str) -> list[Run]:
 
 def open_runs(connection: Connection, owner: str) -> list[Run]:
     """Runs whose results are not final, in the order that their jobs go: priority, then age."""
-    return [Run(*row) for row in connection.execute(_OPEN, {"who": owner})]
+    found = (Run(*row) for row in connection.execute(_OPEN, {"who": owner}))
+    return [run for run in found if run.is_readable]  # the others must not stop these
+
+
+def unreadable_runs(connection: Connection, owner: str) -> list[Run]:
+    """The open runs that `open_runs` leaves out."""
+    found = (Run(*row) for row in connection.execute(_OPEN, {"who": owner}))
+    return [run for run in found if not run.is_readable]
+
+
+def last_seen_elsewhere(connection: Connection, store_path: str) -> list[Run]:
+    """Every owner's runs that do not know the store by this path."""
+    query = _RUNS.where(runs.c.store_path.is_distinct_from(store_path))
+    return [Run(*row) for row in connection.execute(query)]
 
 
 def add(connection: Connection, **values: object) -> int:
@@ -214,42 +281,17 @@ def remove(connection: Connection, run_id: int) -> None:
 def revise(connection: Connection, run_id: int, epoch: int | None = None) -> int:
     """Begins a change to a run's jobs. A driver gives its lease's epoch, to be checked."""
     if epoch is None:
-        return int(connection.execute(_REVISE, {"run": run_id}).scalar_one())
+        if (revision := connection.execute(_REVISE, {"run": run_id}).scalar()) is None:
+            raise UsageError("the sweep was deleted")
+        return int(revision)
     revision = connection.execute(_REVISE_LEASED, {"run": run_id, "epoch": epoch}).scalar()
     if revision is None:
         raise LeaseLost
     return int(revision)
 
 
-def holder_name() -> str:
-    """Names a driver so that another on this host can tell at once whether it has died."""
-    return f"{_host()} {os.getpid()} {_started(psutil.Process())} {secrets.token_hex(4)}"
-
-
-@cache
-def _host() -> str:
-    """Containers can share a host name and yet not see each other's processes."""
-    with suppress(OSError):
-        return f"{socket.gethostname()}/{os.stat('/proc/self/ns/pid').st_ino}"
-    return socket.gethostname()
-
-
-def _started(process: psutil.Process) -> int:
-    return round(process.create_time() - psutil.boot_time())
-
-
 def is_driven(run: Run, now: float) -> bool:
-    if run.lease_holder is None or now >= run.lease_until:
-        return False
-    host, pid, started, _ = run.lease_holder.rsplit(" ", 3)
-    if host != _host():
-        return True
-    try:
-        process = psutil.Process(int(pid))
-        alive = process.status() != psutil.STATUS_ZOMBIE
-        return alive and abs(_started(process) - int(started)) <= 2
-    except psutil.Error:
-        return False
+    return holders.is_alive(run.lease_holder, run.lease_until, now)
 
 
 def take_lease(connection: Connection, run: Run, holder: str, now: float) -> int | None:

@@ -3,6 +3,7 @@
 from sqlalchemy import (
     Boolean,
     Column,
+    Dialect,
     Double,
     ForeignKey,
     Index,
@@ -10,10 +11,30 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    TypeDecorator,
     UniqueConstraint,
+    text,
 )
 
 metadata = MetaData()
+
+# Python spells a byte that is not UTF-8 as a lone surrogate, which no database takes. In the
+# store, each of those 128 has a code point from the end of Unicode's last private plane.
+_TO_STORED = {0xDC00 + byte: 0x10FE00 + byte for byte in range(128, 256)}
+_FROM_STORED = {stored: surrogate for surrogate, stored in _TO_STORED.items()}
+
+
+class PathText(TypeDecorator[str]):
+    """Text that may hold any file's name."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value if value is None or value.isascii() else value.translate(_TO_STORED)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return value if value is None or value.isascii() else value.translate(_FROM_STORED)
 
 
 def _reference(name: str, table: str, *, nullable: bool = False, key: bool = False) -> Column[int]:
@@ -31,11 +52,11 @@ runs = Table(
     Column("target", Text, nullable=False),
     Column("cluster", Text),  # unknown until the scheduler has answered once
     Column("spec", Text, nullable=False),  # JSON, with the backend resolved
-    Column("spec_path", Text),
+    Column("spec_path", PathText),
     Column("arguments", Text),  # JSON: what `run` needs to be given for this spec again
     Column("inputs", Text),  # the digest of the latest snapshot
     Column("environment", Text, nullable=False),
-    Column("directory", Text, nullable=False),
+    Column("directory", PathText, nullable=False),
     Column("priority", Integer, nullable=False),
     Column("revision", Integer, nullable=False, default=0),  # grows with every change to a job
     Column("ceiling", Integer),  # how many jobs the scheduler seems willing to hold
@@ -45,11 +66,15 @@ runs = Table(
     Column("lease_until", Double, nullable=False, default=0),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),  # set while the stored speedups are final
-    Column("remote", Text),  # over SSH, the directory on the cluster that `directory` mirrors
+    Column("remote", PathText),  # over SSH, the directory on the cluster that `directory` mirrors
     Column("schedd", Text),
     Column("reviewed", Integer),  # the revision at which no check and no repeat was left to make
     Column("adapts", Boolean),  # whether adaptive repeats may be added
     Column("findings", Text),  # JSON: the winners and warnings that go with the stored speedups
+    Column("origin", PathText),  # for a spec in a git checkout: its remote, and its path there
+    Column("incomplete", Boolean),  # set while its jobs are being added or deleted, part by part
+    Column("store_path", PathText),  # where an SQLite store last lay, which shows a copy or a move
+    Column("borrowed", Text),  # JSON: directories that belong to the home that this was copied from
     UniqueConstraint("owner", "name", "number", name="runs_by_name"),
     Index("runs_open", "owner", "finished_at"),
     sqlite_autoincrement=True,
@@ -82,7 +107,7 @@ jobs = Table(
     Column("stop", Text),
     Column("cause", Text),
     Column("exit_code", Integer),
-    Column("message", Text),
+    Column("message", PathText),
     Column("request", Text, nullable=False),  # the point's, or more after a retry
     Column("attempts", Integer, nullable=False, default=0),
     Column("first_attempt", Integer, nullable=False, default=1),  # since the user last queued it
@@ -90,10 +115,18 @@ jobs = Table(
     Column("not_before", Double, nullable=False, default=0),
     Column("revision", Integer, nullable=False, default=0),
     Column("confirms", Boolean),  # whether it is a fresh sample for a winner that was chosen before
+    Column("unread", Boolean),  # true if its files must be read again once it has succeeded
     UniqueConstraint("point_id", "repeat", name="jobs_by_point"),
     UniqueConstraint("run_id", "number", name="jobs_by_number"),
     Index("jobs_by_state", "run_id", "state", "repeat", "number"),
     Index("jobs_by_revision", "run_id", "revision"),
+    Index(
+        "jobs_unread",
+        "run_id",
+        "state",
+        sqlite_where=text("unread IS NOT NULL"),
+        postgresql_where=text("unread IS NOT NULL"),
+    ),
 )
 
 batches = Table(
@@ -102,12 +135,12 @@ batches = Table(
     Column("id", Integer, primary_key=True),
     _reference("run_id", "runs"),
     Column("token", Text, nullable=False),
-    Column("root", Text, nullable=False),
+    Column("root", PathText, nullable=False),
     Column("request", Text, nullable=False),
     Column("size", Integer, nullable=False),
     Column("cluster", Text),  # for HTCondor, the schedd
     Column("created_at", Double, nullable=False),
-    Column("remote", Text),
+    Column("remote", PathText),
     Column("role", Text),  # `pack` for jobs that workers run, and `workers` for those
     Column("lane", Text),  # workers run the packs of their own lane
     UniqueConstraint("token", name="batches_by_token"),
@@ -131,10 +164,10 @@ attempts = Table(
     Column("state", Text, nullable=False),
     Column("cause", Text),
     Column("exit_code", Integer),
-    Column("message", Text),
-    Column("log_tail", Text),
+    Column("message", PathText),
+    Column("log_tail", PathText),
     Column("host", Text),
-    Column("directory", Text, nullable=False),
+    Column("directory", PathText, nullable=False),
     Column("started_at", Double),
     Column("awaited_since", Double),  # since when it waits for late files, or for its release
     Column("ended_at", Double),
@@ -190,6 +223,35 @@ speedups = Table(
     Column("high", Double),
 )
 
+# The calls that wait for a run, and those that left before their jobs had ended.
+calls = Table(
+    "calls",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _reference("run_id", "runs"),
+    Column("state", Text, nullable=False),
+    Column("holder", Text),  # its process; none once it has left
+    Column("alive_until", Double, nullable=False),
+    Column("spec", Text, nullable=False),
+    Column("arguments", Text),
+    Column("file", PathText),  # names the file of its spec, if it has one
+    Column("file_digest", Text),  # of that file's text
+    Column("points_digest", Text),  # of all the jobs that it asks for; none if it asks for one
+    Column("pinned", Boolean, nullable=False),  # whether `call_jobs` lists its jobs
+    Column("error", PathText),  # why it can no longer get what it asked for
+    Index("calls_by_run", "run_id"),
+    sqlite_autoincrement=True,
+)
+
+call_jobs = Table(
+    "call_jobs",
+    metadata,
+    _reference("call_id", "calls", key=True),
+    _reference("job_id", "jobs", key=True),
+    Column("position", Integer, nullable=False),  # of the job's point, among the call's
+    Index("call_jobs_by_job", "job_id"),
+)
+
 # Which Prefect flow runs wait for which jobs, so that cancelling one can find them.
 flow_runs = Table(
     "flow_runs",
@@ -197,7 +259,8 @@ flow_runs = Table(
     Column("id", Integer, primary_key=True),
     Column("flow_run_id", Text, nullable=False),
     _reference("run_id", "runs"),
-    Column("job_number", Integer),  # none for the whole run
+    Column("job_number", Integer),  # only in links from before `call_id`; none for the whole run
+    Column("call_id", Integer),  # that call may be gone by now
     Index("flow_runs_by_id", "flow_run_id"),
 )
 

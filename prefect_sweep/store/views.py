@@ -1,17 +1,30 @@
-"""Reads jobs and attempts as users see them."""
+"""Reads jobs and attempts as users see them.
+
+Where a function takes `call`, that is a pinned call, whose jobs then count in place of the run's
+current ones.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, false, func, select, true
+from sqlalchemy import ColumnElement, Connection, Select, false, func, select, true
 
-from prefect_sweep.core.lifecycle import UNFINISHED, Cause, State
+from prefect_sweep.core.lifecycle import UNFINISHED, Cause, State, Stop
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.results import JobResult
 from prefect_sweep.core.values import Parameters, decode_parameters, plain
 from prefect_sweep.store.requests import selections
-from prefect_sweep.store.tables import attempts, batches, jobs, points, samples, workers
+from prefect_sweep.store.tables import (
+    attempts,
+    batches,
+    call_jobs,
+    calls,
+    jobs,
+    points,
+    samples,
+    workers,
+)
 
 LATEST_ATTEMPT = (attempts.c.job_id == jobs.c.id) & (attempts.c.number == jobs.c.attempts)
 _JOBS = select(
@@ -61,15 +74,64 @@ class Progress(NamedTuple):
     attempts: int
 
 
-def counts(connection: Connection, run_id: int) -> dict[State, int]:
-    query = select(jobs.c.state, func.count()).where(jobs.c.run_id == run_id, jobs.c.current)
+def jobs_of(run_id: int, call: int | None) -> ColumnElement[bool]:
+    """The condition for the jobs that count."""
+    if call is None:
+        return (jobs.c.run_id == run_id) & jobs.c.current
+    return jobs.c.id.in_(select(call_jobs.c.job_id).where(call_jobs.c.call_id == call))
+
+
+def points_of(run_id: int, call: int | None) -> Select[int, str]:
+    """The query for the id and the parameters of each point that counts, in expansion order."""
+    query = select(points.c.id, points.c.parameters)
+    if call is None:
+        placed = query.where(points.c.run_id == run_id, points.c.position.is_not(None))
+        return placed.order_by(points.c.position)
+    listed = query.select_from(call_jobs.join(jobs).join(points)).where(call_jobs.c.call_id == call)
+    return listed.group_by(points.c.id).order_by(func.min(call_jobs.c.position))
+
+
+def counts(connection: Connection, run_id: int, call: int | None = None) -> dict[State, int]:
+    query = select(jobs.c.state, func.count()).where(jobs_of(run_id, call))
     found = dict(connection.execute(query.group_by(jobs.c.state)).all())
     return {state: found.get(state, 0) for state in State}
 
 
-def count_points(connection: Connection, run_id: int) -> int:
-    query = select(func.count()).where(points.c.run_id == run_id, points.c.position >= 0)
-    return connection.scalar(query) or 0
+def count_points(connection: Connection, run_id: int, call: int | None = None) -> int:
+    return (
+        connection.scalar(select(func.count()).select_from(points_of(run_id, call).subquery())) or 0
+    )
+
+
+def numbers_where(
+    connection: Connection, run_id: int, *conditions: ColumnElement[bool]
+) -> list[int]:
+    query = select(jobs.c.number).where(jobs.c.run_id == run_id, *conditions)
+    return sorted(connection.scalars(query))
+
+
+def current_numbers(connection: Connection, run_id: int, states: Collection[State]) -> list[int]:
+    return numbers_where(connection, run_id, jobs.c.current == true(), jobs.c.state.in_(states))
+
+
+def count_for_other_calls(connection: Connection, run_id: int) -> int:
+    """The jobs that go on though they are not current."""
+    listed = jobs.c.id.in_(select(call_jobs.c.job_id).join(calls).where(calls.c.run_id == run_id))
+    going_on = ~jobs.c.current, jobs.c.state.in_(UNFINISHED), jobs.c.stop.is_(None)
+    return connection.scalar(select(func.count()).where(listed, *going_on)) or 0
+
+
+def unfinished_numbers(connection: Connection, run_id: int) -> list[int]:
+    return numbers_where(connection, run_id, jobs.c.state.in_(UNFINISHED))
+
+
+def unstopped_numbers(
+    connection: Connection, run_id: int, current: bool | None = None
+) -> list[int]:
+    """The unfinished jobs that are not marked to be cancelled. `current` narrows them down."""
+    chosen = true() if current is None else jobs.c.current == current
+    going_on = jobs.c.state.in_(UNFINISHED), jobs.c.stop.is_distinct_from(Stop.CANCEL)
+    return numbers_where(connection, run_id, chosen, *going_on)
 
 
 def list_jobs(
@@ -79,12 +141,13 @@ def list_jobs(
     numbers: Collection[int] | None = None,
     states: Collection[State] = (),
     most: int | None = None,
+    call: int | None = None,
 ) -> list[JobResult]:
     """Current jobs in expansion order. A superseded job is found only by its number."""
     found: dict[int, JobResult] = {}
     for chosen in selections(run_id, numbers):
-        query = _JOBS.where(chosen, jobs.c.current if numbers is None else true())
-        if most and numbers is None and not states:  # spares sorting all of a large run
+        query = _JOBS.where(chosen, jobs_of(run_id, call) if numbers is None else true())
+        if most and numbers is None and not (states or call):  # spares sorting all of a large run
             first = select(points.c.id).where(points.c.run_id == run_id, points.c.position >= 0)
             first = first.order_by(points.c.position).limit(most)
             query = _JOBS.where(jobs.c.point_id.in_(first), jobs.c.current)
@@ -172,36 +235,39 @@ def first_attempt(connection: Connection, run_id: int, job: int) -> int:
     return int(row.first_attempt if row.state in UNFINISHED else row.attempts)
 
 
-def first_attempts(connection: Connection, run_id: int) -> dict[int, int]:
+def first_attempts(connection: Connection, run_id: int, call: int | None) -> dict[int, int]:
     """The same for every unfinished job."""
     query = select(jobs.c.number, jobs.c.first_attempt).where(
-        jobs.c.run_id == run_id, jobs.c.current, jobs.c.state.in_(UNFINISHED)
+        jobs_of(run_id, call), jobs.c.state.in_(UNFINISHED)
     )
     return dict(connection.execute(query).all())
 
 
-def span_after(connection: Connection, run_id: int, number: int | None) -> tuple[int, int, int]:
+def span_after(
+    connection: Connection, run_id: int, call: int | None, number: int | None
+) -> tuple[int, int, int]:
     """Of the jobs after this one, or else the unfinished: how many, the first and the last."""
     chosen = jobs.c.state.in_(UNFINISHED) if number is None else jobs.c.number > number
     query = select(func.count(), func.min(jobs.c.number), func.max(jobs.c.number))
-    query = query.where(jobs.c.run_id == run_id, jobs.c.current, chosen)
-    count, first, last = connection.execute(query).one()
+    count, first, last = connection.execute(query.where(jobs_of(run_id, call), chosen)).one()
     return count, first or 0, last or 0
 
 
-def states_between(connection: Connection, run_id: int, first: int, last: int) -> dict[int, State]:
+def states_between(
+    connection: Connection, run_id: int, call: int | None, first: int, last: int
+) -> dict[int, State]:
     query = select(jobs.c.number, jobs.c.state).where(
-        jobs.c.run_id == run_id, jobs.c.current, jobs.c.number.between(first, last)
+        jobs_of(run_id, call), jobs.c.number.between(first, last)
     )
     return {number: State(state) for number, state in connection.execute(query)}
 
 
 def messages(
-    connection: Connection, run_id: int, states: Collection[State]
+    connection: Connection, run_id: int, states: Collection[State], call: int | None = None
 ) -> list[tuple[str, int]]:
     """What jobs in these states have to say, such as why they wait: the commonest first."""
     query = select(jobs.c.message, func.count()).where(
-        jobs.c.run_id == run_id, jobs.c.current, jobs.c.state.in_(states), jobs.c.message != ""
+        jobs_of(run_id, call), jobs.c.state.in_(states), jobs.c.message != ""
     )
     rows = connection.execute(query.group_by(jobs.c.message).order_by(func.count().desc()).limit(5))
     return [(message, count) for message, count in rows]

@@ -1,13 +1,18 @@
 """Trouble around the driver gives one clear message, and running again finishes the sweep."""
 
 import os
+import re
+import signal
 import sqlite3
 import subprocess
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
+import psutil
 import pytest
 
-from tests.harness import wait_until
+from tests.conftest import own_testbed
+from tests.harness import SLURM, wait_until
+from tests.ports import free_ports
 
 
 @pytest.fixture
@@ -34,6 +39,27 @@ def interrupted(user, spec):
     process = user.start("run", spec)
     wait_until(lambda: len(user.executions()) == 2)
     return process
+
+
+@contextmanager
+def locked_store(user):
+    with closing(sqlite3.connect(user.home / "store.db", timeout=60)) as intruder:
+        intruder.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@contextmanager
+def stopped_postgresql(directory):
+    """Shuts a test's own server down, and starts it again as it was started."""
+    [pid_file] = directory.rglob("postmaster.pid")
+    server = psutil.Process(int(pid_file.read_text().split()[0]))
+    command, owner = server.cmdline(), server.username()
+    server.send_signal(signal.SIGINT)
+    wait_until(lambda: not pid_file.exists())
+    yield
+    again = subprocess.Popen(command, user=owner, cwd="/", start_new_session=True)
+    with (directory.parent / "pids").open("a") as pids:
+        print(again.pid, file=pids)
 
 
 def gated_spec(user, **backend):
@@ -73,15 +99,55 @@ def test_a_directory_that_cannot_be_written(user, disk):
     assert user.executions() == dict.fromkeys(range(1, 6), 1)
 
 
-def test_a_locked_store(user):
+@pytest.mark.slurm
+def test_a_store_that_stays_locked_past_the_longest_outage(user):
     user.env["PREFECT_SWEEP_STORE_TIMEOUT"] = "1"
-    spec = gated_spec(user)
+    command = f"{user.count}; [ $SWEEP_REPEAT = 1 ] || {user.gate}"
+    backend = SLURM | {"max_jobs": 1, "max_outage": "2s"}
+    spec = user.spec(command=command, repeats=5, backend=backend)
     process = interrupted(user, spec)
-    with closing(sqlite3.connect(user.home / "store.db", timeout=60)) as intruder:
-        intruder.execute("BEGIN IMMEDIATE")
+    with locked_store(user):
         user.open_gate()
         one_error(user.finish(process, 1), "locked")
     user.sweep("run", spec)
+    assert user.executions() == dict.fromkeys(range(1, 6), 1)
+
+
+def test_a_busy_store_is_waited_for(user):
+    user.env["PREFECT_SWEEP_STORE_TIMEOUT"] = "1"
+    process = interrupted(user, gated_spec(user))
+    with locked_store(user):
+        user.open_gate()
+        wait_until(lambda: "the store does not answer (database is locked)" in process.output())
+    assert "5 of 5 jobs succeeded" in user.finish(process)
+    assert user.executions() == dict.fromkeys(range(1, 6), 1)
+
+
+@pytest.mark.parametrize("when", ["while it waits for jobs", "before it has enqueued"])
+def test_ctrl_c_works_while_the_store_is_locked(user, when):
+    user.env["PREFECT_SWEEP_STORE_TIMEOUT"] = "3600"
+    user.sweep("status")
+    process = interrupted(user, gated_spec(user)) if "waits" in when else None
+    with locked_store(user):
+        if not process:
+            process = user.start("run", gated_spec(user))
+            wait_until(lambda: any(user.home.glob("jobs/s/run-*")))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+
+
+@pytest.mark.postgres
+def test_a_restart_of_postgresql_is_ridden_out(user):
+    port = free_ports()
+    with own_testbed("postgres", port) as directory:
+        url = re.search("TESTBED_POSTGRES=(.*)", (directory.parent / "env").read_text())[1]
+        user.env["PREFECT_SWEEP_STORE_URL"] = f"{url}/postgres"
+        user.env["PREFECT_SWEEP_STORE_TIMEOUT"] = "1"
+        process = interrupted(user, gated_spec(user))
+        with stopped_postgresql(directory):
+            user.open_gate()
+            wait_until(lambda: "the store does not answer" in process.output())
+        assert "5 of 5 jobs succeeded" in user.finish(process)
     assert user.executions() == dict.fromkeys(range(1, 6), 1)
 
 

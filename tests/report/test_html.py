@@ -74,7 +74,8 @@ def fill(store, user, ending, **keys):
         for attempt in queue.live_attempts(connection, run.id):
             if (end := ending(attempt.job)) is not None:
                 _end(connection, attempt, end)
-        results.write(connection, run.id, START)
+    results.write(store, run.id, START)
+    with store.read() as connection:
         return page.read(connection, runs.get(connection, run.id))
 
 

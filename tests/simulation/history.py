@@ -13,7 +13,7 @@ from prefect_sweep.core.lifecycle import State, Stop
 from prefect_sweep.core.spec import Sweep
 from prefect_sweep.driver import Driver
 from prefect_sweep.steps import World
-from prefect_sweep.store import Store, merge, requests, runs, tables
+from prefect_sweep.store import Store, holders, merge, requests, runs, tables
 from tests.simulation.model import GRACE, INTERVAL, Cluster, Violation
 
 OUTSIDE_CALLS = {"site", "submit", "observe", "cancel", "write", "discard", "fence"}
@@ -95,7 +95,7 @@ def enqueued(sweeps):
             )
             grid = ({"n": n} for n in spec.listed["n"])
             points = [make_point(spec, spec.backend, point, None, {}) for point in grid]
-            merge.add_missing(connection, run_id, points, [1], reorder=True)
+            merge.add_missing(connection, run_id, points, [1], 0)
     return snapshot()
 
 
@@ -149,7 +149,7 @@ class History:
         """The laptop's lid closes. Another driver takes over, and then the first goes on."""
         self.cluster.seen["stale driver"] += 1
         self.asleep = True
-        self.cluster.pass_time(runs.LEASE_SECONDS + 1)
+        self.cluster.pass_time(holders.LEASE_SECONDS + 1)
         other = self.driver()
         for _ in range(self.random.randint(1, 3)):
             other = self.step(other)
@@ -159,7 +159,8 @@ class History:
     def step(self, driver):
         try:
             report = driver.step(self.wanted)
-            assert not report.errors, report.errors
+            for error in report.errors.values():
+                raise error
         except Crash:
             self.crashed()
             driver = self.driver()
@@ -172,7 +173,7 @@ class History:
 
     def bury(self):
         """Makes the lease's holder a process of this host that has died."""
-        host = runs.holder_name().split()[0]
+        host = holders.new_name().split()[0]
         with self.store.write() as connection:
             connection.execute(
                 update(tables.runs), {"lease_holder": f"{host} {NO_SUCH_PROCESS} 0 x"}

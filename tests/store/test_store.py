@@ -17,7 +17,7 @@ from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.core.lifecycle import State
 from prefect_sweep.enqueue import enqueue_sweep
 from prefect_sweep.loading import load
-from prefect_sweep.store import migrations, open_store, queue, runs, tables
+from prefect_sweep.store import holders, migrations, open_store, queue, runs, tables
 from tests.harness import SLURM
 
 
@@ -75,7 +75,7 @@ def test_a_lease_is_taken_once_and_its_loser_can_commit_nothing(store, run):
         assert runs.take_lease(connection, run, "other 1 0 b", now) is None
         held = runs.get(connection, run.id)
         assert runs.is_driven(held, now)
-        assert not runs.is_driven(held, now + runs.LEASE_SECONDS)
+        assert not runs.is_driven(held, now + holders.LEASE_SECONDS)
         assert runs.take_lease(connection, held, "other 1 0 b", now) == epoch + 1
         with pytest.raises(runs.LeaseLost):
             runs.revise(connection, run.id, epoch)

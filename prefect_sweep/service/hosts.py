@@ -1,0 +1,72 @@
+"""Moves a local run to this host: to another login node, or to a machine that was renamed.
+
+Only the host that started a local job can see its processes. So a run moves when none of its jobs
+can still be running out of sight, which their exit records show from anywhere.
+"""
+
+import socket
+import time
+from pathlib import Path
+
+from prefect_sweep.backends import target_of
+from prefect_sweep.backends.workspace import Workspace
+from prefect_sweep.core.backend_config import LocalConfig
+from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.wording import command, count
+from prefect_sweep.node import ownership
+from prefect_sweep.steps.live import read_live
+from prefect_sweep.store import Store, holders, runs
+from prefect_sweep.store.runs import Run
+
+
+def is_on_another_host(run: Run) -> bool:
+    return run.is_local and run.target != target_of(LocalConfig())
+
+
+def can_move_here(run: Run) -> bool:
+    """A host that does not see the run's directory is another machine, with runs of its own."""
+    return is_on_another_host(run) and ownership.is_ours(Path(run.directory))
+
+
+def host_of(run: Run) -> str:
+    return run.target.partition(":")[2]
+
+
+def count_out_of_sight(store: Store, run: Run) -> int:
+    """The jobs and workers that have started on the run's host, and may still be running there."""
+    if run.lease_holder and holders.is_on_this_machine(run.lease_holder):
+        return 0  # only the name has changed
+    with store.read() as connection:
+        live = read_live(connection, run.id)
+    unseen = 0
+    for batch, members in live.at_scheduler.items():
+        survey = Workspace().survey(batch)
+        unseen += sum((member, 0) in survey.claims - survey.exits for member in members)
+    return unseen
+
+
+def move_here(store: Store, run: Run) -> Run:
+    """Raises UsageError while the run may still be going on where it is."""
+    if runs.is_driven(run, time.time()):
+        raise UsageError(
+            f"{run.name} is being run on {host_of(run)}. Follow it there, or stop it with: "
+            + command("cancel", run.name)
+        )
+    if unseen := count_out_of_sight(store, run):
+        raise UsageError(
+            f"{run.name} has {count(unseen, 'job')} that may still be running on {host_of(run)}. "
+            f"Run this there, wait until they end, or give them up with: "
+            + command("cancel", run.name)
+        )
+    return take(store, run)
+
+
+def take(store: Store, run: Run) -> Run:
+    """Moves the run whatever is left on its host, whose driver can then commit no more."""
+    with store.write() as connection:
+        epoch = runs.get(connection, run.id).lease_epoch + 1
+        target, cluster = target_of(LocalConfig()), socket.gethostname()
+        runs.change(
+            connection, run.id, target=target, cluster=cluster, lease_holder=None, lease_epoch=epoch
+        )
+        return runs.get(connection, run.id)

@@ -1,0 +1,190 @@
+"""The calls of a run, and which jobs each of them has asked for. See also `core/calls.py`.
+
+Nearly always a run has one call, whose jobs are simply the run's current jobs. Only when another
+call is about to change those is the first one **pinned**: its jobs are listed in `call_jobs`, and
+from then on it reads the run through that list and through its own spec.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection, and_, delete, exists, insert, literal, select, update
+
+from prefect_sweep.core.calls import CallState, Question
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.lifecycle import UNFINISHED, State
+from prefect_sweep.store import holders, runs
+from prefect_sweep.store.runs import Run
+from prefect_sweep.store.tables import call_jobs, calls, jobs, points
+from prefect_sweep.store.views import jobs_of
+
+
+@dataclass(frozen=True)
+class Call:
+    """A row of `calls`."""
+
+    id: int
+    run_id: int
+    state: str
+    holder: str | None
+    alive_until: float
+    spec: str
+    arguments: str | None
+    file: str | None
+    file_digest: str | None
+    points_digest: str | None
+    pinned: bool
+    error: str | None
+
+    @property
+    def question(self) -> Question:
+        return Question(runs.parse_spec(self.spec), self.file, self.file_digest, self.points_digest)
+
+    @property
+    def pinned_id(self) -> int | None:
+        return self.id if self.pinned else None
+
+    def is_alive(self, now: float) -> bool:
+        return self.error is None and holders.is_alive(self.holder, self.alive_until, now)
+
+
+def add(
+    connection: Connection, run_id: int, question: Question, arguments: str | None, now: float
+) -> int:
+    row = {
+        "run_id": run_id,
+        "state": CallState.ENQUEUEING,
+        "holder": holders.new_name(),
+        "alive_until": now + holders.LEASE_SECONDS,
+        "spec": runs.dump_spec(question.spec),
+        "arguments": arguments,
+        "file": question.file,
+        "file_digest": question.file_digest,
+        "points_digest": question.points_digest,
+        "pinned": question.points_digest is None,  # `run_job` lists its one job itself
+    }
+    return int(connection.execute(insert(calls).returning(calls.c.id), row).scalar_one())
+
+
+def get(connection: Connection, call_id: int) -> Call | None:
+    row = connection.execute(select(calls).where(calls.c.id == call_id)).first()
+    return Call(**row._mapping) if row else None
+
+
+def of_run(connection: Connection, run_id: int) -> list[Call]:
+    rows = connection.execute(select(calls).where(calls.c.run_id == run_id).order_by(calls.c.id))
+    return [Call(**row._mapping) for row in rows]
+
+
+def unlike(connection: Connection, run_id: int, question: Question) -> list[Call]:
+    """The run's calls, less the `run_job` calls that a further one of the same spec leaves alone.
+
+    A mapped `run_job` makes thousands of those.
+    """
+    query = select(calls).where(calls.c.run_id == run_id).order_by(calls.c.id)
+    if question.points_digest is None:
+        alike = and_(
+            calls.c.points_digest.is_(None),
+            calls.c.state != CallState.ENQUEUEING,
+            calls.c.spec == runs.dump_spec(question.spec),
+        )
+        query = query.where(~alike)
+    return [Call(**row._mapping) for row in connection.execute(query)]
+
+
+def change(connection: Connection, call_ids: Collection[int], **values: object) -> None:
+    connection.execute(update(calls).where(calls.c.id.in_(call_ids)).values(values))
+
+
+def remove(connection: Connection, call_id: int) -> None:
+    connection.execute(delete(calls).where(calls.c.id == call_id))
+
+
+def reread(connection: Connection, run: Run) -> Run:
+    """The run as it is now and, if it was seen through a call, as that call sees it.
+
+    Raises SweepError if the call can no longer get what it asked for.
+    """
+    fresh = runs.get(connection, run.id)
+    if run.call is None:
+        return fresh
+    call = get(connection, run.call)
+    if call is None:
+        raise SweepError(
+            f"{run.name}: this call was silent for so long that a newer one took the sweep over. "
+            "Run it again; jobs that have succeeded are kept."
+        )
+    if call.error:
+        raise SweepError(f"{run.name}: {call.error}")
+    if not call.pinned:
+        return replace(fresh, call=call.id)
+    # The stored speedups and findings are about the run's current jobs, and so are left out.
+    return replace(
+        fresh,
+        call=call.id,
+        pinned_call=call.id,
+        spec_json=call.spec,
+        arguments_json=call.arguments,
+        finished_at=None,
+        findings=None,
+        incomplete=False,
+    )
+
+
+def pinned_id(connection: Connection, run: Run) -> int | None:
+    """The call through which the run is seen, if that is pinned by now."""
+    call = None if run.call is None else get(connection, run.call)
+    return call.pinned_id if call else None
+
+
+def list_for(connection: Connection, call: int, run_id: int, numbers: Sequence[int]) -> None:
+    """Adds these jobs of a run to a call's list. They keep their points' present order."""
+    chosen = (jobs.c.run_id == run_id) & jobs.c.number.in_(numbers)
+    listed = exists().where(call_jobs.c.call_id == call, call_jobs.c.job_id == jobs.c.id)
+    rows = select(literal(call), jobs.c.id, points.c.position).join_from(jobs, points)
+    columns = ["call_id", "job_id", "position"]
+    connection.execute(insert(call_jobs).from_select(columns, rows.where(chosen, ~listed)))
+
+
+def listed_job_ids(connection: Connection, call: int) -> Sequence[int]:
+    return connection.scalars(select(call_jobs.c.job_id).where(call_jobs.c.call_id == call)).all()
+
+
+def unlist(connection: Connection, call: int, job_ids: Sequence[int]) -> None:
+    chosen = (call_jobs.c.call_id == call) & call_jobs.c.job_id.in_(job_ids)
+    connection.execute(delete(call_jobs).where(chosen))
+
+
+def unfinished_jobs(connection: Connection, wanting: Collection[Call]) -> set[int]:
+    """The numbers of the unfinished jobs that any of these calls has asked for."""
+    found: set[int] = set()
+    for run_id, pinned_id in {(call.run_id, call.pinned_id) for call in wanting}:
+        unfinished = jobs_of(run_id, pinned_id) & jobs.c.state.in_(UNFINISHED)
+        found.update(connection.scalars(select(jobs.c.number).where(unfinished)))
+    return found
+
+
+def has_jobs_left(connection: Connection, run_id: int, pinned_call: int | None) -> bool:
+    """Whether a call still has to wait for any of its own jobs."""
+    own = jobs_of(run_id, pinned_call)
+    unread = (jobs.c.state == State.SUCCEEDED) & jobs.c.unread.is_not(None)
+    return any(
+        connection.scalar(select(exists().where(own, condition)))
+        for condition in (jobs.c.state.in_(UNFINISHED), unread)
+    )
+
+
+def is_answered(connection: Connection, run: Run) -> bool:
+    """Whether whoever sees the run so can stop waiting.
+
+    The last call to end also waits for what is left at the scheduler, such as idle workers and
+    jobs that are being cancelled, so that it leaves a finished run.
+    """
+    if not run.unfinished:
+        return True
+    if run.call is None or run.awaits_review:
+        return False
+    if has_jobs_left(connection, run.id, run.pinned_call):
+        return False
+    going_on = jobs.c.run_id == run.id, jobs.c.state.in_(UNFINISHED), jobs.c.stop.is_(None)
+    return bool(connection.scalar(select(exists().where(*going_on))))

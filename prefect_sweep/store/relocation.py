@@ -1,0 +1,119 @@
+"""Keeps the store's paths right when its home has been moved or copied.
+
+The store names the directory of each run, batch and attempt by its whole path. In an SQLite store
+each run also notes where the store lies, so on opening we see that it has been moved or copied:
+
+- A run's directory that came along, in `jobs/` beside the store, is renamed in the store.
+- Any other directory, under a `workdir` or on a cluster, is where it was. After a move it is still
+  ours. After a copy, which we know by the old store still being there, it belongs to the original.
+  The copy then lists it as borrowed: it reads it, never deletes it, and runs new jobs elsewhere.
+
+A store that lies outside the home, such as PostgreSQL, follows only directories that have moved.
+"""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqlalchemy import bindparam, select, update
+
+from prefect_sweep.node import ownership
+from prefect_sweep.store import runs, tables, views
+from prefect_sweep.store.parts import parts
+from prefect_sweep.store.runs import Run
+from prefect_sweep.store.tables import attempts, batches
+
+if TYPE_CHECKING:
+    from prefect_sweep.store.database import Store
+
+
+def follow_home(store: "Store", home: Path) -> None:
+    """An interrupted call is simply repeated."""
+    path = store.path
+    if path is None or path.parent != home:
+        _follow_moved_directories(store, home)
+    if path is None:
+        return
+    with store.read() as connection:
+        strangers = runs.last_seen_elsewhere(connection, str(path))
+    unnoted = _path_before_it_was_noted(strangers, path)
+    for run in strangers:
+        before = Path(run.store_path) if run.store_path else unnoted
+        if before and _is_same(before, path):  # it is only reached through a link
+            continue
+        _relocate(store, run, path.parent, copied=before is not None and before.exists())
+        with store.write() as connection:
+            runs.change(connection, run.id, store_path=str(path))
+
+
+def _path_before_it_was_noted(everyone: list[Run], path: Path) -> Path | None:
+    """A store from before `runs.store_path` shows its old home in its runs' directories."""
+    for run in everyone:
+        directory = Path(run.directory)
+        if not run.store_path and run.is_readable and (run.remote or not run.backend.workdir):
+            earlier = directory.parents[2] / path.name
+            if not _is_same(earlier, path):
+                return earlier
+    return None
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    return one.exists() and other.exists() and one.samefile(other)
+
+
+def _twin_in(home: Path, directory: str) -> Path | None:
+    """The run's directory of the same name in this home. Such names are unique."""
+    twin = home.joinpath("jobs", *Path(directory).parts[-2:])
+    return twin if ownership.is_ours(twin) else None
+
+
+def _follow_moved_directories(store: "Store", home: Path) -> None:
+    with store.read() as connection:
+        query = select(*tables.runs.c["id", "directory"]).filter_by(owner=runs.current_owner())
+        elsewhere = [row for row in connection.execute(query) if not row[1].startswith(f"{home}/")]
+    for run_id, directory in elsewhere:
+        if (twin := _twin_in(home, directory)) and not Path(directory).exists():
+            _rename(store, run_id, directory, str(twin))
+
+
+def _relocate(store: "Store", run: Run, home: Path, copied: bool) -> None:
+    with store.read() as connection:
+        roots = views.directories(connection, run.id) | {run.directory: run.remote}
+    borrowed = set(run.borrowed) | {remote for remote in roots.values() if remote}
+    for root in roots:
+        if twin := _twin_in(home, root):
+            _rename(store, run.id, root, str(twin))
+        else:
+            borrowed.add(root)
+    if not copied:
+        return
+    with store.write() as connection:
+        # The processes that these name work on the original.
+        runs.change(connection, run.id, lease_holder=None)
+        connection.execute(update(tables.calls).filter_by(run_id=run.id).values(holder=None))
+        runs.change(connection, run.id, borrowed=json.dumps(sorted(borrowed)))
+        if run.directory in borrowed or run.remote:
+            name, now = ownership.new_name(run.number), runs.get(connection, run.id)
+            remote = str(Path(run.remote).with_name(name)) if run.remote else None
+            directory = str(Path(now.directory).with_name(name))
+            runs.change(connection, run.id, directory=directory, remote=remote)
+
+
+def _rename(store: "Store", run_id: int, old: str, new: str) -> None:
+    """The batches go last, since they are how the old directory is found."""
+    if old == new:
+        return
+    with store.read() as connection:
+        query = select(*attempts.c["id", "directory"]).where(attempts.c.run_id == run_id)
+        rows = [
+            {"attempt": attempt, "directory": new + directory.removeprefix(old)}
+            for attempt, directory in connection.execute(query)
+            if directory.startswith(f"{old}/")
+        ]
+    for part in parts(rows):
+        with store.write() as connection:
+            connection.execute(update(attempts).where(attempts.c.id == bindparam("attempt")), part)
+    with store.write() as connection:
+        connection.execute(update(batches).filter_by(run_id=run_id, root=old).values(root=new))
+        same_run = update(tables.runs).filter_by(id=run_id, directory=old)
+        connection.execute(same_run.values(directory=new))
