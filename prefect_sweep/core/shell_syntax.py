@@ -593,7 +593,11 @@ class _Parser:
         """Reads the rest of a ${...} that is part of the word."""
         name = self._match(_BRACED_NAME)
         if not name:
-            raise _Unreadable
+            if self._peek() in " \t\n|":
+                raise _Unreadable  # from bash 5.3 on, this holds commands
+            # Bash objects only on getting here, which a branch for another shell never does.
+            self._quoted("}", Quoting.BARE, Word(Role.UNKNOWN))
+            return
         self._note_all(name[0], Quoting.BARE, Word(Role.NAME))
         if self._take("["):
             self._subscript()

@@ -83,6 +83,7 @@ def test_no_construct_refuses_an_ordinary_value(value, tmp_path):
         ("say {{ '{' | raw }}{{ x }}}", "1..3", "<{1..3}>"),
         ("coproc P { case a in a) :;; esac; }; say {{ x }}", "a b", "<a b>"),
         ("say $\\\n(say '{{ x }}'); cat <\\\n<E\n'{{ x }}\nE", "a,b", "<<a,b>>'a,b\n"),
+        ("false && : ${=1}; say {{ x }}", "a b", "<a b>"),
         ("say {{ x }}; exit\nit's (not bash", "a b", "<a b>"),
     ],
 )
