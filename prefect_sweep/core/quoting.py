@@ -303,7 +303,9 @@ def _check_role(place: Place, text: str, tail: str) -> None:
     if role is Role.ARITHMETIC:
         is_refused = to_number(text) is None
     elif role is Role.NUMBER:
-        is_refused = not _NUMBER_OR_NAME.fullmatch(text)
+        is_refused = to_number(text) is None and not _NUMBER_OR_NAME.fullmatch(text)
+    elif role is Role.INDEX:
+        is_refused = bool(re.search("[$`[]", text))
     else:
         is_refused = role is Role.SUBSCRIPT and "[" in text
     if is_refused:
@@ -314,6 +316,8 @@ def _check_role(place: Place, text: str, tail: str) -> None:
         raise ValueError(
             f"`{excerpt(text)}` cannot be part of a name, which takes letters, digits and `_`"
         )
+    if role is Role.TARGET and re.search(r"""[$`'"\\*?[{( \t\n]|\A~""", text):
+        raise ValueError(f"`>&` would expand `{excerpt(text)}` again; write `&>`")
     if _is_parsed_again(place, text, tail):
         raise ValueError(
             f"bash would run `{excerpt(text)}` as code in a variable's name or an array; "
@@ -328,6 +332,8 @@ def _is_parsed_again(place: Place, text: str, tail: str) -> bool:
         )
     if place.word.role is not Role.VARIABLE:
         return False
+    if "=(" in place.word.text.partition(HOLE)[0]:
+        return not _PLAIN.fullmatch(text)
     if tail.rfind("[") > max(tail.rfind("]"), tail.rfind("\n")) and "[" in place.word.text:
         return bool(re.search(r"""[][$`'"\\]""", text))
     is_in_name = "=" not in place.word.text.partition(HOLE)[0][1:]

@@ -50,11 +50,22 @@ class Role(Enum):
     SUBSCRIPT = auto()  # evaluated, unless the array is associative
     VARIABLE = auto()  # names a variable, perhaps with a subscript: after `unset`, `read` or -v
     ARRAY = auto()  # after `declare -a name=`, which parses text in parentheses again
+    INDEX = auto()  # in name=([index]=value), which is expanded twice and then evaluated
+    TARGET = auto()  # after >&, which is expanded twice
     NAME = auto()  # not expanded at all: the name in ${name}, a here-document's delimiter
     UNKNOWN = auto()
 
 
-EVALUATED = (Role.ARITHMETIC, Role.NUMBER, Role.SUBSCRIPT, Role.VARIABLE, Role.ARRAY)
+# No quoting protects a value in these roles.
+_EVALUATED = {
+    Role.ARITHMETIC,
+    Role.NUMBER,
+    Role.SUBSCRIPT,
+    Role.VARIABLE,
+    Role.ARRAY,
+    Role.INDEX,
+    Role.TARGET,
+}
 
 
 @dataclass
@@ -101,7 +112,10 @@ class HereDocument:
 class Script:
     places: list[Place] = field(default_factory=list)
     documents: list[HereDocument] = field(default_factory=list)
-    integers: set[str] = field(default_factory=set)  # the variables of `declare -i`
+    # What the script has said so far of its variables. `declare -i` adds to bash's own integers.
+    integers: set[str] = field(default_factory=lambda: {"RANDOM", "SECONDS", "OPTIND"})
+    arrays: set[str] = field(default_factory=set)
+    associative: set[str] = field(default_factory=set)
 
 
 def parse(text: str) -> Script:
@@ -131,7 +145,7 @@ _ASSIGNED_NAME = re.compile(r"[A-Za-z_\0][\w\0]*(?=\[|\+?=)", re.ASCII)
 _COPROCESS_NAME = re.compile(r"[ \t]+\w+[ \t]+(?=[{(]|(?:case|if|for|while|until|\[\[)\s)")
 _REDIRECTION = re.compile(r"(?:[0-9]+|\{\w+\})?(?=[<>](?!\())|&(?=>)")
 _DELIMITER = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^ \t\n;&|<>()'"\\])+""", re.DOTALL)
-_DELIMITER_QUOTES = re.compile(r"""\$?'([^']*)'|\$?"((?:\\.|[^"\\])*)"|\\(.)""", re.DOTALL)
+_QUOTED_PART = re.compile(r"""\$?'([^']*)'|\$?"((?:\\.|[^"\\])*)"|\\(.)""", re.DOTALL)
 _BACKTICKS = re.compile(r"((?:\\.|[^`\\])*)`", re.DOTALL)
 _LINE = re.compile(r"[^\n]*")
 _CONTINUED_LINE = re.compile(r"(?:\\.?|[^\n\\])*", re.DOTALL)
@@ -288,7 +302,7 @@ class _Parser:
                 if word.text == "esac":
                     return word.text
                 if not self._compound(word.text):
-                    words = [word.text]
+                    words = [_QUOTED_PART.sub(_unquoted, word.text)]
 
     def _compound(self, keyword: str) -> bool:
         """Reads what belongs to a keyword. False if the word is none."""
@@ -310,46 +324,64 @@ class _Parser:
         name = words[0]
         if name in _DECLARATIONS and self._assignment(words):
             return
-        role = _ARGUMENT_ROLES.get(name, Role.ARGUMENT)
-        if name in ("printf", "test", "[") and words[-1] == "-v":
-            role = Role.VARIABLE
-        text = self._word(Word(role, can_be_several=True)).text
-        words.append(text)
-        if name in _DECLARATIONS and _has_option(words, "i"):
-            self._script.integers.add(text)
-        if name in ("for", "select") and words[2:] == ["do"]:
+        word = self._word(Word(self._role_of_next(words), can_be_several=True))
+        if name == "let" and word.text.endswith("=") and self._take("("):
+            self._balanced("(", ")", word)
+        words.append(word.text)
+        if name in _DECLARATIONS:
+            self._declare(word.text, words)
+        if name in ("for", "select") and len(words) == 3 and word.text == "do":
             words.clear()
+
+    def _role_of_next(self, words: list[str]) -> Role:
+        if words[0] in ("printf", "test", "[") and words[-1] == "-v":
+            return Role.VARIABLE
+        if words[0] == "for" and len(words) > 2 and words[1] in self._script.integers:
+            return Role.NUMBER
+        return _ARGUMENT_ROLES.get(words[0], Role.ARGUMENT)
+
+    def _declare(self, name: str, declaration: list[str]) -> None:
+        if _has_option(declaration, "i"):
+            self._script.integers.add(name)
+        if _has_option(declaration, "aA"):
+            self._script.arrays.add(name)
+        if _has_option(declaration, "A"):
+            self._script.associative.add(name)
 
     def _assignment(self, declaration: list[str]) -> bool:
         """Reads `name=value` if that comes next. `declaration` is the `declare -x` before it."""
         start = self._at
-        name = self._match(_ASSIGNED_NAME)
-        if not name or (declaration and self._peek() == "["):
+        written = self._match(_ASSIGNED_NAME)
+        if not written or (declaration and self._peek() == "["):
             self._at = start
             return False
-        self._note_all(name[0], Quoting.BARE, Word(Role.VARIABLE, name[0], can_be_several=True))
+        name = written[0]
+        self._note_all(name, Quoting.BARE, Word(Role.VARIABLE, name, can_be_several=True))
         if self._take("["):
             self._subscript()
-        if _has_option(declaration, "i"):
-            self._script.integers.add(name[0])
+        self._declare(name, declaration)
         if self._take("=(", "+=("):
-            self._array()
-        elif name[0] in self._script.integers:
+            self._array(name)
+        elif name in self._script.integers:
             self._word(Word(Role.NUMBER))
-        elif _has_option(declaration, "aA"):
+        elif declaration and name in self._script.arrays:
             self._word(Word(Role.ARRAY))
         else:
             self._word(Word(Role.VARIABLE if _has_option(declaration, "n") else Role.TEXT))
         return True
 
-    def _array(self) -> None:
+    def _array(self, name: str) -> None:
+        self._script.arrays.add(name)
+        holds_integers = name in self._script.integers
         self._skip_lines()
         while not self._take(")"):
             if self._take("["):
-                self._subscript()
-                self._word(Word(Role.TEXT))
-            elif not self._word(Word(Role.ARGUMENT, can_be_several=True)).text:
-                raise _Unreadable
+                self._subscript(Role.SUBSCRIPT if name in self._script.associative else Role.INDEX)
+                self._word(Word(Role.NUMBER if holds_integers else Role.TEXT))
+            else:
+                role = Role.NUMBER if holds_integers else Role.ARGUMENT
+                if not self._word(Word(role, can_be_several=True)).text:
+                    raise _Unreadable
             self._skip_lines()
 
     def _case(self) -> None:
@@ -409,8 +441,10 @@ class _Parser:
         elif self._take("<<"):
             self._delimiter()
             return
+        elif self._take(">&"):
+            role = Role.TARGET
         else:
-            self._take(">>", ">|", ">&", "<&", "<>", "<", ">")
+            self._take(">>", ">|", "<&", "<>", "<", ">")
             role = Role.ARGUMENT
         self._match(_BLANKS)
         self._word(Word(role))
@@ -423,7 +457,7 @@ class _Parser:
             raise _Unreadable
         self._note_all(written[0], Quoting.BARE, Word(Role.NAME))
         text = _unescaped(written[0], "")
-        delimiter = _DELIMITER_QUOTES.sub(_unquoted, text)
+        delimiter = _QUOTED_PART.sub(_unquoted, text)
         self._pending.append(
             HereDocument(delimiter, delimiter != text, strips_tabs, self._in_substitution)
         )
@@ -586,8 +620,8 @@ class _Parser:
         if HOLE in text:
             _Parser(text, self._script, True, self._in_document).whole()
 
-    def _subscript(self) -> None:
-        self._balanced("[", "]", Word(Role.SUBSCRIPT, in_brackets=True))
+    def _subscript(self, role: Role = Role.SUBSCRIPT) -> None:
+        self._balanced("[", "]", Word(role, in_brackets=True))
 
     def _braces(self, quoting: Quoting, word: Word) -> None:
         """Reads the rest of a ${...} that is part of the word."""
@@ -609,7 +643,8 @@ class _Parser:
             if self._take("/"):
                 self._take("/")  # in ${name///}, the third is the pattern
             self._until("/}", Quoting.BARE, Word(Role.SEARCH, in_brackets=True))
-            self._until("}", Quoting.BARE, Word(Role.REPLACEMENT, in_brackets=True))
+            role = Role.NUMBER if word.role in (Role.ARITHMETIC, Role.NUMBER) else Role.REPLACEMENT
+            self._until("}", Quoting.BARE, Word(role, in_brackets=True))
         elif self._take("@"):
             self._until("}", Quoting.BARE, Word(Role.NAME))
         else:
@@ -621,7 +656,7 @@ class _Parser:
         if quoting is Quoting.BARE:
             self._until("}", quoting, replace(outer, in_brackets=True, is_command=False))
             return
-        word = Word(outer.role if outer.role in EVALUATED else Role.TEXT, in_brackets=True)
+        word = Word(outer.role if outer.role in _EVALUATED else Role.TEXT, in_brackets=True)
         while self._peek() != "}":
             quote = self._peek()
             if quote in ("'", '"'):  # neither quotes any further, but each hides a `}`
