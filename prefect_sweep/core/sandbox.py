@@ -24,7 +24,7 @@ from prefect_sweep.core.budget import CHARACTERS_PER_STEP
 from prefect_sweep.core.operators import compute
 from prefect_sweep.core.rendering import CURRENT, Rendering
 from prefect_sweep.core.shell_syntax import HOLE
-from prefect_sweep.core.values import Value, excerpt, ordered, show, spell
+from prefect_sweep.core.values import Value, excerpt, is_switch, ordered, show, spell
 
 # Jinja compiles some ten thousand tokens a second, and statements in quadratic time.
 MOST_TOKENS = 100_000
@@ -153,7 +153,7 @@ def _strict(name: str, convert: Callable[..., Any]) -> Callable[..., Any]:
     def strict(value: Any, *args: Any, **kwargs: Any) -> Any:
         if args or "default" in kwargs:
             return convert(value, *args, **kwargs)
-        number = convert(value, None, **kwargs)
+        number = convert(bool(value) if is_switch(value) else value, None, **kwargs)
         if number is None:
             raise ValueError(
                 f"`{excerpt(show(value))}` is not a number; `{name}(0)` would take it for 0"

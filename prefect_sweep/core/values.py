@@ -141,6 +141,10 @@ class _Switch(str):
     __hash__ = str.__hash__
 
 
+def is_switch(item: object) -> bool:
+    return isinstance(item, _Switch)
+
+
 class _Quantity(str):
     """Text such as `16k`, which refuses an alphabetical order that its number contradicts."""
 

@@ -193,6 +193,10 @@ def test_a_value_that_is_joined_to_captured_text_stays_data(use):
     assert script == render_shell("echo {{ n }}{{ odd }}", VALUES)
 
 
+def test_a_switch_counts_as_one_or_zero():
+    assert render_text("{{ a | int }} {{ b | int }}", {"a": "yes", "b": "off"}) == "1 0"
+
+
 def test_a_parameter_can_have_the_name_of_one_of_jinjas_functions():
     assert render_text("{{ range }} {{ namespace }}", {"range": "5", "namespace": "a"}) == "5 a"
     assert render_text("{{ range(2) }}", {"range": "5"}) == "0 1"
