@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks import others, ours
+from benchmarks import crowded_store, others, ours
 from benchmarks.ours import Sitting, fresh_user, repeat, spell, typical
 from tests.conftest import PrefectServer, own_testbed
 from tests.harness import ROOT, User, wait_until
@@ -185,6 +185,10 @@ def million() -> Figures:
         yield f"{jobs:,} jobs against the model: {parts}, {_memory(mine)}"
 
 
+def lock() -> Figures:
+    return crowded_store.figures()
+
+
 def speedup() -> Figures:
     script = ROOT / "benchmarks/hyperfine.py"
     yield from subprocess.check_output([sys.executable, script], text=True).splitlines()[-2:]
@@ -202,6 +206,7 @@ _ALL = (
     prefect,
     scale,
     million,
+    lock,
     speedup,
 )
 CASES = {case.__name__: case for case in _ALL}
