@@ -11,18 +11,31 @@ core, and they keep off the cores of other homes as long as there are free ones.
 
 import fcntl
 import os
+import re
 import struct
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.request import Request
 from prefect_sweep.settings import read_settings
 
 _MOST_CORES = 2**16
+
+
+def _asks(request: Request) -> bool:
+    return bool(request.cpus or request.tasks or request.tasks_per_node)
+
+
+def unbinds_ranks(request: Request, recipes: Sequence[Recipe], usable: int) -> bool:
+    """Whether Open MPI must be told not to bind, since it overrides the cores that it inherits."""
+    if request.exclusive or request.cores >= usable:
+        return False
+    return _asks(request) or any(re.search(r"\bmpi(run|exec)\b", r.command) for r in recipes)
 
 
 @contextmanager
@@ -30,8 +43,7 @@ def reserved(request: Request) -> Iterator[int]:
     """Gives the descriptor that holds the cores. A process started meanwhile is bound to them."""
     holder = os.open(os.devnull, os.O_RDWR)
     try:
-        asks = request.cpus or request.tasks or request.tasks_per_node
-        if sys.platform != "linux" or request.exclusive or not asks:
+        if sys.platform != "linux" or request.exclusive or not _asks(request):
             yield holder
             return
         # This is the calling thread's own, and its children inherit it.

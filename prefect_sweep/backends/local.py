@@ -69,7 +69,9 @@ class Local(Backend):
         return self._site
 
     def render(self, batch: Batch, members: Sequence[Member]) -> dict[str, str]:
-        return {"submit.sh": template("local.sh.j2").render(batch=batch)}
+        recipes = [member.recipe for member in members]
+        unbinds = cores.unbinds_ranks(batch.request, recipes, self.site().cores or 1)
+        return {"submit.sh": template("local.sh.j2").render(batch=batch, unbinds_ranks=unbinds)}
 
     def submit(self, batch: Batch, environment: Environment) -> Receipt:
         request, gpus = batch.request, len(self.site().gpus)

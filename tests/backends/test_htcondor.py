@@ -6,10 +6,15 @@ import os
 import re
 import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
+from prefect_sweep.backends.base import Batch, new_token
+from prefect_sweep.backends.htcondor import HTCondor
+from prefect_sweep.backends.transport import LocalTransport
+from prefect_sweep.core.request import Request
 from tests.harness import CONDOR, wait_until
 
 pytestmark = pytest.mark.condor
@@ -292,3 +297,11 @@ def test_a_dry_run_shows_the_submit_file_where_htcondor_is_not_installed(user):
     user.env["PATH"] = os.defpath
     spec = user.spec(command="true", resources={"time": "1h"}, backend="htcondor")
     assert "+MaxRuntime = 3900" in user.sweep("run", spec, "--dry-run").stdout
+
+
+def test_thousands_of_batches_are_asked_about_and_removed_in_parts(user):
+    condor = HTCondor(LocalTransport(120), user.env, 0)
+    batches = [Batch(new_token(), str(user.home), Request(), 2, time.time()) for _ in range(6000)]
+    members = {batch: {0: None} for batch in batches}
+    assert condor.observe(members).sightings == {}
+    condor.cancel(members)

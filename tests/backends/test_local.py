@@ -1,10 +1,17 @@
 import os
+import shutil
 import signal
 from pathlib import Path
 
 import psutil
 import pytest
 
+from prefect_sweep.backends.base import Batch
+from prefect_sweep.backends.environment import Environment
+from prefect_sweep.backends.local import Local
+from prefect_sweep.backends.transport import LocalTransport
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.request import Request
 from tests.harness import wait_until
 
 # A child, one in a process group of its own, and one that has left the session and ignores TERM.
@@ -99,3 +106,44 @@ def test_a_job_that_vanishes_is_lost_and_tried_again(user):
     os.kill(int(user.native_ids()[0]), signal.SIGKILL)
     user.finish(process)
     assert user.query("SELECT cause FROM attempts ORDER BY number") == [("lost",), (None,)]
+
+
+@pytest.mark.parametrize("pause", [0, pytest.param(2.5, marks=pytest.mark.full)])
+def test_a_daemon_ends_with_the_job_that_started_it(user, pause):
+    daemon = "setsid bash -c 'echo $$ > pid; exec sleep 600' &"
+    command = f"{daemon} until [ -s pid ]; do sleep 0.02; done; sleep {pause}"
+    user.sweep("run", user.spec(command=command))
+    assert not alive(int(Path(user.jobs()[0]["directory"], "pid").read_text()))
+
+
+MPIRUN = "mpirun --allow-run-as-root --mca btl self,vader --mca oob_tcp_if_include lo -np 1"
+needs_mpi = pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.parametrize(
+    ("launcher", "resources"),
+    [("", {}), ("", {"cpus": 1}), pytest.param(MPIRUN, {"tasks": 1}, marks=needs_mpi)],
+)
+def test_jobs_that_ask_for_cores_get_their_own_and_others_get_all(user, launcher, resources):
+    show = "python3 -c 'import os; print(*os.sched_getaffinity(0))'"
+    command = f"{launcher} {show} > cores; {user.count}; {user.gate}"
+    process = user.start("run", user.spec(command=command, repeats=2, resources=resources))
+    wait_until(lambda: len(user.executions()) == 2)
+    user.open_gate()
+    user.finish(process)
+    first, second = (
+        set(map(int, Path(job["directory"], "cores").read_text().split())) for job in user.jobs()
+    )
+    if resources:
+        assert (len(first), len(second), first & second) == (1, 1, set())
+    else:
+        assert first == second == os.sched_getaffinity(0)
+
+
+def test_a_missing_directory_is_not_taken_for_a_missing_program(tmp_path):
+    environment = Environment(os.environ)
+    with pytest.raises(SweepError, match="gone does not exist"):
+        LocalTransport(60).run(["true"], environment, tmp_path / "gone")
+    with pytest.raises(SweepError, match="token does not exist"):
+        Local().submit(Batch("token", str(tmp_path), Request(), 1, 0), environment)

@@ -320,3 +320,12 @@ def test_a_token_that_is_written_out_is_not_recorded():
         with pytest.raises(UsageError, match="cannot hold a secret"):
             load({"command": "x", "backend": RAY}, None, None, [override])
     load({"command": "x", "backend": RAY}, None, None, ["backend.headers={A: {env: X}}"])
+
+
+def test_a_job_with_secrets_shows_no_output_in_rays_log_or_message(user):
+    user.env["MINE"] = "pässword-hunter"
+    command = 'echo "$KEY"; echo "$KEY" >&2; sleep 1; exit 1'
+    spec = user.spec(env={"KEY": {"env": "MINE"}}, command=command, backend=RAY)
+    assert "| ***" in user.sweep("run", spec, expect=1).stderr
+    [job] = user.native_ids()
+    assert "hunter" not in open_api().job(job).message + open_api().log(job)

@@ -228,3 +228,30 @@ def test_an_archive_cannot_write_outside_what_was_asked_for(tmp_path):
     unpack(packed, tmp_path / "root", ["jobs/1"])
     written = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
     assert written == {"root/jobs/1/up/a", "root/jobs/1/abs/b"}
+
+
+def test_files_that_a_cleaner_has_removed_from_the_cluster_are_sent_again(user, remote):
+    (user.directory / "data").mkdir()
+    for name in "abc":
+        (user.directory / "data" / name).write_text(name)
+    scratch = user.directory / "scratch"
+    # The first job plays the cleaner while the driver runs, and the test does between two runs.
+    clean = f"rm -f {scratch}/s/*/inputs/*/data/a {scratch}/s/*/wrapper-*/runtime.sh"
+    spec = user.spec(
+        inputs=["data"],
+        command=f"cat data/* > seen; {clean}",
+        repeats=2,
+        retries=0,
+        backend=remote | {"workdir": str(scratch), "max_jobs": 1},
+    )
+    user.sweep("run", spec)
+    user.sweep("run", spec, "--set", "repeats=3")
+    assert [Path(job["directory"], "seen").read_text() for job in user.jobs()] == ["abc"] * 3
+    assert user.endings() == [("succeeded", None, 1)] * 3
+
+
+def test_a_new_home_on_the_cluster_is_private(user, remote):
+    (user.directory / "there").mkdir()
+    user.shim("ssh", f'real "${{@/#bash -s/HOME={user.directory}/there bash -s}}"')
+    user.sweep("run", user.spec(command="true", backend=remote))
+    assert (user.directory / "there/.prefect-sweep").stat().st_mode & 0o777 == 0o700

@@ -194,6 +194,37 @@ def test_secrets_reach_the_job_but_not_the_store_or_our_files(user, backend):
         assert "-secret" not in ad
 
 
+@pytest.mark.backends("slurm", "condor", full="local|shared$|ray|slurm-ssh")
+@pytest.mark.parametrize("workers", [None, pytest.param(1, marks=pytest.mark.full)])
+def test_variables_with_names_like_ours_arrive_as_they_were(user, backend, workers):
+    if workers and backend["type"] in ("slurm", "htcondor"):
+        backend["workers"] = workers
+    names = ["batch", "status", "member", "restart", "scripts", "root", "job_file", "value", "WORK"]
+    user.env |= {name: f"my {name}" for name in names} | {"MINE": "my token"}
+    user.env["BASH_FUNC_mkdir%%"] = "() { return 1; }"
+    spec = user.spec(
+        pass_env=names,
+        env={"token": {"env": "MINE"}},
+        command=f"printenv token {' '.join(names)} >seen",
+        backend=backend,
+    )
+    user.sweep("run", spec)
+    seen = Path(user.jobs()[0]["directory"], "seen").read_text()
+    assert seen.splitlines() == [f"my {name}" for name in ["token", *names]]
+
+
+@pytest.mark.backends("ray-tasks", "slurm-ssh", "condor")
+def test_any_file_name_goes_to_the_node_and_comes_back(user, backend):
+    names = ["r\udce9sultat", "two\nlines", "-a b\\", "d\udce9/é"]
+    (user.directory / "data/d\udce9").mkdir(parents=True)
+    for at, name in enumerate(names):
+        (user.directory / "data" / name).write_text(str(at))
+    spec = user.spec(inputs=["data"], command="cp -R data out", outputs="out/r?s*", backend=backend)
+    user.sweep("run", spec)
+    out = Path(user.jobs()[0]["directory"], "out")
+    assert [(out / name).read_text() for name in names] == ["0", "1", "2", "3"]
+
+
 def test_a_node_needs_only_bash_and_coreutils_and_a_requeue_keeps_a_success(user):
     tools = user.directory / "tools"
     tools.mkdir()
