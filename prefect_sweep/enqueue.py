@@ -211,7 +211,9 @@ class _Opening:
         return run
 
     def _is_for_this_host(self, run: Run) -> bool:
-        return self._plan.backend.type == "local" and hosts.can_move_here(run)
+        """Whether it is a local run of another host, which this call goes on with."""
+        is_replaced = self._fresh and not run.unfinished
+        return self._plan.backend.type == "local" and not is_replaced and hosts.can_move_here(run)
 
     def _obstacle(self, run: Run | None) -> str | None:
         """Why the call has to wait. Raises UsageError where waiting would not help."""

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
+from threading import Thread
 
 from loguru import logger
 from sqlalchemy import Connection
@@ -70,10 +70,17 @@ def advance(store: Store, secrets: SecretSource, only: Run | None = None) -> Adv
                 targets.setdefault((backend, run.cluster), []).append(run)
             except SweepError as error:
                 advanced.errors.append(f"{run.name}: {error}")
-    # A thread for each target, so that a scheduler that hangs delays no other.
-    with ThreadPoolExecutor(len(targets) or 1) as pool:
-        for errors in pool.map(partial(step, store, secrets), targets.values()):
-            advanced.errors += errors
+
+    def step_target(group: Sequence[Run]) -> None:
+        advanced.errors.extend(step(store, secrets, group))
+
+    # A thread for each target, so that a scheduler that hangs delays no other. Ctrl-C does not
+    # wait for them, since a step that is cut off loses nothing.
+    threads = [Thread(target=step_target, args=[group], daemon=True) for group in targets.values()]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
     for stale in found:
         with store.read() as connection, suppress(UsageError):  # deleted meanwhile
             run, counts = runs.get(connection, stale.id), views.counts(connection, stale.id)
@@ -88,16 +95,17 @@ def step(
     store: Store, secrets: SecretSource, group: Sequence[Run], submit: bool = True
 ) -> list[str]:
     first = group[0]
-    world = world_of(store, first, secrets)
-    driver = Driver(world, first.owner, first.target, first.cluster, patient=False)
     errors: Mapping[int, Exception]
     try:
-        errors = driver.step({run.id: submit for run in group}).errors
+        world = world_of(store, first, secrets)
+        driver = Driver(world, first.owner, first.target, first.cluster, patient=False)
+        try:
+            errors = driver.step({run.id: submit for run in group}).errors
+        finally:
+            with suppress(SweepError), store.impatient():
+                driver.release()
     except Exception as error:  # the other targets go on
         errors = {run.id: error for run in group}
-    finally:
-        with suppress(SweepError):
-            driver.release()
     return [f"{run.name}: {errors[run.id]}" for run in group if run.id in errors]
 
 

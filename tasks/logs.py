@@ -14,6 +14,8 @@ from prefect.context import FlowRunContext
 from prefect.logging import get_run_logger
 from prefect.logging.loggers import flow_run_logger
 
+from prefect_sweep.core.wording import printable
+
 if TYPE_CHECKING:
     from loguru import Message, Record
 
@@ -46,7 +48,7 @@ def forwarding_logs(sweep: str | None) -> Iterator[None]:
     def send(message: "Message") -> None:
         record = message.record
         prefix = f"{record['extra']['sweep']}: " if "sweep" in record["extra"] else ""
-        destination.log(record["level"].no, "%s%s", prefix, record["message"])
+        destination.log(record["level"].no, "%s%s", prefix, printable(record["message"]))
 
     def concerns_us(record: "Record") -> bool:
         return _is_ours(record) and sweep in (None, record["extra"].get("sweep", sweep))

@@ -59,6 +59,8 @@ def find(
                         raise ValueError(f"would appear as `{entry.name}`, like {like}")
         except (ValueError, OSError) as error:
             raise Mistake(str(error), ("inputs", at)) from None
+        except RecursionError:
+            raise Mistake("its directories are nested too deeply", ("inputs", at)) from None
     for link in (entry for entry in entries.values() if entry.link):
         if not link.name.name or any(link.name in name.parents for name in entries):
             raise Mistake(f"`{link.name}` is a link, so no input can lie inside it", ("inputs",))

@@ -62,7 +62,7 @@ def start_logging(level: str, file: Path | None) -> None:
     if file is None:
         return
     try:
-        stream = file.open("a", encoding="utf-8", buffering=1)
+        stream = file.open("a", encoding="utf-8", errors="backslashreplace", buffering=1)
     except OSError as error:
         raise UsageError(f"--log-file {file}: {error.strerror}") from None
 

@@ -20,6 +20,7 @@ from prefect_sweep.core.wording import command, count
 from prefect_sweep.node.layout import WORK
 from prefect_sweep.node.outputs import matching_paths
 from prefect_sweep.node.ownership import MARKER
+from prefect_sweep.node.purging import is_purged
 from prefect_sweep.store import Store, calls, results, runs, views
 from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run
@@ -95,6 +96,9 @@ class Earlier:
         work, entries = Path(job.directory, WORK), {}
         try:
             patterns = Recipe.decode(job.recipe).outputs
+            if patterns and is_purged(job.directory):
+                again = command("run", *(self._run.arguments or ["SPEC"]), "--fresh")
+                raise ValueError(f"some of its files in {job.directory} are gone; run: {again}")
             matches = matching_paths([(job.directory, pattern) for pattern in patterns])
             for pattern, names in zip(patterns, matches, strict=True):
                 if not names:

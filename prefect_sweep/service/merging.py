@@ -241,7 +241,8 @@ class Merge:
         if going_on := len(unfinished - unwanted):
             self._log.info("other calls wait for {} more, which go on", count(going_on, "job"))
         if unwanted or (dropped and not entitled):
-            note = f"the spec has changed, so {count(dropped, 'earlier job')} no longer count"
+            verb = "counts" if dropped == 1 else "count"
+            note = f"the spec has changed, so {count(dropped, 'earlier job')} no longer {verb}"
             if unwanted:
                 note += f"; the {len(unwanted)} unfinished are cancelled"
             self._log.warning(note)

@@ -16,6 +16,7 @@ from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.expansion import Recipe
 from prefect_sweep.core.lifecycle import Cause, State, failure
 from prefect_sweep.node.outputs import have_outputs
+from prefect_sweep.node.purging import is_purged
 from prefect_sweep.node.readings import Readings
 from prefect_sweep.steps.read_again import read_again
 from prefect_sweep.store import Store, queue, requests, results, runs
@@ -52,8 +53,10 @@ def _read(
     """None stands for a job that lacks its outputs. At least one job is read."""
     found: dict[Success, Readings | None] = {}
     whole = have_outputs([(Recipe.decode(job.recipe), job.directory) for job in unread])
+    is_measured = run.spec.metrics or run.spec.regions or run.spec.function
     for job, has_outputs in zip(unread, whole, strict=True):
-        found[job] = read_again(run, job, secrets) if has_outputs else None
+        readable = has_outputs and not (is_measured and is_purged(job.directory))
+        found[job] = read_again(run, job, secrets) if readable else None
         if time.monotonic() > deadline:
             break
     return found

@@ -1,7 +1,6 @@
 """When a run's jobs have all ended: checks outputs against the baseline's, and adds repeats."""
 
 import math
-import os
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,8 +14,8 @@ from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.request import Request
 from prefect_sweep.core.retry import next_step
 from prefect_sweep.core.wording import count
-from prefect_sweep.node.layout import WORK
 from prefect_sweep.node.matching import Difference, difference
+from prefect_sweep.node.purging import is_purged
 from prefect_sweep.store import Store, measurements, merge, queue, requests, results, runs, views
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.results import Success
@@ -35,12 +34,12 @@ class _Check(NamedTuple):
     def purged(self) -> Success | None:
         """The one of the two whose files are gone, as opposed to never written.
 
-        It has lost its whole directory, or a file after it had passed a check. Its next attempt
+        It has been purged, or has lost a file after it had passed a check. Its next attempt
         has passed no check, so a file that it never writes cannot make it run for ever.
         """
         for each in (self.baseline, self.job):
             lacks = self.difference and self.difference.lacking == each.directory
-            if lacks and (each.matched or not os.path.isdir(f"{each.directory}/{WORK}")):
+            if lacks and (each.matched or is_purged(each.directory)):
                 return each
         return None
 

@@ -163,3 +163,14 @@ def test_a_prefect_server_that_goes_away(user, own_server):
     assert "5 of 5 jobs succeeded" in said
     assert "does not answer" in user.sweep("run", spec).stderr
     assert user.executions() == dict.fromkeys(range(1, 6), 1)
+
+
+@pytest.mark.slurm
+def test_ctrl_c_ends_a_step_whose_scheduler_hangs(user):
+    user.env["PREFECT_SWEEP_COMMAND_TIMEOUT"] = "3600"
+    user.sweep("run", user.spec(command=user.gate, backend=SLURM), "--detach")
+    user.shim("squeue", user.gate)
+    process = user.start("advance")
+    wait_until(lambda: user.calls("squeue"))
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130

@@ -245,3 +245,24 @@ def test_a_difference_from_the_baseline_quotes_no_secret(user, command):
     said = user.sweep("run", spec, "--set", "env={K: {env: KEY}}", expect=1).stderr
     assert "invalid_output" in said
     assert "84213907" not in said
+
+
+def purge_job_files(user):
+    for file in list(user.home.glob("jobs/s/run-*/jobs/**/*")):
+        if file.is_file() and file.name != "b.out":
+            file.unlink()
+
+
+def test_an_edited_metric_runs_a_purged_job_again(user):
+    keys = {"command": f"{user.count}; echo 1 2"}
+    user.sweep("run", user.spec(metrics={"m": r"^\d"}, **keys))
+    purge_job_files(user)
+    user.sweep("run", user.spec(metrics={"m": r"\d$"}, **keys))
+    assert (user.results()[0]["metrics"]["m"]["samples"], user.executions()) == ([2], {1: 2})
+
+
+def test_a_follower_does_not_run_on_what_a_cleaner_has_left(user):
+    user.sweep("run", user.spec(command="touch a.out b.out", outputs=["*.out"]))
+    purge_job_files(user)
+    follower = user.spec("then", follows="s", command="ls earlier")
+    assert "some of its files" in user.sweep("run", follower, expect=2).stderr
