@@ -22,7 +22,7 @@ from prefect_sweep.backends.base import Batch, Member, Role
 from prefect_sweep.core.record import Record, parse_record, worker_name
 from prefect_sweep.node import layout, scripts
 from prefect_sweep.node.layout import STDERR, STDOUT, STEPS, attempt_directory, checkpoint_directory
-from prefect_sweep.node.shell_needs import shell_needs
+from prefect_sweep.node.shell_needs import runnable, shell_needs
 from prefect_sweep.node.untrusted import read_end
 
 _ENTRY = re.compile(rf"([0-9]+)\.([0-9]{{1,4}})\.({layout.CLAIM}/|{layout.TAKEN}|{layout.EXIT})")
@@ -115,6 +115,7 @@ def job_text(batch: Batch, member: Member, limits: Limits) -> str:
         batch=batch,
         variables=variables,
         needs=shell_needs(recipe),
+        runnable=runnable,
         destination=destination,
     )
 

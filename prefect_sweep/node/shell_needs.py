@@ -5,6 +5,7 @@ only if its text may have a use for it. A wrong guess in that direction does no 
 """
 
 import re
+import shlex
 from typing import NamedTuple
 
 from prefect_sweep.core.expansion import Recipe
@@ -16,6 +17,8 @@ _LOGIN_FUNCTIONS = {
 _REDIRECTS = re.compile(r"\bexec\s+[^\n;]*>")
 _IN_BACKGROUND = re.compile(r"(?<![&>|<])&(?![&>])")
 _WAITS = re.compile(r"\bwait\b")
+_AS_IN_FUNCTION = re.compile(r"(?m)(^|[;&|{]|\b(then|else|do))[ \t]*(local[ \t]+[-\w]|return\b)")
+_DEFINES_FUNCTION = re.compile(r"\(\s*\)|\bfunction\s")
 
 
 class ShellNeeds(NamedTuple):
@@ -32,3 +35,10 @@ def shell_needs(recipe: Recipe) -> ShellNeeds:
         bool(_REDIRECTS.search(setup)),
         bool(_IN_BACKGROUND.search(setup) and _WAITS.search(text)),
     )
+
+
+def runnable(text: str | None) -> str | None:
+    """The text of a build, command or validation, which may use `local` and `return` at its top."""
+    if not text or not _AS_IN_FUNCTION.search(text) or _DEFINES_FUNCTION.search(text):
+        return text
+    return f'function _sweep_stage {{ builtin eval {shlex.quote(text)}; }}; _sweep_stage "$@"'

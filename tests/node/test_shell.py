@@ -18,6 +18,7 @@ HOSTILE_SETUP = [
     "trap 'kill 0' EXIT",
     "readonly TIMEFORMAT=$'\\nstopped=limit' IFS=e",
     "exec 3>&- 4>/dev/null 1>/dev/null",
+    "IFS=; shopt -s extdebug failglob nocasematch; set -mk",
     "cd /; PATH=/nowhere; set -o posix",
     'for f in cp mv rm mkdir printf exit cd source kill; do eval "$f() { return 1; }"; done',
     "mkfifo ../progress ../notes ../elsewhere.txt",
@@ -139,6 +140,25 @@ def test_the_command_can_wait_for_what_setup_has_started(tmp_path):
     )
     [ran] = run(tmp_path, [recipe(command, setup=setup)])
     assert (ran.ending, ran.read()) == (SUCCESS, "5\n4\nready\n0\n")
+
+
+def test_what_setup_sends_through_a_filter_arrives_whole(tmp_path):
+    setup = ["exec > >(cat >held; sleep 0.3; cat held) 2>&1"]
+    [ran] = run(tmp_path, [recipe("echo out; echo error >&2", setup=setup)])
+    assert ran.read() == "out\nerror\n"
+
+
+def test_bashs_own_variables_in_env_act_as_in_an_environment(tmp_path):
+    (tmp_path / "startup").write_text("started=yes")
+    env = {"BASH_ENV": f"{tmp_path}/startup", "SHELLOPTS": "nounset", "IFS": "e", "UID": "77"}
+    job = recipe("echo $started $- $UID", env=env)
+    first, second = run(tmp_path, [job, recipe("echo $started $-")], packed=True)
+    assert (first.read(), second.read()) == ("yes huB 77\n", "hB\n")
+
+
+def test_local_and_return_work_at_the_top_of_a_command(tmp_path):
+    [ran] = run(tmp_path, [recipe("local n=4\necho $n && return $n\necho more")])
+    assert (ran.ending, ran.read()) == (("exit_code", 4), "4\n")
 
 
 def test_values_that_stored_recipes_assign_first_reach_the_command(tmp_path):

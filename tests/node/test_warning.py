@@ -52,6 +52,7 @@ def warned(tmp_path, command, setup=()):
         "bash -c '$SOLVE; echo done'",
         "bash -c 'trap : EXIT; $SOLVE | cat'",
         "$SOLVE | tee log",
+        "$SOLVE | bash -c 'trap : EXIT; cat; true'",
         "$SOLVE pool",
         "timeout 600 $SOLVE",
         "$SOLVE & wait",

@@ -7,6 +7,19 @@
 # run in the C locale with nothing but a PATH. `become` turns the array into an environment again.
 # Names that are no shell identifiers, as those of exported functions, bash hands on by itself.
 
+# Adds each NAME=VALUE to the job's environment.
+hand_on() {
+    local entry
+    for entry; do
+        case ${entry%%=*} in
+            '' | [0-9]* | *[!a-zA-Z0-9_]* | _) ;;
+            # Bash cannot assign to these, so `env` must.
+            SHELLOPTS | BASHOPTS | BASH_VERSINFO | PPID | UID | EUID) fixed+=("$entry") ;;
+            *) environment+=("$entry") names+=("${entry%%=*}") ;;
+        esac
+    done
+}
+
 # The kernel's copy is as it was before bash, or the lines above this file, changed anything.
 if [ -r "/proc/$$/environ" ]; then
     exec 3<"/proc/$$/environ"
@@ -17,13 +30,10 @@ LC_ALL=C # in another, `read` takes half a character and the NUL after it for on
 unset -v environment names fixed entry
 environment=() names=() fixed=()
 while IFS= read -r -d '' entry <&3; do
-    case ${entry%%=*} in
-        '' | [0-9]* | *[!a-zA-Z0-9_]* | _) ;;
-        # Bash cannot assign to these, so `env` must.
-        SHELLOPTS | BASHOPTS | BASH_VERSINFO | PPID) fixed+=("$entry") ;;
+    case $entry in
         # They describe an outer job, if this sweep was started from one.
-        SWEEP_WARMUP | SWEEP_STDOUT) unset -v "${entry%%=*}" ;;
-        *) environment+=("$entry") names+=("${entry%%=*}") ;;
+        SWEEP_WARMUP=* | SWEEP_STDOUT=*) unset -v "${entry%%=*}" ;;
+        *) hand_on "$entry" ;;
     esac
 done
 exec 3<&-
@@ -46,12 +56,6 @@ inherited() {
     for entry in "${environment[@]}"; do
         if [[ $entry == "$1="* ]]; then value=${entry#*=}; fi
     done
-}
-
-# Adds each NAME=VALUE to the job's environment.
-hand_on() {
-    environment+=("$@")
-    names+=("${@%%=*}")
 }
 
 # Takes the variable $1 out of the job's environment, and sets `value` to what it was.

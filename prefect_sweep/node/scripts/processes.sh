@@ -14,11 +14,17 @@ end_processes() {
 
 # Ends what has left the job's process group, and is known by a variable in its environment.
 end_strays() {
-    local last path pid text candidates=() strays=()
+    local last path pid text session candidates=() strays=()
     read -r _ _ _ _ last </proc/loadavg || return 0
     # After a short job, only the few processes that began during it need be looked at.
     if ((SECONDS - launched < 2 && shell <= last && last - shell < 200)); then
-        for ((pid = shell + 1; pid <= last; pid++)); do candidates+=("/proc/$pid"); done
+        for ((pid = shell + 1; pid <= last; pid++)); do
+            [ -e "/proc/$pid" ] || continue
+            read -r text <"/proc/$pid/stat" || continue
+            # Those in another job's session are many, and need not be read.
+            text=${text##*) } text=${text#* * * } session=${text%% *}
+            if ((session == $$ || session > shell)); then candidates+=("/proc/$pid"); fi
+        done
     else
         candidates=(/proc/[0-9]*)
     fi
@@ -43,8 +49,8 @@ end_strays() {
 #
 #   program   has a handler                       Gets it.
 #   shell     is bash with a trap for it          Gets it.
-#   tidy      is bash with an EXIT trap, for      Is spared if one beneath it gets it.
-#             which it catches every signal
+#   tidy      is bash with an EXIT trap, for      Is spared if the job has a program with a
+#             which it catches every signal       handler, or one beneath it gets the warning.
 #   deaf      ignores it                          Is spared.
 #   plain     would die                           Is spared.
 #
@@ -54,7 +60,7 @@ end_strays() {
 # Sets `warned` to the processes that got it. Sets `in_doubt` if a status of 0 would prove nothing:
 # when a program was killed, or when a script that knows of no warning stands above one that does.
 warn() {
-    local signal=${warning:-USR1} pid
+    local signal=${warning:-USR1} pid has_program=''
     local -a kinds=() parents=() groups=() children=() backgrounded=()
     warned=()
     survey_processes
@@ -89,6 +95,7 @@ survey_processes() {
             if ((caught & unusual)); then kinds[pid]=tidy; fi
         elif (((caught | blocked) & bit)); then
             kinds[pid]=program
+            if [ "${groups[pid]}" = "$shell" ]; then has_program=yes; fi
         else
             kinds[pid]=plain
         fi
@@ -106,7 +113,7 @@ choose_warned() {
     if [ "$kind" = program ]; then
         warned+=("$pid")
     elif [ -z "$beneath" ]; then
-        [[ $kind == shell || $kind == tidy ]] || return 1
+        [[ $kind == shell || ($kind == tidy && -z $has_program) ]] || return 1
         warned+=("$pid")
         choose_foreground "$pid"
     elif [ "$pid" = "$shell" ]; then

@@ -40,13 +40,16 @@ add_steps() {
 
 add_variables() {
     local words
-    printf -v words ' %q' "${own_variables[@]}" "${variables[@]}"
+    printf -v words ' %q' "${own_variables[@]}" "${later_variables[@]}"
     add "builtin export$words"
     if [ -n "$python" ]; then
         printf -v words %q "$python"
         add "[[ ! -x $words/python3 ]] || builtin export PATH=$words:\"\$PATH\""
     fi
-    if [ -n "$has_programs" ]; then add 'builtin export PATH="$PWD:$PATH"'; fi
+    if [ -n "$has_programs" ]; then
+        printf -v words %q "$attempt/$WORK"
+        add "builtin export PATH=$words:\"\$PATH\""
+    fi
 }
 
 # Recipes call a function by this name. Only a call that came back leaves its result.
@@ -66,7 +69,10 @@ add_setup() {
     for at in "${!setup[@]}"; do
         begin_stage setup
         add_values text "${setup[at]}" item $((at + 1))
-        if [[ ${setup[at]} == *[$'\n;']*[![:space:]]* ]]; then add "$PART_watch_setup"; fi
+        # An item that looks at `$?` does its own checking.
+        if [[ ${setup[at]} == *[$'\n;']*[![:space:]]* && ${setup[at]} != *'$?'* ]]; then
+            add "$PART_watch_setup"
+        fi
         add "$PART_user_text"
         add_pause traps
         end_stage
@@ -128,8 +134,23 @@ add_checks() {
     fi
 }
 
+# The script exports the job's `env`, so that LD_PRELOAD and the like do not act on bash itself.
+# What bash reads or resets as it starts must be there before.
+sort_variables() {
+    local entry
+    startup_file=$inherited_startup_file
+    for entry in "${variables[@]}"; do
+        case ${entry%%=*} in
+            BASH_ENV) early_variables+=("$entry") startup_file=${entry#*=} ;;
+            SHELLOPTS | BASHOPTS | IFS | UID | EUID | PPID) early_variables+=("$entry") ;;
+            *) later_variables+=("$entry") ;;
+        esac
+    done
+}
+
 write_script() {
     local script=$'{\n' name
+    sort_variables
     add_pause "$startup_file"
     add "${MARK}status=0"
     if ((${#container[@]})); then

@@ -40,7 +40,7 @@ _sweep_traps='' _sweep_debug=''
 for ((_sweep_at = 0; _sweep_at < ${#_sweep_listed[@]}; _sweep_at += 4)); do
     builtin printf -v _sweep_trap '\\builtin trap -- %q %q; ' "${_sweep_listed[@]:_sweep_at+2:2}"
     case ${_sweep_listed[_sweep_at + 3]}:${_sweep_listed[_sweep_at + 2]} in
-        EXIT:* | *:- | *:*_sweep_*) ;;
+        EXIT:* | *:- | 'ERR:{ case ${#BASH_SOURCE'*) ;;
         DEBUG:*) _sweep_debug=$_sweep_trap ;;
         *) _sweep_traps+=$_sweep_trap ;;
     esac

@@ -35,7 +35,7 @@ begin_supervising() {
     if hash bash 2>/dev/null; then bash=${BASH_CMDS[bash]:-$BASH}; fi
     if [ -n "$exports" ]; then hand_on_file "$exports"; fi
     inherited BASH_ENV
-    startup_file=$value
+    inherited_startup_file=$value
 
     # One file serves job after job, and is read on from where the last one ended.
     notes=$1/$NOTES
@@ -84,7 +84,7 @@ launch() {
     fi
     # What setup does to its output must hold for the command's, so they start as the same.
     if [ -n "$redirects_in_setup" ]; then exec >>"$attempt/$STDOUT" 2>>"$attempt/$STDERR"; fi
-    hand_on "${own_variables[@]}"
+    hand_on "${own_variables[@]}" "${early_variables[@]}"
     become "${program[@]}" "$attempt/$SCRIPT"
 }
 
@@ -127,6 +127,16 @@ conclude() {
     fi
 }
 
+# The `tee` of `exec > >(tee log)` still has its last lines to write when the shell has ended.
+await_filters() {
+    local tenths
+    [[ ${setup[*]}$command == *'>('* ]] || return 0
+    for ((tenths = 0; tenths < 50; tenths++)); do
+        [ -z "$stopped" ] && kill -0 -- "-$shell" || return 0
+        sleep 0.1
+    done
+}
+
 watch() {
     local watchdog='' launched=$SECONDS
     # With job control on, each of these gets a process group that can be signalled as a whole.
@@ -144,10 +154,13 @@ watch() {
     if [ -z "$stopped" ]; then
         wait "$shell"
         status=$?
+        await_filters
         read_notes
         conclude
         # A program may still be saving its state.
-        while [[ -z $stopped && $status != 0 ]] && kill -0 -- "${warned[@]}"; do sleep 0.1; done
+        while [[ -n $warning && -z $stopped && $status != 0 ]] && kill -0 -- "${warned[@]}"; do
+            sleep 0.1
+        done
     fi
     if [ -n "$watchdog" ]; then kill -KILL -- "-$watchdog" && wait "$watchdog"; fi
     interrupted=$stopped
@@ -155,8 +168,9 @@ watch() {
     if [ -z "$status" ]; then
         wait "$shell"
         status=$?
-        read_notes
     fi
+    # Also what was noted after the shell's own end, which the next job must not find.
+    if [[ $status != 0 || -n $interrupted ]]; then read_notes; fi
     if [ -n "$ends_strays" ]; then end_strays; fi
     shell=''
 } 2>/dev/null
@@ -173,7 +187,7 @@ make_directories() {
 run_attempt() {
     local number=$((first_attempt + restart)) began=$EPOCHREALTIME
     local finished='' facts='' unchecked='' in_doubt='' warned=() checks_in_shell=''
-    local own_variables=(
+    local early_variables=() later_variables=() own_variables=(
         "SWEEP_JOB_ID=$job_id" "SWEEP_REPEAT=$repeat" "SWEEP_ATTEMPT=$number"
         "SWEEP_CHECKPOINT_DIR=$job/$CHECKPOINT"
     )
