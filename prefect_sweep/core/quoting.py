@@ -68,6 +68,7 @@ class _Slot:
     place: Place
     guess: Context
     prefers_variable: bool  # even for a plain word
+    delimiters: frozenset[str]  # of all the script's here-documents
     before: str
     after: str
 
@@ -99,13 +100,14 @@ def _analyse(pieces: tuple[str, ...]) -> tuple[list[_Slot], list[HereDocument]]:
     script = parse(skeleton)
     may_have_document = released_quoting.may_have_document(skeleton)
     guesses = released_quoting.contexts(skeleton)
+    delimiters = frozenset(document.delimiter for document in script.documents)
     slots = []
     for at, (place, guess) in enumerate(zip(script.places, guesses, strict=True)):
         after = pieces[at + 1]
         prefers_variable = after.startswith(("<", ">")) or (
             may_have_document and guess is Context.DOUBLE
         )
-        slots.append(_Slot(place, guess, prefers_variable, pieces[at], after))
+        slots.append(_Slot(place, guess, prefers_variable, delimiters, pieces[at], after))
     return slots, script.documents
 
 
@@ -236,6 +238,10 @@ def _becomes_syntax(slot: _Slot, text: str, tail: str) -> bool:
     place, word = slot.place, slot.place.word
     if place.follows_name:
         return bool(re.match(r"\w", text))
+    if place.in_document:
+        line = tail.rpartition("\n")[2] + text + slot.after.partition("\n")[0]
+        if line.lstrip("\t") in slot.delimiters:
+            return True
     if place.quoting is not Quoting.BARE or word.role is Role.COMMENT:
         return False
     if word.in_brackets:

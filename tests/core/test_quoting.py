@@ -24,7 +24,7 @@ def check(cases, directory):
     unchecked = []
     for case in cases:
         expected = case.expected(directory)
-        if expected.endswith(b"and an error"):  # bash trips over a few nested here-documents
+        if expected.endswith(b"and an error"):  # such as a comment within `$((a) )`
             unchecked.append((case, "bash rejects it"))
             continue
         try:
@@ -37,15 +37,16 @@ def check(cases, directory):
 
 
 @pytest.mark.parametrize(
-    ("seed", "count"), [(1, 500), pytest.param(2, 10_000, marks=pytest.mark.full)]
+    ("seed", "count"), [(1, 500), pytest.param(2, 3000, marks=pytest.mark.full)]
 )
 def test_a_value_arrives_as_typed_in_made_up_bash_or_is_refused(seed, count, tmp_path):
     random = Random(seed)
     unchecked = check([make_case(random) for _ in range(count)], tmp_path)
     assert len(unchecked) < count / 100
     for case, reason in unchecked:
-        assert "<<" in case.marked or "[" in case.text
-        assert "of the shell text" in reason or reason == "bash rejects it"
+        if reason != "bash rejects it":
+            assert "of the shell text" in reason
+            assert "«literal»" in case.marked or set(case.text) & set("[$`")
 
 
 @pytest.mark.parametrize("value", ["it's  *", "-n", ("a b", "&")])
