@@ -1,6 +1,5 @@
 """The commands that make jobs run: run, retry and advance."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -192,7 +191,7 @@ def _dry_run(plan: Plan) -> int:
     for batch in batches[:_MOST_BATCHES]:
         for path in (*sorted(batch.directory.glob("submit.*")), workspace.job_file(batch, 0)):
             if path.exists():  # a job that is dealt out is inside its worker's file
-                print(f"==> {path} <==\n{os.fsdecode(path.read_bytes())}", flush=True)
+                print(f"==> {path} <==\n{path.read_text('utf-8', 'backslashreplace')}", flush=True)
     logger.bind(sweep=plan.name).info(
         "{} in {}; nothing was submitted. Every job's file is under {}",
         count(sum(batch.size for batch in batches if batch.role is not Role.WORKERS), "job"),

@@ -97,7 +97,7 @@ def make_point(
             return render(template, parameters)
         except ValueError as error:
             varies = "{{" in template and not re.search("a parameter|bad placeholder", str(error))
-            point = f" (with {label(parameters)})" if varies else ""
+            point = f" (with {label(parameters)})" if varies and parameters else ""
             raise Mistake(f"{error}{point}", location) from None
 
     recipe = Recipe(

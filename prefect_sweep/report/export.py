@@ -36,7 +36,7 @@ def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         for row in (headings, *rows)
     )
     csv.writer(file).writerows(cells)
-    return file.getvalue()
+    return file.getvalue().encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def spell(table: Flat, form: str, sweep: str) -> str:

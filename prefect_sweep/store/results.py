@@ -62,7 +62,7 @@ def read(connection: Connection, run: Run, most: int | None = None) -> SweepResu
         rows = connection.execute(_STORED, {"run": run.id})
         known = {row.point_id: Speedup(row.value, row.low, row.high) for row in rows}
         ratios = [known.get(point_id) for point_id in found]
-        findings = TypeAdapter(_Findings).validate_json(run.findings or "{}")
+        findings = TypeAdapter(_Findings).validate_python(json.loads(run.findings or "{}"))
     else:
         ratios, findings = _compare(connection, run, measured)
     ranks: dict[str, Literal["best", "tied"]] = {}

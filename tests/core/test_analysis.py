@@ -91,10 +91,13 @@ def test_a_metric_from_json(key, text, expected):
 
 
 def test_a_file_of_regions():
-    assert regions.parse("1:0.5\r\n\r\nns::f : 1.0D-1\n1:0.25\n", ":") == {"1": 0.75, "ns::f": 0.1}
+    assert extract_regions(":", "1:0.5\r\n\r\nns::f : 1.0D-1\n1:0.25\n") == {
+        "1": 0.75,
+        "ns::f": 0.1,
+    }
     for bad in ("1:0,5", "1 0.5", "1:-1", "1:"):
         with pytest.raises(ValueError, match="line 2"):
-            regions.parse(f"\n{bad}", ":")
+            extract_regions(":", f"\n{bad}")
 
 
 def test_each_region_has_its_status_its_best_point_and_a_share_in_the_estimate():

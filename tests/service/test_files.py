@@ -266,3 +266,16 @@ def test_a_follower_does_not_run_on_what_a_cleaner_has_left(user):
     purge_job_files(user)
     follower = user.spec("then", follows="s", command="ls earlier")
     assert "some of its files" in user.sweep("run", follower, expect=2).stderr
+
+
+@pytest.mark.backends("local", full="slurm|condor$|ray$")
+def test_a_file_that_a_parameter_matches_can_have_any_name(user, backend):
+    for name, text in ((LATIN, "1"), ("two\nlines", "2")):
+        (user.directory / f"{name}.in").write_text(text)
+    keys = {"command": "cat {{ f }}", "metrics": {"m": r"\d"}, "compare": "m", "backend": backend}
+    spec = user.spec(parameters={"f": {"files": "*.in"}}, **keys)
+    user.sweep("run", spec, "--dry-run")
+    user.sweep("run", spec)
+    assert [point["metrics"]["m"]["mean"] for point in user.results()] == [1, 2]
+    assert "r\\xe9sultat.in" in user.sweep("results", "s", "--format", "csv").stdout
+    user.sweep("report", "s", "--output", "s.html")
