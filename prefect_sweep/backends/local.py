@@ -71,7 +71,8 @@ class Local(Backend):
     def render(self, batch: Batch, members: Sequence[Member]) -> dict[str, str]:
         recipes = [member.recipe for member in members]
         unbinds = cores.unbinds_ranks(batch.request, recipes, self.site().cores or 1)
-        return {"submit.sh": template("local.sh.j2").render(batch=batch, unbinds_ranks=unbinds)}
+        script = template("local.sh.j2").render(batch=batch, marker=_MARKER, unbinds_ranks=unbinds)
+        return {"submit.sh": script}
 
     def submit(self, batch: Batch, environment: Environment) -> Receipt:
         request, gpus = batch.request, len(self.site().gpus)

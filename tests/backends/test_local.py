@@ -116,6 +116,14 @@ def test_a_daemon_ends_with_the_job_that_started_it(user, pause):
     assert not alive(int(Path(user.jobs()[0]["directory"], "pid").read_text()))
 
 
+def test_a_packed_jobs_daemon_ends_with_its_worker(user):
+    daemon = f"setsid bash -c 'echo $$ > {user.directory}/pid; exec sleep 600' &"
+    started = f"until [ -s {user.directory}/pid ]; do sleep 0.02; done"
+    command = f"[ $SWEEP_JOB_ID != 150 ] || {{ {daemon} {started}; }}"
+    user.sweep("run", user.spec(command=command, repeats=150, backend={"slots": 1}))
+    wait_until(lambda: not alive(int((user.directory / "pid").read_text())), 20)
+
+
 MPIRUN = "mpirun --allow-run-as-root --mca btl self,vader --mca oob_tcp_if_include lo -np 1"
 needs_mpi = pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
 

@@ -225,6 +225,15 @@ def test_any_file_name_goes_to_the_node_and_comes_back(user, backend):
     assert [(out / name).read_text() for name in names] == ["0", "1", "2", "3"]
 
 
+@pytest.mark.backends("local", full="slurm|condor")
+def test_the_runs_directory_may_have_a_name_that_is_not_utf_8(user, backend):
+    workdir = user.directory / "r\udce9sultats"
+    (user.directory / "in").write_text("7")
+    spec = user.spec(inputs=["in"], command="cp in out", outputs="o*", backend=backend)
+    user.sweep("run", spec, "--set", f"backend.workdir={workdir}")
+    assert [path.read_text() for path in workdir.rglob("out")] == ["7"]
+
+
 def test_a_node_needs_only_bash_and_coreutils_and_a_requeue_keeps_a_success(user):
     tools = user.directory / "tools"
     tools.mkdir()

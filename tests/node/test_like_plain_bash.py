@@ -140,6 +140,8 @@ def is_comparable(job, env):
         return False  # that item fails, which a script would pass over
     if "no*match" in job.command and "failglob" in setup + env.get("BASHOPTS", ""):
         return False  # a script would go on after an expansion that failed
+    if "EXIT" in setup and "cd /proc" in setup:
+        return False  # that trap then fails, and what it prints goes to steps.log
     if "EXIT" in setup and "builtin exec" in job.command:
         return False  # setup's EXIT trap runs even then
     if "kill" in job.command and "USR2" not in setup:

@@ -7,6 +7,8 @@
 # run in the C locale with nothing but a PATH. `become` turns the array into an environment again.
 # Names that are no shell identifiers, as those of exported functions, bash hands on by itself.
 
+set +o posix # which POSIXLY_CORRECT turns on even so
+
 # Adds each NAME=VALUE to the job's environment.
 hand_on() {
     local entry

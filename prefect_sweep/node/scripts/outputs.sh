@@ -11,8 +11,9 @@ match() {
     fi
     # `?` and brackets stand for one character of UTF-8, whatever the job's own locale is.
     if [[ $pattern == *[?[]* ]]; then
-        local two_bytes=$'\303\251'
-        for LC_ALL in C.UTF-8 en_US.UTF-8 C; do
+        local locale two_bytes=$'\303\251'
+        for locale in C.UTF-8 en_US.UTF-8 C; do
+            LC_ALL=$locale
             if ((${#two_bytes} == 1)); then break; fi
         done 2>/dev/null
     fi

@@ -12,35 +12,41 @@ end_processes() {
     kill -KILL -- "$@"
 }
 
-# Ends what has left the job's process group, and is known by a variable in its environment.
+# Ends what has left its job's process group, where no scheduler does. All that this shell has
+# started has `stray_mark` in its environment.
 end_strays() {
-    local last path pid text session candidates=() strays=()
-    read -r _ _ _ _ last </proc/loadavg || return 0
-    # After a short job, only the few processes that began during it need be looked at.
-    if ((SECONDS - launched < 2 && shell <= last && last - shell < 200)); then
-        for ((pid = shell + 1; pid <= last; pid++)); do
-            [ -e "/proc/$pid" ] || continue
-            read -r text <"/proc/$pid/stat" || continue
-            # Those in another job's session are many, and need not be read.
-            text=${text##*) } text=${text#* * * } session=${text%% *}
-            if ((session == $$ || session > shell)); then candidates+=("/proc/$pid"); fi
-        done
+    local last path pid text fields born outer candidates=() strays=()
+    [ -n "$stray_mark" ] && read -r _ _ _ _ last </proc/loadavg || return 0
+    # After a short time, the few process ids that were given out meanwhile are enough.
+    if ((SECONDS < 2 && $$ <= last && last - $$ < 200)); then
+        for ((pid = $$ + 1; pid <= last; pid++)); do candidates+=("/proc/$pid"); done
     else
         candidates=(/proc/[0-9]*)
     fi
+    read_stat "/proc/$$"
+    born=${fields[19]}
+    inherited SLURM_JOB_ID
+    outer=${value:-none}
     for path in "${candidates[@]}"; do
-        [ -O "$path" ] || continue
+        [[ -O $path && $path != "/proc/$$" ]] || continue
+        read_stat "$path" || continue
+        ((fields[19] >= born)) || continue
         text=''
-        read -r -N 1000000 text <"$path/environ"
-        [[ $text == *"SWEEP_CHECKPOINT_DIR=$job/$CHECKPOINT"* ]] || continue
-        # What the job has submitted to Slurm inherits that too, and may run on this machine.
-        inherited SLURM_JOB_ID
-        if [[ $text == *SLURM_JOB_ID=* && (-z $value || $text != *"SLURM_JOB_ID=$value"*) ]]; then
-            continue
-        fi
+        read -r -N 1000000 text <"$path/environ" # which drops the NULs between them
+        [[ $text. == *"$stray_mark"[!0-9]* ]] || continue
+        # What the job has submitted to Slurm inherits the mark too, and may run on this machine.
+        if [[ $text == *SLURM_JOB_ID=* && $text != *"SLURM_JOB_ID=$outer"* ]]; then continue; fi
         strays+=("${path#/proc/}")
     done
     if ((${#strays[@]})); then end_processes "${strays[@]}"; fi
+} 2>/dev/null
+
+# Sets `fields` to those of the file `stat` in the directory $1, from the third on: see proc(5).
+read_stat() {
+    local line
+    read -r line <"$1/stat" || return
+    # shellcheck disable=SC2206
+    fields=(${line##*) })
 }
 
 # The warning kills a process that has no handler for it, so sent to all it would take the wrapper
@@ -74,13 +80,11 @@ warn() {
 } 2>/dev/null
 
 survey_processes() {
-    local path line pid bit fields
+    local path pid bit fields
     local interrupt=$((1 << ($(kill -l INT) - 1))) unusual=$((1 << ($(kill -l VTALRM) - 1)))
     bit=$((1 << ($(kill -l "$signal") - 1)))
     for path in /proc/[0-9]*; do
-        read -r line <"$path/stat" || continue
-        # shellcheck disable=SC2206
-        fields=(${line##*) })
+        read_stat "$path" || continue
         pid=${path#/proc/}
         local blocked=${fields[29]} ignored=${fields[30]} caught=${fields[31]}
         parents[pid]=${fields[1]} groups[pid]=${fields[2]}

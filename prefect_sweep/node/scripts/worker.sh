@@ -15,6 +15,7 @@ report_for_duty() {
 # The record says why: `done` with no work left, or with `limit` when it cannot go on.
 part() {
     report_for_duty
+    end_strays
     printf -v record '%s\n' "$@"
     leave_record "$record" "$own.0.$EXIT"
     exit "$failed"

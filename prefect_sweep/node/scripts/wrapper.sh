@@ -171,7 +171,8 @@ watch() {
     fi
     # Also what was noted after the shell's own end, which the next job must not find.
     if [[ $status != 0 || -n $interrupted ]]; then read_notes; fi
-    if [ -n "$ends_strays" ]; then end_strays; fi
+    # Looking takes longer than a short job, so after those a worker leaves it for its own end.
+    if [ -z "$worker" ] || ((SECONDS - launched > 1)); then end_strays; fi
     shell=''
 } 2>/dev/null
 
