@@ -123,11 +123,12 @@ def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
 
 
 def _caution(fields: dict[str, str]) -> str | None:
+    """It follows the words "succeeded with"."""
     if not (match := re.fullmatch("([0-9]{1,6}) ([0-9]{1,3})", fields.get("unchecked", ""))):
         return None
     return (
-        f"a command in item {match[1]} of `setup` exited with status {match[2]} and the job went "
-        "on; add `set -e` to stop there, or `|| true` if that is meant"
+        f"a command in item {match[1]} of `setup` that exited with status {match[2]}; "
+        "add `set -e` to stop there, or `|| true` if that is meant"
     )
 
 

@@ -329,3 +329,20 @@ def test_a_job_with_secrets_shows_no_output_in_rays_log_or_message(user):
     assert "| ***" in user.sweep("run", spec, expect=1).stderr
     [job] = user.native_ids()
     assert "hunter" not in open_api().job(job).message + open_api().log(job)
+
+
+@pytest.mark.full
+def test_a_job_whose_package_has_lost_files_on_its_node_runs_on_a_new_one(user):
+    (user.directory / "data").mkdir()
+    for name in "ab":
+        (user.directory / "data" / name).write_text(f"{user.directory}\n")
+    clean = 'rm -f "${SWEEP_CHECKPOINT_DIR%/jobs/*}"/inputs/*/data/a'
+    spec = user.spec(
+        inputs=["data"],
+        command=f"ls data > seen; {clean}",
+        repeats=2,
+        backend=RAY | {"max_jobs": 1},
+    )
+    user.sweep("run", spec)
+    assert [Path(job["directory"], "seen").read_text() for job in user.jobs()] == ["a\nb\n"] * 2
+    assert user.query("SELECT cause FROM attempts WHERE cause IS NOT NULL") == [("node_failure",)]

@@ -128,7 +128,8 @@ def test_a_job_does_what_the_same_lines_do_in_a_script(tmp_path, seed, packed):
         case = job.setup, job.command, chosen
         ours, theirs = seen(ran.read(), ran.attempt / "work"), seen(plain.stdout, work)
         assert [line for line in difflib.ndiff(theirs, ours) if line[0] in "+-"] == [], case
-        assert ran.record.outcome.exit_code == plain.returncode, case
+        status = plain.returncode if plain.returncode >= 0 else 128 - plain.returncode
+        assert ran.record.outcome.exit_code == status, case
         assert (ran.record.stage == "done") == (plain.returncode == 0), case
         assert ran.record.host != "elsewhere"
 
@@ -145,5 +146,5 @@ def is_comparable(job, env):
     if "EXIT" in setup and "builtin exec" in job.command:
         return False  # setup's EXIT trap runs even then
     if "kill" in job.command and "USR2" not in setup:
-        return False  # a worker leaves after a kill
+        return False  # the signal would end the command, and not the shell of setup
     return not ("exec >" in setup and re.search("set -v|DEBUG", setup))

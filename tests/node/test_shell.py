@@ -125,7 +125,7 @@ def test_a_failure_inside_an_item_of_setup_is_named_unless_it_is_checked(tmp_pat
     ended = run(tmp_path, recipes, packed=True)
     assert {(ran.ending, ran.read()) for ran in ended} == {(SUCCESS, "")}
     messages = [ran.record.outcome.message for ran in ended]
-    assert all("item 2 of `setup` exited with status 1" in text for text in messages[:2])
+    assert all("item 2 of `setup` that exited with status 1" in text for text in messages[:2])
     assert messages[2:] == [None] * 3
 
 

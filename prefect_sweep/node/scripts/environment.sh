@@ -74,7 +74,7 @@ hand_on_file() {
     # shellcheck disable=SC2317
     export() { hand_on "$@"; }
     # shellcheck disable=SC1090
-    source "$1"
+    source "$1" || exit 1
     unset -f export
 }
 

@@ -22,7 +22,9 @@ has_secrets=$value
 attempt=$job/$ATTEMPT$first_attempt
 mkdir -p "$attempt"
 : >"$attempt/$STDOUT"
-while IFS= read -r -d '' file; do [ -x "$file" ] || chmod +x "$file"; done <executables || exit
+while IFS= read -r -d '' file; do
+    if [[ -f $file && ! -x $file ]]; then chmod +x "$file"; fi
+done <executables || exit
 if [ -d "$CHECKPOINT" ]; then cp -R "$CHECKPOINT" "$job"; fi
 
 # A zip file cannot hold every name. Such files come under a number, and are listed with their own.
