@@ -19,6 +19,7 @@ from prefect_sweep.filesystem import writing_to
 from prefect_sweep.node import ownership
 from prefect_sweep.steps import World, pack, submit, timing
 from prefect_sweep.steps.collect import Collection
+from prefect_sweep.steps.copied_run import make_own_directory
 from prefect_sweep.steps.intents import Intent
 from prefect_sweep.steps.live import Live, LiveCache
 from prefect_sweep.steps.pacing import Outage, Pacing
@@ -202,9 +203,9 @@ class Driver:
                 runs.revise(connection, run.id)
                 queue.pull_back_times(connection, run.id, now, parse_wait(run.spec.retries.delay))
         self.leases[run.id] = epoch
-        if run.borrowed:  # a copied home's run has a new directory, which no call has made yet
-            with self._working_on(run), writing_to(run.directory):
-                ownership.create(Path(run.directory))
+        if run.borrowed and not ownership.is_ours(Path(run.directory)):
+            with self._working_on(run):
+                make_own_directory(self.world.store, run)
         return True
 
     def _tell_of_holder(self, run: Run, left: float) -> None:

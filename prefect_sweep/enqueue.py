@@ -14,7 +14,7 @@ from loguru import logger
 from sqlalchemy import Connection
 
 from prefect_sweep import operations
-from prefect_sweep.backends import connect, target_of, transport_to
+from prefect_sweep.backends import connect, snapshot, target_of, transport_to
 from prefect_sweep.backends.base import Batch, Unreachable
 from prefect_sweep.backends.environment import Environment, SecretSource, secrets_of
 from prefect_sweep.backends.fingerprints import remember_before_edit
@@ -27,8 +27,8 @@ from prefect_sweep.core.spec import is_url
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.filesystem import writing_to
 from prefect_sweep.loading import Plan, slug
-from prefect_sweep.node import layout, ownership
-from prefect_sweep.service import hosts
+from prefect_sweep.node import ownership
+from prefect_sweep.service import hosts, surroundings
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.merging import Grid, Merge, effects_on
 from prefect_sweep.steps.reprocess import reprocess
@@ -143,13 +143,13 @@ class _Opening:
         self._log = logger.bind(sweep=plan.name)
         self._target = target_of(plan.backend)
         spec, file = plan.spec.model_copy(update={"name": plan.name}), plan.file
-        self._question = Question(
-            spec, file.identity if file else None, file.text_digest if file else None, points_digest
-        )
+        identity, text = (file.identity, file.digest) if file else (None, None)
+        around = surroundings.digest_of(plan, secrets_of(plan.spec, source))
+        self._question = Question(spec, identity, text, points_digest, around)
+        self._variables = surroundings.inherited_variables(plan)
         self._path = str(file.path) if file else None
         self._origin = file.origin if file else None
         self._has_looked = False
-        secrets_of(plan.spec, source)
         self._backend = backend = connect(plan.backend, plan.environment, source)
         workdir = plan.remote_workdir or plan.workdir
         backend.render(Batch("", str(workdir), Request(), 0, 0), [])  # refuses a bad one
@@ -178,6 +178,7 @@ class _Opening:
                         continue
                     assert opened.run.call
                     caller.keep_alive(self._store, opened.run.call)
+                    self._warn_of_other_variables(opened)
                     yield opened
                     with self._store.write() as connection:
                         calls.change(connection, [opened.run.call], state=CallState.WAITING)
@@ -187,6 +188,17 @@ class _Opening:
                 told = True
             time.sleep(pause)
             pause = min(_LONGEST_PAUSE, pause * 1.3)
+
+    def _warn_of_other_variables(self, opened: _Opened) -> None:
+        beside = (
+            c for c, effect in opened.effects.items() if effect is Effect.PROTECT and c.holder
+        )
+        if names := surroundings.differing_names(self._variables, beside):
+            self._log.warning(
+                "another call is running this sweep with other values of {}. A job inherits those "
+                "of whichever submits it; if they matter, put them in `env` or `pass_env`",
+                ", ".join(names[:10]) + (", ..." if len(names) > 10 else ""),
+            )
 
     def is_edit_of(self, run: Run) -> bool:
         plan = self._plan
@@ -229,7 +241,7 @@ class _Opening:
             who = f"another call, on {holders.host_of(call.holder or '')},"
             if call.state == CallState.ENQUEUEING:
                 return f"{who} is adding its jobs"
-            return f"{who} waits for jobs that cannot share a run with these"
+            return f"{who} is running the sweep with other settings, secrets or PATH"
         return None
 
     def _effects(self, connection: Connection, run: Run) -> dict[Call, Effect]:
@@ -290,7 +302,7 @@ class _Opening:
                 plan.make_home()
                 ownership.create(directory)
                 if before and shared and not reused:
-                    _copy_snapshots(Path(before.directory), directory)
+                    snapshot.copy_all_of(before.directory, directory)  # for the other calls' jobs
                 if before:
                     for root in {before.directory, str(directory)}:
                         remember_before_edit(before.spec, root)
@@ -337,7 +349,9 @@ class _Opening:
         effects = self._effects(connection, run)
         if Effect.WAIT in effects.values():
             return None
-        call = calls.add(connection, run.id, self._question, json.dumps(plan.arguments), now)
+        call = calls.add(
+            connection, run.id, self._question, json.dumps(plan.arguments), self._variables, now
+        )
         run = replace(run, call=call)
         merge = Merge(self._store, plan, run, self._question, settings)
         return _Opened(run, not continues, effects, merge)
@@ -366,12 +380,6 @@ class _Opening:
         if run is None or run.spec.priority != plan.spec.priority:
             values["priority"] = plan.spec.priority
         return values
-
-
-def _copy_snapshots(old: Path, new: Path) -> None:
-    """The jobs of other calls will run in the new directory too."""
-    if (inputs := layout.inputs_directory(old, "")).is_dir():
-        shutil.copytree(inputs, layout.inputs_directory(new, ""), dirs_exist_ok=True)
 
 
 def _place(run: Run | None) -> tuple[int, str] | None:

@@ -15,7 +15,7 @@ from prefect_sweep.backends import connect, mirror_of
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.backend_config import ssh_of
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.lifecycle import State
+from prefect_sweep.core.lifecycle import UNFINISHED, State
 from prefect_sweep.core.wording import command, describe
 from prefect_sweep.driver import Driver
 from prefect_sweep.filesystem import writing_to
@@ -23,6 +23,7 @@ from prefect_sweep.node import layout, ownership
 from prefect_sweep.pylhc.layout import publish
 from prefect_sweep.service import hosts
 from prefect_sweep.service.cancelling import cancel_jobs, jobs_only_for
+from prefect_sweep.service.old_snapshots import check_against_sources
 from prefect_sweep.steps import world_of
 from prefect_sweep.steps.reprocess import reprocess
 from prefect_sweep.steps.review import review
@@ -66,6 +67,7 @@ def advance(store: Store, secrets: SecretSource, only: Run | None = None) -> Adv
     for run in found:
         if run.unfinished and not run.is_attached:
             try:
+                check_against_sources(run)
                 backend = connect(run.backend, run.environment, secrets)
                 targets.setdefault((backend, run.cluster), []).append(run)
             except SweepError as error:
@@ -159,6 +161,10 @@ def cancel_flow_run(store: Store, flow_run_id: str, secrets: SecretSource) -> in
 
 def retry(store: Store, run: Run, numbers: Collection[int] | None) -> int:
     unsuccessful = [State.FAILED, State.CANCELLED]
+    check_against_sources(run)
+    for part in _chosen(store, run, None, UNFINISHED):
+        with store.write() as connection:
+            requests.unpark(connection, run.id, part)
     with store.write() as connection:
         runs.change(connection, run.id, adapts=True)
         runs.revise(connection, run.id)
@@ -172,6 +178,7 @@ def retry(store: Store, run: Run, numbers: Collection[int] | None) -> int:
 def read_again(
     store: Store, run: Run, numbers: Collection[int] | None, secrets: SecretSource
 ) -> int:
+    check_against_sources(run)
     for part in _chosen(store, run, numbers, [State.SUCCEEDED]):
         with store.write() as connection:
             runs.revise(connection, run.id)
@@ -184,6 +191,12 @@ def _chosen(
 ) -> Iterator[list[int]]:
     with store.read() as connection:
         found = views.current_numbers(connection, run.id, states)
+        current = views.current_numbers(connection, run.id, list(State)) if numbers else []
+    if dropped := set(numbers or ()) - set(current):
+        raise UsageError(
+            f"job {min(dropped)} is not among the points that {run.name} was last run with; "
+            "repeat the call that asked for it"
+        )
     return parts(found if numbers is None else (number for number in found if number in numbers))
 
 

@@ -95,26 +95,35 @@ class Watch:
         log = logger.bind(sweep=self.run.name)
         if not self.run.is_attached:
             log.warning("its jobs stay on the cluster; the same command picks them up again")
-        elif self.run.id in self._loop.driver.leases:
-            log.warning("stopping its jobs; the same command runs them again")
-            # Jobs that cannot be marked carry on, as they do when their driver is killed.
-            with self.store.impatient(), suppress(StoreUnavailable):
-                self._put_jobs_back()
+            return
+        # Jobs that cannot be marked carry on, as they do when their driver is killed.
+        with self.store.impatient(), suppress(StoreUnavailable):
+            self._put_jobs_back()
 
     def _put_jobs_back(self) -> None:
         """All that have started, but for those that a call in another process waits for."""
         # A step that is under way could still submit. One that is stuck must not hold us up.
         if self._loop.stepping.acquire(timeout=_LONGEST_STEP):
             self._loop.stepping.release()
-        now = time.time()
+        now, run_id = time.time(), self.run.id
         with self.store.read() as connection:
-            alive = [call for call in calls.of_run(connection, self.run.id) if call.is_alive(now)]
+            alive = [call for call in calls.of_run(connection, run_id) if call.is_alive(now)]
             others = [call for call in alive if not holders.is_this_process(call.holder or "")]
-            wanted = calls.unfinished_jobs(connection, others)
-            started = [attempt.job for attempt in queue.live_attempts(connection, self.run.id)]
-        for part in parts(set(started) - wanted):
+            if others:
+                wanted = calls.unfinished_jobs(connection, others)
+                ours = set(views.unfinished_numbers(connection, run_id)) - wanted
+            elif run_id in self._loop.driver.leases:
+                ours = {attempt.job for attempt in queue.live_attempts(connection, run_id)}
+            else:
+                return
+        if ours or not others:
+            log = logger.bind(sweep=self.run.name)
+            log.warning("stopping its jobs; the same command runs them again")
+        for part in parts(sorted(ours)):
             with self.store.write() as connection:
-                requests.stop(connection, self.run.id, part, Stop.REQUEUE)
+                requests.stop(connection, run_id, part, Stop.REQUEUE)
+                if others:
+                    requests.park(connection, run_id, part)
         self.wait_until_stopped(20)
 
     def take_over(self) -> None:

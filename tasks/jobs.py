@@ -136,7 +136,7 @@ def run_job(
     """
     task_run = _context().task_run.id
     followed, caller = _following.pop(task_run, (None, Caller()))
-    again = False
+    tried_again = False
     try:
         followed = followed or _enqueue(spec, parameters, repeat, backend, store, caller)
         with (
@@ -144,11 +144,13 @@ def run_job(
             Watch(followed.store, followed.run, secret_value, one_job=True) as watch,
         ):
             again = watch.attempt_end(followed.job, followed.attempt).result()
-        if again:
+        # With `with_options(retries=0)`, Prefect makes no further try that could close the call.
+        tried_again = again and _context().task_run.run_count <= _context().task.retries
+        if tried_again:
             _following[task_run] = followed, caller
         return _outcome(followed, again)
     finally:
-        if not again:
+        if not tried_again:
             caller.close()
 
 

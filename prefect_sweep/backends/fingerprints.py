@@ -64,6 +64,11 @@ def note_of(spec: Sweep, source: SecretSource) -> str:
     return _Note(secrets=given).model_dump_json()
 
 
+def of_value(text: str) -> str:
+    """Equal for equal texts within one home, and of no use to anyone who lacks its key."""
+    return _fingerprint(_key_of(read_settings().home), text)
+
+
 def remember_before_edit(spec: Sweep, root: str) -> None:
     """Marks the directory of a run whose spec, which is about to be replaced, has secrets."""
     if _sources(spec):

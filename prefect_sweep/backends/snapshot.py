@@ -64,6 +64,17 @@ def ensure_whole(root: str, recipes: Iterable[Recipe]) -> None:
             raise _damaged(directory, "files")
 
 
+def is_unchecked(root: str, name: str) -> bool:
+    """Whether a snapshot has no manifest, as those of release 0.1 have not."""
+    return not _manifest_path(layout.inputs_directory(root, name)).exists()
+
+
+def copy_all_of(old_root: str, new_root: str | Path) -> None:
+    """Brings a run's snapshots to the directory in which it goes on."""
+    if (inputs := layout.inputs_directory(old_root, "")).is_dir():
+        shutil.copytree(inputs, layout.inputs_directory(new_root, ""), dirs_exist_ok=True)
+
+
 def _damaged(directory: Path, what: str) -> SweepError:
     return SweepError(
         f"the copy of the inputs in {directory} has lost {what}. Nothing was submitted with it. "

@@ -47,6 +47,9 @@ class Question:
     file: str | None  # tells the spec's file from its namesakes in other checkouts
     file_digest: str | None
     points_digest: str | None  # of all its jobs; none for `run_job`, which asks for one
+    # A digest of what a run keeps of its surroundings: PATH and the like, the work directory and
+    # the values of the secrets. Whichever process drives the run submits every job with those.
+    surroundings: str
 
 
 def effect_on_live_call(new: Question, other: Question, state: CallState) -> Effect:
@@ -82,6 +85,8 @@ def reading_settings(spec: Sweep) -> object:
 
 
 def _can_run_together(one: Question, other: Question) -> bool:
+    if one.surroundings != other.surroundings or one.spec.retries != other.spec.retries:
+        return False
     if _run_settings(one.spec) != _run_settings(other.spec):
         return False
     if one.points_digest is None and other.points_digest is None:
@@ -90,9 +95,14 @@ def _can_run_together(one: Question, other: Question) -> bool:
 
 
 def _run_settings(spec: Sweep) -> object:
-    """What the driver takes from the run's one spec, for the jobs of every call."""
+    """What the driver takes from the run's one spec, for the jobs of every call.
+
+    So it does with `retries`, but a call for the same jobs may raise those while they run.
+    """
     secrets = {name: value for name, value in spec.env.items() if isinstance(value, Secret)}
-    return reading_settings(spec), secrets, spec.retries, spec.checkpoint, spec.max_failures
+    failures = spec.checkpoint, spec.max_failures
+    copies = spec.destination, spec.job_folders
+    return reading_settings(spec), secrets, spec.pass_env, failures, copies
 
 
 def _answer_settings(spec: Sweep) -> object:
@@ -107,6 +117,9 @@ def _compares_as_it_goes(spec: Sweep) -> bool:
 
 
 def _needs_whole_run(spec: Sweep) -> bool:
-    """`max_failures` cancels every waiting job, and Ray's tasks end with their own call."""
+    """`max_failures` cancels every waiting job, `job_folders` shows the current ones, and Ray's
+    tasks end with their own call.
+    """
     assert not isinstance(spec.backend, str)
-    return _compares_as_it_goes(spec) or bool(spec.max_failures) or runs_tasks(spec.backend)
+    own_keys = spec.max_failures or spec.job_folders
+    return bool(own_keys) or _compares_as_it_goes(spec) or runs_tasks(spec.backend)

@@ -164,7 +164,8 @@ def load(
         spec = _resolved(spec, space)
         entries = places.inputs(spec, skip) + (earlier.shared() if earlier else [])
         own = OwnInputs(spec, places, skip, entries, files, earlier.own if earlier else None)
-        code = own_code.find(spec.function, base) if spec.function else None
+        python_path = str(spec.env.get("PYTHONPATH", ""))
+        code = own_code.find(spec.function, path, python_path, skip) if spec.function else None
         staging = replace(places.staging(spec, entries), package=code.digest if code else None)
         if inputs := input_files.digest(entries):
             staging = replace(staging, file_counts={inputs: input_files.count_files(entries)})

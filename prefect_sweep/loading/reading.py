@@ -71,7 +71,8 @@ def _read(source: Spec) -> tuple[Document, SpecFile | None]:
             "`table`, or raise PREFECT_SWEEP_MAX_SPEC_SIZE."
         )
     text = decode_text(data, os.fspath(source))
-    return document.parse(text, os.fspath(source), settings.max_spec_values), describe(path, data)
+    written = document.parse(text, os.fspath(source), settings.max_spec_values)
+    return written, describe(path, written.data)
 
 
 def _backend_fields(written: Document) -> object:

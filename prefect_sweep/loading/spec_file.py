@@ -1,6 +1,7 @@
-"""What a spec's file is known by: its path, its text and, in a git checkout, its remote."""
+"""What a spec's file is known by: its path, its content and, in a git checkout, its remote."""
 
 import hashlib
+import json
 import re
 import subprocess
 from contextlib import suppress
@@ -12,20 +13,20 @@ from pathlib import Path
 @dataclass(frozen=True)
 class SpecFile:
     path: Path
-    text_digest: str
+    digest: str  # of what it says, which its comments and its layout do not change
     # Differs between two files, also where containers each have a fresh clone at the same path.
     identity: str
     # The same in every clone of a repository: its remote, and the file's path in it.
     origin: str | None
 
 
-def describe(path: Path, content: bytes) -> SpecFile:
+def describe(path: Path, content: object) -> SpecFile:
     real = path.resolve()
     folder = real.parent.stat().st_ino
     checkout = _checkout_of(real.parent, folder)
     return SpecFile(
         path,
-        hashlib.sha256(content).hexdigest()[:16],
+        hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16],
         f"{real} {folder}" if checkout else str(real),
         checkout and checkout + real.name,
     )

@@ -55,13 +55,15 @@ class Caller:
 
     def join(self, store: Store, run: Run) -> Run:
         """Makes a call for the run's current jobs. Returns the run as that call sees it."""
-        question = Question(run.spec, None, None, points_digest="")
+        question = Question(
+            run.spec, None, None, points_digest="", surroundings=""
+        )  # so others wait for it
         while True:
             with store.write() as connection:
                 now = time.time()
                 alive = [call for call in calls.of_run(connection, run.id) if call.is_alive(now)]
                 if all(call.state != CallState.ENQUEUEING for call in alive):
-                    call_id = calls.add(connection, run.id, question, run.arguments_json, now)
+                    call_id = calls.add(connection, run.id, question, run.arguments_json, {}, now)
                     calls.change(connection, [call_id], state=CallState.WAITING)
                     break
             time.sleep(1)

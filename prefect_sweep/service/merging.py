@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from loguru import logger
 from sqlalchemy import Connection
 
+from prefect_sweep.backends import snapshot
 from prefect_sweep.core.calls import (
     CallState,
     Effect,
@@ -27,8 +28,8 @@ from prefect_sweep.core.calls import (
     effect_on_live_call,
     reading_settings,
 )
-from prefect_sweep.core.errors import SpecError
-from prefect_sweep.core.expansion import Point, digest_without_package
+from prefect_sweep.core.errors import SpecError, SweepError
+from prefect_sweep.core.expansion import Point, Recipe, digest_without_package
 from prefect_sweep.core.lifecycle import State, Stop
 from prefect_sweep.core.values import Parameters
 from prefect_sweep.core.wording import count
@@ -89,6 +90,7 @@ class Merge:
         self._store, self._plan, self._before = store, plan, run
         self._question, self._settings = question, settings
         self._log = logger.bind(sweep=plan.name)
+        self._protected: list[int] = []  # the calls whose jobs keep the request that they have
         self._reads_anew = reading_settings(run.spec) != reading_settings(plan.spec)
 
     def add_grid(self, grid: Grid, effects: Mapping[Call, Effect]) -> Tally:
@@ -150,6 +152,7 @@ class Merge:
             return parts(views.current_numbers(connection, self._before.id, states))
 
     def _make_room(self, effects: Mapping[Call, Effect]) -> None:
+        self._protected = [call.id for call in effects if effects[call] is Effect.PROTECT]
         for call, effect in effects.items():
             if effect is Effect.FORGET:
                 forget(self._store, call.id)
@@ -197,7 +200,8 @@ class Merge:
         tally: Tally,
     ) -> merge.Merged:
         run_id = self._before.id
-        merged = merge.add_missing(connection, run_id, points, repeats, position)
+        merged = merge.add_missing(connection, run_id, points, repeats, position, self._protected)
+        requests.unpark(connection, run_id, merged.known)
         if merged.changed:
             tally.requeued += requests.requeue(connection, run_id, merged.changed, _UNSUCCESSFUL)
             requests.refresh_requests(connection, run_id, merged.changed)
@@ -227,11 +231,14 @@ class Merge:
             entitled = [call for call in effects if effects[call] in (Effect.PROTECT, Effect.WAIT)]
             unfinished = set(views.unstopped_numbers(connection, run_id, current=False))
             unwanted = unfinished - calls.unfinished_jobs(connection, entitled)
+            departed = [call for call in entitled if not call.is_alive(time.time())]
+            waiting = calls.waiting_recipes(connection, departed)
             losses = {
                 call: len(unwanted & calls.unfinished_jobs(connection, [call]))
                 for call, effect in effects.items()
                 if effect is Effect.SUPERSEDE
             }
+        unwanted |= unfinished & self._without_inputs(waiting)
         for call, lost in losses.items():
             if lost:
                 self._fail(call, f"which has cancelled {count(lost, 'job')} that it asked for")
@@ -247,6 +254,20 @@ class Merge:
                 note += f"; the {len(unwanted)} unfinished are cancelled"
             self._log.warning(note)
 
+    def _without_inputs(self, recipes: Mapping[int, str]) -> set[int]:
+        """The jobs among these whose inputs went with their clone. They would hold up the rest."""
+        lost = set()
+        for number, recipe in recipes.items():
+            try:
+                snapshot.ensure_whole(str(self._settings["directory"]), [Recipe.decode(recipe)])
+            except SweepError:
+                lost.add(number)
+        if lost:
+            self._log.warning(
+                "the inputs of {} from another clone are gone", count(len(lost), "job")
+            )
+        return lost
+
     def _render_again(self) -> set[str]:
         """Updates the run's points that the plan still makes, and returns their digests."""
         with self._store.read() as connection:
@@ -259,7 +280,7 @@ class Merge:
                 if (p := self._point(each.parameters)) and p.digest == each.digest
             ]
             with self._writing() as connection:
-                merge.add_missing(connection, self._before.id, points, (), None)
+                merge.add_missing(connection, self._before.id, points, (), None, self._protected)
             unchanged |= {point.digest for point in points}
         return unchanged
 

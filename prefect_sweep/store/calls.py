@@ -5,7 +5,8 @@ call is about to change those is the first one **pinned**: its jobs are listed i
 from then on it reads the run through that list and through its own spec.
 """
 
-from collections.abc import Collection, Sequence
+import json
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, and_, delete, exists, insert, literal, select, update
@@ -33,12 +34,15 @@ class Call:
     file: str | None
     file_digest: str | None
     points_digest: str | None
+    surroundings: str
+    variables: str
     pinned: bool
     error: str | None
 
     @property
     def question(self) -> Question:
-        return Question(runs.parse_spec(self.spec), self.file, self.file_digest, self.points_digest)
+        spec = runs.parse_spec(self.spec)
+        return Question(spec, self.file, self.file_digest, self.points_digest, self.surroundings)
 
     @property
     def pinned_id(self) -> int | None:
@@ -49,7 +53,12 @@ class Call:
 
 
 def add(
-    connection: Connection, run_id: int, question: Question, arguments: str | None, now: float
+    connection: Connection,
+    run_id: int,
+    question: Question,
+    arguments: str | None,
+    variables: Mapping[str, str],
+    now: float,
 ) -> int:
     row = {
         "run_id": run_id,
@@ -61,6 +70,8 @@ def add(
         "file": question.file,
         "file_digest": question.file_digest,
         "points_digest": question.points_digest,
+        "surroundings": question.surroundings,
+        "variables": json.dumps(variables),
         "pinned": question.points_digest is None,  # `run_job` lists its one job itself
     }
     return int(connection.execute(insert(calls).returning(calls.c.id), row).scalar_one())
@@ -86,6 +97,7 @@ def unlike(connection: Connection, run_id: int, question: Question) -> list[Call
         alike = and_(
             calls.c.points_digest.is_(None),
             calls.c.state != CallState.ENQUEUEING,
+            calls.c.surroundings == question.surroundings,
             calls.c.spec == runs.dump_spec(question.spec),
         )
         query = query.where(~alike)
@@ -161,6 +173,16 @@ def unfinished_jobs(connection: Connection, wanting: Collection[Call]) -> set[in
     for run_id, pinned_id in {(call.run_id, call.pinned_id) for call in wanting}:
         unfinished = jobs_of(run_id, pinned_id) & jobs.c.state.in_(UNFINISHED)
         found.update(connection.scalars(select(jobs.c.number).where(unfinished)))
+    return found
+
+
+def waiting_recipes(connection: Connection, wanting: Collection[Call]) -> dict[int, str]:
+    """The recipe of each waiting job that any of these calls has asked for, by its number."""
+    found: dict[int, str] = {}
+    for call in wanting:
+        query = select(jobs.c.number, points.c.recipe).join_from(jobs, points)
+        waiting = jobs_of(call.run_id, call.pinned_id) & (jobs.c.state == State.WAITING)
+        found.update(connection.execute(query.where(waiting)).all())
     return found
 
 

@@ -112,8 +112,11 @@ class Store:
 
     def _opening_statements(self, writes: bool) -> list[str]:
         if not self._sqlite:
+            lock = f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
+            if writes and _patience.get() < self._timeout:
+                return [f"SET LOCAL lock_timeout = {_patience.get() * 1000:.0f}", lock]
             if writes:
-                return [f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"]
+                return [lock]
             return ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
         briefly = f"PRAGMA busy_timeout = {_SHORT_WAIT * 1000:.0f}"
         if writes:

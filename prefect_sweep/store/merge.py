@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from prefect_sweep.core.expansion import Point
-from prefect_sweep.core.lifecycle import State, Stop
+from prefect_sweep.core.lifecycle import UNFINISHED, State, Stop
 from prefect_sweep.core.values import Parameters, decode_parameters
 from prefect_sweep.store import requests
-from prefect_sweep.store.tables import attempts, batches, jobs, points
+from prefect_sweep.store.tables import attempts, batches, call_jobs, jobs, points
 
 _UPDATE_POINT = update(points).where(points.c.id == bindparam("point"))
 
@@ -60,11 +60,15 @@ def add_missing(
     wanted: Sequence[Point],
     repeats: Collection[int],
     first_position: int | None,
+    other_calls: Collection[int] = (),
 ) -> Merged:
-    """The points take the positions from `first_position` on. Without one, new ones go last."""
+    """The points take the positions from `first_position` on. Without one, new ones go last.
+
+    A point that one of `other_calls` still waits for keeps the request that it has.
+    """
     merged = Merged()
     number = last_number(connection, run_id)
-    ids, altered = _put_points(connection, run_id, wanted, first_position)
+    ids, altered = _put_points(connection, run_id, wanted, first_position, other_calls)
     query = select(jobs.c.point_id, jobs.c.repeat, jobs.c.number, jobs.c.current)
     in_range = jobs.c.repeat.between(min(repeats, default=0), max(repeats, default=0))
     rows = connection.execute(query.where(jobs.c.point_id.in_(ids), in_range))
@@ -109,7 +113,11 @@ def add_repeats(
 
 
 def _put_points(
-    connection: Connection, run_id: int, chunk: Sequence[Point], start: int | None
+    connection: Connection,
+    run_id: int,
+    chunk: Sequence[Point],
+    start: int | None,
+    other_calls: Collection[int],
 ) -> tuple[list[int], set[int]]:
     """The points' ids, and those among them whose request has changed."""
     reorder = start is not None
@@ -119,6 +127,7 @@ def _put_points(
     digests = [point.digest for point in chunk]
     query = select(points).where(points.c.run_id == run_id, points.c.digest.in_(digests))
     stored = {row.digest: row for row in connection.execute(query)}
+    awaited = _awaited(connection, [row.id for row in stored.values()], other_calls)
     new: list[dict[str, Any]] = []
     edits: list[dict[str, Any]] = []
     altered = set()
@@ -128,7 +137,7 @@ def _put_points(
             "position": position if reorder or not row or row.position is None else row.position,
             "parameters": json.dumps(point.parameters),
             "recipe": json.dumps(vars(point.recipe)),
-            "request": point.request.encode(),
+            "request": row.request if row and row.id in awaited else point.request.encode(),
         }
         if row is None:
             new.append({"run_id": run_id, "digest": point.digest, **values})
@@ -143,6 +152,15 @@ def _put_points(
         added = connection.execute(insert(points).returning(points.c.digest, points.c.id), new)
         ids |= dict(added.all())
     return [ids[digest] for digest in digests], altered
+
+
+def _awaited(connection: Connection, point_ids: Sequence[int], calls: Collection[int]) -> set[int]:
+    """Those of the points that have an unfinished job of one of these pinned calls."""
+    if not (calls and point_ids):
+        return set()
+    query = select(jobs.c.point_id, call_jobs.c.call_id).join_from(jobs, call_jobs)
+    query = query.where(jobs.c.point_id.in_(point_ids), jobs.c.state.in_(UNFINISHED))
+    return {point_id for point_id, call in connection.execute(query) if call in calls}
 
 
 def unwanted(

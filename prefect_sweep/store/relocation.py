@@ -5,21 +5,24 @@ each run also notes where the store lies, so on opening we see that it has been 
 
 - A run's directory that came along, in `jobs/` beside the store, is renamed in the store.
 - Any other directory, under a `workdir` or on a cluster, is where it was. After a move it is still
-  ours. After a copy, which we know by the old store still being there, it belongs to the original.
+  ours. After a copy, which we know by the old store still having the run, it is the original's.
   The copy then lists it as borrowed: it reads it, never deletes it, and runs new jobs elsewhere.
 
 A store that lies outside the home, such as PostgreSQL, follows only directories that have moved.
 """
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, delete, select, update
 
-from prefect_sweep.node import ownership
-from prefect_sweep.store import runs, tables, views
+from prefect_sweep.node import layout, ownership
+from prefect_sweep.store import queue, requests, runs, tables, views
 from prefect_sweep.store.parts import parts
+from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.tables import attempts, batches
 
@@ -41,7 +44,7 @@ def follow_home(store: "Store", home: Path) -> None:
         before = Path(run.store_path) if run.store_path else unnoted
         if before and _is_same(before, path):  # it is only reached through a link
             continue
-        _relocate(store, run, path.parent, copied=before is not None and before.exists())
+        _relocate(store, run, path.parent, copied=bool(before and _still_holds(before, run)))
         with store.write() as connection:
             runs.change(connection, run.id, store_path=str(path))
 
@@ -55,6 +58,18 @@ def _path_before_it_was_noted(everyone: list[Run], path: Path) -> Path | None:
             if not _is_same(earlier, path):
                 return earlier
     return None
+
+
+def _still_holds(old_store: Path, run: Run) -> bool:
+    """After a move, a command from cron may have made an empty store in the old place."""
+    if not old_store.exists():
+        return False
+    try:
+        with closing(sqlite3.connect(f"{old_store.as_uri()}?mode=ro", uri=True)) as old:
+            query = "SELECT 1 FROM runs WHERE id = ? AND created_at = ?"
+            return bool(old.execute(query, (run.id, run.created_at)).fetchall())
+    except sqlite3.Error:
+        return True  # in doubt, its files are not ours to delete
 
 
 def _is_same(one: Path, other: Path) -> bool:
@@ -87,6 +102,7 @@ def _relocate(store: "Store", run: Run, home: Path, copied: bool) -> None:
             borrowed.add(root)
     if not copied:
         return
+    _let_go_of_live_attempts(store, run)
     with store.write() as connection:
         # The processes that these name work on the original.
         runs.change(connection, run.id, lease_holder=None)
@@ -97,6 +113,27 @@ def _relocate(store: "Store", run: Run, home: Path, copied: bool) -> None:
             remote = str(Path(run.remote).with_name(name)) if run.remote else None
             directory = str(Path(now.directory).with_name(name))
             runs.change(connection, run.id, directory=directory, remote=remote)
+
+
+def _let_go_of_live_attempts(store: "Store", run: Run) -> None:
+    """What is at a scheduler is the original's, and a copy must not cancel or close it.
+
+    An attempt that has left its exit record is collected as usual. The others go back in the queue.
+    """
+    with store.read() as connection:
+        live = queue.live_attempts(connection, run.id)
+        rows = {key: queue.batch(connection, key) for key in {each.batch_id for each in live}}
+
+    def has_ended(attempt: LiveAttempt) -> bool:
+        batch = rows[attempt.batch_id]
+        directory = layout.batch_directory(batch.root, batch.token)
+        return Path(directory, f"{attempt.member}.{attempt.restart}.{layout.EXIT}").exists()
+
+    for part in parts([attempt for attempt in live if not has_ended(attempt)]):
+        with store.write() as connection:
+            requests.let_go(connection, run.id, [attempt.id for attempt in part])
+    with store.write() as connection:
+        connection.execute(delete(tables.workers).filter_by(run_id=run.id))
 
 
 def _rename(store: "Store", run_id: int, old: str, new: str) -> None:

@@ -4,16 +4,30 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from loguru import logger
-from sqlalchemy import ColumnElement, Connection, Update, delete, insert, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Update,
+    case,
+    delete,
+    exists,
+    insert,
+    select,
+    true,
+    update,
+)
 
 from prefect_sweep.core.lifecycle import AT_SCHEDULER, ENDED, UNFINISHED, State, Stop
 from prefect_sweep.store import runs
 from prefect_sweep.store.queue import moving_to
-from prefect_sweep.store.tables import attempts, flow_runs, jobs, points, workers
+from prefect_sweep.store.tables import attempts, call_jobs, flow_runs, jobs, points, workers
 
 # Databases bound the number of values in one statement.
 _CHUNK = 5000
 _SPEC_REQUEST = select(points.c.request).where(points.c.id == jobs.c.point_id).scalar_subquery()
+_WANTED = (jobs.c.current == true()) | exists().where(call_jobs.c.job_id == jobs.c.id)
+# As a job's `not_before`: it waits until a call asks for it again.
+_PARKED = 1e12
 
 
 def selections(run_id: int, numbers: Collection[int] | None) -> Iterator[ColumnElement[bool]]:
@@ -63,7 +77,7 @@ def requeue(
     """Puts jobs in these states back in the queue, with the spec's request and all its retries."""
     statement = (
         moving_to(State.WAITING)
-        .where(jobs.c.current == true(), jobs.c.state.in_(list(states)))
+        .where(_WANTED, jobs.c.state.in_(list(states)))
         .values(
             cause=None,
             exit_code=None,
@@ -84,6 +98,18 @@ def refresh_requests(connection: Connection, run_id: int, numbers: Collection[in
     for chosen in selections(run_id, numbers):
         unfinished = update(jobs).where(chosen, jobs.c.state.in_(UNFINISHED))
         connection.execute(unfinished.values(request=_SPEC_REQUEST))
+
+
+def park(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
+    """Keeps another call's driver from starting these jobs, which nobody waits for any more."""
+    for chosen in selections(run_id, numbers):
+        connection.execute(update(jobs).where(chosen).values(not_before=_PARKED))
+
+
+def unpark(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
+    for chosen in selections(run_id, numbers):
+        parked = update(jobs).where(chosen, jobs.c.not_before == _PARKED)
+        connection.execute(parked.values(not_before=0))
 
 
 def mark_unread(connection: Connection, run_id: int, numbers: Collection[int] | None) -> None:
@@ -111,6 +137,21 @@ def give_up(connection: Connection, run_id: int) -> int:
     connection.execute(delete(workers).where(workers.c.run_id == run_id, workers.c.stop))
     statement = update(jobs).where(marked).values(stop=None, revision=revision, **ended)
     return connection.execute(statement).rowcount
+
+
+def let_go(connection: Connection, run_id: int, attempt_ids: Collection[int]) -> None:
+    """Stops following attempts that belong to the home that this one was copied from."""
+    revision = runs.revise(connection, run_id)
+    chosen = attempts.c.id.in_(attempt_ids)
+    unended = chosen & attempts.c.state.in_(AT_SCHEDULER)
+    of_those = update(jobs).where(jobs.c.id.in_(select(attempts.c.job_id).where(unended)))
+    state = case((jobs.c.stop == Stop.CANCEL, State.CANCELLED.value), else_=State.WAITING.value)
+    connection.execute(of_those.values(state=state, stop=None, message=None, revision=revision))
+    message = "left to the home that this one was copied from"
+    connection.execute(
+        update(attempts).where(unended).values(state=State.CANCELLED, message=message)
+    )
+    connection.execute(update(attempts).where(chosen).values(live=False))
 
 
 class FlowRunLink(NamedTuple):

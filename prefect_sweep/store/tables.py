@@ -235,8 +235,10 @@ calls = Table(
     Column("spec", Text, nullable=False),
     Column("arguments", Text),
     Column("file", PathText),  # names the file of its spec, if it has one
-    Column("file_digest", Text),  # of that file's text
+    Column("file_digest", Text),  # of what that file says
     Column("points_digest", Text),  # of all the jobs that it asks for; none if it asks for one
+    Column("surroundings", Text, nullable=False),  # a digest; see `Question`
+    Column("variables", Text, nullable=False),  # JSON: a keyed fingerprint of each, by its name
     Column("pinned", Boolean, nullable=False),  # whether `call_jobs` lists its jobs
     Column("error", PathText),  # why it can no longer get what it asked for
     Index("calls_by_run", "run_id"),

@@ -4,7 +4,7 @@ from prefect_sweep import Sweep
 from prefect_sweep.core import regions
 from prefect_sweep.core.analysis import Measured, analyse, efficiencies
 from prefect_sweep.core.cautions import Seat, cautions
-from prefect_sweep.core.metrics import extract_json
+from prefect_sweep.core.metrics import extract_json, extract_regions
 from prefect_sweep.core.regions import Timed
 
 SPEC = Sweep(command="x", parameters={"threads": [1, 2, 4]}, baseline={"threads": 1})

@@ -11,8 +11,8 @@ from prefect_sweep.core.spec import Sweep
 from prefect_sweep.loading.spec_file import plain_remote
 
 
-def question(file="a.yaml", text="1", jobs="j", **keys):
-    return Question(Sweep(command="true", **keys), file, text, jobs)
+def question(file="a.yaml", text="1", jobs="j", around="a", **keys):
+    return Question(Sweep(command="true", **keys), file, text, jobs, around)
 
 
 @pytest.mark.parametrize(
@@ -20,6 +20,8 @@ def question(file="a.yaml", text="1", jobs="j", **keys):
     [
         (question(), Effect.SHARE),
         (question(resources={"memory": "1GB"}), Effect.SHARE),
+        (question(retries=5), Effect.SHARE),
+        (question(jobs="other", retries=5), Effect.WAIT),
         (question(text="2", metrics={"m": "x"}), Effect.SHARE),
         (question(jobs="other"), Effect.PROTECT),
         (question(jobs=None), Effect.PROTECT),
@@ -30,6 +32,9 @@ def question(file="a.yaml", text="1", jobs="j", **keys):
         (question(text="2", jobs="other", metrics={"m": "x"}), Effect.INVALIDATE),
         (question(metrics={"m": "x"}), Effect.WAIT),
         (question(jobs="other", env={"KEY": {"env": "KEY"}}), Effect.WAIT),
+        (question(jobs="other", around="another PATH"), Effect.WAIT),
+        (question(outputs="a", destination="there"), Effect.WAIT),
+        (question(jobs="other", job_folders="there"), Effect.WAIT),
         (question(jobs="other", max_failures=1), Effect.WAIT),
         (question(jobs="other", repeats={"min": 2}), Effect.WAIT),
     ],

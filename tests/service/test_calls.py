@@ -1,6 +1,8 @@
 """A call gets the results of exactly the points that it asked for, or fails."""
 
 import json
+import re
+import shutil
 import signal
 import sys
 
@@ -118,6 +120,71 @@ def test_a_call_that_cannot_share_the_run_waits_for_its_turn(user, change):
     assert means == ([2, 3] if "metrics" in change else [12, 13])
 
 
+@pytest.mark.parametrize("name", ["PATH", "TOKEN"])
+def test_no_job_gets_another_calls_path_or_secret(user, name):
+    command = f"{user.gate}; echo ${{{name}##*:}} >> {user.directory}/ran"
+    keys = {"env": {"TOKEN": {"env": "TOKEN"}}, "repeats": 2, "backend": {"slots": 1}}
+    spec, processes = gated(user, command=command + " # {{ x }}", **keys), []
+    user.env["TOKEN"] = "token"
+    for x in (1, 2):
+        user.env[name] += f":{x}"
+        processes.append(start(user, spec, [x]))
+        wait_until(lambda: re.search("new jobs|waiting for its turn", processes[-1].output()))
+    user.open_gate()
+    for process in processes:
+        user.finish(process)
+    assert ran(user) == [1, 1, 2, 2]
+
+
+def test_other_variables_that_differ_between_two_calls_are_named(user):
+    spec = gated(user)
+    first = start(user, spec, [1])
+    wait_until(lambda: ran(user))
+    user.env |= {"OMP_NUM_THREADS": "8", "SSH_TTY": "/dev/pts/9"}
+    second = start(user, spec, [2])
+    wait_until(lambda: len(ran(user)) == 2)
+    user.open_gate()
+    user.finish(first)
+    assert "with other values of OMP_NUM_THREADS. " in user.finish(second)
+
+
+def test_a_shared_job_keeps_the_request_of_the_call_that_came_first(user):
+    spec = gated(user, resources={"time": "9m"}, backend={"slots": 1})
+    first = start(user, spec, [1, 2])
+    wait_until(lambda: ran(user))
+    second = start(user, spec, [2, 3], "--set", "resources.time=8m")
+    wait_until(lambda: "1 new job" in second.output())
+    user.open_gate()
+    for process in (first, second):
+        user.finish(process)
+    asked = user.query("SELECT request FROM batches ORDER BY id")
+    assert [json.loads(request)["time"] for (request,) in asked] == [540, 540, 480]
+
+
+def test_a_newly_required_output_holds_for_a_call_that_is_no_longer_the_latest(user):
+    user.start("run", gated(user))
+    wait_until(lambda: ran(user))
+    spec = gated(user, outputs=["never"])
+    edited = user.start("run", spec)
+    wait_until(lambda: "from before" in edited.output())
+    start(user, spec, [9])
+    wait_until(lambda: len(ran(user)) == 2)
+    user.open_gate()
+    assert "missing_output" in user.finish(edited, 1)
+    assert "repeat the call" in user.sweep("retry", "s", 1, expect=2).stderr
+
+
+def test_a_comment_is_no_edit(user):
+    spec = gated(user)
+    first = start(user, spec, [2])
+    wait_until(lambda: ran(user))
+    spec.write_text(spec.read_text() + "# a note\n")
+    start(user, spec, [3])
+    wait_until(lambda: len(ran(user)) == 2)
+    user.open_gate()
+    assert printed_values(user.finish(first)) == [2]
+
+
 def test_an_edit_of_the_file_cancels_what_it_drops_and_the_waiting_call_says_so(user):
     first = user.start("run", gated(user, parameters={"x": [1, 2]}))
     wait_until(lambda: len(ran(user)) == 2)
@@ -150,17 +217,19 @@ def test_cancel_stops_the_jobs_of_every_call_and_each_fails(user):
         assert "1 of 1 job cancelled" in user.finish(process, 1)
 
 
-def test_ctrl_c_spares_the_jobs_that_another_call_waits_for(user):
-    spec = gated(user)
-    first = start(user, spec, [1, 2])
-    wait_until(lambda: len(ran(user)) == 2)
-    second = start(user, spec, [2, 3])
-    wait_until(lambda: len(ran(user)) == 3)
-    first.send_signal(signal.SIGINT)
-    user.finish(first, 130)
+@pytest.mark.parametrize("interrupted", [0, 1])
+def test_ctrl_c_stops_a_calls_own_jobs_and_spares_those_of_another(user, interrupted):
+    spec, values, processes = gated(user), ([1, 2], [2, 3]), []
+    for each in values:
+        processes.append(start(user, spec, each))
+        wait_until(lambda: len(ran(user)) == len(processes) + 1)
+    processes[interrupted].send_signal(signal.SIGINT)
+    assert "stopping its jobs" in user.finish(processes[interrupted], 130)
     user.open_gate()
-    assert printed_values(user.finish(second)) == [2, 3]
-    assert [x for x in ran(user) if x > 1] == [2, 3]
+    assert printed_values(user.finish(processes[1 - interrupted])) == values[1 - interrupted]
+    assert ran(user) == [1, 2, 3]
+    user.finish(start(user, spec, values[interrupted]))
+    assert ran(user) == ([1, 1, 2, 3], [1, 2, 3, 3])[interrupted]
 
 
 def test_a_follower_takes_the_points_of_its_own_callers_sweep(user):
@@ -276,6 +345,49 @@ def test_fresh_clones_cancel_none_of_each_others_jobs(user, first_is):
         user.finish(process)
     wait_until(lambda: user.sweep("advance") and user.states() == ["succeeded"] * 3)
     assert (ran(user), user.status()["run"]) == ([1, 2, 3], 1)
+
+
+@pytest.mark.slurm
+def test_the_jobs_of_a_clone_that_is_gone_do_not_hold_up_the_next_clone(user):
+    repository = Repository(user)
+    keys = {"inputs": ["s.yaml"], "backend": SLURM | {"workdir": "work", "max_jobs": 1}}
+    old = repository.clone_with(gated(user, parameters={"x": [1, 2]}, **keys))
+    user.open_gate()
+    user.sweep("run", old, "--detach")
+    wait_until(lambda: ran(user) and not user.queued())
+    shutil.rmtree(old.parent)
+    keys["backend"]["grace"] = "1s"
+    new = repository.clone_with(gated(user, parameters={"x": [3]}, retries=0, **keys))
+    assert "from another clone are gone" in user.sweep("run", new).stderr
+    assert ran(user) == [1, 3]
+
+
+def test_a_spec_and_logs_inside_a_functions_package_are_not_its_code(user):
+    package = user.directory / "src" / "study"
+    (package / "sweeps").mkdir(parents=True)
+    (package / "train.py").write_text("def fit(x): return x")
+    user.env["PYTHONPATH"] = str(package.parent)
+    for values in ([1], [1, 2]):
+        (package / "train.log").write_text(str(values))
+        spec = user.spec(function="study.train:fit", parameters={"x": values}, setup=user.count)
+        user.sweep("run", spec.rename(package / "sweeps" / "s.yaml"))
+    assert user.executions() == {1: 1, 2: 1}
+
+
+def test_linked_code_and_code_on_the_jobs_own_python_path_count(user):
+    for folder in ("site/study", "linked", "lib"):
+        (user.directory / folder).mkdir(parents=True)
+    (user.directory / "site/study/parts").symlink_to(user.directory / "linked")
+    (user.directory / "site/study/train.py").write_text(
+        "import units\nfrom study.parts import model\ndef fit(): return model.A + units.B"
+    )
+    python_path = f"{user.directory}/site:{user.directory}/lib"
+    spec = user.spec(function="study.train:fit", env={"PYTHONPATH": python_path})
+    for a, b in ((1, 1), (20, 1), (20, 300)):
+        (user.directory / "linked/model.py").write_text(f"A = {a}")
+        (user.directory / "lib/units.py").write_text(f"B = {b}")
+        user.sweep("run", spec)
+        assert user.results()[0]["metrics"]["result"]["mean"] == a + b
 
 
 def test_a_function_runs_again_when_any_of_its_own_code_changes(user):

@@ -113,13 +113,14 @@ def test_a_home_a_spec_and_an_input_can_have_names_that_are_not_utf8(user):
     (folder / "data").mkdir(parents=True)
     (folder / "data" / LATIN).write_text("7")
     user.env["PREFECT_SWEEP_HOME"] = str(folder / "home")
-    spec = user.spec(name="s", inputs=["data"], command="cat data/*", metrics={"m": r"\d"})
+    spec = user.spec(inputs=["data"], command="cat data/*", metrics={"m": r"\d"})
     spec = spec.rename(folder / f"{LATIN}.yaml")
     user.sweep("run", spec)
     assert "0 new jobs" in user.sweep("run", spec).stderr
-    assert user.results()[0]["metrics"]["m"]["mean"] == 7
-    assert Path(user.jobs()[0]["directory"]).is_dir()
-    user.sweep("delete", "s", "--yes")
+    name = "r\\xe9sultat"
+    assert user.results(name)[0]["metrics"]["m"]["mean"] == 7
+    assert Path(user.jobs(name)[0]["directory"]).is_dir()
+    user.sweep("delete", name, "--yes")
     assert list((folder / "home" / "jobs").iterdir()) == []
 
 
@@ -279,3 +280,36 @@ def test_a_file_that_a_parameter_matches_can_have_any_name(user, backend):
     assert [point["metrics"]["m"]["mean"] for point in user.results()] == [1, 2]
     assert "r\\xe9sultat.in" in user.sweep("results", "s", "--format", "csv").stdout
     user.sweep("report", "s", "--output", "s.html")
+
+
+@pytest.mark.backends("local", "slurm", full="condor$")
+def test_a_copy_leaves_the_originals_running_jobs_alone(user, backend):
+    keys = {"command": f"{user.count}; [ {{{{ x }}}} = 2 ] || {user.gate}", "backend": backend}
+    original = user.start("run", user.spec(parameters={"x": [1]}, **keys))
+    wait_until(lambda: user.states() == ["running"] and user.executions())
+    use_home(user, shutil.copytree(user.home, user.directory / "copy"))
+    user.sweep("run", user.spec(parameters={"x": [2]}, **keys))
+    user.open_gate()
+    user.finish(original)
+    assert user.executions() == {1: 1, 2: 1}
+
+
+def test_a_copy_retries_with_the_inputs_in_a_directory_of_its_own(user):
+    user.open_gate()
+    keys = {"setup": "[ $SWEEP_ATTEMPT = 2 ]", "backend": {"workdir": "scratch"}}
+    user.sweep("run", summing(user, **keys), expect=1)
+    shutil.rmtree(user.directory / "data")
+    use_home(user, shutil.copytree(user.home, user.directory / "copy"))
+    user.sweep("retry", "s")
+    assert sums(user) == [6]
+    user.sweep("delete", "s", "--yes")
+    assert [path.name for path in user.directory.glob("scratch/**/attempt-*")] == ["attempt-1"]
+
+
+def test_a_new_store_in_the_old_place_does_not_make_a_move_a_copy(user):
+    user.sweep("run", user.spec(command="true", backend={"workdir": "scratch"}))
+    moved = user.home.rename(user.directory / "moved")
+    user.sweep("advance")
+    use_home(user, moved)
+    user.sweep("delete", "s", "--yes")
+    assert list((user.directory / "scratch").iterdir()) == []

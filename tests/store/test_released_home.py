@@ -31,9 +31,9 @@ def released(user, released_source):
     """Runs Python with the release in place of this tree."""
     site = user.env["PYTHONPATH"] = str(user.directory / "site")
 
-    def python(*arguments):
+    def python(*arguments, expect=0):
         env = user.env | {"PYTHONPATH": f"{released_source}:{site}"}
-        return user.call(sys.executable, *arguments, env=env).stdout
+        return user.call(sys.executable, *arguments, env=env, expect=expect).stdout
 
     assert str(released_source) in python("-c", "import prefect_sweep as p; print(p.__file__)")
     return python
@@ -177,3 +177,16 @@ def test_a_secret_that_an_edit_removes_stays_out_of_the_store(user, released):
     said = user.sweep("run", user.spec(**keys), expect=1).stderr
     assert user.executions() == {1: 1}
     assert "hunter2" not in said + str(user.query("SELECT * FROM attempts"))
+
+
+def test_a_released_snapshot_is_mended_before_a_retry(user, released):
+    (user.directory / "data").mkdir()
+    for name in "abc":
+        (user.directory / "data" / name).touch()
+    command = f"ls data | wc -l; [ -e {user.directory}/open ]"
+    spec = user.spec(inputs=["data"], command=command, metrics={"files": r"\d"})
+    released("-m", "prefect_sweep", "run", spec, expect=1)
+    next(user.home.glob("jobs/s/*/inputs/*/data/a")).unlink()
+    user.open_gate()
+    user.sweep("retry", "s")
+    assert user.results()[0]["metrics"]["files"]["mean"] == 3

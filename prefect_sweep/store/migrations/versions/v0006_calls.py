@@ -35,6 +35,8 @@ def upgrade() -> None:
         sa.Column("file", sa.Text()),
         sa.Column("file_digest", sa.Text()),
         sa.Column("points_digest", sa.Text()),
+        sa.Column("surroundings", sa.Text(), nullable=False),
+        sa.Column("variables", sa.Text(), nullable=False),
         sa.Column("pinned", sa.Boolean(), nullable=False),
         sa.Column("error", sa.Text()),
         sqlite_autoincrement=True,
