@@ -88,10 +88,10 @@ def test_a_call_that_dies_while_it_adds_jobs_leaves_no_sweep_that_looks_whole(us
     spec = user.spec(parameters={"n": [1, 2, 3]}, command=user.count, backend=backend)
     add_missing = merge.add_missing
 
-    def die_at_the_third(connection, run_id, points, repeats, position):
+    def die_at_the_third(connection, run_id, points, repeats, position, *more):
         if position == 2:
             raise KeyboardInterrupt
-        return add_missing(connection, run_id, points, repeats, position)
+        return add_missing(connection, run_id, points, repeats, position, *more)
 
     monkeypatch.setattr("prefect_sweep.service.merging.PART_SIZE", 1)
     monkeypatch.setattr(merge, "add_missing", die_at_the_third)
