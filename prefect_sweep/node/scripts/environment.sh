@@ -9,19 +9,6 @@
 
 set +o posix # which POSIXLY_CORRECT turns on even so
 
-# Adds each NAME=VALUE to the job's environment.
-hand_on() {
-    local entry
-    for entry; do
-        case ${entry%%=*} in
-            '' | [0-9]* | *[!a-zA-Z0-9_]* | _) ;;
-            # Bash cannot assign to these, so `env` must.
-            SHELLOPTS | BASHOPTS | BASH_VERSINFO | PPID | UID | EUID) fixed+=("$entry") ;;
-            *) environment+=("$entry") names+=("${entry%%=*}") ;;
-        esac
-    done
-}
-
 # The kernel's copy is as it was before bash, or the lines above this file, changed anything.
 if [ -r "/proc/$$/environ" ]; then
     exec 3<"/proc/$$/environ"
@@ -29,34 +16,49 @@ else
     exec 3< <(env -0)
 fi
 LC_ALL=C # in another, `read` takes half a character and the NUL after it for one
-unset -v environment names fixed entry
-environment=() names=() fixed=()
-while IFS= read -r -d '' entry <&3; do
-    case $entry in
-        # They describe an outer job, if this sweep was started from one.
-        SWEEP_WARMUP=* | SWEEP_STDOUT=*) unset -v "${entry%%=*}" ;;
-        *) hand_on "$entry" ;;
-    esac
-done
+unset -v environment names fixed removed entry
+environment=() fixed=()
+if ! mapfile -t -d '' environment <&3 2>/dev/null; then # before bash 4.4
+    while IFS= read -r -d '' entry <&3; do environment+=("$entry"); done
+fi
 exec 3<&-
 
-for entry in "${names[@]}" "${fixed[@]%%=*}" OLDPWD; do
-    # shellcheck disable=SC2163
-    case $entry in
-        environment | names | fixed | entry) ;;
-        # Bash's own would lose their meaning if they were unset.
-        BASH | BASHPID | BASHOPTS | BASH_CMDS | BASH_SOURCE | BASH_VERSINFO | SHELLOPTS | PPID | \
-            PWD | PATH | RANDOM | SECONDS | EPOCHREALTIME | HOSTNAME | IFS) export -n "$entry" ;;
-        *) unset -v "$entry" 2>/dev/null ;;
+# Every job pays for this loop, so it does nothing for an ordinary name.
+names=("${environment[@]%%=*}")
+removed=("${names[@]}")
+for entry in "${!names[@]}"; do
+    case ${names[entry]} in
+        '' | [0-9]* | *[!a-zA-Z0-9_]* | _) unset 'environment[entry]' 'names[entry]' 'removed[entry]' ;;
+        # They describe an outer job, if this sweep was started from one.
+        SWEEP_WARMUP | SWEEP_STDOUT) unset 'environment[entry]' ;;
+        # Bash cannot assign to these, so `env` must.
+        SHELLOPTS | BASHOPTS | BASH_VERSINFO | PPID | UID | EUID)
+            fixed+=("${environment[entry]}")
+            export -n "${names[entry]}"
+            unset 'environment[entry]' 'names[entry]' 'removed[entry]'
+            ;;
+        # Those of this loop, and those of bash that would lose their meaning.
+        environment | names | fixed | removed | entry | BASH | BASHPID | BASH_CMDS | BASH_SOURCE | \
+            PWD | PATH | RANDOM | SECONDS | EPOCHREALTIME | HOSTNAME | IFS)
+            export -n "${names[entry]}"
+            unset 'removed[entry]'
+            ;;
     esac
 done
+unset -v OLDPWD "${removed[@]}" 2>/dev/null
+
+# Adds each NAME=VALUE to the job's environment.
+hand_on() {
+    environment+=("$@")
+    names+=("${@%%=*}")
+}
 
 # Sets `value` to that of the variable $1 in the job's environment.
 inherited() {
     local entry
     value=''
     for entry in "${environment[@]}"; do
-        if [[ $entry == "$1="* ]]; then value=${entry#*=}; fi
+        case $entry in "$1="*) value=${entry#*=} ;; esac
     done
 }
 

@@ -142,7 +142,8 @@ sort_variables() {
     for entry in "${variables[@]}"; do
         case ${entry%%=*} in
             BASH_ENV) early_variables+=("$entry") startup_file=${entry#*=} ;;
-            SHELLOPTS | BASHOPTS | IFS | UID | EUID | PPID) early_variables+=("$entry") ;;
+            IFS) early_variables+=("$entry") ;;
+            SHELLOPTS | BASHOPTS | UID | EUID | PPID) fixed_variables+=("$entry") ;;
             *) later_variables+=("$entry") ;;
         esac
     done

@@ -85,6 +85,7 @@ launch() {
     # What setup does to its output must hold for the command's, so they start as the same.
     if [ -n "$redirects_in_setup" ]; then exec >>"$attempt/$STDOUT" 2>>"$attempt/$STDERR"; fi
     hand_on "${own_variables[@]}" "${early_variables[@]}"
+    fixed+=("${fixed_variables[@]}")
     become "${program[@]}" "$attempt/$SCRIPT"
 }
 
@@ -188,7 +189,8 @@ make_directories() {
 run_attempt() {
     local number=$((first_attempt + restart)) began=$EPOCHREALTIME
     local finished='' facts='' unchecked='' in_doubt='' warned=() checks_in_shell=''
-    local early_variables=() later_variables=() own_variables=(
+    local early_variables=() fixed_variables=() later_variables=()
+    local own_variables=(
         "SWEEP_JOB_ID=$job_id" "SWEEP_REPEAT=$repeat" "SWEEP_ATTEMPT=$number"
         "SWEEP_CHECKPOINT_DIR=$job/$CHECKPOINT"
     )
