@@ -246,7 +246,7 @@ class Merge:
             with self._writing() as connection:
                 requests.stop(connection, run_id, part, Stop.CANCEL)
         if going_on := len(unfinished - unwanted):
-            self._log.info("other calls wait for {} more, which go on", count(going_on, "job"))
+            self._log.info("leaving {} to the other calls of this sweep", count(going_on, "job"))
         if unwanted or (dropped and not entitled):
             verb = "counts" if dropped == 1 else "count"
             note = f"the spec has changed, so {count(dropped, 'earlier job')} no longer {verb}"
