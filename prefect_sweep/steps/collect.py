@@ -239,8 +239,9 @@ class Collection:
                 return _awaiting(attempt)
         # Under a cap its place is free only when the scheduler says so, a moment after the record.
         watched = self._capped or not (attempt.native_id or seen.native_id)
+        notes = [note for note in (outcome.message, readings.message) if note]
         ending = Ending(
-            replace(outcome, message=readings.message),
+            replace(outcome, message="; ".join(notes) or None),
             seen,
             trace.record,
             samples={n: v for n, v in _times(trace).items() if n not in self._run.spec.metrics}

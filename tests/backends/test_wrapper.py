@@ -248,3 +248,8 @@ def test_a_node_needs_only_bash_and_coreutils_and_a_requeue_keeps_a_success(user
         assert files.record(batch, 0, restart).outcome.state is State.SUCCEEDED
     assert user.executions() == {1: 1}
     assert (user.home / "jobs/0/1/attempt-2/work/out").exists()
+
+
+def test_the_summary_names_a_failure_in_the_middle_of_a_setup_block(user):
+    spec = user.spec(setup="false\nexport THREADS=1\n", command="true")
+    assert "in item 1 of `setup` that exited with status 1" in user.sweep("run", spec).stderr
