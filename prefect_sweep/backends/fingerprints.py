@@ -17,7 +17,7 @@ import hashlib
 import os
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -39,13 +39,13 @@ _HAD_SECRETS = "had-secrets"  # in a run's directory
 _KEY = "fingerprint.key"  # in the home
 
 
-class _Given(BaseModel):
+class _Given(BaseModel, defer_build=True):
     source: Secret
     text: str  # the fingerprint of its value
     number: str  # and that of its value as a metric; random if it is no number
 
 
-class _Note(BaseModel):
+class _Note(BaseModel, defer_build=True):
     secrets: list[_Given]
 
 
@@ -64,9 +64,10 @@ def note_of(spec: Sweep, source: SecretSource) -> str:
     return _Note(secrets=given).model_dump_json()
 
 
-def of_value(text: str) -> str:
-    """Equal for equal texts within one home, and of no use to anyone who lacks its key."""
-    return _fingerprint(_key_of(read_settings().home), text)
+def of_values(values: Mapping[str, str]) -> dict[str, str]:
+    """Each is equal for equal texts within one home, and of no use to anyone who lacks its key."""
+    key = _key_of(read_settings().home)
+    return {name: _fingerprint(key, text) for name, text in values.items()}
 
 
 def remember_before_edit(spec: Sweep, root: str) -> None:

@@ -25,7 +25,7 @@ _OF_THE_SESSION = re.compile(
 def digest_of(plan: Plan, secrets: Mapping[str, str]) -> str:
     """Each point keeps its own values of `pass_env`, so those may differ."""
     stored = {name: value for name, value in plan.environment.items() if name not in plan.passed}
-    hidden = {name: fingerprints.of_value(value) for name, value in secrets.items()}
+    hidden = fingerprints.of_values(secrets)
     places = str(plan.workdir.resolve()), str(plan.remote_workdir)
     text = json.dumps([stored, hidden, places], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -33,11 +33,12 @@ def digest_of(plan: Plan, secrets: Mapping[str, str]) -> str:
 
 def inherited_variables(plan: Plan) -> dict[str, str]:
     """A short fingerprint of each variable that the plan's jobs would inherit from this process."""
-    return {
-        name: fingerprints.of_value(value)[:6]
+    inherited = {
+        name: value
         for name, value in os.environ.items()
         if not (name in plan.passed or name in plan.spec.env or _OF_THE_SESSION.fullmatch(name))
     }
+    return {name: each[:6] for name, each in fingerprints.of_values(inherited).items()}
 
 
 def differing_names(ours: Mapping[str, str], others: Iterable[Call]) -> list[str]:

@@ -120,13 +120,8 @@ jobs = Table(
     UniqueConstraint("run_id", "number", name="jobs_by_number"),
     Index("jobs_by_state", "run_id", "state", "repeat", "number"),
     Index("jobs_by_revision", "run_id", "revision"),
-    Index(
-        "jobs_unread",
-        "run_id",
-        "state",
-        sqlite_where=text("unread IS NOT NULL"),
-        postgresql_where=text("unread IS NOT NULL"),
-    ),
+    # On PostgreSQL it has the same condition; naming that here would import its dialect.
+    Index("jobs_unread", "run_id", "state", sqlite_where=text("unread IS NOT NULL")),
 )
 
 batches = Table(
