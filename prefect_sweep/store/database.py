@@ -39,13 +39,18 @@ class Store:
     renders nothing, and a large change is made in several; see `store/parts.py`.
     """
 
-    def __init__(self, engine: Engine, label: str, timeout: float = 0) -> None:
-        """A transaction waits `timeout` seconds for a store that is locked or restarting."""
+    def __init__(
+        self, engine: Engine, label: str, timeout: float = 0, has_journal: bool = False
+    ) -> None:
+        """A transaction waits `timeout` seconds for a store that is locked or restarting.
+
+        `has_journal` is for an SQLite store with a rollback journal in place of a write-ahead log.
+        """
         self.engine = engine
         self.label = label  # without a password
         self.path: Path | None = None  # of an SQLite store
         self.read_only = False
-        self._timeout = timeout
+        self._timeout, self._has_journal = timeout, has_journal
         self._sqlite = engine.dialect.name == "sqlite"
         self._turn = threading.Lock()
         self._has_answered = False
@@ -118,11 +123,13 @@ class Store:
             if writes:
                 return [lock]
             return ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
+        # A read takes its lock only with its first look at the database.
+        begin = ["BEGIN IMMEDIATE"] if writes else ["BEGIN", "PRAGMA schema_version"]
+        if not self._has_journal:
+            return begin
+        # With a journal, a commit has to wait until all readers are done, and cannot be repeated.
         briefly = f"PRAGMA busy_timeout = {_SHORT_WAIT * 1000:.0f}"
-        if writes:
-            # Without a write-ahead log, the commit has to wait until all readers are done.
-            return [briefly, "BEGIN IMMEDIATE", f"PRAGMA busy_timeout = {self._timeout * 1000:.0f}"]
-        return [briefly, "BEGIN", "PRAGMA schema_version"]  # the first read takes the lock
+        return [briefly, *begin, f"PRAGMA busy_timeout = {self._timeout * 1000:.0f}"]
 
     def upgrade(self) -> None:
         with self.read() as connection:
@@ -229,7 +236,7 @@ def _sqlite(path: Path, label: str, timeout: float) -> Store:
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA foreign_keys = ON")
 
-    return Store(engine, label, timeout)
+    return Store(engine, label, timeout, has_journal=shared)
 
 
 def _postgresql(address: URL, timeout: float) -> Store:

@@ -9,6 +9,7 @@ TEXTS = ["84213e07", "007", "true", "null", '"quoted"', "line\n", '{\n  "key": "
 MAPPING = {"user": "bö", "admin": True}
 
 
+@pytest.mark.full
 def test_a_secret_block_reaches_the_job_as_it_was_saved(user, server):
     values = [*TEXTS, MAPPING]
     save = f"""

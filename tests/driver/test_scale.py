@@ -7,6 +7,7 @@ from sqlalchemy import event
 
 from benchmarks.model import Files, Scheduler
 from prefect_sweep.backends.base import Batch
+from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.backends.workspace import Workspace
 from prefect_sweep.core.request import Request
 from prefect_sweep.driver import Driver
@@ -25,7 +26,7 @@ def test_a_step_costs_no_more_after_many_jobs_have_finished(tmp_path):
     event.listen(store.engine, "checkout", lambda raw, *_: raw.set_progress_handler(count, 100))
     backend = {"max_jobs": 20, "slots": 20, "workdir": str(tmp_path)}
     spec = {"command": "x", "repeats": 4000, "max_failures": 1, "backend": backend}
-    run = enqueue_sweep(store, load(spec, None), None)
+    run = enqueue_sweep(store, load(spec, None), secret_from_environment)
     driver = Driver(
         World(store, Scheduler(run.cluster), workspace=Files()), run.owner, run.target, run.cluster
     )

@@ -46,6 +46,7 @@ def test_a_secret_at_the_cut_of_an_exception_is_masked(user):
     assert [job["message"][-4:] for job in user.jobs()] == ["x***", "x***"]
 
 
+@pytest.mark.full
 def test_following_masks_a_secret_that_arrives_in_two_parts(user):
     user.env["MY"] = OLD
     command = f'printf "first\\nkey %s" "${{K:0:6}}"; {user.gate}; printf "%s end" "${{K:6}}"'
@@ -58,6 +59,7 @@ def test_following_masks_a_secret_that_arrives_in_two_parts(user):
     assert "first\nkey *** end" in user.finish(follower)
 
 
+@pytest.mark.full
 def test_a_single_jobs_log_is_masked(user):
     user.env["MY"] = OLD
     submit = "job", "submit", "--backend", "local", "--set", "env.K={env: MY}"
@@ -83,6 +85,7 @@ def test_no_excerpt_is_kept_of_a_job_whose_secret_is_not_known(user, change):
 
 
 @pytest.mark.slurm
+@pytest.mark.full
 def test_a_secret_that_an_edit_removed_is_still_masked(user):
     keys = left_in_the_queue(user)
     run = user.sweep("run", user.spec(**keys), expect=1)
@@ -90,6 +93,7 @@ def test_a_secret_that_an_edit_removed_is_still_masked(user):
     assert OLD not in everything(user, run)
 
 
+@pytest.mark.full
 def test_results_are_read_again_without_the_secret_and_still_do_not_hold_it(user):
     user.env |= {"MY": "hunter2", "PIN": "4711"}
     source = (
@@ -118,6 +122,7 @@ def test_a_fingerprint_depends_on_a_private_key(user):
 
 
 @pytest.mark.slurm
+@pytest.mark.full
 def test_a_schedulers_refusal_is_masked(user):
     user.env["MY"] = OLD
     user.shim("sbatch", 'echo "sbatch: error: Invalid account for $K" >&2; exit 1')

@@ -1,4 +1,5 @@
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -54,11 +55,12 @@ def test_a_signal_ends_a_run_whose_regex_is_endless(user, number):
     run = user.start("run", spec)
 
     def searching():
-        try:
-            children = psutil.Process(run.pid).children()
-            return any("time_limit.py" in " ".join(child.cmdline()) for child in children)
-        except psutil.NoSuchProcess:
-            return False
+        # The job's wrapper may be a zombie by now, whose command line cannot be read.
+        for child in psutil.Process(run.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if "time_limit.py" in " ".join(child.cmdline()):
+                    return True
+        return False
 
     wait_until(searching)
     run.send_signal(number)

@@ -124,6 +124,7 @@ def test_a_busy_store_is_waited_for(user):
 
 
 @pytest.mark.parametrize("when", ["while it waits for jobs", "before it has enqueued"])
+@pytest.mark.full
 def test_ctrl_c_works_while_the_store_is_locked(user, when):
     user.env["PREFECT_SWEEP_STORE_TIMEOUT"] = "3600"
     user.sweep("status")
@@ -137,6 +138,7 @@ def test_ctrl_c_works_while_the_store_is_locked(user, when):
 
 
 @pytest.mark.postgres
+@pytest.mark.full
 def test_a_restart_of_postgresql_is_ridden_out(user):
     port = free_ports()
     with own_testbed("postgres", port) as directory:
@@ -166,6 +168,7 @@ def test_a_prefect_server_that_goes_away(user, own_server):
 
 
 @pytest.mark.slurm
+@pytest.mark.full
 def test_ctrl_c_ends_a_step_whose_scheduler_hangs(user):
     user.env["PREFECT_SWEEP_COMMAND_TIMEOUT"] = "3600"
     user.sweep("run", user.spec(command=user.gate, backend=SLURM), "--detach")

@@ -10,6 +10,7 @@ import pytest
 
 from tests.harness import SLURM, wait_until
 
+LATEST_RESULT = "SELECT value FROM samples WHERE metric = 'result' ORDER BY attempt_id DESC LIMIT 1"
 ROOMY = {"type": "local", "slots": 8}
 
 
@@ -50,6 +51,7 @@ def test_two_terminals_with_other_values_both_finish_and_share_their_common_job(
 
 
 @pytest.mark.slurm
+@pytest.mark.full
 def test_packed_jobs_of_two_calls_run_once(user):
     spec = gated(user, backend=SLURM | {"workers": 1})
     first = start(user, spec, [1, 2, 3])
@@ -62,6 +64,7 @@ def test_packed_jobs_of_two_calls_run_once(user):
 
 
 @pytest.mark.parametrize("quick_one_is", ["first", "second"])
+@pytest.mark.full
 def test_a_call_neither_waits_for_another_calls_jobs_nor_fails_with_them(user, quick_one_is):
     command = (
         f"until [ -e {user.directory}/go{{{{ x }}}} ]; do sleep 0.1; done; [ {{{{ x }}}} != 9 ]"
@@ -80,6 +83,7 @@ def test_a_call_neither_waits_for_another_calls_jobs_nor_fails_with_them(user, q
     assert "1 of 2 jobs failed" in user.finish(processes[8], 1)
 
 
+@pytest.mark.full
 def test_each_call_compares_with_its_own_baseline(user):
     spec = gated(user, compare="m", baseline={"x": 2})
     first = start(user, spec, [2, 8])
@@ -92,6 +96,7 @@ def test_each_call_compares_with_its_own_baseline(user):
     assert ran(user) == [2, 8]
 
 
+@pytest.mark.full
 def test_jobs_of_each_call_get_the_values_that_it_passed(user):
     command = f"{user.gate}; echo $N >> {user.directory}/ran"
     spec = user.spec(command=command, pass_env=["N"], repeats=2, backend={"slots": 1})
@@ -121,6 +126,7 @@ def test_a_call_that_cannot_share_the_run_waits_for_its_turn(user, change):
 
 
 @pytest.mark.parametrize("name", ["PATH", "TOKEN"])
+@pytest.mark.full
 def test_no_job_gets_another_calls_path_or_secret(user, name):
     command = f"{user.gate}; echo ${{{name}##*:}} >> {user.directory}/ran"
     keys = {"env": {"TOKEN": {"env": "TOKEN"}}, "repeats": 2, "backend": {"slots": 1}}
@@ -136,6 +142,7 @@ def test_no_job_gets_another_calls_path_or_secret(user, name):
     assert ran(user) == [1, 1, 2, 2]
 
 
+@pytest.mark.full
 def test_other_variables_that_differ_between_two_calls_are_named(user):
     spec = gated(user)
     first = start(user, spec, [1])
@@ -148,6 +155,7 @@ def test_other_variables_that_differ_between_two_calls_are_named(user):
     assert "with other values of OMP_NUM_THREADS. " in user.finish(second)
 
 
+@pytest.mark.full
 def test_a_shared_job_keeps_the_request_of_the_call_that_came_first(user):
     spec = gated(user, resources={"time": "9m"}, backend={"slots": 1})
     first = start(user, spec, [1, 2])
@@ -161,6 +169,7 @@ def test_a_shared_job_keeps_the_request_of_the_call_that_came_first(user):
     assert [json.loads(request)["time"] for (request,) in asked] == [540, 540, 480]
 
 
+@pytest.mark.full
 def test_a_newly_required_output_holds_for_a_call_that_is_no_longer_the_latest(user):
     user.start("run", gated(user))
     wait_until(lambda: ran(user))
@@ -174,6 +183,7 @@ def test_a_newly_required_output_holds_for_a_call_that_is_no_longer_the_latest(u
     assert "repeat the call" in user.sweep("retry", "s", 1, expect=2).stderr
 
 
+@pytest.mark.full
 def test_a_comment_is_no_edit(user):
     spec = gated(user)
     first = start(user, spec, [2])
@@ -198,6 +208,7 @@ def test_an_edit_of_the_file_cancels_what_it_drops_and_the_waiting_call_says_so(
     assert ran(user) == [1, 2, 3]
 
 
+@pytest.mark.full
 def test_an_edit_that_only_adds_values_leaves_the_waiting_call_its_own(user):
     first = user.start("run", gated(user, parameters={"x": [1, 2]}))
     wait_until(lambda: len(ran(user)) == 2)
@@ -207,6 +218,7 @@ def test_an_edit_that_only_adds_values_leaves_the_waiting_call_its_own(user):
     assert [printed_values(user.finish(each)) for each in (first, second)] == [[1, 2], [1, 2, 3]]
 
 
+@pytest.mark.full
 def test_cancel_stops_the_jobs_of_every_call_and_each_fails(user):
     spec, processes = gated(user), []
     for x in (1, 2):
@@ -218,6 +230,7 @@ def test_cancel_stops_the_jobs_of_every_call_and_each_fails(user):
 
 
 @pytest.mark.parametrize("interrupted", [0, 1])
+@pytest.mark.full
 def test_ctrl_c_stops_a_calls_own_jobs_and_spares_those_of_another(user, interrupted):
     spec, values, processes = gated(user), ([1, 2], [2, 3]), []
     for each in values:
@@ -232,6 +245,7 @@ def test_ctrl_c_stops_a_calls_own_jobs_and_spares_those_of_another(user, interru
     assert ran(user) == ([1, 1, 2, 3], [1, 2, 3, 3])[interrupted]
 
 
+@pytest.mark.full
 def test_a_follower_takes_the_points_of_its_own_callers_sweep(user):
     spec = gated(user)
     then = user.spec("then", follows="s", command=f"echo 1{{{{ x }}}} >> {user.directory}/ran")
@@ -287,6 +301,7 @@ def test_mapped_flows_and_a_single_job_each_get_their_own(user, server):
     assert nameless[0][0] != nameless[1][0]
 
 
+@pytest.mark.full
 def test_cancelling_a_flow_run_spares_the_jobs_that_another_call_waits_for(user, server):
     spec = gated(user, name="shared-by-flows")
     first = start(user, spec, [1, 2])
@@ -330,6 +345,7 @@ def test_fresh_clones_continue_one_run(user):
 
 @pytest.mark.slurm
 @pytest.mark.parametrize("first_is", ["waiting", "detached"])
+@pytest.mark.full
 def test_fresh_clones_cancel_none_of_each_others_jobs(user, first_is):
     repository = Repository(user)
     old, new = (
@@ -348,6 +364,7 @@ def test_fresh_clones_cancel_none_of_each_others_jobs(user, first_is):
 
 
 @pytest.mark.slurm
+@pytest.mark.full
 def test_the_jobs_of_a_clone_that_is_gone_do_not_hold_up_the_next_clone(user):
     repository = Repository(user)
     keys = {"inputs": ["s.yaml"], "backend": SLURM | {"workdir": "work", "max_jobs": 1}}
@@ -362,6 +379,7 @@ def test_the_jobs_of_a_clone_that_is_gone_do_not_hold_up_the_next_clone(user):
     assert ran(user) == [1, 3]
 
 
+@pytest.mark.full
 def test_a_spec_and_logs_inside_a_functions_package_are_not_its_code(user):
     package = user.directory / "src" / "study"
     (package / "sweeps").mkdir(parents=True)
@@ -374,6 +392,7 @@ def test_a_spec_and_logs_inside_a_functions_package_are_not_its_code(user):
     assert user.executions() == {1: 1, 2: 1}
 
 
+@pytest.mark.full
 def test_linked_code_and_code_on_the_jobs_own_python_path_count(user):
     for folder in ("site/study", "linked", "lib"):
         (user.directory / folder).mkdir(parents=True)
@@ -406,7 +425,8 @@ def test_a_function_runs_again_when_any_of_its_own_code_changes(user):
         for name, text in changes.items():
             (site / name).write_text(text)
         user.sweep("run", spec)
-        return user.results()[0]["metrics"]["result"]["mean"]
+        [(result,)] = user.query(LATEST_RESULT)
+        return result
 
     assert result_after(files) == 1
     assert result_after({"study/model.py": "from units import UNIT\nSCALE = 20\n"}) == 20

@@ -103,6 +103,7 @@ def test_a_call_that_dies_while_it_adds_jobs_leaves_no_sweep_that_looks_whole(us
     assert user.executions() == {1: 1, 2: 1, 3: 1}
 
 
+@pytest.mark.full
 def test_a_call_that_dies_while_it_reads_logs_again_leaves_no_old_reading(user, monkeypatch):
     keys = {"command": "echo 1 2", "repeats": 2, "backend": {"workdir": str(user.home / "jobs")}}
     user.sweep("run", user.spec(metrics={"m": r"^\d"}, **keys))

@@ -41,7 +41,9 @@ def snapshot_of(user):
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("when", ["between two calls", "while jobs wait"])
+@pytest.mark.parametrize(
+    "when", ["between two calls", pytest.param("while jobs wait", marks=pytest.mark.full)]
+)
 def test_a_damaged_snapshot_is_mended_from_its_source(user, damage, when):
     if when == "between two calls":
         user.open_gate()
@@ -95,6 +97,7 @@ def test_a_baseline_whose_files_are_gone_runs_again(user, gone):
     assert user.executions() == {1: 3, 2: 2, 3: 2}
 
 
+@pytest.mark.full
 def test_a_file_that_the_baseline_never_writes_does_not_make_it_run_for_ever(user):
     user.sweep("run", matching(user, ["a"]))
     user.sweep("run", matching(user, ["a"], files=["never"]), expect=1)
@@ -161,6 +164,7 @@ def test_a_home_works_where_it_now_is(user, how, store, request):
 
 
 @pytest.mark.parametrize(("how", "left"), [(shutil.copytree, 1), (shutil.move, 0)])
+@pytest.mark.full
 def test_a_work_directory_outside_the_home_goes_with_a_move_and_not_with_a_copy(user, how, left):
     scratch = user.directory / "scratch"
     user.open_gate()
@@ -174,6 +178,7 @@ def test_a_work_directory_outside_the_home_goes_with_a_move_and_not_with_a_copy(
 
 @pytest.mark.ssh
 @pytest.mark.slurm
+@pytest.mark.full
 def test_a_copied_home_leaves_the_originals_files_on_the_cluster(user):
     scratch = user.directory / "scratch"
     backend = SLURM | {"ssh": user.go_remote(), "workdir": str(scratch)}
@@ -184,6 +189,7 @@ def test_a_copied_home_leaves_the_originals_files_on_the_cluster(user):
     assert [log.parts[-3] for log in scratch.rglob("stdout.log")] == ["1"]
 
 
+@pytest.mark.full
 def test_a_home_that_is_reached_through_a_link_is_the_same_home(user):
     scratch = user.directory / "scratch"
     user.sweep("run", user.spec(command="true", backend={"workdir": str(scratch)}))
@@ -240,6 +246,7 @@ def test_a_stored_spec_that_cannot_be_read_is_named_and_stops_no_other_sweep(use
 
 
 @pytest.mark.parametrize("command", ["touch out/$K.{{ v }}", "echo $K$SWEEP_JOB_ID > out/f"])
+@pytest.mark.full
 def test_a_difference_from_the_baseline_quotes_no_secret(user, command):
     user.env["KEY"] = "84213907"
     spec = matching(user, ["a"], ["out"], f"mkdir out; {command}", rtol=1e-12)
@@ -262,6 +269,7 @@ def test_an_edited_metric_runs_a_purged_job_again(user):
     assert (user.results()[0]["metrics"]["m"]["samples"], user.executions()) == ([2], {1: 2})
 
 
+@pytest.mark.full
 def test_a_follower_does_not_run_on_what_a_cleaner_has_left(user):
     user.sweep("run", user.spec(command="touch a.out b.out", outputs=["*.out"]))
     purge_job_files(user)
@@ -270,6 +278,7 @@ def test_a_follower_does_not_run_on_what_a_cleaner_has_left(user):
 
 
 @pytest.mark.backends("local", full="slurm|condor$|ray$")
+@pytest.mark.full
 def test_a_file_that_a_parameter_matches_can_have_any_name(user, backend):
     for name, text in ((LATIN, "1"), ("two\nlines", "2")):
         (user.directory / f"{name}.in").write_text(text)
@@ -283,6 +292,7 @@ def test_a_file_that_a_parameter_matches_can_have_any_name(user, backend):
 
 
 @pytest.mark.backends("local", "slurm", full="condor$")
+@pytest.mark.full
 def test_a_copy_leaves_the_originals_running_jobs_alone(user, backend):
     keys = {"command": f"{user.count}; [ {{{{ x }}}} = 2 ] || {user.gate}", "backend": backend}
     original = user.start("run", user.spec(parameters={"x": [1]}, **keys))
@@ -294,6 +304,7 @@ def test_a_copy_leaves_the_originals_running_jobs_alone(user, backend):
     assert user.executions() == {1: 1, 2: 1}
 
 
+@pytest.mark.full
 def test_a_copy_retries_with_the_inputs_in_a_directory_of_its_own(user):
     user.open_gate()
     keys = {"setup": "[ $SWEEP_ATTEMPT = 2 ]", "backend": {"workdir": "scratch"}}
@@ -306,6 +317,7 @@ def test_a_copy_retries_with_the_inputs_in_a_directory_of_its_own(user):
     assert [path.name for path in user.directory.glob("scratch/**/attempt-*")] == ["attempt-1"]
 
 
+@pytest.mark.full
 def test_a_new_store_in_the_old_place_does_not_make_a_move_a_copy(user):
     user.sweep("run", user.spec(command="true", backend={"workdir": "scratch"}))
     moved = user.home.rename(user.directory / "moved")

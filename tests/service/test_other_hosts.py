@@ -44,6 +44,7 @@ def test_a_new_host_name_repeats_no_finished_sweep(user):
     assert (user.executions(), user.status()["run"]) == ({1: 1, 2: 1}, 1)
 
 
+@pytest.mark.full
 def test_a_renamed_machine_picks_up_its_running_job(user):
     spec = two_jobs(user, slots=1)
     process = user.spawn(*on("login1", "run", spec))
@@ -57,6 +58,7 @@ def test_a_renamed_machine_picks_up_its_running_job(user):
     assert user.executions() == {1: 1, 2: 1}
 
 
+@pytest.mark.full
 def test_a_local_job_that_may_still_run_on_another_machine_is_not_repeated(user):
     spec = two_jobs(user, slots=1)
     process = user.spawn(*on("login1", "run", spec))
@@ -71,6 +73,7 @@ def test_a_local_job_that_may_still_run_on_another_machine_is_not_repeated(user)
     assert user.executions() == {1: 1, 2: 1}
 
 
+@pytest.mark.full
 def test_a_local_sweep_of_another_machine_can_be_cancelled_and_deleted(user):
     process = user.spawn(*on("login1", "run", two_jobs(user, slots=1)))
     wait_until(user.executions)
@@ -90,6 +93,7 @@ def test_cancel_takes_over_from_a_driver_that_died_on_another_login_node(user):
 
 
 @pytest.mark.slurm
+@pytest.mark.full
 def test_jobs_on_a_cluster_that_is_gone_can_be_given_up(user):
     user.sweep("run", two_jobs(user, **SLURM), "--detach")
     user.shim("scontrol", "echo 'Unable to contact slurm controller' >&2; exit 1")

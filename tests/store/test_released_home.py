@@ -136,6 +136,7 @@ def test_a_released_home_opens_whole_repeats_nothing_and_finishes(user, released
 
 
 @pytest.mark.parametrize("changed", ["before the upgrade", "after the upgrade"])
+@pytest.mark.full
 def test_a_released_function_runs_again_when_its_package_has_changed(user, released, changed):
     package, spec = install_package(user)
     released("-m", "prefect_sweep", "run", spec)
@@ -148,6 +149,7 @@ def test_a_released_function_runs_again_when_its_package_has_changed(user, relea
     assert [point["metrics"]["loss"]["mean"] for point in user.results("function")] == [10, 20]
 
 
+@pytest.mark.full
 def test_a_released_sweep_without_a_name_keeps_its_results(user, released):
     spec = {"command": note(user, "nameless"), "env": {"A": "1"}}
     script = (
@@ -159,6 +161,7 @@ def test_a_released_sweep_without_a_name_keeps_its_results(user, released):
     assert json.loads(user.call(sys.executable, "-c", script).stdout) == name
 
 
+@pytest.mark.full
 def test_a_released_home_that_was_copied_deletes_only_its_own_files(user, released):
     released("-m", "prefect_sweep", "run", user.spec(command="touch out"))
     copy = shutil.copytree(user.home, user.directory / "copy")
@@ -167,6 +170,7 @@ def test_a_released_home_that_was_copied_deletes_only_its_own_files(user, releas
 
 
 @pytest.mark.slurm
+@pytest.mark.full
 def test_a_secret_that_an_edit_removes_stays_out_of_the_store(user, released):
     user.env["KEY"] = "hunter2-of-the-release"
     keys = {"command": f"{user.count}; {user.gate}; echo $K >&2; false", "backend": SLURM}
@@ -179,6 +183,7 @@ def test_a_secret_that_an_edit_removes_stays_out_of_the_store(user, released):
     assert "hunter2" not in said + str(user.query("SELECT * FROM attempts"))
 
 
+@pytest.mark.full
 def test_a_released_snapshot_is_mended_before_a_retry(user, released):
     (user.directory / "data").mkdir()
     for name in "abc":
