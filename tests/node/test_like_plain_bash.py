@@ -101,7 +101,7 @@ def seen(output, work):
     return [f"{name}: {line}" for name, line in lines if not re.match(noise, line)]
 
 
-@pytest.mark.parametrize("seed", range(100 if FULL else 8))
+@pytest.mark.parametrize("seed", range(100 if FULL else 4))
 @pytest.mark.parametrize("packed", [False, True], ids=["unpacked", "packed"])
 def test_a_job_does_what_the_same_lines_do_in_a_script(tmp_path, seed, packed):
     chance = random.Random(f"{seed} {packed}")

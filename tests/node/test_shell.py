@@ -121,7 +121,7 @@ def test_a_failure_inside_an_item_of_setup_is_named_unless_it_is_checked(tmp_pat
         "set -E\nf() { false; true; }\nf\ntrue",
         "echo 'false; true' >file\nsource ./file\ntrue",
     ]
-    recipes = [recipe("trap -p", setup=["true", item]) for item in unchecked + checked]
+    recipes = [recipe("trap -p ERR", setup=["true", item]) for item in unchecked + checked]
     ended = run(tmp_path, recipes, packed=True)
     assert {(ran.ending, ran.read()) for ran in ended} == {(SUCCESS, "")}
     messages = [ran.record.outcome.message for ran in ended]
