@@ -40,7 +40,7 @@ from prefect_sweep.store.runs import Run
 _turns: dict[str, threading.Lock] = {}
 # More points than this are made a second time, and not kept in memory.
 _MOST_KEPT = 20_000
-# In seconds: how often a call that waits for its turn looks again, at first and at the least.
+# Seconds between the looks of a call that waits for its turn. The pause grows with each look.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 
@@ -237,7 +237,9 @@ class _Opening:
             if not self._continues(connection, run):
                 return None
             effects = self._effects(connection, run)
-        for call in (call for call, effect in effects.items() if effect is Effect.WAIT):
+        for call, effect in effects.items():
+            if effect is not Effect.WAIT:
+                continue
             who = f"another call, on {holders.host_of(call.holder or '')},"
             if call.state == CallState.ENQUEUEING:
                 return f"{who} is adding its jobs"

@@ -235,7 +235,8 @@ def delete(store: Store, sweep_runs: Sequence[Run], keep_remote: bool = False) -
     """The files go first, so that an interrupted delete can be repeated."""
     with store.read() as connection:
         refuse_active([runs.get(connection, run.id) for run in sweep_runs])
-    for remote, run in {} if keep_remote else remote_directories_of(store, sweep_runs).items():
+    remote_directories = {} if keep_remote else remote_directories_of(store, sweep_runs)
+    for remote, run in remote_directories.items():
         try:
             if ssh := ssh_of(run.backend):
                 mirror_of(ssh).remove(remote)

@@ -55,9 +55,8 @@ class Caller:
 
     def join(self, store: Store, run: Run) -> Run:
         """Makes a call for the run's current jobs. Returns the run as that call sees it."""
-        question = Question(
-            run.spec, None, None, points_digest="", surroundings=""
-        )  # so others wait for it
+        # Empty surroundings differ from those of any plan, so calls that enqueue wait for this one.
+        question = Question(run.spec, None, None, points_digest="", surroundings="")
         while True:
             with store.write() as connection:
                 now = time.time()
@@ -72,7 +71,8 @@ class Caller:
 
     def has_its_answer(self) -> None:
         """Before the next call, which must not wait for the caller's own earlier one."""
-        for store, call_id in self._calls[-1:]:
+        if self._calls:
+            store, call_id = self._calls[-1]
             with store.write() as connection:
                 calls.change(connection, [call_id], state=CallState.ANSWERED)
 
@@ -108,7 +108,8 @@ def _leave(store: Store, call_id: int) -> None:
 def forget(store: Store, call_id: int) -> None:
     with store.read() as connection:
         listed = calls.listed_job_ids(connection, call_id)
-    for part in parts(listed[1:]):  # the last goes with the call, which spares `run_job` a commit
+    # The first job is unlisted when the call is removed, which spares `run_job` a commit.
+    for part in parts(listed[1:]):
         with store.write() as connection:
             calls.unlist(connection, call_id, part)
     with store.write() as connection:
