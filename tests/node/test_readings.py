@@ -18,10 +18,15 @@ ENDLESS = r"(?:a|aa)+$", "a" * 80 + "b"
 
 
 @pytest.fixture
-def work(tmp_path, monkeypatch):
-    monkeypatch.setattr(readings, "SEARCH_SECONDS", 0.3)
+def work(tmp_path):
     (tmp_path / "attempt" / "work").mkdir(parents=True)
     return tmp_path / "attempt" / "work"
+
+
+@pytest.fixture
+def short_searches(monkeypatch):
+    """Only for searches that must be stopped: one that must finish gets its real allowance."""
+    monkeypatch.setattr(readings, "SEARCH_SECONDS", 0.3)
 
 
 def read(work, stdout="", secrets=(), **keys):
@@ -43,13 +48,13 @@ def test_an_everyday_regex_finds_its_value_below_a_huge_line(work, regex):
     assert (found.values, found.message) == ({"t": 1.5}, None)
 
 
-def test_an_endless_regex_is_named_and_the_other_metrics_are_read(work):
+def test_an_endless_regex_is_named_and_the_other_metrics_are_read(work, short_searches):
     found = read(work, f"{ENDLESS[1]}\nn=3", metrics={"slow": ENDLESS[0], "n": r"n=(\d)"})
     assert found.values == {"n": 3}
     assert found.message == "no `slow` in standard output: its regex took too long, and was stopped"
 
 
-def test_a_regex_that_spans_lines_is_never_given_only_the_last_ones(work):
+def test_a_regex_that_spans_lines_is_never_given_only_the_last_ones(work, short_searches):
     text = "." * 200_000 + "\n1 seconds\n" + "bye\n" * 500 + "2 seconds\n"
     assert read(work, text, metrics={"first": r"(?s)(\S+) seconds.*"}).values == {}
 
