@@ -13,14 +13,14 @@ from loguru import logger
 
 from prefect_sweep.backends.base import Backend, Batch, Members, Observation, Receipt
 from prefect_sweep.backends.environment import secret_from_environment
-from prefect_sweep.backends.workspace import Survey, Workspace
-from prefect_sweep.core.admission import Site
-from prefect_sweep.core.record import Record, parse_record
-from prefect_sweep.driver import Driver
-from prefect_sweep.enqueue import enqueue_sweep
-from prefect_sweep.loading import load
-from prefect_sweep.operations import conclude
-from prefect_sweep.steps import World
+from prefect_sweep.backends.workspace import BatchListing, Workspace
+from prefect_sweep.core.jobs.admission import Site
+from prefect_sweep.core.jobs.exit_record import ExitRecord, parse_record
+from prefect_sweep.driver.context import DriverContext
+from prefect_sweep.driver.step import Driver
+from prefect_sweep.planning.load import load
+from prefect_sweep.service.conclude import conclude
+from prefect_sweep.service.enqueue import enqueue_sweep
 from prefect_sweep.store import open_store
 
 _SUCCESS = parse_record("stage=done\nstatus=0\ntimes=1.0 1.0 0.0")
@@ -50,11 +50,11 @@ class Files(Workspace):
     def write(self, *_: object) -> None:
         pass
 
-    def survey(self, batch: Batch, anew: bool = True) -> Survey:
+    def listing(self, batch: Batch, anew: bool = True) -> BatchListing:
         members = {(member, 0) for member in range(batch.size)}
-        return Survey(members, members, dict.fromkeys(range(batch.size), 0))
+        return BatchListing(members, members, dict.fromkeys(range(batch.size), 0))
 
-    def record(self, batch: Batch, member: int, restart: int) -> Record | None:
+    def record(self, batch: Batch, member: int, restart: int) -> ExitRecord | None:
         return _SUCCESS
 
 
@@ -64,8 +64,10 @@ def main(spec: str) -> None:
     run = enqueue_sweep(store, load(spec, str), secret_from_environment)
     enqueued = time.process_time()
     clock = count(int(time.time())).__next__
-    world = World(store, Scheduler(run.cluster or "model"), workspace=Files(), clock=clock)
-    driver = Driver(world, run.owner, run.target, run.cluster)
+    context = DriverContext(
+        store, Scheduler(run.cluster or "model"), workspace=Files(), clock=clock
+    )
+    driver = Driver(context, run.owner, run.target, run.cluster)
     while driver.step({run.id: True}).changed:
         pass
     conclude(store, run)

@@ -4,7 +4,7 @@ from prefect.blocks.core import Block
 from prefect.blocks.fields import SecretDict
 from pydantic import Field, HttpUrl, SecretStr
 
-from prefect_sweep.core.backend_config import (
+from prefect_sweep.core.spec.backend import (
     HTCondorSettings,
     LocalSettings,
     RaySettings,

@@ -10,7 +10,7 @@ from prefect.exceptions import ObjectNotFound
 
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.backends.ray.api import JobsApi
-from prefect_sweep.backends.ray.connecting import api_of
+from prefect_sweep.backends.ray.backend import api_of
 from prefect_sweep.backends.ray.credentials import settled
 from prefect_sweep.blocks.backends import (
     HTCondorPool,
@@ -20,9 +20,9 @@ from prefect_sweep.blocks.backends import (
     SSHConnection,
 )
 from prefect_sweep.blocks.store import SweepStore
-from prefect_sweep.core.backend_config import RayConfig, to_backend
-from prefect_sweep.core.errors import Mistake, SweepError, UsageError, suggest
-from prefect_sweep.core.fields import Secret
+from prefect_sweep.core.errors import SpecIssue, SweepError, UsageError, suggest
+from prefect_sweep.core.spec.backend import RayConfig, to_backend
+from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.store import Store, open_store
 
 _BACKENDS = {
@@ -52,7 +52,7 @@ def _load(kind: type[Block], name: str) -> Any:
 def backend_block(reference: str) -> object:
     slug, _, name = reference.partition("/")
     if slug not in _BACKENDS:
-        raise Mistake(
+        raise SpecIssue(
             f"`{slug}` is not a backend's block; {suggest(slug, _BACKENDS)}", ("backend",)
         )
     return _load(_BACKENDS[slug], name)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         SweepResult,
         Winner,
     )
-    from prefect_sweep.core.spec import Sweep
+    from prefect_sweep.core.spec.sweep import Sweep
 
 __all__ = [
     "JobFailed",
@@ -36,7 +36,9 @@ def __getattr__(name: str) -> object:
     """They are imported on first use, so that the command line can arrange its own start."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    modules = (import_module(f"{__name__}.core.{part}") for part in ("errors", "spec", "results"))
+    modules = (
+        import_module(f"{__name__}.core.{part}") for part in ("errors", "spec.sweep", "results")
+    )
     return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 

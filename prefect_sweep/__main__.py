@@ -6,13 +6,13 @@ import gc
 def main() -> None:
     # Imports make many objects and no garbage, and looking for it takes a fifth of the start.
     gc.disable()
-    from prefect_sweep import cli
+    from prefect_sweep.cli import app
 
     gc.freeze()
     gc.enable()
     gc.set_threshold(20_000)
     try:
-        cli.main()
+        app.main()
     finally:
         gc.freeze()
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from prefect_sweep.core.document import MOST_VALUES
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.fields import Size
+from prefect_sweep.core.spec.document import MOST_VALUES
+from prefect_sweep.core.spec.fields import Size
 
 
 class Settings(BaseSettings):

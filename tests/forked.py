@@ -17,7 +17,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         *("alembic.command", "cyclopts", "httpx", "rich.progress", "scipy.special"),
-        *("sqlalchemy.dialects.sqlite", "prefect_sweep.enqueue", "prefect_sweep.operations"),
+        *("sqlalchemy.dialects.sqlite", "prefect_sweep.service.enqueue"),
     ]
 )
 

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import yaml
 
-from prefect_sweep.backends import connection_to
+from prefect_sweep.backends.connect import connection_to
 from prefect_sweep.backends.ray.access import open_api
-from prefect_sweep.core.backend_config import SSH
-from prefect_sweep.core.ray_config import FINAL
+from prefect_sweep.backends.ray.values import FINAL
+from prefect_sweep.core.spec.backend import SSH
 from tests import forked
 
 ROOT = Path(__file__).parent.parent

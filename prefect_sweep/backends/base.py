@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Protocol
 
 from prefect_sweep.backends.environment import Environment
-from prefect_sweep.core.admission import Site
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.expansion import Recipe
-from prefect_sweep.core.lifecycle import Outcome
-from prefect_sweep.core.request import Request
-from prefect_sweep.core.verdict import Sighting
-from prefect_sweep.node import layout, scripts
+from prefect_sweep.core.jobs.admission import Site
+from prefect_sweep.core.jobs.lifecycle import Outcome
+from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.jobs.verdict import SchedulerStatus
+from prefect_sweep.core.points.expansion import Recipe
+from prefect_sweep.node import layout, script_files
 
 
 class Unreachable(SweepError):
@@ -51,7 +51,7 @@ def is_token(text: str) -> bool:
     return bool(re.fullmatch("sweep-[0-9a-f]{16}", text))
 
 
-class Role(StrEnum):
+class BatchRole(StrEnum):
     PACK = "pack"  # jobs that workers run, and that no scheduler knows
     WORKERS = "workers"
 
@@ -65,8 +65,8 @@ class Batch:
     created_at: float
     cluster: str | None = None  # for HTCondor, the schedd
     remote: str | None = None  # the run's directory on the cluster, of which `root` is a mirror
-    role: Role | None = None
-    lane: str | None = None  # workers run the packs of their own lane
+    role: BatchRole | None = None
+    pool: str | None = None  # workers run the packs of their own lane
 
     @property
     def there(self) -> "Batch":
@@ -79,7 +79,7 @@ class Batch:
 
     @property
     def scripts(self) -> Path:
-        return Path(self.root, f"wrapper-{scripts.version()}")
+        return Path(self.root, f"wrapper-{script_files.version()}")
 
     @property
     def submit_file(self) -> Path:
@@ -88,10 +88,10 @@ class Batch:
     @property
     def notice(self) -> Path | None:
         """Where workers learn of a pack. Its name sorts by age, and says what they need."""
-        if self.role is not Role.PACK or self.request.transfer:
+        if self.role is not BatchRole.PACK or self.request.transfer:
             return None
         name = f"{self.created_at * 1e6:018.0f}_{self.token}_{self.size}_{self.request.time or 0}"
-        return Path(self.root, layout.LANES, self.lane or "", name)
+        return Path(self.root, layout.POOLS, self.pool or "", name)
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Dealt:
+class AssignedJob:
     """A job in the hand of a worker that shares no file system with us."""
 
     pack: Batch
@@ -113,8 +113,10 @@ class Dealt:
     member: Member
 
 
-Key = tuple[str, int]  # a batch's token, and one of its members
-Hands = Sequence[Sequence[Dealt]]  # one for each worker; empty ones where workers take their own
+MemberKey = tuple[str, int]  # a batch's token, and one of its members
+Assignments = Sequence[
+    Sequence[AssignedJob]
+]  # one for each worker; empty ones where workers take their own
 # For each batch, the members in question, with the scheduler's ids where they are known.
 Members = Mapping[Batch, Mapping[int, str | None]]
 
@@ -129,7 +131,7 @@ class Receipt:
 class Observation:
     """One look at a scheduler. A member that it leaves out is not there."""
 
-    sightings: dict[Key, Sighting] = field(default_factory=dict)
+    statuses: dict[MemberKey, SchedulerStatus] = field(default_factory=dict)
     # All the user's queued and running jobs, ours or not, by name.
     active: Counter[str] = field(default_factory=Counter)
     paused: str | None = None  # why nothing more should be submitted for now
@@ -161,7 +163,7 @@ class Backend(Protocol):
     def cancel(self, members: Members) -> None:
         """Asks for them to stop. The driver repeats this until it sees that they have."""
 
-    def render_workers(self, batch: Batch, hands: Hands) -> dict[str, str]:
+    def render_workers(self, batch: Batch, hands: Assignments) -> dict[str, str]:
         return self.render(batch, [])
 
     def enforces(self, limit: int) -> bool:

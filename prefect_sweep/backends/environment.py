@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from prefect_sweep.core.errors import Mistake, SweepError
-from prefect_sweep.core.fields import Secret
-from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.errors import SpecIssue, SweepError
+from prefect_sweep.core.spec.fields import Secret
+from prefect_sweep.core.spec.sweep import Sweep
 
 # Sites set these for their users. They apply wherever the spec is silent.
 SITE_DEFAULTS = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION")
@@ -67,7 +67,7 @@ def capture(pass_env: Iterable[str]) -> dict[str, str]:
     """The variables to store with a run."""
     for at, name in enumerate(pass_env):
         if name not in os.environ:
-            raise Mistake(f"${name} is not set here; export it or remove it", ("pass_env", at))
+            raise SpecIssue(f"${name} is not set here; export it or remove it", ("pass_env", at))
     return {name: os.environ[name] for name in (*_REMEMBERED, *pass_env) if name in os.environ}
 
 

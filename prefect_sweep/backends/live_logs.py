@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from prefect_sweep.backends import transport_to
 from prefect_sweep.backends.base import Backend, Batch
-from prefect_sweep.core.backend_config import BackendConfig, ssh_of
+from prefect_sweep.backends.connect import transport_to
+from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
 from prefect_sweep.node import untrusted
 
 _CHUNK, _REMOTE_CHUNK = 2**20, 2**24
@@ -32,7 +32,7 @@ class Log:
         return self.batch.there.root / self.path.relative_to(self.batch.root)
 
 
-class Reader:
+class LogReader:
     """Gives each byte of a log once."""
 
     def __init__(self, config: BackendConfig, backend: Callable[[], Backend]) -> None:

@@ -17,10 +17,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from prefect_sweep.backends import templates
-from prefect_sweep.backends.base import Batch, Member, Role
-from prefect_sweep.core.record import Record, parse_record, worker_name
-from prefect_sweep.node import layout, scripts
+from prefect_sweep.backends.base import Batch, BatchRole, Member
+from prefect_sweep.core.jobs.exit_record import ExitRecord, parse_record, worker_name
+from prefect_sweep.node import layout, script_files, templates
 from prefect_sweep.node.layout import STDERR, STDOUT, STEPS, attempt_directory, checkpoint_directory
 from prefect_sweep.node.shell_needs import runnable, shell_needs
 from prefect_sweep.node.untrusted import read_end
@@ -65,7 +64,7 @@ class Awaited(NamedTuple):
 
 
 @dataclass
-class Survey:
+class BatchListing:
     """One listing of a batch's directory, as pairs of member and restart."""
 
     claims: set[tuple[int, int]] = field(default_factory=set)
@@ -73,17 +72,17 @@ class Survey:
     restarts: dict[int, int] = field(default_factory=dict)
 
 
-def survey_of(names: Iterable[str]) -> Survey:
+def listing_of(names: Iterable[str]) -> BatchListing:
     """The names of directories end in a slash."""
-    survey = Survey()
+    listing = BatchListing()
     for match in filter(None, map(_ENTRY.fullmatch, names)):
         member, restart = int(match[1]), int(match[2])
         if match[3] == layout.EXIT:
-            survey.exits.add((member, restart))
+            listing.exits.add((member, restart))
         else:
-            survey.claims.add((member, restart))
-            survey.restarts[member] = max(restart, survey.restarts.get(member, 0))
-    return survey
+            listing.claims.add((member, restart))
+            listing.restarts[member] = max(restart, listing.restarts.get(member, 0))
+    return listing
 
 
 def attempts_of(members: Sequence[Member]) -> list[str]:
@@ -108,7 +107,7 @@ def job_text(batch: Batch, member: Member, limits: Limits) -> str:
     destination = None
     if recipe.destination:
         destination = layout.job_destination(batch.root, recipe.destination, member.job)
-    return templates.template("job.sh.j2").render(
+    return templates.template("node/scripts/job.sh.j2").render(
         member=member,
         recipe=recipe,
         limits=limits,
@@ -133,11 +132,11 @@ def scheduler_log(batch: Batch, member: int) -> Path:
     return batch.directory / f"{member}.{layout.LOG}"
 
 
-class _Listing(NamedTuple):
+class _CachedListing(NamedTuple):
     changed: int  # the directory's own time of change
     unchanged_since: float
     made: float
-    survey: Survey
+    listing: BatchListing
 
 
 class Workspace:
@@ -146,27 +145,27 @@ class Workspace:
     fetches = False  # whether they must be brought here first, by `sync`
 
     def __init__(self) -> None:
-        self._listings: dict[str, _Listing] = {}  # by token
+        self._listings: dict[str, _CachedListing] = {}  # by token
 
     def write(
         self, batch: Batch, members: Sequence[Member], limits: Limits, files: Mapping[str, str]
     ) -> None:
         batch.directory.mkdir(parents=True, exist_ok=True)
         batch.scripts.mkdir(exist_ok=True)
-        for name, text in scripts.for_jobs().items():
+        for name, text in script_files.for_jobs().items():
             if not (batch.scripts / name).exists():
                 draft = batch.scripts / f".{secrets.token_hex(4)}"
                 draft.write_text(text, encoding="utf-8")
                 draft.replace(batch.scripts / name)
         # A job that is dealt out travels inside its worker's file.
-        if not (batch.role is Role.PACK and batch.request.transfer):
+        if not (batch.role is BatchRole.PACK and batch.request.transfer):
             for index, member in enumerate(members):
                 job_file(batch, index).write_bytes(os.fsencode(job_text(batch, member, limits)))
         for directory in needed_checkpoints(batch.root, batch, members):
             os.makedirs(directory, exist_ok=True)
         for name, text in files.items():
             (batch.directory / name).write_bytes(os.fsencode(text))
-        if batch.role is not Role.PACK:
+        if batch.role is not BatchRole.PACK:
             batch.submit_file.chmod(batch.submit_file.stat().st_mode | stat.S_IXUSR)
         elif batch.notice:
             (batch.directory / layout.ATTEMPTS).write_text("\n".join(attempts_of(members)))
@@ -179,25 +178,25 @@ class Workspace:
         """Removes a batch that no scheduler took."""
         shutil.rmtree(batch.directory, ignore_errors=True)
 
-    def survey(self, batch: Batch, anew: bool = True) -> Survey:
+    def listing(self, batch: Batch, anew: bool = True) -> BatchListing:
         """Unless `anew`, a directory that has not changed is not listed again."""
         now, last = time.monotonic(), self._listings.get(batch.token)
         try:
             changed = os.stat(batch.directory).st_mtime_ns
             if not last or last.changed != changed:
-                last = _Listing(changed, now, now, Survey())
+                last = _CachedListing(changed, now, now, BatchListing())
             if not anew and last.unchanged_since + _TICK < last.made > now - _TRUSTED:
-                return last.survey
+                return last.listing
             names = [
                 e.name + "/" * e.is_dir(follow_symlinks=False) for e in os.scandir(batch.directory)
             ]
         except FileNotFoundError:
-            return Survey()
+            return BatchListing()
         recent = {
             t: each for t, each in self._listings.copy().items() if each.made > now - _TRUSTED
         }
-        self._listings = recent | {batch.token: last._replace(made=now, survey=survey_of(names))}
-        return self._listings[batch.token].survey
+        self._listings = recent | {batch.token: last._replace(made=now, listing=listing_of(names))}
+        return self._listings[batch.token].listing
 
     def fence(self, claims: Sequence[Claim]) -> list[bool]:
         """Takes claims so that no wrapper can. For each, whether no wrapper was first.
@@ -209,7 +208,7 @@ class Workspace:
     def _fence(self, batch: Batch, member: int, restarts: Sequence[int]) -> bool:
         batch.directory.mkdir(parents=True, exist_ok=True)
         self._listings.pop(batch.token, None)
-        if batch.role is Role.PACK:
+        if batch.role is BatchRole.PACK:
             return not restarts or _fence_packed(batch.directory / f"{member}.0.{layout.TAKEN}")
         for restart in restarts:
             claim = batch.directory / f"{member}.{restart}.{layout.CLAIM}"
@@ -233,7 +232,7 @@ class Workspace:
             return error.errno in (errno.ENOSPC, errno.EDQUOT)
         return False
 
-    def record(self, batch: Batch, member: int, restart: int) -> Record | None:
+    def record(self, batch: Batch, member: int, restart: int) -> ExitRecord | None:
         return parse_record(_own_file(f"{batch.directory}/{member}.{restart}.{layout.EXIT}"))
 
     def taker(self, pack: Batch, member: int) -> str | None:

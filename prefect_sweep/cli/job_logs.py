@@ -9,21 +9,22 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from prefect_sweep.backends import connect, workspace
-from prefect_sweep.backends.base import Batch, Role, Unreachable
-from prefect_sweep.backends.fingerprints import Masks
-from prefect_sweep.backends.live_logs import Log, Reader
+from prefect_sweep.backends import workspace
+from prefect_sweep.backends.base import Batch, BatchRole, Unreachable
+from prefect_sweep.backends.connect import connect
+from prefect_sweep.backends.live_logs import Log, LogReader
+from prefect_sweep.backends.secret_fingerprints import Masks
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.common import secret_value
+from prefect_sweep.cli.options import secret_value
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.lifecycle import AT_SCHEDULER, ENDED, State
+from prefect_sweep.core.jobs.lifecycle import AT_SCHEDULER, ENDED, State
 from prefect_sweep.core.masking import UNSURE, Mask, MaskedStream
 from prefect_sweep.core.results import JobResult, job_label
 from prefect_sweep.core.wording import count, one_line, printable
+from prefect_sweep.driver.pacing import Outage
+from prefect_sweep.driver.timing import longest_outage
 from prefect_sweep.node import layout
-from prefect_sweep.steps.pacing import Outage
-from prefect_sweep.steps.timing import longest_outage
-from prefect_sweep.store import Store, runs, views
+from prefect_sweep.store import Store, leases, runs, views
 from prefect_sweep.store.runs import Run
 
 # In seconds: for files on this machine, and for those that take a call.
@@ -115,7 +116,7 @@ def show(
             jobs = views.list_jobs(connection, run.id, numbers=numbers)
             jobs = [job for job in jobs if job.id not in done]
             histories = [views.attempts_of(connection, run.id, job.id) for job in jobs]
-            driven = runs.is_driven(runs.get(connection, run.id), time.time())
+            driven = leases.is_driven(runs.get(connection, run.id), time.time())
         masks = Masks(run.spec, secrets)
         shown: dict[Log, _Shown] = {}
         records: dict[Log, int] = {}
@@ -187,8 +188,8 @@ def _to_show(
     return {log: _Shown(heading, mask, growing) for log, heading in headings.items()}
 
 
-def _reader(run: Run) -> Reader:
-    return Reader(run.backend, lambda: connect(run.backend, run.environment, secret_value))
+def _reader(run: Run) -> LogReader:
+    return LogReader(run.backend, lambda: connect(run.backend, run.environment, secret_value))
 
 
 def _pause(logs: Collection[Log]) -> float:
@@ -199,7 +200,7 @@ def _log(attempt: views.Attempt, path: Callable[[Batch], Path]) -> Log:
     batch = Batch(
         attempt.token, attempt.root, attempt.request, 0, 0, attempt.cluster, attempt.remote
     )
-    batch = replace(batch, role=Role.PACK) if attempt.worker else batch
+    batch = replace(batch, role=BatchRole.PACK) if attempt.worker else batch
     return Log(batch, path(batch), attempt.state in AT_SCHEDULER, None)
 
 

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.lifecycle import ENDED
+from prefect_sweep.core.jobs.lifecycle import ENDED
 
 if TYPE_CHECKING:
     from loguru import Message, Record

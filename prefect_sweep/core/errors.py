@@ -19,7 +19,7 @@ class SpecError(UsageError):
     """The spec has a mistake. It is raised before anything is submitted."""
 
 
-class Mistake(ValueError):
+class SpecIssue(ValueError):
     """One fault in a spec, before its file and line are known."""
 
     def __init__(self, message: str, location: Location = ()) -> None:

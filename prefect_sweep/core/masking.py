@@ -24,7 +24,7 @@ from contextlib import suppress
 from functools import cached_property
 from urllib.parse import quote, quote_plus
 
-from prefect_sweep.core.metrics import read_number
+from prefect_sweep.core.analysis.extraction import read_number
 
 MASK = "***"
 UNSURE = "the job's secrets are unset or have changed, or are not on record"

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from prefect_sweep.core.analysis.statistics import Speedup, Summary
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.lifecycle import Cause, State
-from prefect_sweep.core.spec import BUILT_IN_METRICS, Sweep
-from prefect_sweep.core.statistics import Speedup, Summary
+from prefect_sweep.core.jobs.lifecycle import Cause, State
+from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, Sweep
 from prefect_sweep.core.values import Plain, label
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from prefect_sweep.core.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.values import show
 
 _ESCAPES = re.compile(

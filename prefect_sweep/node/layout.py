@@ -6,7 +6,7 @@ PROTOCOL.md says who writes and who reads each of them.
 from pathlib import Path
 
 # In the run's directory.
-BATCHES, JOBS, INPUTS, LANES, BUILDS = "batches", "jobs", "inputs", "lanes", "builds"
+BATCHES, JOBS, INPUTS, POOLS, BUILDS = "batches", "jobs", "inputs", "lanes", "builds"
 FETCHED = "fetched"  # only in a node's own copy: what the scheduler has downloaded
 # In the directory of the node's scripts.
 RUNTIME, CALL = "runtime.sh", "call.py"

@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.expansion import Recipe
-from prefect_sweep.node import scripts
+from prefect_sweep.core.points.expansion import Recipe
+from prefect_sweep.node import script_files
 from prefect_sweep.node.layout import ELSEWHERE, WORK
 from prefect_sweep.node.untrusted import open_from_node
 
@@ -93,7 +93,7 @@ def _ask_bash(wanted: Sequence[tuple[str, str]]) -> list[list[str]]:
     asked = "".join(f"{directory}\0{pattern}\0" for directory, pattern in wanted)
     try:
         answer = subprocess.run(
-            ["bash", "-p", "-c", scripts.source("outputs.sh") + "print_matches"],
+            ["bash", "-p", "-c", script_files.source("outputs.sh") + "print_matches"],
             input=os.fsencode(asked),
             env={"PATH": os.pathsep.join([*os.get_exec_path(), os.defpath])},
             capture_output=True,

@@ -8,7 +8,7 @@ import re
 import shlex
 from typing import NamedTuple
 
-from prefect_sweep.core.expansion import Recipe
+from prefect_sweep.core.points.expansion import Recipe
 
 _SOURCES = r"\bsource\s|(^|[\s;&|(])\.\s"
 _LOGIN_FUNCTIONS = {

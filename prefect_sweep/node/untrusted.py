@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from prefect_sweep.filesystem import encoding_of
+from prefect_sweep.files.text import encoding_of
 
 
 class End(NamedTuple):

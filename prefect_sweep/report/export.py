@@ -6,11 +6,11 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from prefect_sweep.core.regions import Choice, RegionResult
+from prefect_sweep.core.analysis.regions import Choice, RegionResult
 from prefect_sweep.core.results import SweepResult, flat, metric_names
-from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.values import show, to_number
-from prefect_sweep.tfs_files import to_tfs
+from prefect_sweep.files.tfs import to_tfs
 
 Flat = tuple[list[str], list[list[object]]]  # headings and rows
 

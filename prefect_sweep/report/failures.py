@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from prefect_sweep.core.lifecycle import Cause, State
-from prefect_sweep.core.request import Request
+from prefect_sweep.core.jobs.lifecycle import Cause, State
+from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.results import JobResult
 from prefect_sweep.core.units import format_duration, format_size
 from prefect_sweep.core.values import label

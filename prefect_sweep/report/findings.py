@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from prefect_sweep.core.changes import Change
-from prefect_sweep.core.regions import Combination, RegionResult
+from prefect_sweep.core.analysis.changes import Change
+from prefect_sweep.core.analysis.regions import Combination, RegionResult
+from prefect_sweep.core.analysis.statistics import Speedup
 from prefect_sweep.core.results import SweepResult, Winner
-from prefect_sweep.core.spec import Sweep, baseline_values
-from prefect_sweep.core.statistics import Speedup
+from prefect_sweep.core.spec.sweep import Sweep, baseline_values
 from prefect_sweep.core.values import Plain, label, plain
 from prefect_sweep.core.wording import count, one_line
 from prefect_sweep.report.table import Table, comparison, figure, interval, ratio_text

@@ -6,10 +6,10 @@ from statistics import fmean, median
 
 from sqlalchemy import Connection
 
-from prefect_sweep.core.backend_config import PackingSettings
-from prefect_sweep.core.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.spec.backend import PackingSettings
 from prefect_sweep.core.units import format_duration
-from prefect_sweep.store import queue, runs, views
+from prefect_sweep.store import leases, queue, views
 from prefect_sweep.store.runs import Run
 
 _QUEUED = (State.WAITING, State.SUBMITTED, State.HELD)
@@ -38,8 +38,10 @@ def read_status(connection: Connection, run: Run, now: float) -> Status:
                 others
             )
         left = _estimate(connection, run, counts, now)
-    driven = runs.is_driven(run, now)
-    return Status(run.name, run.number, counts, run.place, run.priority, driven, reasons, left)
+    driven = leases.is_driven(run, now)
+    return Status(
+        run.name, run.number, counts, run.target_label, run.priority, driven, reasons, left
+    )
 
 
 def _estimate(
@@ -58,7 +60,7 @@ def _estimate(
     ]
     queued = sum(counts[state] for state in _QUEUED)
     spread = (sum(running) + queued * typical) / (
-        len(running) or queue.count_places(connection, run.id) or 1
+        len(running) or queue.count_slots(connection, run.id) or 1
     )
     return round(max(spread, typical if queued else 0, *running), 1)
 

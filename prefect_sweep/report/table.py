@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from prefect_sweep.core.analysis import baselines
-from prefect_sweep.core.lifecycle import State
+from prefect_sweep.core.analysis.speedups import baselines
+from prefect_sweep.core.analysis.statistics import Speedup, Summary
+from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.results import PointResult, SweepResult, metric_names
-from prefect_sweep.core.spec import PEAK_MEMORY, TOTAL_RUNTIME, Sweep
-from prefect_sweep.core.statistics import Speedup, Summary
+from prefect_sweep.core.spec.sweep import PEAK_MEMORY, TOTAL_RUNTIME, Sweep
 from prefect_sweep.core.wording import one_line
 
 _UNITS = {"wall_time": "s", "cpu_time": "s", TOTAL_RUNTIME: "s", PEAK_MEMORY: "MB"}

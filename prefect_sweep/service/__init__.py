@@ -1,1 +1,1 @@
-"""The parts of what users do to sweeps: calling, merging a plan into a run, moving a run here."""
+"""What users do to sweeps: enqueue, advance, cancel, retry, delete, doctor and dry run."""

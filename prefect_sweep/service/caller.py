@@ -9,8 +9,8 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Self
 
-from prefect_sweep.core.calls import CallState, Question
 from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.jobs.calls import CallSpec, CallState
 from prefect_sweep.store import Store, calls
 from prefect_sweep.store.holders import LEASE_SECONDS
 from prefect_sweep.store.parts import parts
@@ -56,7 +56,7 @@ class Caller:
     def join(self, store: Store, run: Run) -> Run:
         """Makes a call for the run's current jobs. Returns the run as that call sees it."""
         # Empty surroundings differ from those of any plan, so calls that enqueue wait for this one.
-        question = Question(run.spec, None, None, points_digest="", surroundings="")
+        question = CallSpec(run.spec, None, None, points_digest="", surroundings="")
         while True:
             with store.write() as connection:
                 now = time.time()

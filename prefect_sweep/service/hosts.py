@@ -8,14 +8,14 @@ import socket
 import time
 from pathlib import Path
 
-from prefect_sweep.backends import target_of
+from prefect_sweep.backends.connect import target_of
 from prefect_sweep.backends.workspace import Workspace
-from prefect_sweep.core.backend_config import LocalConfig
 from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.spec.backend import LocalConfig
 from prefect_sweep.core.wording import command, count
+from prefect_sweep.driver.live import read_live
 from prefect_sweep.node import ownership
-from prefect_sweep.steps.live import read_live
-from prefect_sweep.store import Store, holders, runs
+from prefect_sweep.store import Store, holders, leases, runs
 from prefect_sweep.store.runs import Run
 
 
@@ -40,14 +40,14 @@ def count_out_of_sight(store: Store, run: Run) -> int:
         live = read_live(connection, run.id)
     unseen = 0
     for batch, members in live.at_scheduler.items():
-        survey = Workspace().survey(batch)
-        unseen += sum((member, 0) in survey.claims - survey.exits for member in members)
+        listing = Workspace().listing(batch)
+        unseen += sum((member, 0) in listing.claims - listing.exits for member in members)
     return unseen
 
 
 def move_here(store: Store, run: Run) -> Run:
     """Raises UsageError while the run may still be going on where it is."""
-    if runs.is_driven(run, time.time()):
+    if leases.is_driven(run, time.time()):
         raise UsageError(
             f"{run.name} is being run on {host_of(run)}. Follow it there, or stop it with: "
             + command("cancel", run.name)

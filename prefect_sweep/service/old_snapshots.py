@@ -3,11 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
-from prefect_sweep.backends import input_files, snapshot
-from prefect_sweep.backends.places import Places
-from prefect_sweep.core.errors import Mistake
-from prefect_sweep.filesystem import writing_to
-from prefect_sweep.node import layout
+from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.files import input_files
+from prefect_sweep.files.writing import writing_to
+from prefect_sweep.node import layout, snapshot
+from prefect_sweep.planning.paths import PathResolver
 from prefect_sweep.settings import read_settings
 from prefect_sweep.store.runs import Run
 
@@ -22,8 +22,8 @@ def check_against_sources(run: Run) -> None:
     directory = Path(run.directory)
     ours = [read_settings().home, directory.parent, directory.parent.parent]
     entries = []
-    with suppress(Mistake):
-        entries = Places(run.backend, Path(run.spec_path).parent, offline=True).inputs(
+    with suppress(SpecIssue):
+        entries = PathResolver(run.backend, Path(run.spec_path).parent, offline=True).inputs(
             run.spec, ours
         )
     with writing_to(directory):

@@ -11,8 +11,8 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from prefect_sweep.backends import fingerprints
-from prefect_sweep.loading import Plan
+from prefect_sweep.backends import secret_fingerprints
+from prefect_sweep.planning.plan import Plan
 from prefect_sweep.store.calls import Call
 
 # These say which terminal, login or flow run a process belongs to, and so nearly always differ.
@@ -25,7 +25,7 @@ _OF_THE_SESSION = re.compile(
 def digest_of(plan: Plan, secrets: Mapping[str, str]) -> str:
     """Each point keeps its own values of `pass_env`, so those may differ."""
     stored = {name: value for name, value in plan.environment.items() if name not in plan.passed}
-    hidden = fingerprints.of_values(secrets)
+    hidden = secret_fingerprints.of_values(secrets)
     places = str(plan.workdir.resolve()), str(plan.remote_workdir)
     text = json.dumps([stored, hidden, places], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -38,7 +38,7 @@ def inherited_variables(plan: Plan) -> dict[str, str]:
         for name, value in os.environ.items()
         if not (name in plan.passed or name in plan.spec.env or _OF_THE_SESSION.fullmatch(name))
     }
-    return {name: each[:6] for name, each in fingerprints.of_values(inherited).items()}
+    return {name: each[:6] for name, each in secret_fingerprints.of_values(inherited).items()}
 
 
 def differing_names(ours: Mapping[str, str], others: Iterable[Call]) -> list[str]:

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, and_, delete, exists, insert, literal, select, update
 
-from prefect_sweep.core.calls import CallState, Question
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.lifecycle import UNFINISHED, State
+from prefect_sweep.core.jobs.calls import CallSpec, CallState
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.store import holders, runs
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.tables import call_jobs, calls, jobs, points
@@ -40,9 +40,9 @@ class Call:
     error: str | None
 
     @property
-    def question(self) -> Question:
+    def question(self) -> CallSpec:
         spec = runs.parse_spec(self.spec)
-        return Question(spec, self.file, self.file_digest, self.points_digest, self.surroundings)
+        return CallSpec(spec, self.file, self.file_digest, self.points_digest, self.surroundings)
 
     @property
     def pinned_id(self) -> int | None:
@@ -55,7 +55,7 @@ class Call:
 def add(
     connection: Connection,
     run_id: int,
-    question: Question,
+    question: CallSpec,
     arguments: str | None,
     variables: Mapping[str, str],
     now: float,
@@ -87,7 +87,7 @@ def of_run(connection: Connection, run_id: int) -> list[Call]:
     return [Call(**row._mapping) for row in rows]
 
 
-def unlike(connection: Connection, run_id: int, question: Question) -> list[Call]:
+def unlike(connection: Connection, run_id: int, question: CallSpec) -> list[Call]:
     """The run's calls, less the `run_job` calls that a further one of the same spec leaves alone.
 
     A mapped `run_job` makes thousands of those.

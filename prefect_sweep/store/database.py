@@ -20,10 +20,12 @@ from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event,
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.filesystem import is_shared, make_private, writing_to
+from prefect_sweep.files.mounts import is_shared
+from prefect_sweep.files.writing import make_private, writing_to
 from prefect_sweep.settings import read_settings
-from prefect_sweep.store import migrations, relocation
+from prefect_sweep.store import relocation
 from prefect_sweep.store.faults import damaged, explain, may_pass
+from prefect_sweep.store.migrations import upgrade
 
 _WRITE_LOCK = zlib.crc32(b"prefect-sweep")
 # In seconds. SQLite waits for a lock without looking at Ctrl-C, so it may wait only this long.
@@ -133,10 +135,10 @@ class Store:
 
     def upgrade(self) -> None:
         with self.read() as connection:
-            if migrations.revision(connection) == migrations.HEAD:
+            if upgrade.revision(connection) == upgrade.HEAD:
                 return
         with self.write() as connection:
-            migrations.upgrade(connection, self.label)
+            upgrade.upgrade(connection, self.label)
 
 
 _stores: dict[URL | Path, Store] = {}

@@ -7,12 +7,12 @@ from sys import intern
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from prefect_sweep.core import regions as loops
-from prefect_sweep.core.analysis import Measured
-from prefect_sweep.core.cautions import Seat
-from prefect_sweep.core.changes import Change, changes
-from prefect_sweep.core.lifecycle import Cause, State
-from prefect_sweep.core.spec import TOTAL_RUNTIME
+from prefect_sweep.core.analysis import regions as loops
+from prefect_sweep.core.analysis.cautions import Placement
+from prefect_sweep.core.analysis.changes import Change, changes
+from prefect_sweep.core.analysis.speedups import Measured
+from prefect_sweep.core.jobs.lifecycle import Cause, State
+from prefect_sweep.core.spec.sweep import TOTAL_RUNTIME
 from prefect_sweep.core.values import decode_parameters, plain
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.tables import attempts, jobs, regions, samples
@@ -39,7 +39,7 @@ _SAMPLES = _SUCCEEDED.join(samples).add_columns(
     jobs.c.confirms, attempts.c.matched, samples.c.metric, samples.c.value
 )
 _REGIONS = _SUCCEEDED.join(regions).add_columns(*regions.c["file", "region", "seconds"])
-_SEATS = _SUCCEEDED.with_only_columns(
+_PLACEMENTS = _SUCCEEDED.with_only_columns(
     *attempts.c["host", "cpu_model", "cores", "command_start", "command_end"]
 )
 
@@ -102,9 +102,11 @@ def changes_between(connection: Connection, old: Run, new: Run, threshold: float
     return changes(new.spec, before.values(), after.values(), threshold)
 
 
-def seats(connection: Connection, run: Run) -> list[Seat]:
-    rows = connection.execute(_SEATS.where(_counted(run)))
-    return [Seat._make([*(text and intern(text) for text in row[:3]), *row[3:]]) for row in rows]
+def placements(connection: Connection, run: Run) -> list[Placement]:
+    rows = connection.execute(_PLACEMENTS.where(_counted(run)))
+    return [
+        Placement._make([*(text and intern(text) for text in row[:3]), *row[3:]]) for row in rows
+    ]
 
 
 def compare_regions(

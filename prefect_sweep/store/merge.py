@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
-from prefect_sweep.core.expansion import Point
-from prefect_sweep.core.lifecycle import UNFINISHED, State, Stop
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State, Stop
+from prefect_sweep.core.points.expansion import Point
 from prefect_sweep.core.values import Parameters, decode_parameters
-from prefect_sweep.store import requests
+from prefect_sweep.store import job_changes
 from prefect_sweep.store.tables import attempts, batches, call_jobs, jobs, points
 
 _UPDATE_POINT = update(points).where(points.c.id == bindparam("point"))
@@ -90,7 +90,7 @@ def add_missing(
     if new:
         connection.execute(insert(jobs).values(state=State.WAITING), new)
     merged.added = len(new)
-    for chosen in requests.selections(run_id, merged.revived):
+    for chosen in job_changes.selections(run_id, merged.revived):
         revived = update(jobs).where(chosen)
         connection.execute(revived.where(jobs.c.stop.is_not(None)).values(stop=Stop.REQUEUE))
         connection.execute(revived.values(current=True))
@@ -183,7 +183,7 @@ def unwanted(
 
 def drop_jobs(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
     """Leaves them out of the results. They stay in the store, in case the edit is undone."""
-    for chosen in requests.selections(run_id, numbers):
+    for chosen in job_changes.selections(run_id, numbers):
         connection.execute(update(jobs).where(chosen).values(current=False))
 
 
@@ -200,7 +200,7 @@ def remove_points(connection: Connection, point_ids: Collection[int]) -> None:
 
 
 def remove_jobs(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
-    for chosen in requests.selections(run_id, numbers):
+    for chosen in job_changes.selections(run_id, numbers):
         connection.execute(delete(jobs).where(chosen))
 
 

@@ -25,8 +25,8 @@ from sqlalchemy import (
     update,
 )
 
-from prefect_sweep.core.expansion import Recipe
-from prefect_sweep.core.lifecycle import Outcome, State, sources
+from prefect_sweep.core.jobs.lifecycle import Outcome, State, sources
+from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.store.tables import attempts, batches, jobs, points, regions, samples, workers
 
 
@@ -92,7 +92,7 @@ _COUNT_LIVE = select(func.count()).where(
 )
 _COUNT_PENDING = _COUNT_LIVE.where(attempts.c.state == State.SUBMITTED)
 # What takes room at a target: unpacked attempts, and workers.
-_PLACES = union_all(
+_SLOTS = union_all(
     select(batches.c.request, attempts.c.devices)
     .join_from(attempts, batches)
     .where(attempts.c.run_id == bindparam("run"), attempts.c.live == true())
@@ -101,7 +101,7 @@ _PLACES = union_all(
     .join_from(workers, batches)
     .where(workers.c.run_id == bindparam("run")),
 )
-_COUNT_PLACES = select(func.count()).select_from(_PLACES.subquery())
+_COUNT_SLOTS = select(func.count()).select_from(_SLOTS.subquery())
 _COUNT_FAILED = select(func.count()).where(
     jobs.c.run_id == bindparam("run"), jobs.c.state == State.FAILED, jobs.c.current
 )
@@ -164,13 +164,13 @@ def batch(connection: Connection, batch_id: int) -> Row[Any]:
     return connection.execute(_BATCH, {"batch": batch_id}).one()
 
 
-def places(connection: Connection, run_id: int) -> list[tuple[str, str]]:
+def slots_in_use(connection: Connection, run_id: int) -> list[tuple[str, str]]:
     """The request and the devices of each."""
-    return [(request, gpus) for request, gpus in connection.execute(_PLACES, {"run": run_id})]
+    return [(request, gpus) for request, gpus in connection.execute(_SLOTS, {"run": run_id})]
 
 
-def count_places(connection: Connection, run_id: int) -> int:
-    return int(connection.execute(_COUNT_PLACES, {"run": run_id}).scalar_one())
+def count_slots(connection: Connection, run_id: int) -> int:
+    return int(connection.execute(_COUNT_SLOTS, {"run": run_id}).scalar_one())
 
 
 def count_failed(connection: Connection, run_id: int) -> int:

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import bindparam, delete, select, update
 
 from prefect_sweep.node import layout, ownership
-from prefect_sweep.store import queue, requests, runs, tables, views
+from prefect_sweep.store import job_changes, queue, runs, tables, views
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import Run
@@ -131,7 +131,7 @@ def _let_go_of_live_attempts(store: "Store", run: Run) -> None:
 
     for part in parts([attempt for attempt in live if not has_ended(attempt)]):
         with store.write() as connection:
-            requests.let_go(connection, run.id, [attempt.id for attempt in part])
+            job_changes.let_go(connection, run.id, [attempt.id for attempt in part])
     with store.write() as connection:
         connection.execute(delete(tables.workers).filter_by(run_id=run.id))
 

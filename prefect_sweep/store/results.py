@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from prefect_sweep.core.analysis import Measured, analyse, efficiencies
-from prefect_sweep.core.cautions import cautions
-from prefect_sweep.core.lifecycle import State
+from prefect_sweep.core.analysis.cautions import cautions
+from prefect_sweep.core.analysis.speedups import Measured, analyse, efficiencies
+from prefect_sweep.core.analysis.statistics import Speedup, summarise
+from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.results import PointResult, SweepResult, Winner, metric_names, point_state
-from prefect_sweep.core.spec import BUILT_IN_METRICS, PEAK_MEMORY
-from prefect_sweep.core.statistics import Speedup, summarise
+from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, PEAK_MEMORY
 from prefect_sweep.store import measurements, queue, runs, tables, views
 from prefect_sweep.store.database import Store
 from prefect_sweep.store.parts import parts
@@ -141,8 +141,8 @@ def _compare(
     connection: Connection, run: Run, measured: Sequence[Measured]
 ) -> tuple[list[Speedup | None], _Findings]:
     ratios, winners = analyse(run.spec, measured)
-    seats = measurements.seats(connection, run) if run.spec.seeks_winner else []
-    return ratios, _Findings(winners, list(cautions(run.spec, measured, seats)))
+    placements = measurements.placements(connection, run) if run.spec.seeks_winner else []
+    return ratios, _Findings(winners, list(cautions(run.spec, measured, placements)))
 
 
 _SUCCESSES = (

@@ -20,13 +20,11 @@ from sqlalchemy import (
     update,
 )
 
-from prefect_sweep.core.backend_config import BackendConfig, is_attached
 from prefect_sweep.core.errors import SweepError, UsageError, suggest
-from prefect_sweep.core.lifecycle import UNFINISHED, State
-from prefect_sweep.core.spec import Sweep
-from prefect_sweep.store import holders
-from prefect_sweep.store.holders import LEASE_SECONDS
-from prefect_sweep.store.tables import attempts, jobs, runs, workers
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
+from prefect_sweep.core.spec.backend import BackendConfig, is_attached
+from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.store.tables import attempts, jobs, runs, single_jobs, workers
 
 
 class LeaseLost(Exception):
@@ -133,7 +131,7 @@ class Run:
         return is_attached(self.backend)
 
     @property
-    def place(self) -> str:
+    def target_label(self) -> str:
         return self.target if self.is_local or not self.cluster else f"{self.target}:{self.cluster}"
 
     def is_at(self, target: str, cluster: str | None) -> bool:
@@ -197,7 +195,6 @@ _REVISE = _UPDATE.values(revision=runs.c.revision + 1, finished_at=None).returni
 _REVISE_LEASED = _REVISE.where(
     runs.c.lease_epoch == bindparam("epoch"), runs.c.lease_holder.is_not(None)
 )
-_UPDATE_LEASED = _UPDATE.where(runs.c.lease_epoch == bindparam("epoch"))
 
 
 def get(connection: Connection, run_id: int) -> Run:
@@ -274,8 +271,10 @@ def change(connection: Connection, run_id: int, **values: object) -> None:
     connection.execute(_UPDATE, {"run": run_id, **values})
 
 
-def remove(connection: Connection, run_id: int) -> None:
-    connection.execute(delete(runs).where(runs.c.id == run_id))
+def remove(connection: Connection, run: Run) -> None:
+    """Deletes a run with every row that refers to it, by its id or by its sweep's name."""
+    connection.execute(delete(runs).where(runs.c.id == run.id))
+    connection.execute(delete(single_jobs).filter_by(owner=run.owner, name=run.name, backend=""))
 
 
 def revise(connection: Connection, run_id: int, epoch: int | None = None) -> int:
@@ -288,19 +287,3 @@ def revise(connection: Connection, run_id: int, epoch: int | None = None) -> int
     if revision is None:
         raise LeaseLost
     return int(revision)
-
-
-def is_driven(run: Run, now: float) -> bool:
-    return holders.is_alive(run.lease_holder, run.lease_until, now)
-
-
-def take_lease(connection: Connection, run: Run, holder: str, now: float) -> int | None:
-    """Takes or renews the lease as it was read in `run`. Returns its epoch, if it is ours."""
-    epoch = run.lease_epoch + (run.lease_holder != holder)
-    values = {"lease_holder": holder, "lease_epoch": epoch, "lease_until": now + LEASE_SECONDS}
-    taken = connection.execute(_UPDATE_LEASED, {"run": run.id, "epoch": run.lease_epoch, **values})
-    return epoch if taken.rowcount else None
-
-
-def release_lease(connection: Connection, run_id: int, epoch: int) -> None:
-    connection.execute(_UPDATE_LEASED, {"run": run_id, "epoch": epoch, "lease_holder": None})

@@ -137,7 +137,7 @@ batches = Table(
     Column("created_at", Double, nullable=False),
     Column("remote", PathText),
     Column("role", Text),  # `pack` for jobs that workers run, and `workers` for those
-    Column("lane", Text),  # workers run the packs of their own lane
+    Column("lane", Text, key="pool"),  # workers run the packs of their own lane
     UniqueConstraint("token", name="batches_by_token"),
     Index("batches_by_run", "run_id"),
     sqlite_autoincrement=True,

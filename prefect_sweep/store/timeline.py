@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import Connection, ScalarSelect, bindparam, select
 
-from prefect_sweep.core.lifecycle import Cause, State
-from prefect_sweep.core.request import Request
-from prefect_sweep.core.spec import PEAK_MEMORY
+from prefect_sweep.core.jobs.lifecycle import Cause, State
+from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.spec.sweep import PEAK_MEMORY
 from prefect_sweep.store.tables import attempts, batches, jobs, samples
 
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, false, func, select, true
 
-from prefect_sweep.core.lifecycle import UNFINISHED, Cause, State, Stop
-from prefect_sweep.core.request import Request
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, Cause, State, Stop
+from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.results import JobResult
 from prefect_sweep.core.values import Parameters, decode_parameters, plain
-from prefect_sweep.store.requests import selections
+from prefect_sweep.store.job_changes import selections
 from prefect_sweep.store.tables import (
     attempts,
     batches,
@@ -59,7 +59,7 @@ class Attempt:
     worker: str | None
 
 
-class Shown(NamedTuple):
+class FirstRepeat(NamedTuple):
     number: int
     state: str
     parameters: Parameters
@@ -165,7 +165,7 @@ def list_jobs(
     return list(found.values())
 
 
-def first_repeats(connection: Connection, run_id: int) -> list[Shown]:
+def first_repeats(connection: Connection, run_id: int) -> list[FirstRepeat]:
     """The first job of each point, in expansion order."""
     joined = jobs.join(points).outerjoin(attempts, LATEST_ATTEMPT)
     query = (
@@ -176,7 +176,7 @@ def first_repeats(connection: Connection, run_id: int) -> list[Shown]:
         .order_by(points.c.position)
     )
     return [
-        Shown(number, state, decode_parameters(parameters), *rest)
+        FirstRepeat(number, state, decode_parameters(parameters), *rest)
         for number, state, parameters, *rest in connection.execute(query)
     ]
 

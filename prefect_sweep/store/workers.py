@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, true, update
 
-from prefect_sweep.core.lifecycle import State, Stop
+from prefect_sweep.core.jobs.lifecycle import State, Stop
 from prefect_sweep.store.tables import attempts, batches, jobs, points, workers
 
 
@@ -16,23 +16,23 @@ class LiveWorker(NamedTuple):
     stop: bool
     held_since: float | None
     token: str
-    lane: str
+    pool: str
 
     @property
     def name(self) -> str:
         return f"{self.token}.{self.member}"
 
 
-class Demand(NamedTuple):
+class PoolBacklog(NamedTuple):
     """The live attempts of one lane."""
 
-    lane: str
+    pool: str
     request: str  # of one of its packs
     attempts: int
     without_worker: int
 
 
-class Undealt(NamedTuple):
+class UnassignedAttempt(NamedTuple):
     id: int
     batch_id: int
     member: int
@@ -51,16 +51,16 @@ _LIVE = (
     .order_by(workers.c.id)
 )
 _PACKED = (
-    select(batches.c.lane)
+    select(batches.c.pool)
     .join_from(attempts, batches)
     .where(attempts.c.run_id == bindparam("run"), attempts.c.live == true())
-    .where(batches.c.lane.is_not(None), attempts.c.native_id.is_not(None))
+    .where(batches.c.pool.is_not(None), attempts.c.native_id.is_not(None))
 )
 _DEMANDS = (
     _PACKED.add_columns(
         func.min(batches.c.request), func.count(), func.count() - func.count(attempts.c.worker)
     )
-    .group_by(batches.c.lane)
+    .group_by(batches.c.pool)
     .order_by(func.min(batches.c.id))
 )
 _EARLIER = attempts.alias()
@@ -69,14 +69,14 @@ _LOSSES = select(func.count()).where(
     _EARLIER.c.state == State.CANCELLED,
     _EARLIER.c.worker.is_not(None),
 )
-_UNDEALT = (
+_UNASSIGNED = (
     _PACKED.with_only_columns(
         *attempts.c["id", "batch_id", "member", "number"],
         *(jobs.c.number, jobs.c.repeat, points.c.recipe, _LOSSES.scalar_subquery()),
     )
     .join(jobs, jobs.c.id == attempts.c.job_id)
     .join(points, points.c.id == jobs.c.point_id)
-    .where(batches.c.lane == bindparam("of"), attempts.c.worker.is_(None), jobs.c.stop.is_(None))
+    .where(batches.c.pool == bindparam("of"), attempts.c.worker.is_(None), jobs.c.stop.is_(None))
     .order_by(attempts.c.id)
 )
 _CHANGE = update(workers).where(workers.c.id == bindparam("worker"))
@@ -87,12 +87,14 @@ def live(connection: Connection, run_id: int) -> list[LiveWorker]:
     return [*map(LiveWorker._make, connection.execute(_LIVE, {"run": run_id}))]
 
 
-def demands(connection: Connection, run_id: int) -> list[Demand]:
-    return [*map(Demand._make, connection.execute(_DEMANDS, {"run": run_id}))]
+def backlogs(connection: Connection, run_id: int) -> list[PoolBacklog]:
+    return [*map(PoolBacklog._make, connection.execute(_DEMANDS, {"run": run_id}))]
 
 
-def undealt(connection: Connection, run_id: int, lane: str) -> list[Undealt]:
-    return [*map(Undealt._make, connection.execute(_UNDEALT, {"run": run_id, "of": lane}))]
+def unassigned(connection: Connection, run_id: int, pool: str) -> list[UnassignedAttempt]:
+    return [
+        *map(UnassignedAttempt._make, connection.execute(_UNASSIGNED, {"run": run_id, "of": pool}))
+    ]
 
 
 def add(connection: Connection, run_id: int, batch_id: int, count: int) -> None:

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import pytest
 
-from prefect_sweep import backends
-from prefect_sweep.backends import connect, workspace_of
+from prefect_sweep.backends import connect as backends
 from prefect_sweep.backends.base import Batch, Member, Rejected, new_token
+from prefect_sweep.backends.connect import connect, workspace_of
 from prefect_sweep.backends.environment import Environment, capture
 from prefect_sweep.backends.workspace import Awaited, Claim, Limits
-from prefect_sweep.core.backend_config import transfers_files
-from prefect_sweep.core.expansion import Recipe
-from prefect_sweep.core.request import Request
-from prefect_sweep.core.verdict import Presence
-from prefect_sweep.loading import load
+from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.jobs.verdict import Presence
+from prefect_sweep.core.points.expansion import Recipe
+from prefect_sweep.core.spec.backend import transfers_files
 from prefect_sweep.node import ownership
+from prefect_sweep.planning.load import load
 from tests.harness import wait_until
 
 pytestmark = pytest.mark.backends("local", "slurm", "condor", "ray", "slurm-ssh", full="condor")
@@ -58,11 +58,11 @@ class Subject:
         """Found by the token alone."""
 
         def answered():
-            seen = self.backend.observe(self.members).sightings
+            seen = self.backend.observe(self.members).statuses
             return all(s.presence is not Presence.NOT_ASKED for s in seen.values()) and [seen]
 
-        [sightings] = wait_until(answered)
-        seen = {job: sightings.get((b.token, m)) for job, (b, m) in enumerate(self.places)}
+        [statuses] = wait_until(answered)
+        seen = {job: statuses.get((b.token, m)) for job, (b, m) in enumerate(self.places)}
         return {j: s.native_id for j, s in seen.items() if s and s.presence is Presence.ACTIVE}
 
     def cancel(self, job, native_id):

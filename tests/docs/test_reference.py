@@ -4,9 +4,9 @@ import re
 import shlex
 
 from prefect_sweep import Sweep
-from prefect_sweep.cli import app
-from prefect_sweep.core.document import parse
-from prefect_sweep.core.lifecycle import Cause
+from prefect_sweep.cli.app import app
+from prefect_sweep.core.jobs.lifecycle import Cause
+from prefect_sweep.core.spec.document import parse
 from prefect_sweep.settings import Settings
 from prefect_sweep.store.tables import metadata
 from tests.harness import ROOT

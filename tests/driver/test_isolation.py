@@ -1,6 +1,6 @@
 """What goes wrong for one run, or with the clock, does not stop a driver."""
 
-from prefect_sweep.steps.collect import Collection
+from prefect_sweep.driver.collect import Collection
 from tests.simulation.history import History, enqueued, restore
 
 
@@ -32,7 +32,7 @@ def test_an_unforeseen_error_in_one_run_leaves_the_others_alone(monkeypatch):
 
 def test_a_clock_that_is_set_back_an_hour_does_not_stall_the_driver():
     history, offset = calm_history(4), [3600]
-    object.__setattr__(history.world, "clock", lambda: history.cluster.now + offset[0])
+    object.__setattr__(history.context, "clock", lambda: history.cluster.now + offset[0])
     driver = history.driver()
     while not history.cluster.succeeded:
         driver = history.step(driver)

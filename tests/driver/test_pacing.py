@@ -1,6 +1,6 @@
 from itertools import pairwise
 
-from prefect_sweep.steps.pacing import Pacing
+from prefect_sweep.driver.pacing import Pacing
 
 
 def gaps(news):

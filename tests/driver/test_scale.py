@@ -9,11 +9,11 @@ from benchmarks.model import Files, Scheduler
 from prefect_sweep.backends.base import Batch
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.backends.workspace import Workspace
-from prefect_sweep.core.request import Request
-from prefect_sweep.driver import Driver
-from prefect_sweep.enqueue import enqueue_sweep
-from prefect_sweep.loading import load
-from prefect_sweep.steps import World
+from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.driver.context import DriverContext
+from prefect_sweep.driver.step import Driver
+from prefect_sweep.planning.load import load
+from prefect_sweep.service.enqueue import enqueue_sweep
 from prefect_sweep.store import open_store
 
 
@@ -28,7 +28,10 @@ def test_a_step_costs_no_more_after_many_jobs_have_finished(tmp_path):
     spec = {"command": "x", "repeats": 4000, "max_failures": 1, "backend": backend}
     run = enqueue_sweep(store, load(spec, None), secret_from_environment)
     driver = Driver(
-        World(store, Scheduler(run.cluster), workspace=Files()), run.owner, run.target, run.cluster
+        DriverContext(store, Scheduler(run.cluster), workspace=Files()),
+        run.owner,
+        run.target,
+        run.cluster,
     )
     costs = []
     while driver.step({run.id: True}).changed:
@@ -47,7 +50,7 @@ def test_a_directory_is_listed_again_only_when_it_has_changed(tmp_path, monkeypa
         patch.setattr(os, "scandir", lambda path: listings.append(path) or scandir(path))
         patch.setattr(time, "monotonic", lambda: now[0])
         for now[0] in range(0, 30, 3):
-            assert not files.survey(batch, anew=False).exits
+            assert not files.listing(batch, anew=False).exits
         assert len(listings) == 2
         (batch.directory / "0.0.exit").touch()
-        assert files.survey(batch, anew=False).exits == {(0, 0)}
+        assert files.listing(batch, anew=False).exits == {(0, 0)}

@@ -4,11 +4,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from prefect_sweep import operations
 from prefect_sweep.backends.environment import secret_from_environment
-from prefect_sweep.core.lifecycle import Stop
-from prefect_sweep.steps import collect, reading_budget
-from prefect_sweep.store import open_store, requests
+from prefect_sweep.core.jobs.lifecycle import Stop
+from prefect_sweep.driver import collect, reading_budget
+from prefect_sweep.service import advance
+from prefect_sweep.store import job_changes, open_store
 from tests.harness import SLURM, wait_until
 
 
@@ -21,7 +21,7 @@ def step(user, monkeypatch):
     monkeypatch.setenv("PREFECT_SWEEP_HOME", str(user.home))
 
     def step():
-        assert operations.advance(open_store(None), secret_from_environment).errors == []
+        assert advance.advance_runs(open_store(None), secret_from_environment).errors == []
         return user.states().count("succeeded")
 
     return step
@@ -32,7 +32,7 @@ def test_logs_wait_when_the_time_for_reading_is_spent_but_a_stop_does_not(user, 
     monkeypatch.setattr(reading_budget, "TOTAL_SECONDS", 0)
     assert [step(), step()] == [1, 2]
     with open_store(None).write() as connection:
-        requests.stop(connection, user.query("SELECT id FROM runs")[0][0], None, Stop.CANCEL)
+        job_changes.stop(connection, user.query("SELECT id FROM runs")[0][0], None, Stop.CANCEL)
     assert step() == 4
     assert ["metrics unread" in (job["message"] or "") for job in user.jobs()].count(True) == 1
     user.sweep("retry", "s", "--reprocess")

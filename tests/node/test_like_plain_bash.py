@@ -7,14 +7,14 @@ import subprocess
 
 import pytest
 
-from prefect_sweep.node import layout, scripts
+from prefect_sweep.node import layout, script_files
 from tests.harness import FULL
 from tests.node.on_node import BARE, recipe, run
 
 # Every word of our scripts that could be a variable's name, but for bash's own and the job's.
 OUR_WORDS = sorted(
     word
-    for word in set(re.findall(r"\b([A-Za-z_]\w*)\+?=", scripts.for_jobs()[layout.RUNTIME]))
+    for word in set(re.findall(r"\b([A-Za-z_]\w*)\+?=", script_files.for_jobs()[layout.RUNTIME]))
     if not re.match("SWEEP_|SLURM_|_sweep_[0-9a-f]{8}_|PATH$|PWD$|SECONDS$|LC_ALL$", word)
 )
 VALUES = ["", "7", "a b", "*", "two\nlines", "$(echo run)", "a[$(echo run)]", "'\"\\", "\udce9"]

@@ -11,10 +11,10 @@ from html.parser import HTMLParser
 import pytest
 
 from prefect_sweep.backends.environment import secret_from_environment
-from prefect_sweep.core.lifecycle import Cause, State
-from prefect_sweep.enqueue import enqueue_sweep
-from prefect_sweep.loading import load
+from prefect_sweep.core.jobs.lifecycle import Cause, State
+from prefect_sweep.planning.load import load
 from prefect_sweep.report.html import comparisons, page
+from prefect_sweep.service.enqueue import enqueue_sweep
 from prefect_sweep.store import open_store, queue, results, runs
 
 START = 1_700_000_000.0

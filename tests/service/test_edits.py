@@ -3,9 +3,10 @@
 import pytest
 
 from prefect_sweep.backends.environment import secret_from_environment
-from prefect_sweep.enqueue import enqueue_sweep
-from prefect_sweep.loading import Plan, load
-from prefect_sweep.steps import reprocess
+from prefect_sweep.driver import reprocess
+from prefect_sweep.planning.load import load
+from prefect_sweep.planning.plan import Plan
+from prefect_sweep.service.enqueue import enqueue_sweep
 from prefect_sweep.store import merge, open_store
 from tests.harness import SLURM, wait_until
 
@@ -76,7 +77,7 @@ def test_no_point_is_rendered_and_no_log_is_read_inside_a_write_transaction(user
         return call
 
     store = open_store(f"sqlite:///{user.home}/store.db")
-    monkeypatch.setattr("prefect_sweep.enqueue._MOST_KEPT", 1)
+    monkeypatch.setattr("prefect_sweep.service.enqueue._MOST_KEPT", 1)
     monkeypatch.setattr(Plan, "point", watched(Plan.point))
     monkeypatch.setattr(reprocess, "read_again", watched(reprocess.read_again))
     enqueue(user, user.spec(parameters={"n": [1, 2, 3]}, metrics={"m": r"\d"}, **keys))
@@ -93,7 +94,7 @@ def test_a_call_that_dies_while_it_adds_jobs_leaves_no_sweep_that_looks_whole(us
             raise KeyboardInterrupt
         return add_missing(connection, run_id, points, repeats, position, *more)
 
-    monkeypatch.setattr("prefect_sweep.service.merging.PART_SIZE", 1)
+    monkeypatch.setattr("prefect_sweep.service.merge.PART_SIZE", 1)
     monkeypatch.setattr(merge, "add_missing", die_at_the_third)
     with pytest.raises(KeyboardInterrupt):
         enqueue(user, spec)

@@ -12,12 +12,12 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from sqlalchemy import create_engine, inspect, text
 
-from prefect_sweep import filesystem
 from prefect_sweep.backends.environment import secret_from_environment
-from prefect_sweep.core.lifecycle import State
-from prefect_sweep.enqueue import enqueue_sweep
-from prefect_sweep.loading import load
-from prefect_sweep.store import holders, migrations, open_store, queue, runs, tables
+from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.planning.load import load
+from prefect_sweep.service.enqueue import enqueue_sweep
+from prefect_sweep.store import holders, leases, open_store, queue, runs, tables
+from prefect_sweep.store.migrations import upgrade
 from tests.harness import SLURM
 
 
@@ -37,10 +37,10 @@ def run(store, user):
 
 def test_the_migrations_make_the_tables_that_the_code_expects(store):
     with store.read() as connection:
-        options = {"version_table": migrations.VERSION_TABLE}
+        options = {"version_table": upgrade.VERSION_TABLE}
         context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, tables.metadata) == []
-        assert migrations.revision(connection) == migrations.HEAD
+        assert upgrade.revision(connection) == upgrade.HEAD
 
 
 def test_a_filled_store_of_the_first_format_opens_whole(user):
@@ -50,7 +50,7 @@ def test_a_filled_store_of_the_first_format_opens_whole(user):
     (user.directory / "old.db").rename(user.directory / "new.db")
     with create_engine(url).begin() as connection:
         config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(Path(migrations.__file__).parent))
+        config.set_main_option("script_location", str(Path(upgrade.__file__).parent))
         command.upgrade(config, "0001")
         connection.exec_driver_sql(f"ATTACH '{user.directory}/new.db' AS new")
         for table in ("runs", "points", "jobs", "batches", "attempts", "samples", "speedups"):
@@ -64,19 +64,19 @@ def test_a_filled_store_of_the_first_format_opens_whole(user):
 
 def test_a_store_from_a_newer_release_is_refused(store, user):
     with store.write() as connection:
-        connection.execute(text(f"UPDATE {migrations.VERSION_TABLE} SET version_num = '9999'"))
+        connection.execute(text(f"UPDATE {upgrade.VERSION_TABLE} SET version_num = '9999'"))
     assert "written by a newer prefect-sweep" in user.sweep("status", expect=1).stderr
 
 
 def test_a_lease_is_taken_once_and_its_loser_can_commit_nothing(store, run):
     now = time.time()
     with store.write() as connection:
-        epoch = runs.take_lease(connection, run, "laptop 1 0 a", now)
-        assert runs.take_lease(connection, run, "other 1 0 b", now) is None
+        epoch = leases.take_lease(connection, run, "laptop 1 0 a", now)
+        assert leases.take_lease(connection, run, "other 1 0 b", now) is None
         held = runs.get(connection, run.id)
-        assert runs.is_driven(held, now)
-        assert not runs.is_driven(held, now + holders.LEASE_SECONDS)
-        assert runs.take_lease(connection, held, "other 1 0 b", now) == epoch + 1
+        assert leases.is_driven(held, now)
+        assert not leases.is_driven(held, now + holders.LEASE_SECONDS)
+        assert leases.take_lease(connection, held, "other 1 0 b", now) == epoch + 1
         with pytest.raises(runs.LeaseLost):
             runs.revise(connection, run.id, epoch)
 
@@ -133,7 +133,7 @@ def test_sqlite_keeps_its_write_ahead_log_off_network_file_systems(
 ):
     mounts = [("/", "ext4"), (tmp_path, "autofs"), (tmp_path, kind), (f"{tmp_path}2", "nfs")]
     table = [SimpleNamespace(mountpoint=str(at), fstype=fstype) for at, fstype in mounts]
-    monkeypatch.setattr(filesystem.psutil, "disk_partitions", lambda all: table)
+    monkeypatch.setattr(mounts.psutil, "disk_partitions", lambda all: table)
     with open_store(f"sqlite:///{tmp_path}/home/store.db").read() as connection:
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == mode
 

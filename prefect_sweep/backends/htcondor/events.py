@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from prefect_sweep.core.verdict import Sighting
+from prefect_sweep.core.jobs.verdict import SchedulerStatus
 
 NAME = "events.log"
 _HEADER = re.compile(r"([0-9]{3}) \(([0-9]+)\.([0-9]+)\.[0-9]+\) ([0-9/-]+[ T][0-9:]+)")
@@ -57,7 +57,7 @@ class Job:
     errors: list[str] = field(default_factory=list)  # that led to another start, and not to a hold
     words: str = ""  # the first line that the latest event has to say
     applied: list[tuple[str, int]] = field(default_factory=list)  # the time and number of each
-    seen: tuple[str | None, Sighting] | None = None  # what this meant, until the next event
+    seen: tuple[str | None, SchedulerStatus] | None = None  # what this meant, until the next event
 
     @property
     def native_id(self) -> str:

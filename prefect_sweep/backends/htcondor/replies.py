@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from prefect_sweep.backends.base import Full, Paused, Rejected, Unreachable
 from prefect_sweep.backends.htcondor.events import Hold, Job, Phase
-from prefect_sweep.backends.transport import Reply
+from prefect_sweep.backends.transport.commands import Reply
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
-from prefect_sweep.core.verdict import CANCELLED_THERE, Presence, Sighting
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import CANCELLED_THERE, Presence, SchedulerStatus
 from prefect_sweep.core.wording import printable
 
 QUEUE_ATTRIBUTES = (
@@ -109,8 +109,8 @@ def unmatched(analysis: str) -> Iterator[int]:
             yield int(cluster)
 
 
-def sighting(job: Job, waiting_for: str | None) -> Sighting:
-    known = Sighting(
+def status(job: Job, waiting_for: str | None) -> SchedulerStatus:
+    known = SchedulerStatus(
         Presence.ACTIVE, restarts=max(0, job.starts - 1), host=job.host, native_id=job.native_id
     )
     words = printable(job.words)[:1000]
@@ -143,7 +143,7 @@ def _needs_credentials(hold: Hold) -> bool:
     return hold.code == 4 or bool(_CREDENTIALS.search(hold.reason))
 
 
-def _held(known: Sighting, holds: list[Hold]) -> Sighting:
+def _held(known: SchedulerStatus, holds: list[Hold]) -> SchedulerStatus:
     hold = holds[-1]
     words = f"HTCondor holds it: {printable(hold.reason)[:1000]}"
     known = replace(known, state=State.HELD, words=words)

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from prefect_sweep.backends.base import Batch, Hands, Member
-from prefect_sweep.backends.templates import template
-from prefect_sweep.core.condor_options import literal
+from prefect_sweep.backends.base import Assignments, Batch, Member
+from prefect_sweep.backends.htcondor.options import literal
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.request import Request
-from prefect_sweep.core.spec import is_url
-from prefect_sweep.node import layout, scripts
+from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.spec.sweep import is_url
+from prefect_sweep.node import layout, script_files
+from prefect_sweep.node.templates import template
 
 NAME = "submit.sub"
 # The names under which a running job's logs can be read.
@@ -26,7 +26,7 @@ def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
     return _files(batch, rows, any(member.failed_on for member in members), [])
 
 
-def render_workers(batch: Batch, hands: Hands) -> dict[str, str]:
+def render_workers(batch: Batch, hands: Assignments) -> dict[str, str]:
     needs = [dict.fromkeys(file for job in hand for file in _needs(job.member)) for hand in hands]
     fetched = {name for hand in hands for job in hand for name in job.member.recipe.urls}
     rows = [["none", *_without_namesakes(files)] for files in needs]
@@ -53,13 +53,16 @@ def _files(
         )
     directory, runtime = (path.relative_to(batch.root) for path in (batch.directory, batch.scripts))
     shared = {"batch": batch, "directory": directory, "live": LIVE, "fetched": fetched}
-    description = template("condor.sub.j2").render(
+    description = template("backends/htcondor/condor.sub.j2").render(
         **shared,
         commands=_commands(batch.request, retries),
-        common=[directory / layout.EXPORTS, *(runtime / name for name in scripts.for_jobs())],
+        common=[directory / layout.EXPORTS, *(runtime / name for name in script_files.for_jobs())],
         rows=[[row[0], f"{directory}/{at}.{layout.JOB}", *row[1:]] for at, row in enumerate(rows)],
     )
-    return {NAME: description, "submit.sh": template("condor.sh.j2").render(**shared)}
+    return {
+        NAME: description,
+        "submit.sh": template("backends/htcondor/condor.sh.j2").render(**shared),
+    }
 
 
 def _hosts(member: Member) -> str:

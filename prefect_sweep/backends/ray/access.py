@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.ray.api import Denied, JobsApi, last_words
+from prefect_sweep.backends.ray.values import split_password
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.ray_config import split_password
 from prefect_sweep.settings import read_settings
 
 _ADDRESSES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")

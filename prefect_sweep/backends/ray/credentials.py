@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from prefect_sweep.backends import input_files
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.ray.access import ambient_address
-from prefect_sweep.core.backend_config import RayConfig
-from prefect_sweep.core.errors import Mistake
-from prefect_sweep.core.fields import Secret
-from prefect_sweep.core.ray_config import head_address, split_password
+from prefect_sweep.backends.ray.values import head_address, split_password
+from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.core.spec.backend import RayConfig
+from prefect_sweep.core.spec.fields import Secret
+from prefect_sweep.files import input_files
 
 BLOCK = "ray-cluster/"
 
@@ -56,7 +56,7 @@ def settled(config: RayConfig, base: Path) -> RayConfig:
             changes["cluster_address"] = None
     except ValueError as error:
         key = "cluster_address" if config.mode == "tasks" else "address"
-        raise Mistake(str(error), ("backend", key)) from None
+        raise SpecIssue(str(error), ("backend", key)) from None
     config = config.model_copy(update=changes)
     if token or values or login or not config.block:
         _held[_place(config)] = Credentials(token, tuple(values.items()), login)

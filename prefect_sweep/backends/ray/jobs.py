@@ -28,12 +28,12 @@ from prefect_sweep.backends.base import (
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.backends.ray import options, package
 from prefect_sweep.backends.ray.api import Exists, Failed, JobsApi, NoSuchJob, RayJob, last_words
-from prefect_sweep.backends.transport import AskedOnce
+from prefect_sweep.backends.ray.values import FINAL
+from prefect_sweep.backends.transport.commands import AskedOnce
 from prefect_sweep.backends.workspace import Awaited, Claim, Workspace
-from prefect_sweep.core.admission import Site
-from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
-from prefect_sweep.core.ray_config import FINAL
-from prefect_sweep.core.verdict import CANCELLED_THERE, Presence, Sighting
+from prefect_sweep.core.jobs.admission import Site
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import CANCELLED_THERE, Presence, SchedulerStatus
 
 UPLOAD_LIMIT = 100 * 2**20
 # Each pending job is an actor that the head keeps trying to place.
@@ -56,17 +56,19 @@ _ERRORS: Mapping[str, Cause] = {
 _MEMORY_KILL = re.compile(r"running low on memory|OutOfMemoryError|memory usage threshold")
 
 
-def sighting(job: RayJob) -> Sighting:
+def status(job: RayJob) -> SchedulerStatus:
     if job.error_type == _NEVER_STARTED:
         words = "Ray found no room for it in time, so it goes again"
-        return Sighting(Presence.ENDED, State.WAITING, words, native_id=job.id)
+        return SchedulerStatus(Presence.ENDED, State.WAITING, words, native_id=job.id)
     if job.status in FINAL:
-        return Sighting(Presence.ENDED, words=job.status, outcome=_outcome(job), native_id=job.id)
+        return SchedulerStatus(
+            Presence.ENDED, words=job.status, outcome=_outcome(job), native_id=job.id
+        )
     if job.status == "RUNNING":
-        return Sighting(Presence.ACTIVE, State.RUNNING, native_id=job.id)
+        return SchedulerStatus(Presence.ACTIVE, State.RUNNING, native_id=job.id)
     known = "Ray has no room for it yet, or is setting up its runtime environment"
     words = known if job.status == "PENDING" else f"Ray reports the unknown status {job.status}"
-    return Sighting(Presence.ACTIVE, words=words, native_id=job.id)
+    return SchedulerStatus(Presence.ACTIVE, words=words, native_id=job.id)
 
 
 def _outcome(job: RayJob) -> Outcome | None:
@@ -138,7 +140,7 @@ class RayJobs(Backend):
     def observe(self, members: Members) -> Observation:
         tokens = {batch.token for batch in members}
         jobs = (job for job in self.api.jobs() if job.id in tokens and job.entrypoint != _FENCE)
-        return Observation({(job.id, 0): sighting(self._or_stopped(job)) for job in jobs})
+        return Observation({(job.id, 0): status(self._or_stopped(job)) for job in jobs})
 
     def _or_stopped(self, job: RayJob) -> RayJob:
         """Ray keeps a stop for a pending job until there is room for it, which may be never."""

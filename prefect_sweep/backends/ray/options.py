@@ -7,7 +7,7 @@ from typing import Any
 
 from prefect_sweep.backends.base import Rejected
 from prefect_sweep.backends.ray.api import JobsApi, last_words
-from prefect_sweep.core.request import Request
+from prefect_sweep.core.jobs.request import Request
 
 
 def needs(request: Request) -> dict[str, Any]:

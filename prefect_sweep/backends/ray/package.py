@@ -11,11 +11,11 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from prefect_sweep.backends import archive, workspace
+from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import Batch, Member, Unsent
 from prefect_sweep.backends.environment import export_lines
 from prefect_sweep.core.units import format_size
-from prefect_sweep.node import layout, scripts
+from prefect_sweep.node import archive, layout, script_files
 
 _TICKETS = "submit.json"
 
@@ -32,7 +32,7 @@ class Ticket:
 
 
 def _scripts() -> dict[str, str]:
-    return {**scripts.for_jobs(), "ray.sh": scripts.source("ray.sh")}
+    return {**script_files.for_jobs(), "ray.sh": script_files.source("ray.sh")}
 
 
 def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:

@@ -14,8 +14,8 @@ from loguru import logger
 from prefect_sweep.backends.base import (
     Backend,
     Batch,
-    Key,
     Member,
+    MemberKey,
     Members,
     Observation,
     Receipt,
@@ -27,15 +27,15 @@ from prefect_sweep.backends.ray import options, package, worker
 from prefect_sweep.backends.ray.access import check_listening
 from prefect_sweep.backends.ray.api import Denied, last_words
 from prefect_sweep.backends.ray.worker import Order
-from prefect_sweep.core.admission import Site
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
-from prefect_sweep.core.verdict import CANCELLED_THERE, Presence, Sighting
-from prefect_sweep.filesystem import writing_to
+from prefect_sweep.core.jobs.admission import Site
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import CANCELLED_THERE, Presence, SchedulerStatus
+from prefect_sweep.files.writing import writing_to
 
 _LARGEST_BATCH, _MOST_PENDING = 100, 1000
 _LARGEST_PACKAGE = 2**30
-_GONE = Sighting(
+_GONE = SchedulerStatus(
     Presence.ENDED, State.WAITING, outcome=failure(Cause.LOST, "it ended with its driver")
 )
 
@@ -96,7 +96,7 @@ def _plain_task(job: int, order: Order, packed: Any, remote: Mapping[str, Any]) 
 class _Task:
     job: int
     launched: Launched | None  # until it has ended
-    sighting: Sighting
+    status: SchedulerStatus
     cancelled: bool = False
 
 
@@ -104,7 +104,7 @@ class RayTasks(Backend):
     def __init__(self, address: str, token: str | None, runtime_env: Mapping[str, Any]) -> None:
         self.address = address
         self._token, self._runtime_env = token, dict(runtime_env)
-        self._tasks: dict[Key, _Task] = {}
+        self._tasks: dict[MemberKey, _Task] = {}
         self._packages: dict[str, Any] = {}
         self._lock = threading.RLock()
 
@@ -168,7 +168,7 @@ class RayTasks(Backend):
                 launched = launch(ticket.job, order, packed[member], remote)
             except (ValueError, TypeError) as error:
                 raise Rejected(f"Ray: {last_words(str(error))}") from None
-            waiting = Sighting(Presence.ACTIVE, native_id=ids[member])
+            waiting = SchedulerStatus(Presence.ACTIVE, native_id=ids[member])
             with self._lock:
                 self._tasks[batch.token, member] = _Task(ticket.job, launched, waiting)
         return Receipt(ids)
@@ -193,10 +193,10 @@ class RayTasks(Backend):
                 with _connected(self.address):
                     self._catch_up(batches, active)
             return Observation(
-                {key: self._tasks[key].sighting if key in self._tasks else _GONE for key in wanted}
+                {key: self._tasks[key].status if key in self._tasks else _GONE for key in wanted}
             )
 
-    def _catch_up(self, batches: Mapping[str, Batch], active: Mapping[Key, _Task]) -> None:
+    def _catch_up(self, batches: Mapping[str, Batch], active: Mapping[MemberKey, _Task]) -> None:
         import ray
         from ray.experimental import internal_kv
 
@@ -207,11 +207,11 @@ class RayTasks(Backend):
             native_id = f"{token}.{member}"
             if native_id in started:
                 internal_kv._internal_kv_del(native_id)
-                task.sighting = Sighting(Presence.ACTIVE, State.RUNNING, native_id=native_id)
+                task.status = SchedulerStatus(Presence.ACTIVE, State.RUNNING, native_id=native_id)
             if task.launched and task.launched.reference in ready:
                 outcome = _collect(batches[token], member, task, task.launched)
                 task.launched = None
-                task.sighting = Sighting(
+                task.status = SchedulerStatus(
                     Presence.ENDED, words="as a task", outcome=outcome, native_id=native_id
                 )
 

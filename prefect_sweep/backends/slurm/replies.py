@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from prefect_sweep.backends.base import Full, Rejected, Unreachable
-from prefect_sweep.backends.transport import Reply
+from prefect_sweep.backends.transport.commands import Reply
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
-from prefect_sweep.core.verdict import CANCELLED_THERE, Presence, Sighting
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import CANCELLED_THERE, Presence, SchedulerStatus
 
 # The name comes last: other jobs' names may hold the separator.
 QUEUE_FORMAT = (
@@ -82,7 +82,7 @@ class Row:
     name: str
     array: str
     members: list[int] | None
-    sighting: Sighting
+    status: SchedulerStatus
     is_step: bool = False
 
 
@@ -129,23 +129,23 @@ def queue_rows(text: str) -> Iterator[Row]:
     for line in text.splitlines():
         fields = [field.strip() for field in line.removesuffix("|").split("|", 7)]
         if len(fields) == 8 and (match := _ID.fullmatch(fields[0])):
-            _, state, status, restarts, host, partitions, reason, name = fields
-            code, number = divmod(int(status) if status.isdigit() else 0, 256)
-            sighting = _sighting(state, code, number, host, reason, restarts)
+            _, state, exit_status, restarts, host, partitions, reason, name = fields
+            code, number = divmod(int(exit_status) if exit_status.isdigit() else 0, 256)
+            status = _status(state, code, number, host, reason, restarts)
             # The reason is about one partition, and another may still take the job.
             if "," in partitions and state == "PENDING" and _NEVER.fullmatch(reason):
-                sighting = replace(sighting, outcome=None)
-            yield Row(name, match[1], _members(match), sighting)
+                status = replace(status, outcome=None)
+            yield Row(name, match[1], _members(match), status)
 
 
 def accounting_rows(text: str) -> Iterator[Row]:
     for line in text.splitlines():
         fields = line.split("|", 4)
         if len(fields) == 5 and (match := _ID.fullmatch(fields[0])):
-            _, state, status, host, name = fields
-            code, number = map(int, [*re.findall("[0-9]+", status), 0, 0][:2])
-            sighting = _sighting(state, code, number, host, "", "0")
-            yield Row(name, match[1], _members(match), sighting, is_step=bool(match[4]))
+            _, state, exit_status, host, name = fields
+            code, number = map(int, [*re.findall("[0-9]+", exit_status), 0, 0][:2])
+            status = _status(state, code, number, host, "", "0")
+            yield Row(name, match[1], _members(match), status, is_step=bool(match[4]))
 
 
 def _members(match: re.Match[str]) -> list[int] | None:
@@ -160,7 +160,9 @@ def _members(match: re.Match[str]) -> list[int] | None:
     ] or None
 
 
-def _sighting(text: str, code: int, number: int, node: str, reason: str, restarts: str) -> Sighting:
+def _status(
+    text: str, code: int, number: int, node: str, reason: str, restarts: str
+) -> SchedulerStatus:
     # A state may come with a suffix (`CANCELLED by 1000`) or cut short (`OUT_OF_ME+`).
     state = text.partition(" ")[0]
     if state.endswith("+"):
@@ -172,7 +174,9 @@ def _sighting(text: str, code: int, number: int, node: str, reason: str, restart
         outcome = ENDINGS[state]
         if state == "FAILED" and _NEVER.fullmatch(reason):
             outcome = failure(Cause.REJECTED, f"Slurm cannot run it: {reason}")
-        return Sighting(Presence.ENDED, words=words, outcome=outcome, restarts=count, host=host)
+        return SchedulerStatus(
+            Presence.ENDED, words=words, outcome=outcome, restarts=count, host=host
+        )
     ours = _ACTIVE.get(state, State.SUBMITTED)
     why = None if reason in ("", "None") or ours is State.RUNNING else reason
     outcome = None
@@ -184,4 +188,4 @@ def _sighting(text: str, code: int, number: int, node: str, reason: str, restart
         outcome = failure(Cause.HELD, f"Slurm holds it: {reason}")
     elif reason.startswith("JobHeld"):
         ours = State.HELD
-    return Sighting(Presence.ACTIVE, ours, why, outcome, count, host)
+    return SchedulerStatus(Presence.ACTIVE, ours, why, outcome, count, host)

@@ -4,9 +4,9 @@ import math
 import re
 
 from prefect_sweep.backends.base import Batch
-from prefect_sweep.backends.templates import template
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.request import Request
+from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.node.templates import template
 
 # A native option on the left replaces the one that we would derive from `resources`.
 _REPLACES = {
@@ -38,7 +38,9 @@ def render(batch: Batch) -> str:
         **_options(batch.request),
     }
     directives = [_directive(name, str(value)) for name, value in options.items()]
-    return template("slurm.sh.j2").render(batch=batch, directives=filter(None, directives))
+    return template("backends/slurm/slurm.sh.j2").render(
+        batch=batch, directives=filter(None, directives)
+    )
 
 
 def _options(request: Request) -> dict[str, object]:

@@ -73,7 +73,7 @@ deal() {
 }
 
 follow_lane() {
-    local notices=$root/$LANES/$lane passed='' notice name token size seconds next attempts pack
+    local notices=$root/$POOLS/$pool passed='' notice name token size seconds next attempts pack
     while true; do
         for notice in "$notices"/*/ ''; do
             name=${notice#"$notices/"}

@@ -8,9 +8,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 
-from prefect_sweep.core.analysis import groups, scaling_parameter
+from prefect_sweep.core.analysis.speedups import groups, scaling_parameter
 from prefect_sweep.core.results import PointResult, SweepResult
-from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.values import Plain, label
 from prefect_sweep.report.html import canvas
 from prefect_sweep.report.html.canvas import Chart, literal

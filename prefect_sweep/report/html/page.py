@@ -9,9 +9,9 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 from sqlalchemy import Connection
 
-from prefect_sweep.core.regions import Combination, RegionResult
+from prefect_sweep.core.analysis.regions import Combination, RegionResult
 from prefect_sweep.core.results import SweepResult
-from prefect_sweep.core.spec import Sweep
+from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.wording import command, count, one_line
 from prefect_sweep.report import failures, findings
 from prefect_sweep.report.html import comparisons, resources

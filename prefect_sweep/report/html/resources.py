@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from matplotlib.artist import Artist
 
-from prefect_sweep.core.lifecycle import Cause, State
-from prefect_sweep.core.spec import PEAK_MEMORY, Sweep
+from prefect_sweep.core.jobs.lifecycle import Cause, State
+from prefect_sweep.core.spec.sweep import PEAK_MEMORY, Sweep
 from prefect_sweep.core.units import format_duration, format_size
 from prefect_sweep.report.html import canvas
 from prefect_sweep.report.html.canvas import Chart

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from prefect_sweep.store.migrations import VERSION_TABLE
+from prefect_sweep.store.migrations.upgrade import VERSION_TABLE
 
 context.configure(
     connection=context.config.attributes["connection"],

@@ -1,0 +1,33 @@
+"""The `advance_queue` flow."""
+
+from typing import cast
+
+from prefect import flow
+from prefect.states import Failed
+
+from prefect_sweep.blocks.lookup import secret_value, store_named
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.results import SweepResult
+from prefect_sweep.service.advance import advance_runs
+from prefect_sweep.tasks import write_results
+from prefect_sweep.tasks._logs import forwarding_logs
+
+
+@flow(name="advance-queue")
+def advance_queue(store: str | None = None) -> list[SweepResult]:
+    """Takes one step for each of your unfinished cluster sweeps: observe, retry and submit.
+
+    It writes and returns the results of the sweeps that have ended.
+
+    Args:
+        store: The name of a Sweep Store block, in place of the store in the settings.
+    """
+    try:
+        with forwarding_logs(None):
+            advanced = advance_runs(store_named(store), secret_value)
+        results = [write_results(run.name, run=run.number, store=store) for run in advanced.ended]
+        if advanced.errors:
+            raise SweepError("\n".join(advanced.errors))
+    except SweepError as error:
+        return cast(list[SweepResult], Failed(message=str(error), data=error))
+    return results

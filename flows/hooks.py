@@ -1,0 +1,47 @@
+"""Cancelling a flow run cancels its jobs."""
+
+from contextlib import suppress
+from typing import Any
+
+from prefect import Flow, get_client
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.context import FlowRunContext
+from prefect.logging.loggers import flow_run_logger
+
+from prefect_sweep.blocks.lookup import secret_value, store_named
+from prefect_sweep.core.wording import count
+from prefect_sweep.service.cancel import cancel_flow_run
+from prefect_sweep.tasks._logs import spare_default_sink
+
+
+def cancel_jobs(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """A hook that cancels the jobs that a flow run, or a flow inside it, has enqueued.
+
+    It may run in another process, so it finds them in the store: the one whose block the flow's
+    `store` parameter names, or else the one in the settings.
+
+    Example:
+        ```python
+        from prefect import flow
+        from prefect_sweep.flows import cancel_jobs, run_sweep
+
+        @flow(on_cancellation=[cancel_jobs])
+        def nightly():
+            run_sweep("stencil.yaml")
+            run_sweep("compression.yaml")
+        ```
+    """
+    spare_default_sink()
+    block = flow_run.parameters.get("store")
+    store = store_named(block if isinstance(block, str) else None)
+    cancelled = cancel_flow_run(store, str(flow_run.id), secret_value)
+    flow_run_logger(flow_run, flow).info("Cancelled %s", count(cancelled, "job"))
+
+
+def cancel_was_requested() -> bool:
+    """For a flow run that no worker supervises, nothing else would notice a cancel."""
+    context = FlowRunContext.get()
+    with suppress(Exception), get_client(sync_client=True) as client:  # the server may be away
+        state = context and context.flow_run and client.read_flow_run(context.flow_run.id).state
+        return bool(state and (state.is_cancelling() or state.is_cancelled()))
+    return False

@@ -1,0 +1,1 @@
+"""This machine, with a process for each job."""

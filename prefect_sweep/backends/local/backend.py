@@ -1,0 +1,196 @@
+"""Runs jobs on this machine. Each is a session of its own, so it outlives a killed driver."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import psutil
+
+from prefect_sweep.backends import workspace
+from prefect_sweep.backends.base import (
+    Backend,
+    Batch,
+    Member,
+    MemberKey,
+    Members,
+    Observation,
+    Receipt,
+    Rejected,
+    Unreachable,
+)
+from prefect_sweep.backends.environment import Environment
+from prefect_sweep.backends.local import cores
+from prefect_sweep.backends.transport.commands import missing_directory
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.jobs.admission import Site
+from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.verdict import Presence, SchedulerStatus
+from prefect_sweep.core.wording import count
+from prefect_sweep.node.templates import template
+
+# Every process of a job inherits this, also one that leaves the job's session.
+_MARKER = "SWEEP_TOKEN"
+# The wrapper needs five seconds to end its job. If it takes much longer, it is stuck itself.
+_KILL_AFTER = 8.0
+
+
+@dataclass
+class _Wrapper:
+    process: psutil.Process
+    child: "subprocess.Popen[bytes] | None" = None  # None when an earlier driver started it
+    asked_to_stop: float | None = None
+    descendants: list[psutil.Process] = field(default_factory=list)
+
+    def alive(self) -> bool:
+        if self.child:
+            return self.child.poll() is None
+        with suppress(psutil.Error):
+            return self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+
+class Local(Backend):
+    def __init__(self) -> None:
+        self._wrappers: dict[MemberKey, _Wrapper] = {}
+        self._lock = threading.Lock()
+        self._site: Site | None = None
+
+    def site(self) -> Site:
+        if self._site is None:
+            affinity = getattr(os, "sched_getaffinity", None)
+            usable = len(affinity(0)) if affinity else os.cpu_count() or 1
+            self._site = Site(socket.gethostname(), 1000, usable, _gpus())
+        return self._site
+
+    def render(self, batch: Batch, members: Sequence[Member]) -> dict[str, str]:
+        recipes = [member.recipe for member in members]
+        unbinds = cores.unbinds_ranks(batch.request, recipes, self.site().cores or 1)
+        script = template("backends/local/local.sh.j2").render(
+            batch=batch, marker=_MARKER, unbinds_ranks=unbinds
+        )
+        return {"submit.sh": script}
+
+    def submit(self, batch: Batch, environment: Environment) -> Receipt:
+        request, gpus = batch.request, len(self.site().gpus)
+        if request.gpus > gpus:
+            raise Rejected(f"it asks for {count(request.gpus, 'GPU')} and this machine has {gpus}")
+        if (request.nodes or 1) > 1:
+            raise Rejected(f"it asks for {request.nodes} nodes and the local backend has one")
+        variables = environment.here()
+        return Receipt([self._start(batch, member, variables) for member in range(batch.size)])
+
+    def _start(self, batch: Batch, member: int, environment: Mapping[str, str]) -> str:
+        try:
+            with (
+                workspace.scheduler_log(batch, member).open("ab") as log,
+                cores.reserved(batch.request) as holder,
+            ):
+                child = subprocess.Popen(
+                    ["bash", "-p", str(batch.submit_file), str(member)],
+                    cwd=batch.directory,
+                    env={**environment, _MARKER: f"{batch.token}.{member}"},
+                    stdin=holder,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+        except BlockingIOError as error:
+            raise Unreachable(f"no process could be started: {error.strerror}") from None
+        except FileNotFoundError as error:
+            if error.filename != "bash":
+                raise missing_directory(batch.directory) from None
+            raise SweepError("`bash` is not on PATH, and jobs need it") from None
+        with self._lock:
+            self._wrappers[batch.token, member] = _Wrapper(psutil.Process(child.pid), child)
+        return str(child.pid)
+
+    def observe(self, members: Members) -> Observation:
+        observation = Observation()
+        unclean: dict[MemberKey, _Wrapper | None] = {}
+        with self._lock:
+            for key, wrapper in self._find(members):
+                if wrapper and wrapper.alive():
+                    observation.statuses[key] = SchedulerStatus(
+                        Presence.ACTIVE, State.RUNNING, native_id=str(wrapper.process.pid)
+                    )
+                    continue
+                self._wrappers.pop(key, None)
+                if not (wrapper and wrapper.child and wrapper.child.returncode == 0):
+                    unclean[key] = wrapper
+        if unclean:
+            _send(signal.SIGKILL, _processes_of(unclean))
+        return observation
+
+    def cancel(self, members: Members) -> None:
+        now = time.monotonic()
+        with self._lock:
+            wrappers = {key: found for key, found in self._find(members) if found and found.alive()}
+        stuck = {}
+        for key, wrapper in wrappers.items():
+            with suppress(psutil.Error):
+                wrapper.descendants += wrapper.process.children(recursive=True)
+            if wrapper.asked_to_stop is None:
+                wrapper.asked_to_stop = now
+                _send(signal.SIGTERM, [wrapper.process])
+            elif now - wrapper.asked_to_stop > _KILL_AFTER:
+                stuck[key] = wrapper
+        if stuck:
+            _send(signal.SIGKILL, _processes_of(stuck))
+
+    def _find(self, members: Members) -> list[tuple[MemberKey, _Wrapper | None]]:
+        """Adopts the wrappers of an earlier driver, by the token in their command line."""
+        commands = {
+            (str(batch.submit_file), str(member)): (batch.token, member)
+            for batch in members
+            for member in members[batch]
+        }
+        if any(key not in self._wrappers for key in commands.values()):
+            for process in _own_processes():
+                with suppress(psutil.Error, OSError, ValueError):
+                    *_, submit_file, member = process.cmdline()
+                    key = commands.get((submit_file, member))
+                    if key and os.getsid(process.pid) == process.pid:
+                        self._wrappers.setdefault(key, _Wrapper(process))
+        return [(key, self._wrappers.get(key)) for key in commands.values()]
+
+
+def _own_processes() -> Iterator[psutil.Process]:
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.uids().real == os.getuid():
+                yield process
+
+
+def _processes_of(jobs: Mapping[MemberKey, _Wrapper | None]) -> list[psutil.Process]:
+    markers = {f"{token}.{member}" for token, member in jobs}
+    wrappers = [wrapper for wrapper in jobs.values() if wrapper]
+    sessions = {wrapper.process.pid for wrapper in wrappers if wrapper.child}
+    found = [process for wrapper in wrappers for process in wrapper.descendants]
+    for process in _own_processes():
+        with suppress(psutil.Error, OSError):
+            if os.getsid(process.pid) in sessions or process.environ().get(_MARKER) in markers:
+                found += [process, *process.children(recursive=True)]
+    return found
+
+
+def _send(number: signal.Signals, processes: Collection[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def _gpus() -> tuple[str, ...]:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None and shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+        with suppress(OSError, subprocess.SubprocessError):
+            listed = subprocess.check_output(query, text=True, timeout=30)
+    return tuple(gpu for gpu in (listed or "").replace(",", " ").split() if gpu != "-1")

@@ -1,0 +1,53 @@
+"""The process's one backend for each way of reaching a Ray cluster."""
+
+import json
+import os
+from collections.abc import Mapping
+from functools import cache
+
+from prefect_sweep.backends.base import Backend
+from prefect_sweep.backends.environment import SecretSource
+from prefect_sweep.backends.ray.access import open_api
+from prefect_sweep.backends.ray.api import JobsApi
+from prefect_sweep.backends.ray.credentials import Credentials, credentials_of
+from prefect_sweep.backends.ray.jobs import JobLogs, RayJobs
+from prefect_sweep.backends.ray.tasks import RayTasks
+from prefect_sweep.backends.workspace import Workspace
+from prefect_sweep.core.spec.backend import RayConfig
+
+_TOKEN_PATH = "RAY_AUTH_TOKEN_PATH"
+
+
+def connect(config: RayConfig, captured: Mapping[str, str], secrets: SecretSource) -> Backend:
+    if config.mode == "jobs":
+        return _jobs(api_of(config, captured, secrets))
+    assert config.cluster_address, "it is filled in when a spec is loaded"
+    token = credentials_of(config, secrets).token
+    return _tasks(config.cluster_address, token, json.dumps(config.runtime_env))
+
+
+def workspace_of(backend: Backend) -> Workspace:
+    return JobLogs(backend.api) if isinstance(backend, RayJobs) else Workspace()
+
+
+def api_of(config: RayConfig, captured: Mapping[str, str], secrets: SecretSource) -> JobsApi:
+    path = os.environ.get(_TOKEN_PATH) or captured.get(_TOKEN_PATH, "")
+    return _api(config.address, credentials_of(config, secrets), config.verify, path)
+
+
+@cache
+def _api(address: str | None, given: Credentials, verify: bool | str, token_path: str) -> JobsApi:
+    environment = {**os.environ, _TOKEN_PATH: token_path}
+    return open_api(
+        address, dict(given.headers) or None, verify, given.token, environment, given.login
+    )
+
+
+@cache
+def _jobs(api: JobsApi) -> Backend:
+    return RayJobs(api)
+
+
+@cache
+def _tasks(address: str, token: str | None, runtime_env: str) -> Backend:
+    return RayTasks(address, token, json.loads(runtime_env))

@@ -1,0 +1,78 @@
+"""The `prefect-sweep` command. Data goes to standard output; all else to standard error."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from prefect_sweep.cli import prefect_api, terminal
+from prefect_sweep.core.errors import SweepError, UsageError
+
+app = App(
+    name="prefect-sweep",
+    help="Run parameter sweeps from one YAML file, locally or on a cluster.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=(), show_default=False),
+    result_action="return_value",
+)
+
+
+# In the order of the help. Each is imported from its file in `commands/` when it is used.
+_COMMANDS = {
+    "init": "init:init",
+    "run": "run:run",
+    "status": "status:status",
+    "results": "results:results",
+    "compare": "compare:compare",
+    "report": "report:report",
+    "logs": "logs:logs",
+    "cancel": "cancel:cancel",
+    "retry": "retry:retry",
+    "advance": "advance:advance",
+    "priority": "priority:priority",
+    "delete": "delete:delete",
+    "doctor": "doctor:doctor",
+    "import": "import_:import_config",
+    "schema": "schema:schema",
+    "completion": "completion:completion",
+    "job": "job:app",
+    "ledger": "ledger:app",
+}
+for order, (name, function) in enumerate(_COMMANDS.items()):
+    app.command(f"prefect_sweep.cli.commands.{function}", name=name, sort_key=order)
+
+
+def import_all_commands() -> None:
+    """The list of commands shows a summary only for those that are imported."""
+    for name in _COMMANDS:
+        app[name]
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a value's letters
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if not arguments or arguments[0] not in _COMMANDS:
+        import_all_commands()
+    try:
+        status = app(arguments, exit_on_error=False, print_error=False) or 0
+        sys.stdout.flush()
+    except CycloptsError as error:
+        status = _complain(f"{error}\nSee: prefect-sweep --help", 2)
+    except SweepError as error:
+        status = _complain(str(error), 2 if isinstance(error, UsageError) else 1)
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        # The reader has had enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    prefect_api.exit_with(status)
+
+
+def _complain(message: str, status: int) -> int:
+    terminal.report_error(message)
+    return status

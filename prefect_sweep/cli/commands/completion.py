@@ -1,0 +1,11 @@
+"""The `completion` command."""
+
+from typing import Literal
+
+from prefect_sweep.cli.app import app, import_all_commands
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a script that completes commands and options in your shell."""
+    import_all_commands()
+    print(app.generate_completion(shell=shell))

@@ -1,0 +1,101 @@
+"""The `run` command."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+from loguru import logger
+
+from prefect_sweep.backends import workspace
+from prefect_sweep.backends.base import BatchRole
+from prefect_sweep.cli import prefect_api, terminal
+from prefect_sweep.cli.options import DEFAULTS, Common, backend_block, secret_value
+from prefect_sweep.cli.summary import print_summary
+from prefect_sweep.cli.waiting import check_detach, wait_or_detach
+from prefect_sweep.core.wording import count
+from prefect_sweep.planning.load import load_in_turn
+from prefect_sweep.planning.plan import Plan
+from prefect_sweep.service.caller import Caller
+from prefect_sweep.service.dry_run import write_batches
+from prefect_sweep.service.enqueue import enqueue_sweep
+
+_MOST_BATCHES = 20
+
+
+def run(
+    spec: Path,
+    /,
+    *more: Path,
+    backend: str | None = None,
+    overrides: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    dry_run: bool = False,
+    detach: bool = False,
+    fresh: bool = False,
+    common: Common = DEFAULTS,
+) -> int:
+    """Run the jobs of a sweep that are missing, and show its results.
+
+    Args:
+        spec: The sweep's YAML file.
+        more: Further specs, which run in order until one fails.
+        backend: Replace the spec's backend: a type such as slurm, or a block's type/name.
+        overrides: Change a key of the spec, as KEY=VALUE. Can be repeated.
+        dry_run: Write and show the submit files, and submit nothing.
+        detach: Submit what fits and return. `advance` does the rest.
+        fresh: Start a new run, in which every job runs again.
+    """
+    common.start_logging()
+    with Caller() as caller:
+        plans = load_in_turn(
+            (spec, *more),
+            backend_block,
+            backend,
+            overrides or (),
+            offline=dry_run,
+            store=common.open,
+            answered=caller.runs,
+        )
+        for each, plan in zip((spec, *more), plans, strict=True):
+            flow = partial(
+                prefect_api.run_flow, each, backend, overrides or (), fresh, common.store
+            )
+            status = _dry_run(plan) if dry_run else _run(plan, caller, flow, detach, fresh, common)
+            if status:
+                return status
+    return 0
+
+
+def _run(
+    plan: Plan, caller: Caller, flow: Callable[[], bool], detach: bool, fresh: bool, common: Common
+) -> int:
+    check_detach(detach, plan.backend)
+    next(plan.points())  # most mistakes show in the first point, and need not wait for Prefect
+    store, earlier_calls, finished = common.open(), len(caller.runs), False
+    if not detach and prefect_api.is_available():
+        with terminal.live_progress(), caller.lent():
+            finished = flow()
+    # If Prefect failed us after the flow had enqueued, doing that again would repeat its failures.
+    if len(caller.runs) == earlier_calls:
+        enqueue_sweep(store, plan, secret_value, fresh=fresh, caller=caller)
+        finished = False
+    found = caller.runs[-1]
+    return print_summary(store, found) if finished else wait_or_detach(store, found, detach)
+
+
+def _dry_run(plan: Plan) -> int:
+    batches = write_batches(plan, secret_value)
+    for warning in plan.warnings:
+        logger.warning(warning)
+    for batch in batches[:_MOST_BATCHES]:
+        for path in (*sorted(batch.directory.glob("submit.*")), workspace.job_file(batch, 0)):
+            if path.exists():  # a job that is dealt out is inside its worker's file
+                print(f"==> {path} <==\n{path.read_text('utf-8', 'backslashreplace')}", flush=True)
+    logger.bind(sweep=plan.name).info(
+        "{} in {}; nothing was submitted. Every job's file is under {}",
+        count(sum(batch.size for batch in batches if batch.role is not BatchRole.WORKERS), "job"),
+        count(sum(batch.role is not BatchRole.PACK for batch in batches), "submit file"),
+        batches[0].root,
+    )
+    return 0

@@ -1,0 +1,53 @@
+"""Waits for a run, or takes one step of it with --detach, and reports how that went."""
+
+from loguru import logger
+
+from prefect_sweep.cli import terminal
+from prefect_sweep.cli.options import secret_value
+from prefect_sweep.cli.summary import print_summary
+from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.spec.backend import BackendConfig, is_attached, runs_tasks
+from prefect_sweep.core.wording import command
+from prefect_sweep.driver.watch import Watch
+from prefect_sweep.report.failures import summary
+from prefect_sweep.service import advance
+from prefect_sweep.service.conclude import conclude
+from prefect_sweep.store import Store, results
+from prefect_sweep.store.runs import Run
+
+
+def report_step(store: Store, advanced: advance.Advanced) -> int:
+    for ended in advanced.ended:
+        conclude(store, ended)
+        with store.read() as connection:
+            lines = summary(connection, ended)
+        if ended.incomplete:
+            lines.append(results.INCOMPLETE)
+        logger.log("WARNING" if lines[1:] else "INFO", "\n".join(lines))
+    if advanced.errors:
+        raise SweepError("\n".join(advanced.errors))
+    return 0
+
+
+def check_detach(detach: bool, backend: BackendConfig) -> None:
+    if detach and runs_tasks(backend):
+        raise UsageError("--detach needs `mode: jobs`, since Ray's tasks end with their driver")
+    if detach and is_attached(backend):
+        raise UsageError(
+            "--detach needs a cluster, since local jobs are started by the command that waits "
+            "for them. Leave it out, and use tmux or nohup to keep that command running."
+        )
+
+
+def wait_or_detach(store: Store, found: Run, detach: bool) -> int:
+    if detach:
+        advanced = advance.advance_runs(store, secret_value, found)
+        if advanced.errors or not advanced.ended:
+            report_step(store, advanced)
+            logger.info("Move it on with `{}`; see `{}`.", command("advance"), command("status"))
+            return 0
+    else:
+        with terminal.live_progress(), Watch(store, found, secret_value) as watch:
+            watch.finished.result()
+    conclude(store, found)
+    return print_summary(store, found)

@@ -1,0 +1,1 @@
+"""Features beside sweeps. Nothing below this package knows of them."""

@@ -1,0 +1,158 @@
+"""What a ledger says, and how news of a job changes it. Nothing here reads or writes a file."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from prefect_sweep.backends.ray.values import FINAL
+from prefect_sweep.contrib.ledger.ids import Section, Unrecordable, is_older
+from prefect_sweep.contrib.ledger.splice import Keys, splice
+from prefect_sweep.contrib.ledger.tree import parse
+from prefect_sweep.core.errors import UsageError
+
+_RUNS = "run_ids"
+_EARLIER = "earlier_submissions"
+_NO_RUN_ID = re.compile(r"|~|\?+|null|none|tbd|todo|unknown|pending", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class News:
+    """What the cluster says of a job. One that has an entry needs no place and no run id."""
+
+    job_id: str
+    status: str
+    place: Section | None = None
+    run_id: str | None = None
+
+
+@dataclass
+class _Mention:
+    """A job in a ledger: the entry's own, or an earlier submission of the same run."""
+
+    job_id: str
+    keys: Keys
+    entry: dict[str, Any]
+
+    @property
+    def slot(self) -> tuple[dict[str, Any], str]:
+        """The mapping and the key that hold the job's status."""
+        if self.entry.get("submission_id") == self.job_id:
+            return self.entry, "status"
+        return self.entry[_EARLIER], self.job_id
+
+    @property
+    def is_final(self) -> bool:
+        mapping, key = self.slot
+        return str(mapping.get(key)).upper() in FINAL
+
+
+def _mapping(item: object) -> dict[str, Any]:
+    return item if isinstance(item, dict) else {}
+
+
+class Ledger:
+    def __init__(self, text: str, source: str) -> None:
+        self._text, self._source = text, source
+        self._root = parse(text, source)
+        self._data = (self._root and self._root.data()) or {}
+        if not isinstance(self._data, dict):
+            raise UsageError(f"{self._where(())}: a ledger maps groups to their `{_RUNS}`")
+        self._renamed: dict[Keys, str] = {}
+        self._changed = False
+        self._mentions: defaultdict[str, list[_Mention]] = defaultdict(list)
+        self.environments: dict[str, list[str]] = {}
+        for group, section in self._data.items():
+            runs = _mapping(section).get(_RUNS) or {}
+            if not isinstance(runs, dict):
+                where = self._where((group, _RUNS))
+                raise UsageError(f"{where}: `{_RUNS}` must map environments to run ids")
+            self.environments[group] = list(runs)
+            for environment, entries in runs.items():
+                for run_id, entry in _mapping(entries).items():
+                    self._index((group, _RUNS, environment, run_id), _mapping(entry))
+
+    def _index(self, keys: Keys, entry: dict[str, Any]) -> None:
+        for job_id in (entry.get("submission_id"), *_mapping(entry.get(_EARLIER))):
+            if job_id and isinstance(job_id, str):
+                self._mentions[job_id].append(_Mention(job_id, keys, entry))
+
+    def _where(self, keys: Keys) -> str:
+        node = self._root
+        line = node.line if node else 1
+        for key in keys:
+            if node and key in node.keys:
+                line, node = node.keys[key].line, node.children[key]
+        return f"{self._source}:{line}"
+
+    def __contains__(self, job_id: str) -> bool:
+        return job_id in self._mentions
+
+    def unfinished(self) -> list[str]:
+        return [job_id for job_id in self._mentions if not self.is_final(job_id)]
+
+    def is_final(self, job_id: str) -> bool:
+        return job_id in self and all(each.is_final for each in self._mentions[job_id])
+
+    def lacks_run_id(self, job_id: str) -> bool:
+        return any(_NO_RUN_ID.fullmatch(each.keys[-1]) for each in self._mentions.get(job_id, ()))
+
+    def record(self, news: News) -> bool:
+        """Whether that changed anything."""
+        if news.job_id in self:
+            changes = [self._update(mention, news) for mention in self._mentions[news.job_id]]
+            self._changed |= any(changes)
+            return any(changes)
+        if news.place is None or news.run_id is None:
+            raise Unrecordable(f"its entry in {self._source} was removed meanwhile; sync again")
+        self._add(news, (news.place.group, _RUNS, news.place.environment, news.run_id))
+        self._changed = True
+        return True
+
+    def _update(self, mention: _Mention, news: News) -> bool:
+        # Another sync may have written the ending since we asked.
+        if mention.is_final:
+            return False
+        mapping, key = mention.slot
+        changed = mapping.get(key) != news.status
+        mapping[key] = news.status
+        if news.run_id and _NO_RUN_ID.fullmatch(mention.keys[-1]):
+            entries = self._section(mention.keys[:-1])
+            if news.run_id not in entries and mention.keys[-1] in entries:
+                entries[news.run_id] = entries.pop(mention.keys[-1])
+                self._renamed[mention.keys] = news.run_id
+                return True
+        return changed
+
+    def _add(self, news: News, keys: Keys) -> None:
+        entry = self._section(keys)
+        holder = entry.get("submission_id")
+        if holder and not isinstance(holder, str):
+            raise Unrecordable(f"{self._where((*keys, 'submission_id'))}: must be one id")
+        # A restored run keeps its run id. The entry follows the latest job and lists the others.
+        if holder and is_older(news.job_id, holder):
+            self._section((*keys, _EARLIER))[news.job_id] = news.status
+        else:
+            if holder:
+                self._section((*keys, _EARLIER))[holder] = str(entry.get("status") or "UNKNOWN")
+            entry.update(status=news.status, submission_id=news.job_id)
+        self._mentions[news.job_id].append(_Mention(news.job_id, keys, entry))
+
+    def _section(self, keys: Keys) -> dict[str, Any]:
+        """The mapping at these keys, which is made where it is missing or empty."""
+        section: dict[str, Any] = self._data
+        for depth, key in enumerate(keys, 1):
+            if not section.get(key):
+                section[key] = {}
+            if not isinstance(section[key], dict):
+                raise Unrecordable(
+                    f"{self._where(keys[:depth])}: `{key}` must hold `key: value` pairs "
+                    "for the job to be entered there"
+                )
+            section = section[key]
+        return section
+
+    def render(self) -> str:
+        if not self._changed:
+            return self._text
+        return splice(self._text, self._root, self._data, self._renamed, self._source)

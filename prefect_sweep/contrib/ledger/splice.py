@@ -1,0 +1,206 @@
+"""Changes what a YAML text means, and leaves every character that need not change."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from prefect_sweep.contrib.ledger.files import LINE_BREAK
+from prefect_sweep.contrib.ledger.tree import Node, parse
+from prefect_sweep.core.errors import UsageError
+
+Keys = tuple[str, ...]
+
+_PLAIN = re.compile(r"\w([\w./:+=@-]*\w)?")
+# What a reader of YAML 1.1 or 1.2 takes for a switch, a null, a number or a date.
+_NOT_TEXT = re.compile(
+    r"y|n|yes|no|on|off|true|false|null|0[box][\da-f_]+|[\d_.:]+(e[-+]?\d+)?|\d{4}-\d+-\d+(t.*)?",
+    re.IGNORECASE,
+)
+_PROPERTIES = re.compile(r"([&!][^\s,\]}]*[ \t]*)*")
+_GAP = re.compile(r" +(?=#)")
+_COMMENT_LINE = re.compile(r"([ \t]*)#[^\r\n]*(\r\n|\r|\n)")
+
+
+class _Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+def splice(
+    text: str, root: Node | None, wanted: dict[str, Any], renamed: Mapping[Keys, str], source: str
+) -> str:
+    """The text that means `wanted`, which may add keys, set scalars and rename the keys given."""
+    first = LINE_BREAK.search(text)
+    newline = first[0] if first else "\n"
+    lacks_newline = bool(text) and not text.endswith(("\r", "\n"))
+    whole = text + newline * lacks_newline
+    edits = list(_Splicer(whole, root, renamed, newline, source).edits(wanted))
+    pieces, at = [], 0
+    # Of additions at one place the innermost was made first, and the sort keeps it first.
+    for edit in sorted(edits, key=lambda edit: edit.start):
+        pieces += [whole[at : edit.start], edit.text]
+        at = edit.end
+    result = "".join([*pieces, whole[at:]])
+    if lacks_newline:
+        result = result.removesuffix(newline)
+    with suppress(UsageError):
+        if (check := parse(result, source)) and check.data() == wanted:
+            return result
+    raise UsageError(
+        f"{source}:{_line_to_blame(root, whole, edits)}: cannot be updated without changing what "
+        "else the file means; write that part as plain `key: value` lines, without an anchor"
+    )
+
+
+def _line_to_blame(root: Node | None, text: str, edits: list[_Edit]) -> int:
+    touched = [
+        node for node in _walk(root) if any(node.start <= e.start <= node.end for e in edits)
+    ]
+    anchored = [node for node in touched if text.startswith("&", node.start)]
+    return (anchored or touched)[-1].line if touched else 1
+
+
+def _walk(node: Node | None) -> Iterator[Node]:
+    if node is not None and not node.alias:
+        yield node
+        for child in node.children.values():
+            yield from _walk(child)
+
+
+def _spell(text: str, quote: str = "", flow: bool = False) -> str:
+    unclear = not _PLAIN.fullmatch(text) or _NOT_TEXT.fullmatch(text) or (flow and ":" in text)
+    if not quote and not unclear:
+        return text
+    if quote == "'" and text.isprintable():
+        return "'" + text.replace("'", "''") + "'"
+    quoted = json.dumps(text, ensure_ascii=False)
+    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in quoted)
+
+
+def _inline(value: Any, quote: str) -> str:
+    if not isinstance(value, dict):
+        return _spell(value, quote, flow=True)
+    pairs = (f"{_inline(key, quote)}: {_inline(item, quote)}" for key, item in value.items())
+    return "{" + ", ".join(pairs) + "}"
+
+
+def _column(mapping: Node) -> int:
+    return next(iter(mapping.keys.values())).column
+
+
+class _Splicer:
+    def __init__(
+        self, text: str, root: Node | None, renamed: Mapping[Keys, str], newline: str, source: str
+    ) -> None:
+        self._text, self._root, self._renamed = text, root, renamed
+        self._newline, self._source = newline, source
+        # New lines follow the file's habits: its usual indentation, and each key's latest quotes.
+        blocks = [node for node in _walk(root) if node.keys and not node.flow]
+        steps = Counter(
+            _column(child) - _column(node)
+            for node in blocks
+            for child in node.children.values()
+            if child.keys and not child.flow and not child.alias
+        )
+        self._step = max(steps, key=steps.__getitem__, default=2)
+        self._quotes = {key: item.quote for node in blocks for key, item in node.children.items()}
+
+    def edits(self, wanted: dict[str, Any]) -> Iterator[_Edit]:
+        root = self._root
+        if root is None or root.start == root.end:
+            at = root.start if root else len(self._text)
+            yield _Edit(at, at, self._block(wanted, 0))
+        elif root.keys:
+            yield from self._update(root, wanted, ())
+        elif root.column == 0:
+            rest = self._text[root.end : self._next_line(root.end)].lstrip(" \t")
+            kept = rest if rest.strip() else ""
+            yield _Edit(root.start, self._next_line(root.end), kept + self._block(wanted, 0))
+        else:
+            yield from self._fill(root, wanted, 0)
+
+    def _update(self, node: Node, wanted: dict[str, Any], path: Keys) -> Iterator[_Edit]:
+        present = node.data()
+        for key, child in node.children.items():
+            name = self._renamed.get((*path, key), key)
+            if name != key:
+                present[name] = present.pop(key)
+                yield self._set(node.keys[key], name, node.flow)
+            if key != "<<" and wanted[name] != present[name]:
+                yield from self._change(node, child, wanted[name], (*path, key))
+        own = {self._renamed.get((*path, key), key) for key in node.children}
+        added = {k: v for k, v in wanted.items() if k not in own and v != present.get(k)}
+        if added and node.flow:
+            end = list(node.children.values())[-1].end
+            yield _Edit(end, end, ", " + _inline(added, _key_quote(node))[1:-1])
+        elif added:
+            yield self._add(node.end, added, _column(node))
+
+    def _change(self, parent: Node, node: Node, wanted: Any, path: Keys) -> Iterator[_Edit]:
+        if not isinstance(wanted, dict):
+            yield self._set(node, wanted, parent.flow)
+        elif node.alias and node.keys:
+            raise UsageError(
+                f"{self._source}:{node.line}: `{path[-1]}` is an alias, so it cannot be updated "
+                "alone; write it out"
+            )
+        elif node.keys:
+            yield from self._update(node, wanted, path)
+        elif parent.flow:
+            yield self._put(node, _inline(wanted, _key_quote(parent)))
+        else:
+            yield from self._fill(node, wanted, _column(parent) + self._step)
+
+    def _fill(self, empty: Node, wanted: dict[str, Any], column: int) -> Iterator[_Edit]:
+        if empty.end > empty.start:
+            yield self._put(empty, "")
+        yield self._add(empty.end, wanted, column)
+
+    def _set(self, node: Node, value: str, flow: bool) -> _Edit:
+        return self._put(node, _spell(value, node.quote, flow))
+
+    def _put(self, node: Node, written: str) -> _Edit:
+        """Replaces a node but not its anchor. A comment after it keeps its column if it can."""
+        properties = _PROPERTIES.match(self._text, node.start, node.end)
+        start, end = properties.end() if properties else node.start, node.end
+        while end > start and self._text[end - 1] in " \r\n":
+            end -= 1
+        if not written:
+            while self._text[start - 1] in " \t":
+                start -= 1
+        elif start == end:
+            written = " " + written
+        if gap := _GAP.match(self._text, end):
+            room = gap.end() - start - len(written)
+            return _Edit(start, gap.end(), written + " " * (room if room > 0 else len(gap[0][:2])))
+        return _Edit(start, end, written)
+
+    def _add(self, after: int, values: dict[str, Any], column: int) -> _Edit:
+        at = after if self._text[after - 1] in "\r\n" else self._next_line(after)
+        # A comment that is indented further belongs to what stands above it.
+        while (comment := _COMMENT_LINE.match(self._text, at)) and len(comment[1]) > column:
+            at = comment.end()
+        return _Edit(at, at, self._block(values, column))
+
+    def _next_line(self, position: int) -> int:
+        found = LINE_BREAK.search(self._text, position)
+        return found.end() if found else len(self._text)
+
+    def _block(self, values: dict[str, Any], column: int) -> str:
+        text = ""
+        for key, value in values.items():
+            text += f"{' ' * column}{_spell(key)}:"
+            if isinstance(value, dict):
+                text += self._newline + self._block(value, column + self._step)
+            else:
+                text += f" {_spell(value, self._quotes.get(key, ''))}{self._newline}"
+        return text
+
+
+def _key_quote(mapping: Node) -> str:
+    """Where the keys are in double quotes all that is added is too, so that JSON stays JSON."""
+    return '"' if all(key.quote == '"' for key in mapping.keys.values()) else ""

@@ -1,0 +1,1 @@
+"""Imports the configs of job_submitter, from CERN's pylhc-submitter."""

@@ -1,0 +1,198 @@
+"""Turns job_submitter's options into a spec, and says what could not be carried over."""
+
+import glob
+import os
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from prefect_sweep.backends.htcondor.options import option_name
+from prefect_sweep.contrib.pylhc.config import Options
+from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.placeholders.render import PERCENT
+from prefect_sweep.files.text import encoding_of
+from prefect_sweep.service import job_folders
+
+_LINTRACK = "/afs/cern.ch/eng/sl/lintrack"
+# The names that job_submitter resolves at CERN, each with the extension of its scripts.
+_PROGRAMS = {
+    "madx": ("/afs/cern.ch/user/m/mad/bin/madx", ".madx"),
+    "python3": (f"{_LINTRACK}/omc_python3/bin/python", ".py"),
+    "python2": (f"{_LINTRACK}/miniconda2/bin/python", ".py"),
+}
+_RETRIES = 3
+
+
+class Import:
+    def __init__(self, options: Options, config: Path, spec: Path) -> None:
+        self._options, self._config, self._home = options, config, spec.absolute().parent
+        self.notes: list[str] = []
+        self._mask_file = self._find(options.mask)
+        self._workdir = (
+            self._find(options.working_directory, os.path.isdir)
+            or Path(options.working_directory).absolute()
+        )
+        self._values = self._parameters()
+
+    def _find(self, text: str, exists: Any = os.path.isfile) -> Path | None:
+        """job_submitter starts at the current directory, which is often the config's."""
+        places = (Path(text).absolute(), self._config.absolute().parent / text)
+        return next(filter(exists, places), None)
+
+    def _from_spec(self, path: Path) -> str:
+        return str(path.relative_to(self._home) if path.is_relative_to(self._home) else path)
+
+    def _parameters(self) -> dict[str, list[str]]:
+        options, file = self._options, self._mask_file
+        mask = options.mask
+        if file:
+            data = file.read_bytes()
+            mask = data.decode(encoding_of(data[:4]), "replace")
+        used = {match[1] for match in PERCENT.finditer(mask) if match[1]}
+        if not used:
+            raise UsageError(
+                f"mask: `{options.mask}` is neither a file here nor text with a %(NAME)s"
+                if not file
+                else f"mask: {file} holds no %(NAME)s"
+            )
+        for name in sorted(used - options.replace_dict.keys()):
+            raise UsageError(f"mask: it uses `{name}`, which is not in replace_dict")
+        found = {}
+        for name, given in options.replace_dict.items():
+            values = given if isinstance(given, list | tuple | range) else [given]
+            if name not in used:
+                self.notes.append(
+                    f"replace_dict: `{name}` is left out, as job_submitter does, since the mask "
+                    "does not use it."
+                )
+            elif isinstance(values, range) and values[10**6 :]:
+                raise UsageError(f"replace_dict: `{name}` has more than a million values")
+            else:
+                found[name] = list(dict.fromkeys(map(str, values)))
+                if len(found[name]) < len(values):
+                    self.notes.append(
+                        f"replace_dict: `{name}` repeats a value, which now runs once; see "
+                        "`repeats`."
+                    )
+        return found
+
+    def spec(self) -> dict[str, Any]:
+        options, output = self._options, self._options.job_output_dir
+        spec: dict[str, Any] = {"parameters": self._values}
+        if finished := self._finished():
+            spec["exclude"] = finished
+        program, extension = _PROGRAMS.get(options.executable, (options.executable, None))
+        if extension and not os.path.exists(program):
+            self.notes.append(
+                f"executable: `{options.executable}` is taken from PATH, since {program} is not "
+                "here."
+            )
+            program = options.executable
+        if file := self._mask_file:
+            suffix = options.script_extension or extension or file.suffix
+            script = Path(file.stem).stem + "." * (bool(suffix) and suffix[0] != ".") + suffix
+            spec["inputs"] = [{"path": self._from_spec(file), "template": "percent", "as": script}]
+            main = _literal(shlex.quote(f"./{script}"))
+        else:
+            main = self._placeholders(options.mask, in_shell=True)
+        arguments = (_literal(f"{key} {value}") for key, value in options.script_arguments.items())
+        spec["setup"] = [_literal(f"mkdir -p {shlex.quote(output)}")]
+        spec["command"] = " ".join(filter(None, (_literal(program), main, *arguments)))
+        folder = glob.escape(output)
+        spec["outputs"] = [
+            *map(_literal, [folder, *(f"{folder}/{p}" for p in options.check_files)])
+        ]
+        if destination := options.output_destination:
+            spec["destination"] = (
+                destination if "://" in destination else os.path.abspath(destination)
+            )
+            self.notes.append(
+                "output_destination: jobs have other folders there than Job.<id>; the column "
+                "DestDirectory of Jobs.tfs names them."
+            )
+        spec["job_folders"] = {"directory": self._from_spec(self._workdir)}
+        if options.jobid_mask:
+            spec["job_folders"]["id"] = self._placeholders(options.jobid_mask, in_shell=False)
+        if options.dryrun:
+            self.notes.append("dryrun: is no part of a spec; run it with --dry-run.")
+        return spec | (self._local() if options.run_local else self._htcondor())
+
+    def _placeholders(self, text: str, in_shell: bool) -> str:
+        parts, at = [], 0
+        for match in PERCENT.finditer(text):
+            name, form = match.groups()
+            parts.append(_literal(text[at : match.start()]))
+            at = match.end()
+            if not name:
+                parts.append("%")
+                continue
+            # job_submitter pastes a value into the shell's text, where it may be several words.
+            pasted = in_shell and not all(
+                re.fullmatch(r"[\w@%+=:,./-]+", v) for v in self._values.get(name, ())
+            )
+            if pasted:
+                self.notes.append(
+                    f"mask: the values of `{name}` are shell code there, so it has `| raw`."
+                )
+            expression = name if form == "s" else f'"%{form}" | format({name})'
+            parts.append(f"{{{{ {expression}{' | raw' * pasted} }}}}")
+        return "".join([*parts, _literal(text[at:])])
+
+    def _finished(self) -> list[dict[str, str]]:
+        """The points that job_submitter has done already, and would not do again."""
+        options = self._options
+        if not (options.resume_jobs or options.append_jobs):
+            return []
+        finished = []
+        for row in job_folders.read_table(self._workdir):
+            output = Path(
+                row.get("DestDirectory") or self._workdir / f"Job.{row['JobId']}",
+                options.job_output_dir,
+            )
+            if all(any(output.glob(pattern)) for pattern in ("*", *options.check_files)):
+                with suppress(KeyError, StopIteration):
+                    finished.append(
+                        {name: _same(row[name], values) for name, values in self._values.items()}
+                    )
+        name = "resume_jobs" if options.resume_jobs else "append_jobs"
+        self.notes.append(
+            f"{name}: `run` always does only what is missing. `exclude` lists the "
+            f"{len(finished):,} that job_submitter has finished."
+        )
+        return finished
+
+    def _local(self) -> dict[str, Any]:
+        for name in ("htc_arguments", "ssh"):
+            if getattr(self._options, name):
+                self.notes.append(f"{name}: is left out, since run_local is set.")
+        return {"backend": {"type": "local", "slots": self._options.num_processes}}
+
+    def _htcondor(self) -> dict[str, Any]:
+        given, native = dict(self._options.htc_arguments), {}
+        retries = given.pop("max_retries", _RETRIES)
+        for name, value in given.items():
+            try:
+                key = "+AccountingGroup" if name == "accounting_group" else name
+                option_name(key)
+                if "$(" in str(value):
+                    raise ValueError("HTCondor's macros are not expanded; use a placeholder")
+                native[key] = _literal(str(value))
+            except ValueError as error:
+                self.notes.append(f"htc_arguments: `{name}` is left out: {error}.")
+        backend = {"type": "htcondor", "flavour": self._options.jobflavour}
+        backend_keys = {"options": native, "ssh": self._options.ssh}
+        return {
+            "retries": retries,
+            "backend": backend | {k: v for k, v in backend_keys.items() if v},
+        }
+
+
+def _same(cell: object, values: list[str]) -> str:
+    return next(value for value in values if job_folders.key_of(value) == job_folders.key_of(cell))
+
+
+def _literal(text: str) -> str:
+    """So that braces in it, or at its end, start no placeholder."""
+    return f"{{% raw %}}{text}{{% endraw %}}" if re.search(r"\{[{%]|\{\Z", text) else text

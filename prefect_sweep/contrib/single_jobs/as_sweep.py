@@ -1,0 +1,152 @@
+"""A single job on any other backend. It is a sweep of one job, named after its id."""
+
+import math
+import os
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from prefect_sweep.contrib.single_jobs import records
+from prefect_sweep.contrib.single_jobs.job import JobStatus
+from prefect_sweep.contrib.single_jobs.options import Submission
+from prefect_sweep.contrib.single_jobs.records import SingleJob
+from prefect_sweep.contrib.single_jobs.session import Session
+from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.jobs.lifecycle import State, Stop
+from prefect_sweep.core.spec.backend import BackendConfig, LocalConfig, ssh_of, transfers_files
+from prefect_sweep.driver.watch import Watch
+from prefect_sweep.planning.load import load
+from prefect_sweep.service import advance, cancel, delete
+from prefect_sweep.service.conclude import conclude
+from prefect_sweep.service.enqueue import enqueue_sweep
+from prefect_sweep.store import job_changes, runs, views
+from prefect_sweep.store.runs import Run
+
+_STATUS: Mapping[str, str] = {
+    State.RUNNING: "RUNNING",
+    State.SUCCEEDED: "SUCCEEDED",
+    State.FAILED: "FAILED",
+    State.CANCELLED: "STOPPED",
+}
+_RAY_ONLY = (
+    "runtime_env",
+    "runtime_env_json",
+    "metadata_json",
+    "entrypoint_resources",
+    "entrypoint_label_selector",
+)
+
+
+def submit(
+    session: Session,
+    config: BackendConfig,
+    name: str,
+    command: tuple[str, ...],
+    given: Submission,
+    overrides: Sequence[str],
+) -> "AsSweep":
+    for option in filter(vars(given).get, _RAY_ONLY):
+        raise UsageError(f"--{option.replace('_', '-')} is for Ray; add --backend ray")
+    if isinstance(config, LocalConfig) and not config.slots:
+        config = config.model_copy(update={"slots": 10**6})  # nothing would start it later
+    plan = load(_spec(config, name, command, given), session.blocks, config, overrides)
+    if plan.name != name or plan.space.size * plan.spec.first_repeats != 1:
+        raise UsageError(
+            "--set cannot rename a single job or make more of it; write a spec for that"
+        )
+    store, owner = session.store, runs.current_owner()
+    with store.read() as connection:
+        if runs.latest(connection, owner, name):
+            raise SweepError(f"there is a job or a sweep named {name} already; choose another id")
+    row = SingleJob(owner, name, "", shlex.join(command), "PENDING", time.time())
+    enqueue_sweep(store, plan, session.secrets)
+    with store.write() as connection:
+        records.put(connection, row)
+    return AsSweep(session, row)
+
+
+def _spec(
+    config: BackendConfig, name: str, command: tuple[str, ...], given: Submission
+) -> dict[str, Any]:
+    memory = given.entrypoint_memory and f"{math.ceil(given.entrypoint_memory / 2**20)}MB"
+    cpus, gpus = (
+        math.ceil(n) if n else None for n in (given.entrypoint_num_cpus, given.entrypoint_num_gpus)
+    )
+    spec: dict[str, Any] = {
+        "name": name,
+        "parameters": {"command": [command]},
+        "command": "{{ command }}",
+        "resources": {"cpus": cpus, "gpus": gpus, "memory": memory},
+    }
+    directory = None if ssh_of(config) or transfers_files(config) else os.getcwd()
+    if given.working_dir:
+        if not (folder := Path(os.path.abspath(given.working_dir))).is_dir():
+            raise UsageError(f"--working-dir {given.working_dir}: is not a folder")
+        spec["inputs"] = [str(folder)]
+        directory = str(
+            folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder.name
+        )
+    if directory:
+        spec["parameters"]["directory"] = [directory]
+        spec["setup"] = ["cd -- {{ directory }}"]
+    return spec
+
+
+class AsSweep:
+    def __init__(self, session: Session, row: SingleJob) -> None:
+        self._session, self._store, self._row = session, session.store, row
+
+    @property
+    def _run(self) -> Run:
+        with self._store.read() as connection:
+            return runs.find(connection, self._row.owner, self._row.name)
+
+    def step(self) -> None:
+        if (run := self._run).unfinished:
+            for error in advance.step(self._store, self._session.secrets, [run]):
+                raise SweepError(error)
+
+    def status(self) -> JobStatus:
+        self.step()
+        return self.last_seen()
+
+    def last_seen(self) -> JobStatus:
+        row, run = self._row, self._run
+        if not (run.unfinished or run.finished_at):
+            conclude(self._store, run)
+        with self._store.write() as connection:
+            [job] = views.list_jobs(connection, run.id)
+            records.set_status(connection, row, status := _STATUS.get(job.state, "PENDING"))
+        message = ": ".join(filter(None, (job.cause, job.message))) or None
+        return JobStatus(
+            row.name, status, run.target_label, row.command, message, job.exit_code, row.created_at
+        )
+
+    def print_log(self, follow: bool) -> None:
+        if not (follow and self._run.unfinished):
+            self.step()
+            self._session.print_log(self._store, self._run, lambda: False)
+            return None
+        with (
+            Watch(self._store, self._run, self._session.secrets) as watch,
+            suppress(KeyboardInterrupt),
+        ):
+            self._session.print_log(self._store, self._run, lambda: not watch.finished.done())
+            return watch.finished.result()
+        raise KeyboardInterrupt  # outside the watch, so that the job carries on as a Ray job would
+
+    def stop(self, wait: bool) -> None:
+        if wait:
+            cancel.cancel_run(self._store, self._run, None, self._session.secrets)
+        elif (run := self._run).unfinished:
+            with self._store.write() as connection:
+                job_changes.stop(connection, run.id, None, Stop.CANCEL)
+            self.step()
+
+    def delete(self) -> None:
+        with self._store.read() as connection:
+            sweep_runs = runs.named(connection, self._row.owner, self._row.name)
+        delete.delete_runs(self._store, sweep_runs)

@@ -1,0 +1,130 @@
+"""Decides which backend a `job` command means."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from loguru import logger
+from pydantic import SecretStr
+
+from prefect_sweep.backends.ray.access import ambient_address, parse_headers
+from prefect_sweep.backends.ray.api import JobsApi
+from prefect_sweep.backends.ray.backend import api_of
+from prefect_sweep.backends.ray.credentials import settled
+from prefect_sweep.backends.ray.values import FINAL, to_verify
+from prefect_sweep.contrib.single_jobs import as_sweep, on_ray, records
+from prefect_sweep.contrib.single_jobs.as_sweep import AsSweep
+from prefect_sweep.contrib.single_jobs.job import Job, JobStatus
+from prefect_sweep.contrib.single_jobs.on_ray import OnRay
+from prefect_sweep.contrib.single_jobs.options import BackendOptions, Submission
+from prefect_sweep.contrib.single_jobs.records import SingleJob
+from prefect_sweep.contrib.single_jobs.session import Session
+from prefect_sweep.core.errors import SweepError, UsageError, suggest
+from prefect_sweep.core.spec.backend import BackendConfig, RayConfig, to_backend
+from prefect_sweep.store import runs
+
+
+def _stated(session: Session, where: BackendOptions) -> BackendConfig | None:
+    name = where.backend or ("ray" if where.address else None)
+    try:
+        config = name and to_backend(session.blocks(name) if "/" in name else name)
+    except ValueError as error:
+        raise UsageError(f"--backend: {error}") from None
+    assert not isinstance(config, str) or not config
+    if where.address and not isinstance(config, RayConfig):
+        raise UsageError(f"--address is for Ray, and not for --backend {name}")
+    return config or None
+
+
+def _reach(session: Session, config: RayConfig, where: BackendOptions) -> tuple[RayConfig, JobsApi]:
+    changes: dict[str, object] = {"mode": "jobs", "address": where.address or config.address}
+    if where.verify is not None:
+        changes["verify"] = to_verify(where.verify)
+    if where.headers is not None:
+        headers = parse_headers(where.headers, "--headers")
+        os.environ.pop("RAY_JOB_HEADERS", None)  # the flag wins, also if it names no header
+        changes["headers"] = config.headers | {n: SecretStr(v) for n, v in headers.items()}
+    try:
+        config = settled(config.model_copy(update=changes), Path.cwd())
+    except ValueError as error:
+        raise UsageError(f"--address {error}") from None
+    return config, api_of(config, {}, session.secrets)
+
+
+def _recorded(session: Session, row: SingleJob) -> RayConfig:
+    config = RayConfig.model_validate_json(row.backend)
+    saved = to_backend(session.blocks(f"ray-cluster/{config.block}")) if config.block else config
+    assert isinstance(saved, RayConfig)
+    return saved.model_copy(update={"address": config.address})
+
+
+def submit(
+    session: Session,
+    where: BackendOptions,
+    name: str,
+    command: tuple[str, ...],
+    given: Submission,
+    overrides: Sequence[str],
+) -> Job:
+    config = _stated(session, where) or to_backend("local")
+    assert not isinstance(config, str)
+    if not isinstance(config, RayConfig):
+        if where.headers or where.verify:
+            raise UsageError("--headers and --verify are for Ray; add --backend ray")
+        started = as_sweep.submit(session, config, name, command, given, overrides)
+        started.step()
+        return started
+    if overrides:
+        raise UsageError("--set is not for Ray; use the --entrypoint and --runtime-env options")
+    on_ray.call_hook(where.address, command, given)
+    job = OnRay(session.store, *_reach(session, config, where), name)
+    job.submit(command, given)
+    return job
+
+
+def find(session: Session, where: BackendOptions, name: str) -> Job:
+    """The one that the options point to, else the store's, else the one on the ambient Ray."""
+    config, rows = _stated(session, where), _rows(session)
+    row = next((row for row in reversed(rows) if row.name == name), None)
+    if row and not row.backend and not isinstance(config, RayConfig):
+        return AsSweep(session, row)
+    if row and row.backend and (config is None or (config == RayConfig() and not where.address)):
+        config = _recorded(session, row)
+    if config is None and ambient_address():
+        config = RayConfig()
+    if not isinstance(config, RayConfig):
+        hint = suggest(name, [row.name for row in rows])
+        raise SweepError(f"there is no job {name} in the store; {hint}")
+    return OnRay(session.store, *_reach(session, config, where), name)
+
+
+def every(session: Session, where: BackendOptions) -> list[JobStatus]:
+    config = _stated(session, where)
+    if isinstance(config, RayConfig):
+        _, api = _reach(session, config, where)
+        return [on_ray.status_of(api, job) for job in api.jobs()]
+    found = [_latest(session, where, row) for row in _rows(session)]
+    return [job for job in found if not config or job.backend.startswith(config.type)]
+
+
+def _rows(session: Session) -> list[SingleJob]:
+    with session.store.read() as connection:
+        return records.of_owner(connection, runs.current_owner())
+
+
+def _latest(session: Session, where: BackendOptions, row: SingleJob) -> JobStatus:
+    try:
+        if row.status not in FINAL:
+            job = (
+                OnRay(session.store, *_reach(session, _recorded(session, row), where), row.name)
+                if row.backend
+                else AsSweep(session, row)
+            )
+            return job.status()
+    except SweepError as error:
+        logger.warning("{} is as last seen: {}", row.name, error)
+    if not row.backend:
+        return AsSweep(session, row).last_seen()
+    place = f"ray:{json.loads(row.backend)['address'].rpartition('://')[2]}"
+    return JobStatus(row.name, row.status, place, row.command, None, None, row.created_at)

@@ -1,0 +1,1 @@
+"""A job's states, and the decisions that move it between them."""

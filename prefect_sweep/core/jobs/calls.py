@@ -1,0 +1,125 @@
+"""What a new call means for the others that share its run.
+
+A **call** is one `run`, `run_sweep` or `run_job`. All calls of one sweep put their jobs in the same
+run, so a job that several ask for runs once. The run itself has one spec and one set of current
+jobs: those of its latest call, which is what `status` and `results` show. So before a new call
+changes them, it decides about each call that is there already:
+
+| The other call | Effect |
+|---|---|
+| Is still adding its jobs | `WAIT` |
+| Asks for the same jobs, and the same answer from them | `SHARE` |
+| Came from the same file, which has been edited since | `SUPERSEDE`, or `INVALIDATE` |
+| Needs other settings of the run, or the whole run | `WAIT` |
+| Any other that is alive | `PROTECT` |
+| Has left, from another checkout, with jobs on a cluster | `PROTECT` |
+| Has left otherwise | `FORGET` |
+"""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from prefect_sweep.core.spec.backend import is_attached, runs_tasks
+from prefect_sweep.core.spec.fields import Secret
+from prefect_sweep.core.spec.sweep import Sweep
+
+
+class CallState(StrEnum):
+    ENQUEUEING = "enqueueing"
+    WAITING = "waiting"
+    ANSWERED = "answered"  # it has its result, and is kept only for a sweep that follows it
+
+
+class Effect(Enum):
+    WAIT = auto()  # the new call waits until the other has ended
+    SHARE = auto()  # the run's current jobs stay the other call's too
+    PROTECT = auto()  # the other call's jobs are listed for it, and go on
+    SUPERSEDE = auto()  # they are listed, but cancelled unless the new call asks for them too
+    INVALIDATE = auto()  # the same, and the other call fails whatever becomes of its jobs
+    FORGET = auto()
+
+
+@dataclass(frozen=True)
+class CallSpec:
+    """What one call asks for."""
+
+    spec: Sweep
+    file: str | None  # tells the spec's file from its namesakes in other checkouts
+    file_digest: str | None
+    points_digest: str | None  # of all its jobs; none for `run_job`, which asks for one
+    # A digest of what a run keeps of its surroundings: PATH and the like, the work directory and
+    # the values of the secrets. Whichever process drives the run submits every job with those.
+    surroundings: str
+
+
+def effect_on_live_call(new: CallSpec, other: CallSpec, state: CallState) -> Effect:
+    if state is CallState.ENQUEUEING:
+        return Effect.WAIT
+    edited = (
+        new.file is not None and new.file == other.file and new.file_digest != other.file_digest
+    )
+    same_jobs = new.points_digest is not None and new.points_digest == other.points_digest
+    if same_jobs and (edited or _answer_settings(new.spec) == _answer_settings(other.spec)):
+        return Effect.SHARE
+    if state is CallState.ANSWERED:
+        return Effect.PROTECT
+    if edited:
+        read_alike = reading_settings(new.spec) == reading_settings(other.spec)
+        goes_on = read_alike and not _compares_as_it_goes(other.spec)
+        return Effect.SUPERSEDE if goes_on else Effect.INVALIDATE
+    return Effect.PROTECT if _can_run_together(new, other) else Effect.WAIT
+
+
+def effect_on_departed_call(new: CallSpec, other: CallSpec) -> Effect:
+    """For one that was detached, interrupted or killed, and whose jobs have not all ended."""
+    other_checkout = None not in (new.file, other.file) and new.file != other.file
+    assert not isinstance(other.spec.backend, str)
+    if other_checkout and not is_attached(other.spec.backend):
+        return Effect.PROTECT
+    return Effect.FORGET
+
+
+def reading_settings(spec: Sweep) -> object:
+    """What decides how a job's files are read."""
+    return spec.metrics, spec.outputs, spec.regions
+
+
+def _can_run_together(one: CallSpec, other: CallSpec) -> bool:
+    if one.surroundings != other.surroundings or one.spec.retries != other.spec.retries:
+        return False
+    if _run_settings(one.spec) != _run_settings(other.spec):
+        return False
+    if one.points_digest is None and other.points_digest is None:
+        return True
+    return not (_needs_whole_run(one.spec) or _needs_whole_run(other.spec))
+
+
+def _run_settings(spec: Sweep) -> object:
+    """What the driver takes from the run's one spec, for the jobs of every call.
+
+    So it does with `retries`, but a call for the same jobs may raise those while they run.
+    """
+    secrets = {name: value for name, value in spec.env.items() if isinstance(value, Secret)}
+    failures = spec.checkpoint, spec.max_failures
+    copies = spec.destination, spec.job_folders
+    return reading_settings(spec), secrets, spec.pass_env, failures, copies
+
+
+def _answer_settings(spec: Sweep) -> object:
+    """What else decides a call's result, once its jobs are given."""
+    comparing = spec.compare, spec.baseline, spec.match_baseline, spec.scaling, spec.repeats
+    return _run_settings(spec), comparing
+
+
+def _compares_as_it_goes(spec: Sweep) -> bool:
+    """These look at all of the run's current jobs, to add more or to fail some."""
+    return bool(spec.adaptive or spec.match_baseline)
+
+
+def _needs_whole_run(spec: Sweep) -> bool:
+    """`max_failures` cancels every waiting job, `job_folders` shows the current ones, and Ray's
+    tasks end with their own call.
+    """
+    assert not isinstance(spec.backend, str)
+    own_keys = spec.max_failures or spec.job_folders
+    return bool(own_keys) or _compares_as_it_goes(spec) or runs_tasks(spec.backend)

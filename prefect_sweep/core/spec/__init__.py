@@ -1,0 +1,1 @@
+"""What a spec may hold. `sweep.py` has its top-level keys."""

@@ -1,0 +1,334 @@
+"""The spec: what a sweep's YAML file may hold."""
+
+import re
+import zlib
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import quote
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
+
+from prefect_sweep.core.errors import SpecIssue, suggest
+from prefect_sweep.core.jobs.retry import RetryPolicy, default_policy
+from prefect_sweep.core.spec.backend import BackendConfig, LocalConfig, to_backend
+from prefect_sweep.core.spec.fields import Limit, Name, Secret, Section, Text, Texts, dump, listed
+from prefect_sweep.core.spec.measuring import (
+    Adaptive,
+    Match,
+    Metric,
+    Percent,
+    Regions,
+    switchable,
+    to_repeats,
+)
+from prefect_sweep.core.spec.resources import Resources
+from prefect_sweep.core.spec.series import AnyValue, distinct
+from prefect_sweep.core.spec.sources import Follows, Parameter, Sample, Table
+from prefect_sweep.core.values import Value, alike, to_value
+
+BUILT_IN_METRICS = ("wall_time", "cpu_time")
+PEAK_MEMORY, TOTAL_RUNTIME = "peak_memory", "total_runtime"
+LONGEST_NAME = 100
+# A placeholder's expression would read these as words of its own language.
+_KEYWORDS = {"true", "false", "none", "True", "False", "None", "not", "self"}
+
+
+def is_url(text: str) -> bool:
+    return bool(re.match(r"[a-z][a-z0-9+.-]*://", text))
+
+
+def _no_password(text: str) -> str:
+    if re.match(r"[^/]*://[^/@]*:[^/@]*@", text):
+        raise ValueError("cannot hold a password, since it would be stored with the sweep")
+    return text
+
+
+def has_placeholder(text: str | None) -> bool:
+    return bool(text and ("{{" in text or "{%" in text))
+
+
+def _url(text: str) -> str:
+    if has_placeholder(text):  # it is checked again for each point
+        return _no_password(text)
+    if not is_url(text) or not re.fullmatch(r"[^/]+//[^?#]*/[^/?#]*[^/?#.]", text):
+        raise ValueError("must end in a file's name, as https://example.org/data.csv does")
+    # HTCondor's list of files has no way to quote these.
+    if match := re.search(r"""[\s,$"'\\{}]""", text):
+        raise ValueError(f"write {match[0]!r} as {quote(match[0])}")
+    return _no_password(text)
+
+
+def _path_or_url(text: str) -> str:
+    if "{{" in text or not text.isprintable():
+        raise ValueError("must be one line, with no placeholder")
+    return _no_password(text)
+
+
+def _function(text: str) -> str:
+    module, _, name = text.partition(":")
+    if module.endswith(".py") or not all(map(str.isidentifier, f"{module}.{name}".split("."))):
+        raise ValueError("write package.module:name, such as train:main for a train.py")
+    return text
+
+
+def _switch(item: object) -> object:
+    return {"true": True, "yes": True, "false": False, "no": False}.get(str(item).lower(), item)
+
+
+def _groups(item: object) -> object:
+    """One list of names stands for a list of such lists."""
+    return [item] if isinstance(item, list) and item and isinstance(item[0], str) else item
+
+
+PathOrUrl = Annotated[Text, Field(min_length=1), AfterValidator(_path_or_url)]
+
+
+class Input(Section):
+    """A file or directory, a URL that the node fetches, or a program from PATH."""
+
+    path: Text | None = Field(default=None, min_length=1)
+    link: bool = False
+    url: Annotated[Text, AfterValidator(_url)] | None = None
+    program: Text | None = Field(default=None, pattern=r"^[^/]+$")
+    template: Annotated[bool | Literal["percent"], BeforeValidator(_switch)] = False
+    name: Text | None = Field(default=None, alias="as", min_length=1)
+
+    @property
+    def varies(self) -> bool:
+        """Whether it may differ from point to point."""
+        return bool(self.template) or any(map(has_placeholder, (self.path, self.url, self.name)))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, data: Any) -> Any:
+        if isinstance(data, dict | Input):
+            return data
+        return {"url" if is_url(str(data)) else "path": data}
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if [self.path, self.url, self.program].count(None) != 2:
+            raise ValueError("needs exactly one of `path`, `url` and `program`")
+        if self.link and not self.path:
+            raise SpecIssue("only a `path` can be linked", ("link",))
+        if self.template and (self.link or not self.path):
+            raise SpecIssue("only a `path` that is not linked can be one", ("template",))
+        if self.name and not self.path:
+            raise SpecIssue("only a `path` can be renamed", ("as",))
+        return self
+
+
+def _rule(item: object) -> dict[str, Value] | str:
+    if not item or not isinstance(item, dict | str):
+        raise ValueError("must be a condition such as `threads > 4`, or values such as {opt: -O0}")
+    return item if isinstance(item, str) else {str(name): to_value(v) for name, v in item.items()}
+
+
+def _env_value(item: object) -> Secret | Value:
+    return Secret.model_validate(item) if isinstance(item, dict | Secret) else to_value(item)
+
+
+class Checkpoint(Section):
+    signal: Annotated[
+        Literal["USR1", "USR2", "INT", "TERM", "HUP"],
+        BeforeValidator(lambda name: str(name).upper().removeprefix("SIG")),
+    ] = "USR1"
+    before: Limit = "1m"
+
+
+class JobFolders(Section):
+    """Where finished jobs also appear, in the layout of CERN's job_submitter."""
+
+    directory: Text = Field(min_length=1)
+    id: Text | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | JobFolders) else {"directory": data}
+
+
+class Sweep(Section):
+    """A sweep, with the same keys as its YAML file.
+
+    Example:
+        ```python
+        from prefect_sweep import Sweep
+
+        sweep = Sweep(name="naps", parameters={"s": [1, 2]}, command="sleep {{ s }}")
+        ```
+    """
+
+    name: Text | None = Field(default=None, min_length=1, max_length=LONGEST_NAME)
+    parameters: dict[Name, Parameter] = Field(default_factory=dict)
+    together: Annotated[list[list[Name]], BeforeValidator(_groups)] = Field(default_factory=list)
+    points: Annotated[list[dict[Name, AnyValue]], BeforeValidator(listed)] = Field(
+        default_factory=list
+    )
+    table: Table | None = None
+    sample: Sample | None = None
+    follows: Follows | None = None
+    exclude: Annotated[
+        list[
+            Annotated[
+                dict[Name, AnyValue] | str,
+                PlainValidator(_rule, json_schema_input_type=dict[str, AnyValue] | str),
+                PlainSerializer(dump),
+            ]
+        ],
+        BeforeValidator(listed),
+    ] = Field(default_factory=list)
+    inputs: Annotated[list[Input], BeforeValidator(listed)] = Field(default_factory=list)
+    setup: Texts = Field(default_factory=list)
+    build: Text | None = None
+    command: Text | None = Field(default=None, min_length=1)
+    function: Annotated[Text, AfterValidator(_function)] | None = None
+    env: dict[
+        Name,
+        Annotated[
+            Secret | Value,
+            PlainValidator(_env_value, json_schema_input_type=Secret | Text),
+            PlainSerializer(dump),
+        ],
+    ] = Field(default_factory=dict)
+    pass_env: Annotated[list[Name], BeforeValidator(listed)] = Field(default_factory=list)
+    resources: Resources = Field(default_factory=Resources)
+    outputs: Texts = Field(default_factory=list)
+    destination: PathOrUrl | None = None
+    container: PathOrUrl | None = None
+    validation: Text | None = Field(default=None, alias="validate")
+    metrics: dict[Annotated[Text, Field(max_length=100)], Metric] = Field(default_factory=dict)
+    compare: Text = "wall_time"
+    baseline: dict[str, AnyValue] | None = None
+    match_baseline: Annotated[Match | None, BeforeValidator(switchable)] = None
+    repeats: Annotated[
+        int | Adaptive,
+        PlainValidator(to_repeats, json_schema_input_type=int | Adaptive),
+        PlainSerializer(dump),
+    ] = 1
+    warmup: int = Field(default=0, ge=0, le=10**6)
+    exclusive: bool = False
+    reuse_build: bool = True
+    regions: Annotated[Regions | None, BeforeValidator(switchable)] = None
+    scaling: Name | None = None
+    regression_threshold: Percent = "5%"
+    retries: RetryPolicy = Field(default_factory=default_policy)
+    max_failures: int | None = Field(default=None, ge=1)
+    checkpoint: Checkpoint | None = None
+    job_folders: JobFolders | None = None
+    priority: int = Field(default=0, ge=-(10**9), le=10**9)
+    backend: Annotated[
+        BackendConfig | str,
+        PlainValidator(to_backend, json_schema_input_type=BackendConfig | str),
+        PlainSerializer(dump),
+    ] = Field(default_factory=LocalConfig)
+
+    @property
+    def listed(self) -> dict[str, list[Value]]:
+        """The parameters with a list of values. Once loaded: all, with their first values."""
+        return {name: of for name, of in self.parameters.items() if isinstance(of, list)}
+
+    @property
+    def varied(self) -> list[str]:
+        return [name for name, values in self.listed.items() if len(values) > 1]
+
+    @property
+    def adaptive(self) -> Adaptive | None:
+        return self.repeats if isinstance(self.repeats, Adaptive) else None
+
+    @property
+    def first_repeats(self) -> int:
+        return self.repeats.min if isinstance(self.repeats, Adaptive) else self.repeats
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.compare in self.metrics and self.metrics[self.compare].better == "higher"
+
+    @property
+    def seeks_winner(self) -> bool:
+        """Many sweeps only compute things, and their fastest point means nothing."""
+        return bool(self.baseline or self.adaptive or self.exclusive or self.compare != "wall_time")
+
+    @property
+    def match_rule(self) -> str | None:
+        """Names the check against the baseline, so that a changed one is made again."""
+        if not self.match_baseline:
+            return None
+        return format(zlib.crc32(f"{self.match_baseline!r} {self.baseline}".encode()), "08x")
+
+    @field_validator("name")
+    @classmethod
+    def _printable(cls, name: str) -> str:
+        if not name.isprintable():
+            raise ValueError("must be one line of printable text")
+        return name
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if not (self.command or self.function):
+            raise SpecIssue("is required", ("command",))
+        if self.command and self.function:
+            raise SpecIssue("takes the place of `command`; keep one of them", ("function",))
+        for name, metric in self.metrics.items():
+            if not metric.is_read and (metric.file or not self.function):
+                raise SpecIssue("is required", ("metrics", name, "regex"))
+        for name, values in self.listed.items():
+            try:
+                if not any(name in names for names in self.together):
+                    distinct(values)
+            except ValueError as error:
+                raise SpecIssue(str(error), ("parameters", name)) from None
+        for name in self.metrics.keys() & BUILT_IN_METRICS:
+            raise SpecIssue("is always recorded; give your metric another name", ("metrics", name))
+        known = [
+            *BUILT_IN_METRICS,
+            PEAK_MEMORY,
+            *[TOTAL_RUNTIME] * bool(self.regions),
+            *self.metrics,
+        ]
+        if self.compare not in known and not self.function:
+            raise SpecIssue(f"is not a metric; {suggest(self.compare, known)}", ("compare",))
+        if self.checkpoint and not self.resources.time:
+            raise SpecIssue("needs a time limit; set `resources.time`", ("checkpoint",))
+        if self.destination and not self.outputs:
+            raise SpecIssue("takes the files in `outputs`; list them there", ("destination",))
+        if is_url(self.destination or "") and not re.match("x?roots?://", self.destination or ""):
+            raise SpecIssue(
+                "must be a path, or a URI like root://server//eos/dir", ("destination",)
+            )
+        if self.match_baseline and not self.baseline:
+            raise SpecIssue("needs a `baseline` to match", ("match_baseline",))
+        elsewhere = self.points or self.table or self.sample or self.follows
+        if not elsewhere and len(self.listed) == len(self.parameters):
+            self.check_names()
+        return self
+
+    def check_names(self) -> None:
+        """Once every parameter's values are known."""
+        for name in self.parameters.keys() & _KEYWORDS:
+            raise SpecIssue("placeholders cannot use this name; rename it", ("parameters", name))
+        if self.scaling and self.scaling not in self.parameters:
+            raise SpecIssue(
+                f"is not a parameter; {suggest(self.scaling, self.parameters)}", ("scaling",)
+            )
+        baseline_values(self)
+
+
+def baseline_values(spec: Sweep) -> dict[str, Value]:
+    """The baseline in the grid's own spelling, so that `1.0` finds `1`. It may lie outside."""
+    found = {}
+    for name, wanted in (spec.baseline or {}).items():
+        if name not in spec.parameters:
+            hint = suggest(name, spec.parameters)
+            raise SpecIssue(f"is not a parameter; {hint}", ("baseline", name))
+        values = spec.listed[name]
+        same = [value for value in values if alike(value, wanted)]
+        found[name] = same[0] if wanted not in values and len(same) == 1 else wanted
+    return found

@@ -1,0 +1,1 @@
+"""Runs many jobs inside a few allocations, the workers."""

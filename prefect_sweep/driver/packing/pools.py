@@ -1,0 +1,66 @@
+"""Which workers can run which packed jobs, and the files that tell a worker what to do."""
+
+import hashlib
+from collections.abc import Callable
+
+from prefect_sweep.backends import workspace
+from prefect_sweep.backends.base import Assignments, Backend, Batch
+from prefect_sweep.backends.htcondor.options import FLAVOURS
+from prefect_sweep.backends.workspace import Limits
+from prefect_sweep.core.jobs import packing
+from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.spec.backend import BackendConfig, HTCondorConfig, LocalConfig, workers_of
+from prefect_sweep.core.spec.fields import Secret
+from prefect_sweep.node import templates
+from prefect_sweep.store.runs import Run
+
+# In seconds: a local worker takes jobs for this long. Then other sweeps get their turn.
+_LOCAL_SHIFT = 5
+
+
+def allocation_of(config: BackendConfig, request: Request) -> Request | None:
+    """What a worker for such jobs asks for. None where jobs are not packed."""
+    if isinstance(config, LocalConfig):
+        return request
+    if not (workers := workers_of(config)):
+        return None
+    flavour = config.flavour if isinstance(config, HTCondorConfig) else None
+    return packing.allocation(request, workers, FLAVOURS.get(flavour or ""))
+
+
+def pool_of(run: Run, request: Request) -> str | None:
+    """A digest of all that a worker passes on to its jobs, and so must be the same for them."""
+    if not (asked := allocation_of(run.backend, request)):
+        return None
+    passed = [(name, run.environment[name]) for name in run.spec.pass_env]
+    secrets = [(name, v) for name, v in run.spec.env.items() if isinstance(v, Secret)]
+    scripts = Batch("", run.directory, request, 0, 0).scripts
+    return hashlib.sha256(repr((asked, passed, secrets, scripts)).encode()).hexdigest()[:16]
+
+
+def worker_files(
+    backend: Backend,
+    config: BackendConfig,
+    batch: Batch,
+    hands: Assignments,
+    limits: Callable[[Batch], Limits],
+) -> dict[str, str]:
+    local = isinstance(config, LocalConfig)
+    files = backend.render_workers(batch, hands)
+    for index, hand in enumerate(hands):
+        files[workspace.job_file(batch, index).name] = templates.template(
+            "node/scripts/worker.sh.j2"
+        ).render(
+            batch=batch,
+            index=index,
+            lifetime=None if local else batch.request.time,
+            margin=packing.MARGIN,
+            shift_length=_LOCAL_SHIFT if local else None,
+            marks_failure=local,  # the driver then looks for processes that a job left behind
+            attempts=workspace.attempts_of([job.member for job in hand]),
+            hand=[
+                (job.pack, job.index, workspace.job_text(job.pack, job.member, limits(job.pack)))
+                for job in hand
+            ],
+        )
+    return files

@@ -1,0 +1,88 @@
+"""x"""
+
+import math
+import time
+from collections.abc import Sequence
+from functools import cache
+
+from sqlalchemy import Connection
+
+from prefect_sweep.backends.environment import SecretSource
+from prefect_sweep.backends.secret_fingerprints import Masks
+from prefect_sweep.core.jobs.lifecycle import Cause, State, failure
+from prefect_sweep.core.points.expansion import Recipe
+from prefect_sweep.node.metrics import Metrics, read_metrics
+from prefect_sweep.node.outputs import have_outputs
+from prefect_sweep.node.purged import is_purged
+from prefect_sweep.store import Store, job_changes, queue, results, runs
+from prefect_sweep.store.results import Success
+from prefect_sweep.store.runs import Run
+
+
+def read_again(run: Run, success: Success, secrets: SecretSource) -> Metrics:
+    mask = Masks(run.spec, secrets).of(success.root, success.token, success.worker)
+    return read_metrics(run.spec, Recipe.decode(success.recipe), success.directory, mask)
+
+
+_AT_ONCE = 200
+_GONE = failure(Cause.MISSING_OUTPUT, "its files are gone, or lack one of `outputs`", 0)
+
+
+def reprocess(
+    store: Store, run_id: int, secrets: SecretSource, *, requeue: bool, seconds: float = math.inf
+) -> int:
+    """Reads unread jobs for about this long. Returns how many of them lacked their outputs.
+
+    Those go back in the queue or, without `requeue`, fail.
+    """
+    secrets = cache(secrets)  # a block takes a call to Prefect
+    deadline, lacking = time.monotonic() + seconds, 0
+    while time.monotonic() < deadline:
+        with store.read() as connection:
+            if not (unread := results.unread_successes(connection, run_id, _AT_ONCE)):
+                break
+            run = runs.get(connection, run_id)
+        found = _read(run, unread, secrets, deadline)
+        with store.write() as connection:
+            lacking += _store(connection, run, found, requeue)
+    return lacking
+
+
+def _read(
+    run: Run, unread: Sequence[Success], secrets: SecretSource, deadline: float
+) -> dict[Success, Metrics | None]:
+    """None stands for a job that lacks its outputs. At least one job is read."""
+    found: dict[Success, Metrics | None] = {}
+    whole = have_outputs([(Recipe.decode(job.recipe), job.directory) for job in unread])
+    is_measured = run.spec.metrics or run.spec.regions or run.spec.function
+    for job, has_outputs in zip(unread, whole, strict=True):
+        readable = has_outputs and not (is_measured and is_purged(job.directory))
+        found[job] = read_again(run, job, secrets) if readable else None
+        if time.monotonic() > deadline:
+            break
+    return found
+
+
+def _store(
+    connection: Connection, run: Run, found: dict[Success, Metrics | None], requeue: bool
+) -> int:
+    """Leaves out what another edit or another process has overtaken."""
+    if runs.get(connection, run.id).spec_json != run.spec_json:
+        return 0
+    numbers = [job.job for job in found]
+    still_unread = results.unread_successes(connection, run.id, _AT_ONCE, numbers)
+    unchanged = [job for job in still_unread if job in found]
+    revision, lacking = runs.revise(connection, run.id), []
+    for job in unchanged:
+        if readings := found[job]:
+            results.replace_metrics(connection, job, readings.values, readings.message)
+            results.replace_regions(connection, job, readings.regions)
+        else:
+            lacking.append(job)
+    job_changes.mark_read(connection, run.id, [job.job for job in unchanged])
+    if requeue:
+        job_changes.requeue(connection, run.id, [job.job for job in lacking], [State.SUCCEEDED])
+    else:
+        for job in lacking:
+            queue.overrule_success(connection, job.job_id, job.attempt_id, _GONE, revision)
+    return len(lacking)

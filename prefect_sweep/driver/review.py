@@ -1,0 +1,172 @@
+"""When a run's jobs have all ended: checks outputs against the baseline's, and adds repeats."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from loguru import logger
+from sqlalchemy import Connection
+
+from prefect_sweep.backends.secret_fingerprints import ever_had_secrets
+from prefect_sweep.core.analysis import speedups
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.jobs.retry import next_step
+from prefect_sweep.core.wording import count
+from prefect_sweep.node.match_baseline import Difference, difference
+from prefect_sweep.node.purged import is_purged
+from prefect_sweep.store import Store, job_changes, measurements, merge, queue, results, runs, views
+from prefect_sweep.store.parts import parts
+from prefect_sweep.store.results import Success
+from prefect_sweep.store.runs import Run
+
+# Each takes several statements, so fewer than usual go in one transaction.
+_AT_ONCE = 500
+
+
+class _Check(NamedTuple):
+    job: Success
+    baseline: Success
+    difference: Difference | None
+
+    @property
+    def purged(self) -> Success | None:
+        """The one of the two whose files are gone, as opposed to never written.
+
+        It has been purged, or has lost a file after it had passed a check. Its next attempt
+        has passed no check, so a file that it never writes cannot make it run for ever.
+        """
+        for each in (self.baseline, self.job):
+            lacks = self.difference and self.difference.lacking == each.directory
+            if lacks and (each.matched or is_purged(each.directory)):
+                return each
+        return None
+
+
+def review(store: Store, run_id: int, seconds: float = math.inf) -> bool:
+    """Whether it was due. It stops after about this long, and the next call goes on from there.
+
+    It needs no lease, since it commits only if the run is as it was.
+    """
+    with store.read() as connection:
+        run = runs.get(connection, run_id)
+        if run.has_jobs_left or run.has_unread_jobs or not run.awaits_review:
+            return False
+        pairs = _to_compare(connection, run)
+    deadline, revision = time.monotonic() + seconds, run.revision
+    while pairs:
+        checks = _compare(run, pairs[:_AT_ONCE], deadline)
+        del pairs[: len(checks)]
+        purged = {each for check in checks if (each := check.purged)}
+        with store.write() as connection:
+            if runs.revision(connection, run_id) != revision:
+                return True
+            revision = _record(connection, run, [check for check in checks if not check.purged])
+            if purged and run.adapts:
+                job_changes.requeue(
+                    connection, run_id, [job.job for job in purged], [State.SUCCEEDED]
+                )
+        if purged and run.adapts:
+            note = f"running {count(len(purged), 'job')} again, since the files to compare are gone"
+            logger.bind(sweep=run.name).info(note)
+            return True
+        if time.monotonic() > deadline:
+            return True
+    _add_repeats_or_finish(store, run_id, revision)
+    return True
+
+
+def _to_compare(connection: Connection, run: Run) -> list[tuple[Success, Success]]:
+    """Each job that is not checked yet, with the first success of its baseline."""
+    if not (rule := run.spec.match_rule):
+        return []
+    points = measurements.compared(connection, run)
+    ids = list(points)
+    bases = speedups.baselines(run.spec, [point.parameters for point in points.values()])
+    base_of = {point: ids[base] for point, base in zip(ids, bases, strict=True) if base is not None}
+    successes = results.successes(connection, run)
+    first = {job.point_id: job for job in reversed(successes)}
+    return [
+        (job, first[base_of[job.point_id]])
+        for job in successes
+        if job.matched != rule and base_of.get(job.point_id) in first
+    ]
+
+
+def _compare(run: Run, pairs: Sequence[tuple[Success, Success]], deadline: float) -> list[_Check]:
+    """At least the first pair, and as many more as there is time for."""
+    rule, checks = run.spec.match_baseline, []
+    assert rule, "or there would be no pairs"
+    may_quote = not ever_had_secrets(run.spec, run.directory)
+    for job, baseline in pairs:
+        found = difference(rule, job.directory, baseline.directory, may_quote)
+        checks.append(_Check(job, baseline, found))
+        if time.monotonic() > deadline:
+            break
+    return checks
+
+
+def _record(connection: Connection, run: Run, checks: Sequence[_Check]) -> int:
+    """Returns the run's new revision."""
+    revision = runs.revise(connection, run.id)
+    for job, _, found in checks:
+        queue.change_attempt(connection, job.attempt_id, matched=run.spec.match_rule)
+        if found:
+            outcome = failure(Cause.INVALID_OUTPUT, found.message, 0)
+            queue.overrule_success(connection, job.job_id, job.attempt_id, outcome, revision)
+            if run.adapts:
+                _retry(connection, run, job, revision)
+    return revision
+
+
+def _retry(connection: Connection, run: Run, job: Success, revision: int) -> None:
+    history = queue.history(connection, job.job_id)
+    first, last = map(Request.decode, (history.first_request, history.last_request))
+    retry = next_step(run.spec.retries, Cause.INVALID_OUTPUT, history.retries_spent, first, last)
+    if retry is None:
+        return
+    waiting = Outcome(State.WAITING, message=f"to be retried after {Cause.INVALID_OUTPUT}")
+    row = {
+        "job": job.job_id,
+        "revision": revision,
+        "retries_spent": history.retries_spent + 1,
+        "not_before": time.time() + retry.delay,
+    }
+    queue.move_jobs(connection, State.WAITING, [row | queue.outcome_columns(waiting)])
+
+
+def _add_repeats_or_finish(store: Store, run_id: int, revision: int) -> None:
+    with store.read() as connection:
+        run = runs.get(connection, run_id)
+        if run.has_jobs_left:  # some are to be retried
+            return
+        wanted = _further_jobs(connection, run)
+    for part in parts(wanted, _AT_ONCE):
+        with store.write() as connection:
+            if runs.revision(connection, run_id) != revision:
+                return  # the next review adds what is still wanted
+            revision = runs.revise(connection, run_id)
+            merge.add_repeats(connection, run_id, part)
+    if wanted:
+        confirming = all(fresh for *_, fresh in wanted)
+        why = "to confirm the winner" if confirming else "for more precision"
+        total = sum(more for _, more, _ in wanted)
+        note = f"{count(total, 'more job')} for {count(len(wanted), 'point')}, {why}"
+        logger.bind(sweep=run.name).info(note)
+        return
+    with store.write() as connection:
+        if runs.revision(connection, run_id) == revision:
+            runs.change(connection, run_id, reviewed=revision, adapts=False)
+
+
+def _further_jobs(connection: Connection, run: Run) -> list[tuple[int, int, bool]]:
+    """For points by their ids: how many more jobs, and whether those confirm a winner."""
+    adaptive = run.spec.adaptive
+    if not (adaptive and run.adapts) or views.counts(connection, run.id)[State.CANCELLED]:
+        return []
+    points = measurements.compared(connection, run)
+    ids, measured = list(points), list(points.values())
+    return [
+        (ids[at], n, fresh) for at, n, fresh in speedups.further_jobs(run.spec, adaptive, measured)
+    ]

@@ -1,0 +1,1 @@
+"""Reading and writing files, with no knowledge of jobs or schedulers."""

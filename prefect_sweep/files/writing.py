@@ -1,0 +1,31 @@
+"""Writes files and directories, and words what goes wrong."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from prefect_sweep.core.errors import SweepError
+
+_ADVICE = {
+    errno.ENOSPC: "Free some space there",
+    errno.EDQUOT: "Free some of your quota there",
+}
+
+
+@contextmanager
+def writing_to(directory: Path | str) -> Iterator[None]:
+    """Turns a full disk or a forbidden directory into one message."""
+    try:
+        yield
+    except OSError as error:
+        advice = _ADVICE.get(error.errno or 0, "Make it writable")
+        raise SweepError(
+            f"cannot write to {directory}: {error.strerror or error}. "
+            f"{advice}, then run the same command again; nothing is lost."
+        ) from None
+
+
+def make_private(directory: Path) -> None:
+    """Makes a directory that only its owner can enter. One that exists stays as it is."""
+    directory.mkdir(0o700, parents=True, exist_ok=True)

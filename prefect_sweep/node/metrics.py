@@ -1,0 +1,272 @@
+"""Reads metrics from the files that an attempt left.
+
+Whatever goes wrong with one metric becomes one of the attempt's `problems`, and the others are
+still read. All that the job chose, be it a name, a number or a quoted word, passes its mask.
+"""
+
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from prefect_sweep.core.analysis.extraction import (
+    MOST_REGIONS,
+    Unreadable,
+    extract,
+    extract_from_end,
+    extract_json,
+    extract_regions,
+    keeps_to_lines,
+    read_number,
+)
+from prefect_sweep.core.analysis.regions import RegionKey, source_of
+from prefect_sweep.core.masking import MASK, UNSURE, Mask
+from prefect_sweep.core.points.expansion import Recipe
+from prefect_sweep.core.spec.measuring import Metric, Regions
+from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, PEAK_MEMORY, TOTAL_RUNTIME, Sweep
+from prefect_sweep.core.wording import count, one_line, printable
+from prefect_sweep.node.layout import ELSEWHERE, RETURNED, STDOUT, WORK
+from prefect_sweep.node.time_limit import TooSlow, call_within
+from prefect_sweep.node.untrusted import End, end_of, read_end
+
+T = TypeVar("T")
+
+# A metric is looked for in this much of the end of its file.
+SEARCHED_BYTES = 64 * 2**20
+# CPU seconds for one search, and for the first try of a regex that can also be sought from the end.
+# Each is allowed more for the size of its text.
+SEARCH_SECONDS, _FIRST_TRY_SECONDS, _SECONDS_PER_MB = 3.0, 0.1, 0.05
+# Once an attempt's files have taken this long, nothing more of them is read.
+ATTEMPT_SECONDS = 30.0
+_MOST_PROBLEMS = 20
+# In characters. PostgreSQL's index on a region's file and label takes 2,700 bytes.
+_LONGEST_NAME, _LONGEST_LABEL, _LONGEST_FILE_BYTES = 100, 200, 1800
+
+
+@dataclass
+class Metrics:
+    values: dict[str, float] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    file_missing: bool = False
+    regions: dict[RegionKey, float] = field(default_factory=dict)
+
+    @property
+    def message(self) -> str | None:
+        problems = list(dict.fromkeys(self.problems))
+        shown = problems[:_MOST_PROBLEMS]
+        if rest := len(problems) - len(shown):
+            shown.append(f"and {count(rest, 'more problem')}")
+        return "; ".join(shown) or None
+
+
+def read_metrics(spec: Sweep, recipe: Recipe, attempt: str, mask: Mask) -> Metrics:
+    reader = _Reader(spec, attempt, mask)
+    if spec.function:
+        with reader.naming("nothing readable that its function returned"):
+            reader.read_returned()
+    for name, metric in spec.metrics.items():
+        if metric.is_read:
+            file = recipe.metric_files.get(name)
+            with reader.naming(f"no `{name}` in {file or 'standard output'}"):
+                reader.read_metric(name, metric, file)
+    if spec.regions:
+        if TOTAL_RUNTIME not in spec.metrics:
+            with reader.naming(f"no `{TOTAL_RUNTIME}` in {spec.regions.total}"):
+                reader.read_total(spec.regions.total)
+        with reader.naming("no regions"):
+            reader.read_regions(spec.regions)
+    return reader.readings
+
+
+class _Reader:
+    """Fills `readings` from one attempt's directory."""
+
+    def __init__(self, spec: Sweep, attempt: str, mask: Mask) -> None:
+        self.readings = Metrics()
+        self._spec, self._attempt, self._mask = spec, Path(attempt), mask
+        self._deadline = time.monotonic() + ATTEMPT_SECONDS
+
+    @contextmanager
+    def naming(self, problem: str) -> Iterator[None]:
+        """Turns an error into a problem."""
+        try:
+            yield
+        except Exception as error:
+            self.readings.file_missing |= isinstance(error, FileNotFoundError)
+            self.readings.problems.append(printable(f"{problem}: {self._reason(error)}"))
+
+    def _reason(self, error: Exception) -> str:
+        if isinstance(error, Unreadable):
+            if error.quoted:
+                return f"{error.reason}: {self._mask.quote(error.quoted)[:_LONGEST_NAME]}"
+            return str(error.reason)
+        if isinstance(error, OSError):
+            return error.strerror or str(error)
+        return f"{type(error).__name__}: {self._mask.quote(str(error)[:1000])[:_LONGEST_NAME]}"
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise Unreadable(f"reading the job's files took over {ATTEMPT_SECONDS:.0f} seconds")
+
+    def _end(self, file: str | None, errors: str = "replace") -> End:
+        self._check_time()
+        path = self._attempt / WORK / file if file else self._attempt / STDOUT
+        return end_of(path, self._attempt.parent, SEARCHED_BYTES, errors)
+
+    def _whole(self, file: str) -> str:
+        end = self._end(file, "backslashreplace")
+        if end.cut:
+            raise Unreadable(f"it is too large to be read whole, at {SEARCHED_BYTES >> 20} MiB")
+        return end.text
+
+    def _allowed(self, number: float) -> float:
+        if not self._mask.allows_number(number):
+            raise Unreadable("its value is one of the job's secrets")
+        return number
+
+    def _check_name(self, name: str, what: str) -> None:
+        if self._mask.allows_name(name):
+            return
+        if self._mask.sure:
+            raise Unreadable(f"{what} holds one of the job's secrets")
+        raise Unreadable(f"{what} may hold a secret, since {UNSURE}")
+
+    def read_metric(self, name: str, metric: Metric, file: str | None) -> None:
+        end = self._end(file)
+        if metric.key:
+            seconds = _allowance(SEARCH_SECONDS, end.text)
+            found = _search("reading its JSON", seconds, extract_json, metric.key, *end)
+        else:
+            found = _search_by_regex(metric.regex or "", end)
+        self.readings.values[name] = self._allowed(found)
+
+    def read_total(self, file: str) -> None:
+        self.readings.values[TOTAL_RUNTIME] = self._allowed(read_number(self._whole(file)))
+
+    def read_returned(self) -> None:
+        try:
+            returned = dict(
+                json.loads(read_end(self._attempt / RETURNED, self._attempt.parent, 2**20))
+            )
+        except (ValueError, TypeError, RecursionError):
+            raise Unreadable("it is damaged, or larger than 1 MiB") from None
+        spec = self._spec
+        expected = [name for name, metric in spec.metrics.items() if not metric.is_read]
+        if spec.compare not in (*BUILT_IN_METRICS, PEAK_MEMORY, TOTAL_RUNTIME, *spec.metrics):
+            expected.append(spec.compare)
+        for name in expected:
+            if name not in returned:
+                self.readings.problems.append(f"no `{name}`: its function did not return it")
+        for key, value in returned.items():
+            self._check_time()
+            name = printable(str(key))
+            with self.naming("a returned value left out"):
+                if name not in (*expected, "result"):
+                    self._check_name(name, "its name")
+                self._keep_returned(name[:_LONGEST_NAME], value)
+
+    def _keep_returned(self, name: str, value: object) -> None:
+        if name in BUILT_IN_METRICS:
+            self.readings.problems.append(f"no `{name}` of its own: that one is always recorded")
+            return
+        with self.naming(f"no `{name}`"):
+            if name in self.readings.values:
+                del self.readings.values[name]
+                raise Unreadable("two of the returned names begin like this")
+            if not (isinstance(value, float) and math.isfinite(value)):
+                raise Unreadable("not a finite number", str(value))
+            self.readings.values[name] = self._allowed(value)
+
+    def read_regions(self, regions: Regions) -> None:
+        """Keeps none if it cannot finish, since those that it missed would pass for dead code."""
+        found: dict[RegionKey, float] = {}
+        for file in self._files():
+            directory, name = os.path.split(file)
+            if source := source_of(name, regions):
+                with self.naming(f"no regions in {self._shown(file)}"):
+                    found |= self._regions_in(file, os.path.join(directory, source), regions)
+                self._check_time()
+                if len(found) > MOST_REGIONS:
+                    raise Unreadable(f"there are more than {MOST_REGIONS:,}")
+        self.readings.regions = found
+        for file in self._files_elsewhere():
+            if source_of(os.path.basename(file), regions) and not self._is_here(file):
+                why = "it is over `fetch_limit`, and did not come back"
+                self.readings.problems.append(f"no regions in {self._shown(file)}: {why}")
+
+    def _shown(self, file: str) -> str:
+        return one_line(printable(file))[-300:] if self._mask.allows_name(file) else MASK
+
+    def _is_here(self, file: str) -> bool:
+        return os.path.lexists(self._attempt / WORK / file)
+
+    def _files_elsewhere(self) -> list[str]:
+        with suppress(FileNotFoundError):
+            return read_end(self._attempt / ELSEWHERE, self._attempt.parent, 2**22).splitlines()
+        return []
+
+    def _files(self) -> Iterator[str]:
+        """All under `work`, relative to it. `os.walk` would overflow the stack in a deep tree."""
+        waiting = [""]
+        while waiting:
+            directory = waiting.pop()
+            files: list[str] = []
+            try:
+                with os.scandir(os.path.join(self._attempt, WORK, directory)) as entries:
+                    for entry in entries:
+                        self._check_time()
+                        kind = waiting if entry.is_dir(follow_symlinks=False) else files
+                        kind.append(os.path.join(directory, entry.name))
+            except OSError as error:
+                place = self._shown(directory or WORK)
+                self.readings.problems.append(f"no regions under {place}: {error.strerror}")
+            yield from sorted(files)
+
+    def _regions_in(self, file: str, source: str, regions: Regions) -> dict[RegionKey, float]:
+        expected = {name.removeprefix("./"): labels for name, labels in regions.expect.items()}
+        if source not in expected:
+            self._check_name(source, "its name")
+        stored = printable(source)
+        if len(stored.encode()) > _LONGEST_FILE_BYTES:
+            raise Unreadable(f"its path is longer than {_LONGEST_FILE_BYTES:,} bytes")
+        text = self._whole(file)
+        allowed = SEARCH_SECONDS + len(text) / 2**20 * 5 * _SECONDS_PER_MB  # it goes line by line
+        times = _search("reading it", allowed, extract_regions, regions.separator, text)
+        declared = set(expected.get(source, ()))
+        found = {}
+        for label, seconds in times.items():
+            self._check_time()
+            key = stored, label[:_LONGEST_LABEL]
+            if key in found:
+                raise Unreadable(f"two labels have the same first {_LONGEST_LABEL} characters")
+            with self.naming(f"a region of {stored} left out"):
+                if label not in declared:
+                    self._check_name(label[: 2 * _LONGEST_LABEL], "its label")
+                found[key] = self._allowed(seconds)
+        return found
+
+
+def _allowance(seconds: float, text: str) -> float:
+    return seconds + len(text) / 2**20 * _SECONDS_PER_MB
+
+
+def _search(what: str, seconds: float, function: Callable[..., T], *arguments: object) -> T:
+    try:
+        return call_within(seconds, function, *arguments)
+    except TooSlow:
+        raise Unreadable(f"{what} took too long, and was stopped") from None
+
+
+def _search_by_regex(regex: str, end: End) -> float:
+    """From the start, as a regex is meant to be. If that is slow, then from the end, if it can."""
+    search: Callable[[str, str, bool], float] = extract
+    if keeps_to_lines(regex):
+        with suppress(TooSlow):
+            return call_within(_allowance(_FIRST_TRY_SECONDS, end.text), extract, regex, *end)
+        search = extract_from_end
+    return _search("its regex", _allowance(SEARCH_SECONDS, end.text), search, regex, *end)

@@ -1,0 +1,63 @@
+"""The sources of points that lie in files: tables and globs."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from prefect_sweep.core.errors import SpecError, SpecIssue
+from prefect_sweep.core.points import tables
+from prefect_sweep.core.points.space import Axis
+from prefect_sweep.core.points.table_layout import BadTable
+from prefect_sweep.core.spec.series import Files
+from prefect_sweep.core.spec.sources import Table
+from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.values import Value, spell
+from prefect_sweep.files import input_files
+from prefect_sweep.files.text import decode_text
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def matched_files(spec: Sweep, base: Path, skip: Collection[Path]) -> dict[str, dict[Value, Path]]:
+    """For each parameter that is a glob: the files, by their names in a job's directory."""
+    found: dict[str, dict[Value, Path]] = {}
+    for name, series in spec.parameters.items():
+        if not isinstance(series, Files):
+            continue
+        files = found[name] = {}
+        try:
+            for path in sorted(input_files.matches(series.files, base, skip), key=_naturally):
+                value = spell(input_files.name_of(path, base))
+                if (other := files.setdefault(value, path)) != path:
+                    raise ValueError(f"{other} and {path} would both appear as `{value}`")
+        except (ValueError, OSError) as error:
+            raise SpecIssue(str(error), ("parameters", name)) from None
+    return found
+
+
+def _naturally(path: Path) -> list[str | int]:
+    """So that run2 comes before run10."""
+    parts = re.split("([0-9]{1,100})", str(path))
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
+
+
+def read_table(table: Table, base: Path, most: int) -> Axis:
+    """Raises TooManyRows past `most`, without reading much more than that."""
+    try:
+        path = input_files.expand_path(table.path, base)
+        with path.open("rb") as file:
+            if file.read(4) in _WORKBOOKS:
+                raise ValueError(f"{path} is a workbook; save its sheet as CSV UTF-8")
+            lines = 0
+            while chunk := file.read(2**20):
+                if (lines := lines + chunk.count(b"\n")) > most + max(most // 2, 100_000):
+                    raise tables.TooManyRows
+        text = decode_text(path.read_bytes(), str(path))
+        names, rows = tables.read(text, table.columns, table.decimal, table.header, most)
+    except BadTable as error:
+        raise SpecError(f"{path}:{error.line}: {error}") from None
+    except OSError as error:
+        raise SpecIssue(f"cannot read {path}: {error.strerror}", ("table",)) from None
+    except ValueError as error:
+        raise SpecIssue(str(error), ("table",)) from None
+    return Axis.of(names, rows, ("table",))

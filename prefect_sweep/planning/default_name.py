@@ -1,0 +1,33 @@
+"""Names a sweep that was given in Python without a `name`."""
+
+import hashlib
+import json
+from collections.abc import Callable
+
+from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.store import Store, runs
+
+# With the command, these keys say what a job does. Its parameters only say how many there are.
+_WHAT_IT_DOES = {"setup", "build", "validation", "env", "pass_env", "inputs", "container", "warmup"}
+
+
+def name_after_content(spec: Sweep, store: Callable[[], Store]) -> str:
+    """Two sweeps that do different things get different names, or they would share one run."""
+    command, rest = spec.command or spec.function or "", _rest_of(spec)
+    after_command = _name(command)
+    if not rest:
+        return after_command
+    # A store may hold this very sweep under the name of its command alone, from an earlier release.
+    with store().read() as connection:
+        stored = runs.latest(connection, runs.current_owner(), after_command)
+    if stored and stored.is_readable and _rest_of(stored.spec) == rest:
+        return after_command
+    return _name(json.dumps([command, rest], sort_keys=True))
+
+
+def _rest_of(spec: Sweep) -> dict[str, object]:
+    return spec.model_dump(mode="json", include=_WHAT_IT_DOES, exclude_defaults=True)
+
+
+def _name(text: str) -> str:
+    return "sweep-" + hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:8]

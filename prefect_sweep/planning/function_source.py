@@ -1,0 +1,48 @@
+"""Finds the source of a spec's `function`, without importing it."""
+
+import hashlib
+import importlib.util
+import re
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from prefect_sweep.core.errors import SpecIssue, suggest
+
+
+def beside(function: str, base: Path) -> Path | None:
+    """The module or package next to the spec, which then travels as an input."""
+    module, _, name = function.partition(":")
+    parts = module.split(".")
+    for top in (base / parts[0], base / f"{parts[0]}.py"):
+        files = (base.joinpath(*parts, "__init__.py"), base.joinpath(*parts).with_suffix(".py"))
+        if file := next((f for f in files if f.is_file() and f.is_relative_to(top)), None):
+            _check_name(file, name.partition(".")[0])
+            return top
+    return None
+
+
+def _check_name(file: Path, name: str) -> None:
+    source = file.read_text(errors="replace")
+    if not re.search(rf"\b{name}\b|import \*|__getattr__", source):
+        known = re.findall(r"(?m)^(?:async )?def (\w+)", source)
+        raise SpecIssue(f"{file} has no `{name}`; {suggest(name, known)}", ("function",))
+
+
+def installed_digest(function: str) -> str | None:
+    """Of a module that this Python has installed. One that only the nodes have goes unnoticed."""
+    file = installed_file(function)
+    with suppress(OSError):
+        return hashlib.sha256(file.read_bytes()).hexdigest()[:16] if file else None
+    return None
+
+
+def installed_file(function: str) -> Path | None:
+    top, *rest = function.partition(":")[0].split(".")
+    with suppress(ImportError, ValueError, KeyError):
+        found = importlib.util.find_spec(top)
+        for part in rest:
+            found = found and PathFinder.find_spec(part, found.submodule_search_locations or [])
+        if found and found.has_location and found.origin:
+            return Path(found.origin)
+    return None

@@ -1,0 +1,138 @@
+"""Finds the user's own code around a spec's `function`, so that a change to it runs jobs again.
+
+That is the code and data of the function's top-level package, and of each module or package that
+it imports from a place of the user's own: a checkout, an editable install, `PYTHONPATH`. Python's
+library and other installed packages are left out, as a compiler is for a command.
+
+Nothing is imported. Import statements are found in the text, so one that is computed at run time
+goes unnoticed.
+"""
+
+import hashlib
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from prefect_sweep.files.input_files import InputFile, fingerprint
+from prefect_sweep.planning import function_source
+
+_IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
+_CODE = (".py", ".so", ".pyd")
+_NEVER_READ = (".pyc", ".log", ".md", ".rst", ".ipynb")
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    """The files besides the function's own module, or besides its package if that is an input."""
+
+    digest: str
+    changed_at: float  # the latest time of change among them
+    module_changed_at: float
+
+
+def find(
+    function: str, spec_file: Path | None, python_path: str, skip: Collection[Path]
+) -> OwnCode | None:
+    """`python_path` is the job's own PYTHONPATH, and `skip` holds the directories that we write."""
+    top = function.partition(":")[0].partition(".")[0]
+    search = _Search(spec_file, python_path, skip)
+    if beside := function_source.beside(function, spec_file.parent if spec_file else Path.cwd()):
+        module, files = beside, search.files_of(top, [beside])
+        known = set(files)
+    elif top not in sys.stdlib_module_names and (locations := search.locations(top)):
+        installed = function_source.installed_file(function)  # which has a digest of its own
+        module = installed or locations[0]
+        files = search.files_of(top, locations)
+        known = {name for name, path in files.items() if path == installed}
+    else:
+        return None
+    search.add_imported(files, {top, "prefect_sweep"})
+    if not (others := sorted(files.keys() - known)):
+        return None
+    whole = hashlib.sha256()
+    for name in others:
+        whole.update(os.fsencode(f"{name}\0{fingerprint(InputFile(Path(name), files[name]))}\0"))
+    latest = max(files[name].stat().st_mtime for name in others)
+    return OwnCode(whole.hexdigest()[:16], latest, module.stat().st_mtime)
+
+
+class _Search:
+    def __init__(self, spec_file: Path | None, python_path: str, skip: Collection[Path]) -> None:
+        self._beside_spec = spec_file.parent.resolve() if spec_file else None
+        self._python_path = list(filter(os.path.isabs, python_path.split(os.pathsep)))
+        self._skip = {path.resolve() for path in skip}
+
+    def locations(self, top: str) -> list[Path]:
+        """The file of a top-level module, or the directories of a package."""
+        with suppress(ImportError, ValueError):
+            if found := PathFinder.find_spec(top, self._python_path) or importlib.util.find_spec(
+                top
+            ):
+                if found.submodule_search_locations:
+                    return [Path(directory) for directory in found.submodule_search_locations]
+                if found.has_location and found.origin:
+                    return [Path(found.origin)]
+        return []
+
+    def add_imported(self, files: dict[str, Path], seen: set[str]) -> None:
+        """Any folder can pass for a package, so of one without `__init__.py` only code counts."""
+        unread = list(files.values())
+        while unread:
+            for name in _imported_by(unread.pop()) - seen - sys.stdlib_module_names:
+                seen.add(name)
+                found = self.files_of(name, list(filter(self._is_own, self.locations(name))))
+                if f"{name}/__init__.py" not in found:
+                    found = {key: file for key, file in found.items() if file.suffix in _CODE}
+                files.update(found)
+                unread += found.values()
+
+    def files_of(self, top: str, locations: list[Path]) -> dict[str, Path]:
+        """Each by a name that does not depend on where it is installed."""
+        found = {}
+        for location in locations:
+            if location.is_file():
+                found[location.name] = location
+            for file in self._files_under(location):
+                found[f"{top}/{file.relative_to(location)}"] = file
+        return found
+
+    def _files_under(self, directory: Path) -> Iterator[Path]:
+        visited = set(self._skip)
+        for parent, folders, names in os.walk(directory, followlinks=True):
+            if (real := Path(parent).resolve()) in visited:
+                folders.clear()
+                continue
+            visited.add(real)
+            folders[:] = sorted(f for f in folders if f != "__pycache__" and not f.startswith("."))
+            for file in (Path(parent, name) for name in names if not name.startswith(".")):
+                # Beside a spec lie other specs and their tables, which say what to run, not how.
+                is_data = real != self._beside_spec and file.suffix not in _NEVER_READ
+                if (
+                    (file.suffix in _CODE or is_data)
+                    and file.is_file()
+                    and os.access(file, os.R_OK)
+                ):
+                    yield file
+
+    def _is_own(self, location: Path) -> bool:
+        """Python also finds what lies beside the running script, but a job does not."""
+        if not _LIBRARY_FOLDERS.isdisjoint(location.parts):
+            return False
+        elsewhere_too = (Path(each).absolute() for each in (*self._python_path, *sys.path[1:]))
+        return location.parent != Path(sys.path[0]).absolute() or location.parent in elsewhere_too
+
+
+def _imported_by(file: Path) -> set[str]:
+    if file.suffix != ".py":
+        return set()
+    names = set()
+    for after_from, after_import in _IMPORT.findall(file.read_text(errors="replace")):
+        names.update(re.findall(r"(?:^|,)\s*(\w+)", after_from or after_import))
+    return names

@@ -1,0 +1,103 @@
+"""Where the paths of a spec lie: on this machine or, over SSH, on the cluster."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.connect import connection_to
+from prefect_sweep.backends.transport import remote_paths
+from prefect_sweep.backends.transport.ssh import Connection
+from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.core.points.expansion import Staging
+from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
+from prefect_sweep.core.spec.sweep import Input, Sweep, is_url
+from prefect_sweep.files import input_files
+from prefect_sweep.planning import function_source
+
+_REMOTE_WORKDIR = "~/.prefect-sweep/jobs"
+
+
+@contextmanager
+def _at(*location: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise SpecIssue(str(error), location) from None
+
+
+class PathResolver:
+    def __init__(self, config: BackendConfig, base: Path, offline: bool) -> None:
+        """`offline` lets a spec be looked at while its cluster cannot be reached."""
+        self._config, self._base, self._offline = config, base, offline
+        self._connection = (ssh := ssh_of(config)) and connection_to(ssh)
+
+    def _path(self, text: str, must_exist: bool = False) -> Path:
+        if not self._connection:
+            path = input_files.expand_path(text, self._base)
+            if must_exist and not path.exists():
+                raise ValueError(f"{path} does not exist")
+            return path
+        return self._ask(remote_paths.existing if must_exist else remote_paths.expand, text)
+
+    def _ask(self, question: Callable[[Connection, str], Path], text: str) -> Path:
+        assert self._connection
+        try:
+            return question(self._connection, text)
+        except Unreachable:
+            if self._offline:
+                return Path(text)
+            raise
+
+    def workdirs(self, default: Path) -> tuple[Path, Path | None]:
+        """The one here, and the one on the cluster that it mirrors."""
+        stated = self._config.workdir
+        with _at("backend", "workdir"):
+            if self._connection:
+                return default, self._path(stated or _REMOTE_WORKDIR)
+            return self._path(stated) if stated else default, None
+
+    def inputs(self, spec: Sweep, skip: Sequence[Path]) -> list[input_files.InputFile]:
+        """Those that are the same for every point."""
+        module = spec.function and function_source.beside(spec.function, self._base)
+        inputs = [*spec.inputs, *([Input(path=module.name)] if module else [])]
+        return self.find({at: item for at, item in enumerate(inputs) if not item.varies}, skip)
+
+    def find(
+        self, inputs: Mapping[int, Input], skip: Sequence[Path]
+    ) -> list[input_files.InputFile]:
+        on_cluster = self._on_cluster if self._connection else None
+        return input_files.find(inputs, self._base, skip, on_cluster)
+
+    def _on_cluster(self, item: Input) -> Path:
+        if item.program:
+            return self._ask(remote_paths.program, item.program)
+        return self._path(item.path or "", must_exist=True)
+
+    def staging(self, spec: Sweep, entries: Sequence[input_files.InputFile]) -> Staging:
+        function = spec.function
+        installed = function and not function_source.beside(function, self._base)
+        own_python = function and not (
+            self._connection or spec.container or self._config.type == "ray"
+        )
+        module = function_source.installed_digest(function) if function and installed else None
+        runtime_env = getattr(self._config, "runtime_env", None)
+        return Staging(
+            python=os.path.dirname(sys.executable) if own_python else None,
+            source=" ".join(
+                filter(None, (module, runtime_env and json.dumps(runtime_env, sort_keys=True)))
+            )
+            or None,
+            links=input_files.links(entries),
+            urls=input_files.urls(entries),
+            has_programs=any(item.program for item in spec.inputs),
+            container=self._place("container", spec.container, must_exist=True),
+            destination=self._place("destination", spec.destination, must_exist=False),
+        )
+
+    def _place(self, key: str, text: str | None, must_exist: bool) -> str | None:
+        with _at(key):
+            return text if not text or is_url(text) else str(self._path(text, must_exist))

@@ -1,0 +1,116 @@
+"""A checked spec, with everything that is needed to make its jobs."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from prefect_sweep.core.errors import SpecIssue, UsageError, suggest
+from prefect_sweep.core.points.expansion import Point, Staging, make_point
+from prefect_sweep.core.points.space import Space
+from prefect_sweep.core.spec.backend import BackendConfig
+from prefect_sweep.core.spec.document import Document
+from prefect_sweep.core.spec.sweep import Sweep, baseline_values
+from prefect_sweep.core.values import Parameters, to_value
+from prefect_sweep.files import input_files
+from prefect_sweep.files.writing import make_private
+from prefect_sweep.node import layout, snapshot
+from prefect_sweep.planning.own_code import OwnCode
+from prefect_sweep.planning.spec_file import SpecFile
+from prefect_sweep.settings import read_settings
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A spec that has been checked, with all that it leaves to its surroundings filled in."""
+
+    spec: Sweep
+    name: str
+    backend: BackendConfig
+    document: Document
+    file: SpecFile | None
+    workdir: Path
+    remote_workdir: Path | None
+    staging: Staging
+    entries: list[input_files.InputFile]
+    inputs: str | None
+    environment: dict[str, str]
+    warnings: list[str]
+    arguments: list[str]  # those with which the command line would make the same plan, if it can
+    space: Space
+    own_inputs: Callable[[Parameters], list[input_files.InputFile]]
+    own_code: OwnCode | None
+
+    @cached_property
+    def passed(self) -> dict[str, str]:
+        """The values of `pass_env`."""
+        return {name: self.environment[name] for name in self.spec.pass_env}
+
+    def point(self, parameters: Parameters) -> Point:
+        with self.document.locating():
+            staging = self.staging
+            if digest := input_files.digest(own := self.own_inputs(parameters)):
+                name = f"own-{digest[:2]}/{digest}"
+                staging = replace(
+                    staging,
+                    own_inputs=name,
+                    file_counts=staging.file_counts | {name: input_files.count_files(own)},
+                    links=staging.links | input_files.links(own),
+                    urls=staging.urls | input_files.urls(own),
+                )
+            return make_point(
+                self.spec, self.backend, parameters, self.inputs, self.passed, staging
+            )
+
+    def make_home(self) -> None:
+        """Before the first directory inside it, so that a new home is private."""
+        if self.workdir.is_relative_to(home := read_settings().home):
+            make_private(home)
+
+    def save_inputs(self, points: Iterable[Point], directory: Path) -> None:
+        """Keeps a copy of them in a run's directory."""
+        if self.inputs:
+            snapshot.save(self.entries, layout.inputs_directory(directory, self.inputs))
+        for point in points:
+            if own := point.recipe.own_inputs:
+                entries = self.own_inputs(point.parameters)
+                snapshot.save(entries, layout.inputs_directory(directory, own))
+
+    def remote_of(self, directory: Path) -> str | None:
+        """The directory on the cluster that a run's own mirrors."""
+        remote = self.remote_workdir
+        return str(remote.joinpath(*directory.parts[-2:])) if remote else None
+
+    def points(self) -> Iterator[Point]:
+        with self.document.locating():
+            count = self.space.size * self.spec.first_repeats
+            if not self.space.is_allowed:
+                raise too_many_jobs(f"{count:,}" if count < 10**18 else "over a quintillion")
+            yield from map(self.point, self.space.points(baseline_values(self.spec)))
+
+    def one_point(self, given: Mapping[str, object]) -> Point:
+        """The point with these values. A parameter that has only one may be left out."""
+        known = self.spec.listed
+        for name in given.keys() - known.keys():
+            raise UsageError(f"`{name}` is not a parameter of {self.name}; {suggest(name, known)}")
+        parameters = {}
+        for name, values in known.items():
+            if name not in given and len(values) > 1:
+                raise UsageError(f"give a value for the parameter `{name}` of {self.name}")
+            try:
+                parameters[name] = to_value(given.get(name, values[0]))
+            except ValueError as error:
+                raise UsageError(f"the value of `{name}` {error}") from None
+        return self.point(parameters)
+
+
+def too_many_jobs(count: str) -> SpecIssue:
+    most = read_settings().max_sweep_size
+    return SpecIssue(
+        f"expands to {count} jobs; to allow more than {most:,}, raise PREFECT_SWEEP_MAX_SWEEP_SIZE"
+    )
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "sweep"

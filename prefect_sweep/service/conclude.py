@@ -1,0 +1,17 @@
+"""Writes a run's results once its jobs have ended."""
+
+import time
+
+from prefect_sweep.driver.review import review
+from prefect_sweep.service.job_folders import publish
+from prefect_sweep.store import Store, results, runs
+from prefect_sweep.store.runs import Run
+
+
+def conclude(store: Store, run: Run) -> None:
+    review(store, run.id)
+    results.write(store, run.id, time.time())
+    with store.read() as connection:
+        run = runs.get(connection, run.id)
+    if (folders := run.spec.job_folders) and not run.unfinished:
+        publish(store, run, folders)

@@ -1,0 +1,75 @@
+"""Writes the files that a run would submit, and leaves the store and the queue alone."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from prefect_sweep.backends import workspace
+from prefect_sweep.backends.base import AssignedJob, Backend, Batch, BatchRole, Member
+from prefect_sweep.backends.connect import connect
+from prefect_sweep.backends.environment import SecretSource
+from prefect_sweep.backends.slurm.backend import LARGEST_ARRAY
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.spec.backend import workers_of
+from prefect_sweep.driver.packing.pools import allocation_of, worker_files
+from prefect_sweep.driver.timing import wrapper_limits
+from prefect_sweep.files.writing import writing_to
+from prefect_sweep.node import layout, ownership
+from prefect_sweep.planning.plan import Plan, slug
+
+
+def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
+    """The batches of every job in the spec, whether or not some have run before."""
+    alike: dict[Request, list[Member]] = defaultdict(list)
+    rendered = []  # a few, so that templates can be looked at
+    repeats = plan.spec.first_repeats
+    for index, point in enumerate(plan.points()):
+        rendered += [point] * bool(index < 100 and any(i.template for i in plan.spec.inputs))
+        for repeat in range(1, repeats + 1):
+            member = Member(index * repeats + repeat, repeat, 1, point.recipe)
+            alike[point.request].append(member)
+    backend, size = connect(plan.backend, plan.environment, secrets), LARGEST_ARRAY
+    with suppress(SweepError):  # a spec can be tried where its scheduler is not installed
+        size = backend.site().max_batch
+    root = Path(plan.workdir, slug(plan.name), layout.DRY_RUN)
+    remote = plan.remote_of(root)
+    batches: list[Batch] = []
+    with writing_to(root):
+        if ownership.is_ours(root):
+            ownership.remove(root)
+        elif root.exists():
+            raise SweepError(f"{root} is not ours to overwrite; move it, or set another `workdir`")
+        plan.make_home()
+        ownership.create(root)
+        replace(plan, inputs=None).save_inputs(rendered, root)
+        for request, members in alike.items():
+            for start in range(0, len(members), size):
+                chunk = members[start : start + size]
+                token = f"dry-run-{len(batches) + 1:02}"
+                batch = Batch(token, str(root), request, len(chunk), 0, remote=remote)
+                batches += _write(plan, backend, batch, chunk, with_workers=not start)
+    return batches
+
+
+def _write(
+    plan: Plan, backend: Backend, batch: Batch, members: Sequence[Member], with_workers: bool
+) -> list[Batch]:
+    files, limits = workspace.Workspace(), partial(wrapper_limits, plan.spec, plan.backend, backend)
+    workers, asked = workers_of(plan.backend), allocation_of(plan.backend, batch.request)
+    if not (workers and asked):
+        files.write(batch, members, limits(batch), backend.render(batch, members))
+        return [batch]
+    pack = replace(batch, role=BatchRole.PACK, pool=batch.token)
+    files.write(pack, members, limits(pack), {})
+    if not with_workers:
+        return [pack]
+    size = min(workers.count, len(members))
+    staff = replace(pack, token=f"{pack.token}-w", role=BatchRole.WORKERS, request=asked, size=size)
+    dealt = [AssignedJob(pack, *each) for each in enumerate(members)] if asked.transfer else []
+    hands = [dealt[first::size] for first in range(size)]
+    files.write(staff, [], limits(staff), worker_files(backend, plan.backend, staff, hands, limits))
+    return [staff, pack]

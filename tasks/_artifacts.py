@@ -1,0 +1,108 @@
+"""What a sweep shows in Prefect's UI. Failing to publish it never fails the sweep."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from uuid import UUID
+
+from loguru import logger
+from prefect.artifacts import (
+    create_image_artifact,
+    create_markdown_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
+
+from prefect_sweep.core.jobs.lifecycle import ENDED, State
+from prefect_sweep.core.results import SweepResult
+from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.wording import describe, one_line
+from prefect_sweep.report.findings import answer
+from prefect_sweep.report.table import results_table
+
+# The UI draws every row of a table at once.
+MOST_ROWS = 1000
+
+
+def _key(sweep: str, kind: str) -> str:
+    return f"{re.sub('[^a-z0-9]+', '-', sweep.lower()).strip('-') or 'sweep'}-{kind}"
+
+
+def _escaped(text: str) -> str:
+    """The UI reads descriptions as Markdown, which must not restyle users' text."""
+    return re.sub(r"[\\`*\[\]<>&~|#!]|(?<![^\W_])_|_(?![^\W_])", lambda m: f"&#{ord(m[0])};", text)
+
+
+@contextmanager
+def publishing(sweep: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.bind(sweep=sweep, once="prefect").warning(
+            "Prefect did not take the {} ({}). Jobs and results do not depend on it.",
+            what,
+            type(error).__name__,
+        )
+
+
+class ProgressArtifact:
+    def __init__(self, sweep: str) -> None:
+        self._sweep = sweep
+        self._id: UUID | None = None
+        self._shown: dict[State, int] | None = None
+        self._working = True
+
+    def show(self, counts: dict[State, int]) -> None:
+        total = sum(counts.values())
+        if counts == self._shown or not total or not self._working:
+            return
+        percent = round(100 * sum(counts[state] for state in ENDED) / total, 1)
+        description = _escaped(f"{self._sweep}: {describe(counts)}")
+        self._working = False  # after one failure, and its warning, it is left alone
+        with publishing(self._sweep, "progress"):
+            if self._id is None:
+                key = _key(self._sweep, "progress")
+                self._id = create_progress_artifact(percent, key, description, _sync=True)  # type: ignore[call-arg, assignment]
+            else:
+                update_progress_artifact(self._id, percent, description, _sync=True)  # type: ignore[call-arg]
+            self._shown, self._working = counts, True
+
+
+def publish_results(
+    spec: Sweep, result: SweepResult, headline: str, problems: Sequence[str]
+) -> None:
+    sweep, table = result.name, results_table(spec, result)
+    # A parameter may be named like one of our columns, and keys must differ.
+    headings = [
+        heading + "\N{NO-BREAK SPACE}" * table.headings[:at].count(heading)
+        for at, heading in enumerate(table.headings)
+    ]
+    rows = [dict(zip(headings, r, strict=True)) for r in table.rows[:MOST_ROWS]]
+    cut = f" These are the first {MOST_ROWS:,} points." * (len(table.rows) > MOST_ROWS)
+    description = _escaped(f"{headline}. {table.caption}{cut}")
+    with publishing(sweep, "results"):
+        create_table_artifact(rows, _key(sweep, "results"), description, _sync=True)  # type: ignore[call-arg]
+        if problems:
+            # Indented, it is a code block that no text inside can close.
+            block = "\n".join(
+                f"    {line}" for line in "\n".join([headline, *problems]).split("\n")
+            )
+            create_markdown_artifact(block, _key(sweep, "failures"), _escaped(headline), _sync=True)  # type: ignore[call-arg]
+    if result.winners:
+        _publish_answer(spec, result, headline)
+
+
+def _publish_answer(spec: Sweep, result: SweepResult, headline: str) -> None:
+    sweep = result.name
+    lines = [_escaped(line) for line in answer(spec, result)]
+    lines += [f"**Caution:** {_escaped(one_line(warning))}" for warning in result.warnings]
+    text = "\n\n".join(lines)
+    with publishing(sweep, "summary"):
+        create_markdown_artifact(text, _key(sweep, "summary"), _escaped(headline), _sync=True)  # type: ignore[call-arg]
+    with publishing(sweep, "chart"):
+        from prefect_sweep.report.html.comparisons import ranking  # Matplotlib is slow to import
+
+        if chart := ranking(spec, result):
+            description = _escaped(f"{sweep}: {chart.title.lower()}. {chart.note}")
+            create_image_artifact(chart.png_url(), _key(sweep, "chart"), description, _sync=True)  # type: ignore[call-arg]

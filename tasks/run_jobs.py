@@ -1,0 +1,43 @@
+"""The `run_jobs` task, which stands for a range of jobs in a large sweep."""
+
+import asyncio
+import time
+from collections import Counter
+from typing import Any, cast
+
+from prefect import task
+from prefect.states import Cancelled, Failed
+
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
+from prefect_sweep.core.wording import describe
+from prefect_sweep.driver.watch import Watch
+from prefect_sweep.store import calls, views
+from prefect_sweep.tasks._pace import END, Pace
+from prefect_sweep.tasks.run_job import TASK_OPTIONS
+
+
+def _name_of_range(parameters: dict[str, Any]) -> str:
+    return f"jobs {parameters['first']:,} to {parameters['last']:,}"
+
+
+@task(name="run_jobs", **TASK_OPTIONS, task_run_name=cast(Any, _name_of_range))
+async def follow_jobs(watch: Watch, pace: Pace, first: int, last: int, pause: float) -> object:
+    """Stands for many jobs, in a sweep too large for Prefect to record each."""
+    while not watch.failed:
+        with watch.store.read() as connection:
+            call = calls.pinned_id(connection, watch.run)
+            states = Counter(
+                views.states_between(connection, watch.run.id, call, first, last).values()
+            )
+        if UNFINISHED.isdisjoint(states):
+            await pace.wait(END)
+            said = describe(states)
+            if states[State.FAILED]:
+                return Failed(message=said, data=SweepError(said))
+            return Cancelled(message=said) if states[State.CANCELLED] else said
+        until = time.monotonic() + pause
+        await asyncio.sleep(0.5)
+        while time.monotonic() < until and not watch.finished.done():
+            await asyncio.sleep(0.5)
+    return Cancelled(message="The flow stopped following these jobs.")

@@ -1,0 +1,66 @@
+"""The `write_results` task."""
+
+from loguru import logger
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from prefect_sweep.blocks.lookup import store_named
+from prefect_sweep.core.results import SweepResult
+from prefect_sweep.report.failures import summary
+from prefect_sweep.report.findings import answer
+from prefect_sweep.report.status import packing_hint
+from prefect_sweep.service.conclude import conclude
+from prefect_sweep.store import Store, calls, results, runs
+from prefect_sweep.store.runs import Run
+from prefect_sweep.tasks._artifacts import publish_results
+from prefect_sweep.tasks._logs import forwarding_logs
+from prefect_sweep.tasks._regressions import announce_regressions
+
+
+@task(name="write_results", task_run_name="write_results", cache_policy=NO_CACHE)
+def write_results(sweep: str, *, run: int | None = None, store: str | None = None) -> SweepResult:
+    """Computes a sweep's speedups, stores them and publishes them as artifacts.
+
+    Args:
+        sweep: The sweep's name.
+        run: The number of one of its runs. The default is the latest.
+        store: The name of a `SweepStore` block, in place of the store in the settings.
+
+    Example:
+        ```python
+        from prefect_sweep.tasks import write_results
+
+        for point in write_results("stencil").points:
+            print(point.parameters, point.speedup)
+        ```
+    """
+    opened = store_named(store)
+    with opened.read() as connection:
+        found = runs.find(connection, runs.current_owner(), sweep, run)
+    return _write(opened, found)
+
+
+@task(name="write_results", task_run_name="write_results", cache_policy=NO_CACHE)
+def write_own_results(store: Store, run: Run) -> SweepResult:
+    """The form of `write_results` that `run_sweep` uses, for the points of its own call."""
+    return _write(store, run)
+
+
+def _write(store: Store, stale: Run) -> SweepResult:
+    with store.read() as connection:
+        concluded = runs.get(connection, stale.id).finished_at is not None
+    if not concluded:
+        conclude(store, stale)
+    with store.read() as connection:
+        run = calls.reread(connection, stale)
+        result = results.read(connection, run)
+        hints = packing_hint(connection, run)
+        headline, *problems = summary(connection, run)
+    with forwarding_logs(run.name):
+        logger.bind(summary=True).log(
+            "WARNING" if problems else "INFO",
+            "\n".join([headline, *answer(run.spec, result), *result.warnings, *problems, *hints]),
+        )
+        publish_results(run.spec, result, headline, problems)
+        announce_regressions(store, run)
+    return result

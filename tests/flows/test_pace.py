@@ -1,7 +1,0 @@
-from prefect_sweep.tasks import pace
-
-
-def test_events_go_at_once_up_to_a_burst_and_then_at_the_servers_rate(monkeypatch):
-    monkeypatch.setattr(pace, "_recorded_at", 0.0)
-    monkeypatch.setattr(pace.time, "monotonic", lambda: 100.0)
-    assert [pace._delay(1000, 40) for _ in range(5)] == [-50, -25, 0, 25, 50]

@@ -1,0 +1,96 @@
+"""Tables as spreadsheets, editors and programs really save them."""
+
+import pytest
+
+from prefect_sweep import SpecError
+from prefect_sweep.planning.load import load
+
+CLEAN = "event,mass,eps\nGW1,30.5,1.0e-3\nGW 2,1.40,2.0e-3\n"
+ROWS = [("GW1", "30.5", "1.0e-3"), ("GW 2", "1.40", "2.0e-3")]
+TFS = """@ TITLE %s "a, b"
+* event mass eps
+$ %s %le %le
+  "GW1"  30.5  1.0e-3
+  "GW 2" 1.40  2.0e-3
+"""
+
+
+@pytest.fixture
+def rows(tmp_path):
+    def read(content, **table):
+        (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        plan = load({"command": "x", "table": {"path": tmp_path / "t.csv", **table}}, None)
+        return [tuple(point.parameters.values()) for point in plan.points()]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        TFS,
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("e-", "D-"),
+        CLEAN.replace("e-", "e\N{MINUS SIGN}"),
+        "Events of run 3\n\n" + CLEAN,
+        "Events,,\n" + CLEAN,
+        "# made by hand, on Monday\n" + CLEAN,
+        CLEAN.replace("GW 2", "event,mass,eps\nGW 2"),
+    ],
+)
+def test_an_ordinary_form_reads_as_the_clean_file(rows, content):
+    assert rows(content) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("a;b\nx;1,000\n", "t.csv:2: `1,000` can be read in two ways"),
+        ("a;b\n0,5;1.000\n", "`1.000` can be read in two ways"),
+        ('a,b\nx,"0,5"\n', "`0,5` can be read in two ways"),
+        ("a\n0,5\n1,5\n", "`0,5` can be read in two ways"),
+        ("a,b\nx,0,5\n", "t.csv:2: has more cells"),
+        ("a,b\nx,1\ny\n", "t.csv:3: ends before the column `b`"),
+        ("a,b\nx,1\ny,\n", "t.csv:3: has no number in the column `b`"),
+        ("1,2\n3,4\n", "must name the columns"),
+        ("a,mass (kg)\n1,2\n", "columns: {NAME: HEADING}"),
+        ("a,a\n1,2\n", "two columns named `a`"),
+        ("a\n1\n1\n", "is the same point as line 2"),
+        ('a,b\n"x,1\n', "t.csv:2: has a quote"),
+        ("#name,mode\nfoo,fast\nbar,slow\n", "t.csv:1: this line or line 2 could hold"),
+        ("flags\nO2,lto\nO3,lto\n", "header: 1"),
+        ("Scan\n\nx\n1\n2\n", "or line 3 could hold"),
+        ("Author,Jane\n\nx,y\n1,2\n", "or line 3 could hold"),
+        ("file name\nalpha\nbeta\n", "the heading `file name`"),
+        ("a,b\n1,2\n#3,4\n", "t.csv:3: starts with `#`"),
+        ("a;b\n1.000;2\n2.500;3\n", "`1.000` can be read in two ways"),
+        ("a;b\n1 000,5;2\n", "spaces between its thousands"),
+        ("a,b\nx,1\nTotal,1\n", "t.csv:3: looks like a row of totals"),
+        ("a,b\n[s],[kg]\n1,2\n", "t.csv:2: looks like a row of units"),
+        ("a,b\n", "has no rows"),
+        ("a\ncafé\n".encode("cp1252"), "t.csv:2: is not UTF-8"),
+        (b"PK\x03\x04", "is a workbook"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_refused_by_line(rows, content, said):
+    with pytest.raises(SpecError) as error:
+        rows(content)
+    assert said in str(error.value)
+
+
+def test_the_spec_can_settle_commas_and_choose_columns(rows):
+    assert rows("a;b\nx;1,000\ny;1.000\n", decimal=",") == [("x", "1.000"), ("y", "1000")]
+    assert rows('gpus\n"0,1"\n', decimal=".") == [("0,1",)]
+    assert rows('# a,b\n"#f00",1\n', header=1) == [("#f00", "1")]
+    assert rows(",id,mass (kg)\n0,1D23,2\n", columns={"m": "mass (kg)", "id": "id"}) == [
+        ("2", "1D23")
+    ]
