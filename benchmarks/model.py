@@ -11,7 +11,8 @@ from itertools import count
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Backend, Batch, Members, Observation, Receipt
+from prefect_sweep.backends.base import Backend, Observation, Receipt
+from prefect_sweep.backends.batch import Batch, Members
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.backends.workspace import BatchListing, Workspace
 from prefect_sweep.core.jobs.admission import Site

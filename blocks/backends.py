@@ -4,13 +4,11 @@ from prefect.blocks.core import Block
 from prefect.blocks.fields import SecretDict
 from pydantic import Field, HttpUrl, SecretStr
 
-from prefect_sweep.core.spec.backend import (
-    HTCondorSettings,
-    LocalSettings,
-    RaySettings,
-    SlurmSettings,
-    SSHSettings,
-)
+from prefect_sweep.backends.htcondor.config import HTCondorSettings
+from prefect_sweep.backends.local.config import LocalSettings
+from prefect_sweep.backends.ray.config import RaySettings
+from prefect_sweep.backends.slurm.config import SlurmSettings
+from prefect_sweep.core.spec.backend import SSHSettings
 
 _LOGIN = "The login node, if the flow runs on another machine."
 

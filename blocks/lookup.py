@@ -11,7 +11,9 @@ from prefect.exceptions import ObjectNotFound
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.backends.ray.api import JobsApi
 from prefect_sweep.backends.ray.backend import api_of
+from prefect_sweep.backends.ray.config import RayConfig
 from prefect_sweep.backends.ray.credentials import settled
+from prefect_sweep.backends.registry import to_backend
 from prefect_sweep.blocks.backends import (
     HTCondorPool,
     LocalMachine,
@@ -21,7 +23,6 @@ from prefect_sweep.blocks.backends import (
 )
 from prefect_sweep.blocks.store import SweepStore
 from prefect_sweep.core.errors import SpecIssue, SweepError, UsageError, suggest
-from prefect_sweep.core.spec.backend import RayConfig, to_backend
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.store import Store, open_store
 

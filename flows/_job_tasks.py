@@ -51,7 +51,7 @@ class NewJobFinder:
         self._tasks_left = read_settings().max_tasks
 
     def take(self) -> NewJobs:
-        if self._last is not None and not self._run.spec.adaptive:
+        if self._last is not None and not self._run.plan.adaptive:
             return NewJobs()
         with self._store.read() as connection:
             call = calls.pinned_id(connection, self._run)
@@ -69,7 +69,7 @@ class NewJobFinder:
 
 def _mirrored(connection: Connection, run: Run, attempts: Mapping[int, int]) -> list[TaskedJob]:
     jobs = views.list_jobs(connection, run.id, numbers=attempts)
-    return [TaskedJob(job_label(j, run.spec.first_repeats), j.id, attempts[j.id]) for j in jobs]
+    return [TaskedJob(job_label(j, run.plan.first_repeats), j.id, attempts[j.id]) for j in jobs]
 
 
 class _Tasks:

@@ -4,7 +4,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from prefect import Flow
 
-from prefect_sweep.backends.ray.values import masked
+from prefect_sweep.backends.registry import without_secrets
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -15,7 +15,7 @@ class MaskedFlow(Flow[P, R]):
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         serialized = super().serialize_parameters(parameters)
-        return {name: masked(value, name) for name, value in serialized.items()}
+        return {name: without_secrets(value, name) for name, value in serialized.items()}
 
     def with_options(self, **options: Any) -> Flow[P, R]:
         # Prefect makes the copy a plain `Flow`, whatever the class of the original.

@@ -11,7 +11,6 @@ from prefect_sweep.backends.connect import connect
 from prefect_sweep.backends.ray.tasks import Launched, RayTasks, launchers
 from prefect_sweep.backends.ray.worker import Order
 from prefect_sweep.blocks.lookup import secret_value
-from prefect_sweep.core.spec.backend import runs_tasks
 from prefect_sweep.core.wording import one_line
 from prefect_sweep.flows._job_tasks import TaskedJob
 from prefect_sweep.store.runs import Run
@@ -21,7 +20,7 @@ from prefect_sweep.tasks._on_ray import EntrypointFailed, run_on_worker
 @contextmanager
 def on_workers(run: Run, jobs: Sequence[TaskedJob]) -> Iterator[bool]:
     """Whether the jobs get their tasks there. No worker could reach Prefect's temporary server."""
-    if not (runs_tasks(run.backend) and jobs and get_current_settings().api.url):
+    if not (run.backend.ends_with_driver and jobs and get_current_settings().api.url):
         yield False
         return
     backend = connect(run.backend, run.environment, secret_value)

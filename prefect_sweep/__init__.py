@@ -7,6 +7,8 @@ The public interface is what this module exports, with `prefect_sweep.flows`,
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from prefect_sweep import released_modules
+
 if TYPE_CHECKING:
     from prefect_sweep.core.errors import SpecError, SweepError
     from prefect_sweep.core.results import (
@@ -30,6 +32,8 @@ __all__ = [
     "SweepResult",
     "Winner",
 ]
+
+released_modules.keep_importable()
 
 
 def __getattr__(name: str) -> object:

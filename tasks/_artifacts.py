@@ -16,7 +16,7 @@ from prefect.artifacts import (
 
 from prefect_sweep.core.jobs.lifecycle import ENDED, State
 from prefect_sweep.core.results import SweepResult
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.wording import describe, one_line
 from prefect_sweep.report.findings import answer
 from prefect_sweep.report.table import results_table
@@ -70,9 +70,9 @@ class ProgressArtifact:
 
 
 def publish_results(
-    spec: Sweep, result: SweepResult, headline: str, problems: Sequence[str]
+    plan: StoredPlan, result: SweepResult, headline: str, problems: Sequence[str]
 ) -> None:
-    sweep, table = result.name, results_table(spec, result)
+    sweep, table = result.name, results_table(plan, result)
     # A parameter may be named like one of our columns, and keys must differ.
     headings = [
         heading + "\N{NO-BREAK SPACE}" * table.headings[:at].count(heading)
@@ -90,12 +90,12 @@ def publish_results(
             )
             create_markdown_artifact(block, _key(sweep, "failures"), _escaped(headline), _sync=True)  # type: ignore[call-arg]
     if result.winners:
-        _publish_answer(spec, result, headline)
+        _publish_answer(plan, result, headline)
 
 
-def _publish_answer(spec: Sweep, result: SweepResult, headline: str) -> None:
+def _publish_answer(plan: StoredPlan, result: SweepResult, headline: str) -> None:
     sweep = result.name
-    lines = [_escaped(line) for line in answer(spec, result)]
+    lines = [_escaped(line) for line in answer(plan, result)]
     lines += [f"**Caution:** {_escaped(one_line(warning))}" for warning in result.warnings]
     text = "\n\n".join(lines)
     with publishing(sweep, "summary"):
@@ -103,6 +103,6 @@ def _publish_answer(spec: Sweep, result: SweepResult, headline: str) -> None:
     with publishing(sweep, "chart"):
         from prefect_sweep.report.html.comparisons import ranking  # Matplotlib is slow to import
 
-        if chart := ranking(spec, result):
+        if chart := ranking(plan, result):
             description = _escaped(f"{sweep}: {chart.title.lower()}. {chart.note}")
             create_image_artifact(chart.png_url(), _key(sweep, "chart"), description, _sync=True)  # type: ignore[call-arg]

@@ -30,7 +30,7 @@ def _previous(connection: Connection, run: Run) -> Run | None:
 
 
 def announce_regressions(store: Store, run: Run) -> None:
-    spec = run.spec
+    spec = run.plan
     with store.read() as connection:
         run = calls.reread(connection, run)
         if (earlier := _previous(connection, run)) is None:

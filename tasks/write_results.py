@@ -59,8 +59,8 @@ def _write(store: Store, stale: Run) -> SweepResult:
     with forwarding_logs(run.name):
         logger.bind(summary=True).log(
             "WARNING" if problems else "INFO",
-            "\n".join([headline, *answer(run.spec, result), *result.warnings, *problems, *hints]),
+            "\n".join([headline, *answer(run.plan, result), *result.warnings, *problems, *hints]),
         )
-        publish_results(run.spec, result, headline, problems)
+        publish_results(run.plan, result, headline, problems)
         announce_regressions(store, run)
     return result

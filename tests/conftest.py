@@ -12,6 +12,7 @@ import httpx
 import pytest
 from hypothesis import settings
 
+from prefect_sweep.backends import registry
 from tests.harness import BIN, CONDOR, RAY, ROOT, SLURM, User, wait_until
 from tests.ports import free_ports
 
@@ -19,6 +20,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+RELEASE = "cda2f8b"
 NEED_TESTBED = {"slurm", "postgres", "condor", "ray", "ssh", "xrootd"}
 BACKENDS = {
     "local": {"type": "local", "slots": 8},
@@ -49,7 +51,7 @@ def pytest_generate_tests(metafunc):
     mark = metafunc.definition.get_closest_marker("backends") or pytest.mark.backends.mark
     quick = mark.args or ("local", "slurm", "condor")
     cases = []
-    for name in BACKENDS:
+    for name in [*BACKENDS, *(name for name in quick if name not in BACKENDS)]:
         marks = [*NEED_TESTBED & set(name.split("-")), *["full"] * (name not in quick)]
         if name in quick or re.search(mark.kwargs.get("full", ""), name):
             cases.append(pytest.param(name, marks=[getattr(pytest.mark, m) for m in marks]))
@@ -64,7 +66,10 @@ def user(tmp_path):
 
 
 @pytest.fixture
-def backend(request, user):
+def backend(request, user, monkeypatch):
+    if request.param == "spool":  # only for tests that ask for it, and run in this process
+        monkeypatch.setitem(registry.BACKENDS, "spool", "tests.backends.spool")
+        return {"type": "spool", "poll_interval": 0.05}
     config = dict(BACKENDS[request.param])
     return config | {"ssh": user.go_remote()} if "ssh" in request.param else config
 
@@ -202,3 +207,26 @@ def own_server(user):
     user.env["PREFECT_API_URL"] = server.url
     yield server
     server.admin.clean_up()
+
+
+@pytest.fixture(scope="session")
+def released_source(tmp_path_factory):
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs a clone whose history holds the release {RELEASE}")
+    directory = tmp_path_factory.mktemp("release")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=directory, check=True)
+    return directory
+
+
+@pytest.fixture
+def released(user, released_source):
+    """Runs Python with the release in place of this tree."""
+    site = user.env["PYTHONPATH"] = str(user.directory / "site")
+
+    def python(*arguments, expect=0):
+        env = user.env | {"PYTHONPATH": f"{released_source}:{site}"}
+        return user.call(sys.executable, *arguments, env=env, expect=expect).stdout
+
+    assert str(released_source) in python("-c", "import prefect_sweep as p; print(p.__file__)")
+    return python

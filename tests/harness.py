@@ -16,9 +16,9 @@ from pathlib import Path
 
 import yaml
 
-from prefect_sweep.backends.connect import connection_to
 from prefect_sweep.backends.ray.access import open_api
 from prefect_sweep.backends.ray.values import FINAL
+from prefect_sweep.backends.transport.routes import connection_to
 from prefect_sweep.core.spec.backend import SSH
 from tests import forked
 

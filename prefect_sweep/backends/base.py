@@ -3,24 +3,20 @@
 A backend builds commands and parses text. It holds no policy and never sleeps.
 """
 
-import re
-import secrets
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
-from functools import cached_property
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
 
+from prefect_sweep.backends.batch import Assignments, Batch, Member, MemberKey, Members
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.jobs.verdict import SchedulerStatus
-from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.node import layout, script_files
+
+if TYPE_CHECKING:
+    from prefect_sweep.backends.workspace import Workspace
 
 
 class Unreachable(SweepError):
@@ -41,84 +37,6 @@ class Rejected(SweepError):
 
 class Full(SweepError):
     """The scheduler took none of the batch, but will take jobs when others have left."""
-
-
-def new_token() -> str:
-    return "sweep-" + secrets.token_hex(8)
-
-
-def is_token(text: str) -> bool:
-    return bool(re.fullmatch("sweep-[0-9a-f]{16}", text))
-
-
-class BatchRole(StrEnum):
-    PACK = "pack"  # jobs that workers run, and that no scheduler knows
-    WORKERS = "workers"
-
-
-@dataclass(frozen=True)
-class Batch:
-    token: str
-    root: str  # the run's directory
-    request: Request
-    size: int
-    created_at: float
-    cluster: str | None = None  # for HTCondor, the schedd
-    remote: str | None = None  # the run's directory on the cluster, of which `root` is a mirror
-    role: BatchRole | None = None
-    pool: str | None = None  # workers run the packs of their own lane
-
-    @property
-    def there(self) -> "Batch":
-        """With the paths that the scheduler and its nodes know."""
-        return replace(self, root=self.remote, remote=None) if self.remote else self
-
-    @cached_property
-    def directory(self) -> Path:
-        return layout.batch_directory(self.root, self.token)
-
-    @property
-    def scripts(self) -> Path:
-        return Path(self.root, f"wrapper-{script_files.version()}")
-
-    @property
-    def submit_file(self) -> Path:
-        return self.directory / "submit.sh"
-
-    @property
-    def notice(self) -> Path | None:
-        """Where workers learn of a pack. Its name sorts by age, and says what they need."""
-        if self.role is not BatchRole.PACK or self.request.transfer:
-            return None
-        name = f"{self.created_at * 1e6:018.0f}_{self.token}_{self.size}_{self.request.time or 0}"
-        return Path(self.root, layout.POOLS, self.pool or "", name)
-
-
-@dataclass(frozen=True)
-class Member:
-    job: int
-    repeat: int
-    attempt: int
-    recipe: Recipe
-    devices: tuple[str, ...] = ()
-    failed_on: Sequence[str] = ()  # hosts
-
-
-@dataclass(frozen=True)
-class AssignedJob:
-    """A job in the hand of a worker that shares no file system with us."""
-
-    pack: Batch
-    index: int
-    member: Member
-
-
-MemberKey = tuple[str, int]  # a batch's token, and one of its members
-Assignments = Sequence[
-    Sequence[AssignedJob]
-]  # one for each worker; empty ones where workers take their own
-# For each batch, the members in question, with the scheduler's ids where they are known.
-Members = Mapping[Batch, Mapping[int, str | None]]
 
 
 @dataclass(frozen=True)
@@ -165,6 +83,10 @@ class Backend(Protocol):
 
     def render_workers(self, batch: Batch, hands: Assignments) -> dict[str, str]:
         return self.render(batch, [])
+
+    def own_workspace(self) -> "Workspace | None":
+        """For a scheduler whose files come back neither by a shared disk nor over SSH."""
+        return None
 
     def enforces(self, limit: int) -> bool:
         """Whether the scheduler keeps this time limit exactly. If not, the wrapper does."""

@@ -5,24 +5,23 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from prefect_sweep.backends.registry import config_classes
 from prefect_sweep.core.errors import SpecIssue, SweepError
+from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
 from prefect_sweep.core.spec.fields import Secret
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 
-# Sites set these for their users. They apply wherever the spec is silent.
-SITE_DEFAULTS = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION")
-SLURM_ADDRESS = ("SLURM_CONF", "SLURM_CONF_SERVER")
+_CONFIGS = config_classes().values()
 # What a later step needs to find the same programs and the same scheduler from cron.
-ADDRESS = (
-    "PATH",
-    *SLURM_ADDRESS,
-    "CONDOR_CONFIG",
-    "_CONDOR_SCHEDD_HOST",
-    "_CONDOR_CREDD_HOST",
-    "RAY_AUTH_TOKEN_PATH",
+_ADDRESS = ("PATH", *(name for config in _CONFIGS for name in config.address_variables))
+_REMEMBERED = (
+    *_ADDRESS,
+    *("MODULESHOME", "MODULEPATH", "CONDA_EXE"),
+    *(name for config in _CONFIGS for name in config.site_variables),
 )
-_REMEMBERED = (*ADDRESS, "MODULESHOME", "MODULEPATH", "CONDA_EXE", *SITE_DEFAULTS)
 
+# Variables by name and value, in a form that can be the key of a cache.
+Address = tuple[tuple[str, str], ...]
 # Finds a secret's value. The upper layers pass in one that can also read Prefect's blocks.
 SecretSource = Callable[[Secret], str]
 
@@ -55,8 +54,8 @@ def secret_from_environment(secret: Secret) -> str:
     return os.environ[secret.env]
 
 
-def secrets_of(spec: Sweep, source: SecretSource) -> dict[str, str]:
-    values = {name: source(value) for name, value in spec.env.items() if isinstance(value, Secret)}
+def secrets_of(plan: StoredPlan, source: SecretSource) -> dict[str, str]:
+    values = {name: source(value) for name, value in plan.env.items() if isinstance(value, Secret)}
     for name, value in values.items():
         if "\0" in value:
             raise SweepError(f"the secret for ${name} holds a NUL, which no variable can hold")
@@ -71,6 +70,13 @@ def capture(pass_env: Iterable[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in (*_REMEMBERED, *pass_env) if name in os.environ}
 
 
+def address_of(config: BackendConfig, captured: Mapping[str, str]) -> Address:
+    """Those of a run's variables that say where its scheduler is. A login node has its own."""
+    if ssh_of(config):
+        return ()
+    return tuple((name, captured[name]) for name in _ADDRESS if name in captured)
+
+
 def restore(captured: Mapping[str, str]) -> dict[str, str]:
     """This process's environment under the run's. Prefect's holds keys, so jobs do not get it."""
     own = {
@@ -81,6 +87,8 @@ def restore(captured: Mapping[str, str]) -> dict[str, str]:
     return own | dict(captured)
 
 
-def job_environment(spec: Sweep, captured: Mapping[str, str], source: SecretSource) -> Environment:
-    passed = {name: captured[name] for name in spec.pass_env}
-    return Environment(restore(captured), passed | secrets_of(spec, source))
+def job_environment(
+    plan: StoredPlan, captured: Mapping[str, str], source: SecretSource
+) -> Environment:
+    passed = {name: captured[name] for name in plan.pass_env}
+    return Environment(restore(captured), passed | secrets_of(plan, source))

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from prefect_sweep.backends.base import Backend, Batch
-from prefect_sweep.backends.connect import transport_to
+from prefect_sweep.backends.base import Backend
+from prefect_sweep.backends.batch import Batch
+from prefect_sweep.backends.transport.routes import transport_to
 from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
 from prefect_sweep.node import untrusted
 

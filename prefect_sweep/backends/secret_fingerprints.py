@@ -24,13 +24,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from prefect_sweep.backends.base import Batch
+from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.masking import Mask, number_of
 from prefect_sweep.core.spec.fields import Secret
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.node.untrusted import read_end
 from prefect_sweep.settings import read_settings
 
@@ -49,10 +49,10 @@ class _Note(BaseModel, defer_build=True):
     secrets: list[_Given]
 
 
-def note_of(spec: Sweep, source: SecretSource) -> str:
+def note_of(plan: StoredPlan, source: SecretSource) -> str:
     """The note for a batch that is about to get the spec's secrets."""
     given = []
-    for secret in _sources(spec):
+    for secret in _sources(plan):
         key, value = _key_of(read_settings().home), source(secret).strip()
         number = number_of(value)
         as_metric = secrets.token_hex() if number is None else repr(number)
@@ -70,23 +70,23 @@ def of_values(values: Mapping[str, str]) -> dict[str, str]:
     return {name: _fingerprint(key, text) for name, text in values.items()}
 
 
-def remember_before_edit(spec: Sweep, root: str) -> None:
+def remember_before_edit(plan: StoredPlan, root: str) -> None:
     """Marks the directory of a run whose spec, which is about to be replaced, has secrets."""
-    if _sources(spec):
+    if _sources(plan):
         with suppress(FileNotFoundError):  # then its logs are gone too
             Path(root, _HAD_SECRETS).touch()
 
 
-def ever_had_secrets(spec: Sweep, root: str) -> bool:
+def ever_had_secrets(plan: StoredPlan, root: str) -> bool:
     """Whether any job in a run's directory may have been given one."""
-    return bool(_sources(spec)) or os.path.exists(Path(root, _HAD_SECRETS))
+    return bool(_sources(plan)) or os.path.exists(Path(root, _HAD_SECRETS))
 
 
 class Masks:
     """The masks for the jobs of one run. It reads each note and each secret once."""
 
-    def __init__(self, spec: Sweep, source: SecretSource) -> None:
-        self._spec, self._sources = spec, _sources(spec)
+    def __init__(self, plan: StoredPlan, source: SecretSource) -> None:
+        self._plan, self._sources = plan, _sources(plan)
         self._value = cache(partial(_value_if_known, source))
         self._of_batch = cache(self._read)
 
@@ -99,7 +99,7 @@ class Masks:
         try:
             note = _Note.model_validate_json(read_end(directory / NOTE, directory, 2**20))
         except FileNotFoundError:
-            had_none = not ever_had_secrets(self._spec, root)
+            had_none = not ever_had_secrets(self._plan, root)
             return Mask(self._values(self._sources), sure=had_none)
         except (OSError, ValueError):
             return Mask(self._values(self._sources), sure=False)
@@ -128,8 +128,8 @@ def _recogniser(fingerprint: Callable[[str], str], given: list[_Given]) -> Calla
     return lambda text: fingerprint(text) in wanted
 
 
-def _sources(spec: Sweep) -> list[Secret]:
-    return [value for value in spec.env.values() if isinstance(value, Secret)]
+def _sources(plan: StoredPlan) -> list[Secret]:
+    return [value for value in plan.env.values() if isinstance(value, Secret)]
 
 
 def _value_if_known(source: SecretSource, secret: Secret) -> str | None:

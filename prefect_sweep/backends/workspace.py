@@ -6,7 +6,6 @@ node/PROTOCOL.md lists those files.
 import errno
 import os
 import re
-import secrets
 import shutil
 import stat
 import tempfile
@@ -17,8 +16,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from prefect_sweep.backends.base import Batch, BatchRole, Member
+from prefect_sweep.backends.batch import Batch, Member
 from prefect_sweep.core.jobs.exit_record import ExitRecord, parse_record, worker_name
+from prefect_sweep.files.writing import replacing
 from prefect_sweep.node import layout, script_files, templates
 from prefect_sweep.node.layout import STDERR, STDOUT, STEPS, attempt_directory, checkpoint_directory
 from prefect_sweep.node.shell_needs import runnable, shell_needs
@@ -154,18 +154,17 @@ class Workspace:
         batch.scripts.mkdir(exist_ok=True)
         for name, text in script_files.for_jobs().items():
             if not (batch.scripts / name).exists():
-                draft = batch.scripts / f".{secrets.token_hex(4)}"
-                draft.write_text(text, encoding="utf-8")
-                draft.replace(batch.scripts / name)
+                with replacing(batch.scripts / name) as draft:
+                    draft.write_text(text, encoding="utf-8")
         # A job that is dealt out travels inside its worker's file.
-        if not (batch.role is BatchRole.PACK and batch.request.transfer):
+        if batch.is_submitted or not batch.request.transfer:
             for index, member in enumerate(members):
                 job_file(batch, index).write_bytes(os.fsencode(job_text(batch, member, limits)))
         for directory in needed_checkpoints(batch.root, batch, members):
             os.makedirs(directory, exist_ok=True)
         for name, text in files.items():
             (batch.directory / name).write_bytes(os.fsencode(text))
-        if batch.role is not BatchRole.PACK:
+        if batch.is_submitted:
             batch.submit_file.chmod(batch.submit_file.stat().st_mode | stat.S_IXUSR)
         elif batch.notice:
             (batch.directory / layout.ATTEMPTS).write_text("\n".join(attempts_of(members)))
@@ -208,7 +207,7 @@ class Workspace:
     def _fence(self, batch: Batch, member: int, restarts: Sequence[int]) -> bool:
         batch.directory.mkdir(parents=True, exist_ok=True)
         self._listings.pop(batch.token, None)
-        if batch.role is BatchRole.PACK:
+        if not batch.is_submitted:
             return not restarts or _fence_packed(batch.directory / f"{member}.0.{layout.TAKEN}")
         for restart in restarts:
             claim = batch.directory / f"{member}.{restart}.{layout.CLAIM}"

@@ -10,7 +10,8 @@ from functools import cache
 from pathlib import Path
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.backends.base import Batch, BatchRole, Unreachable
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.batch import Batch, Pack
 from prefect_sweep.backends.connect import connect
 from prefect_sweep.backends.live_logs import Log, LogReader
 from prefect_sweep.backends.secret_fingerprints import Masks
@@ -117,7 +118,7 @@ def show(
             jobs = [job for job in jobs if job.id not in done]
             histories = [views.attempts_of(connection, run.id, job.id) for job in jobs]
             driven = leases.is_driven(runs.get(connection, run.id), time.time())
-        masks = Masks(run.spec, secrets)
+        masks = Masks(run.plan, secrets)
         shown: dict[Log, _Shown] = {}
         records: dict[Log, int] = {}
         ended = set()
@@ -168,7 +169,7 @@ def show_bare(store: Store, run: Run, going_on: Callable[[], bool]) -> None:
             latest = views.attempts_of(connection, run.id, job.id)[-1:]
         logs: dict[Log, _Shown] = {}
         for each in latest:
-            logs |= _to_show(_logs_of(run, job, each, True), Masks(run.spec, secrets), each, again)
+            logs |= _to_show(_logs_of(run, job, each, True), Masks(run.plan, secrets), each, again)
         with suppress(*[Unreachable] * again):  # the driver says so, and knows when to give up
             for log, data in reader.news(list(logs)):
                 printer.add(log, logs[log], data)
@@ -200,7 +201,8 @@ def _log(attempt: views.Attempt, path: Callable[[Batch], Path]) -> Log:
     batch = Batch(
         attempt.token, attempt.root, attempt.request, 0, 0, attempt.cluster, attempt.remote
     )
-    batch = replace(batch, role=BatchRole.PACK) if attempt.worker else batch
+    if attempt.worker:
+        batch = Pack.like(batch)
     return Log(batch, path(batch), attempt.state in AT_SCHEDULER, None)
 
 
@@ -210,7 +212,7 @@ def _record_of(attempt: views.Attempt) -> Log:
 
 
 def _logs_of(run: Run, job: JobResult, attempt: views.Attempt, driven: bool) -> dict[Log, str]:
-    point = one_line(job_label(job, run.spec.first_repeats))
+    point = one_line(job_label(job, run.plan.first_repeats))
     name = f"job {job.id} ({point}), attempt {attempt.number}"
     scheduler = _log(attempt, lambda batch: workspace.scheduler_log(batch, attempt.member))
     if attempt.worker:

@@ -16,10 +16,10 @@ _MOST_ROWS = 100
 
 
 def print_results(run: Run, result: SweepResult, most: int | None = None, more: int = 0) -> None:
-    terminal.show_table(results_table(run.spec, result), most)
+    terminal.show_table(results_table(run.plan, result), most)
     if more > 0:
         terminal.errors.print(f"... and {more:,} more: {command('results', run.name)}")
-    for line in findings.answer(run.spec, result):
+    for line in findings.answer(run.plan, result):
         terminal.errors.print(line, style="bold")
     for warning in result.warnings:
         terminal.errors.print(f"caution: {warning}", style="yellow")
@@ -33,7 +33,7 @@ def print_summary(store: Store, stale: Run) -> int:
         said = "\n".join([*summary(connection, found), *packing_hint(connection, found)])
         more = views.count_points(connection, found.id, found.pinned_call) - _MOST_ROWS
     print_results(found, result, _MOST_ROWS, more)
-    if found.spec.regions:
+    if found.plan.regions:
         terminal.errors.print(f"For each region: {command('results', found.name, '--regions')}")
     terminal.errors.print(said)
     logger.bind(summary=True).info(said)

@@ -6,7 +6,7 @@ from prefect_sweep.cli import terminal
 from prefect_sweep.cli.options import secret_value
 from prefect_sweep.cli.summary import print_summary
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.spec.backend import BackendConfig, is_attached, runs_tasks
+from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.core.wording import command
 from prefect_sweep.driver.watch import Watch
 from prefect_sweep.report.failures import summary
@@ -30,13 +30,8 @@ def report_step(store: Store, advanced: advance.Advanced) -> int:
 
 
 def check_detach(detach: bool, backend: BackendConfig) -> None:
-    if detach and runs_tasks(backend):
-        raise UsageError("--detach needs `mode: jobs`, since Ray's tasks end with their driver")
-    if detach and is_attached(backend):
-        raise UsageError(
-            "--detach needs a cluster, since local jobs are started by the command that waits "
-            "for them. Leave it out, and use tmux or nohup to keep that command running."
-        )
+    if detach and backend.why_not_detached:
+        raise UsageError(backend.why_not_detached)
 
 
 def wait_or_detach(store: Store, found: Run, detach: bool) -> int:

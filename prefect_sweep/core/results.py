@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Literal
 from prefect_sweep.core.analysis.statistics import Speedup, Summary
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.lifecycle import Cause, State
-from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, Sweep
+from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain, label
 
 if TYPE_CHECKING:
@@ -115,10 +116,10 @@ class SweepFailed(SweepError):
         return type(self), (str(self), self.result)
 
 
-def metric_names(spec: Sweep, measured: Iterable[Iterable[str]]) -> list[str]:
+def metric_names(plan: StoredPlan, measured: Iterable[Iterable[str]]) -> list[str]:
     """The spec's own first, then whatever else was recorded or returned."""
     others = sorted({name for names in measured for name in names})
-    return list(dict.fromkeys([*BUILT_IN_METRICS, *spec.metrics, *others]))
+    return list(dict.fromkeys([*BUILT_IN_METRICS, *plan.metrics, *others]))
 
 
 def flat(

@@ -110,7 +110,7 @@ class AttemptWriter:
             self._move(attempt, outcome, stop=None)
             return
         history = queue.history(self._connection, attempt.job_id)
-        handed_back = ending.status.state is State.WAITING and not history.stop
+        handed_back = ending.status.handed_back and not history.stop
         if history.stop == Stop.REQUEUE or handed_back:
             self._move(attempt, Outcome(State.WAITING), stop=None, first_attempt=attempt.number + 1)
         elif history.stop or outcome.cause is None:
@@ -124,7 +124,7 @@ class AttemptWriter:
         outcome = ending.outcome
         spent = history.retries_spent + max(0, ending.status.holds - 1)  # on releases
         first, last = map(Request.decode, (history.first_request, history.last_request))
-        retry = next_step(self._run.spec.retries, cause, spent, first, last)
+        retry = next_step(self._run.plan.retries, cause, spent, first, last)
         if retry is None or self._too_many_failures():
             self._failed = True
             self._move(attempt, outcome)
@@ -139,7 +139,7 @@ class AttemptWriter:
         self.notes.append(("INFO", f"job {attempt.job}: {cause}, {outcome.message}; retrying"))
 
     def _too_many_failures(self) -> bool:
-        if not (most := self._run.spec.max_failures):
+        if not (most := self._run.plan.max_failures):
             return False
         self._flush()
         return queue.count_failed(self._connection, self._run.id) >= most
@@ -155,7 +155,7 @@ class AttemptWriter:
     def finish(self) -> None:
         self._flush()
         if self._failed and self._too_many_failures():
-            why = f"not submitted, since {self._run.spec.max_failures} jobs failed (max_failures)"
+            why = f"not submitted, since {self._run.plan.max_failures} jobs failed (max_failures)"
             everything = next(job_changes.selections(self._run.id, None))
             self.batches.update(workers.stop_untaken(self._connection, self._run.id))
             if count := job_changes.cancel_waiting(

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from prefect_sweep.backends.base import Batch, Members, Observation
+from prefect_sweep.backends.base import Observation
+from prefect_sweep.backends.batch import Batch, Members
 from prefect_sweep.backends.secret_fingerprints import Masks
 from prefect_sweep.backends.workspace import Awaited, BatchListing, Claim
 from prefect_sweep.core.errors import SweepError
@@ -24,7 +25,6 @@ from prefect_sweep.core.jobs.verdict import (
 )
 from prefect_sweep.core.masking import Mask
 from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.core.spec.backend import query_interval
 from prefect_sweep.core.spec.sweep import PEAK_MEMORY
 from prefect_sweep.driver import excerpts, timing
 from prefect_sweep.driver.attempt_writer import (
@@ -67,7 +67,7 @@ class Collection:
         self._observation = observation
         self._capped = capped
         self._now = context.clock()
-        self._masks = Masks(run.spec, context.secrets)
+        self._masks = Masks(run.plan, context.secrets)
         self._budget = ReadingBudget()
         self._recipe = lru_cache(maxsize=1)(self._read_recipe)
         self._monitor = WorkerMonitor(context, run, live, observation, capped)
@@ -115,7 +115,7 @@ class Collection:
         self, batch: Batch, listing: BatchListing, attempts: Sequence[LiveAttempt]
     ) -> Sequence[LiveAttempt]:
         """Passes over those that certainly stay as they are. Most do, and they can be many."""
-        calm = self._monitor.is_calm(batch) if batch.role else not self._observation
+        calm = self._monitor.is_calm(batch) if (not batch.is_submitted) else not self._observation
         restless = self._live.restless[attempts[0].batch_id]
         if calm and not (listing.restarts or listing.exits):
             return restless
@@ -126,13 +126,13 @@ class Collection:
             for attempt in attempts
             if attempt.member in members
             or not (
-                calm or (not batch.role and _says_the_same(self._seen(batch, attempt), attempt))
+                calm or (batch.is_submitted and _says_the_same(self._seen(batch, attempt), attempt))
             )
         ]
 
     def _seen(self, batch: Batch, attempt: LiveAttempt) -> SchedulerStatus:
         """For a packed attempt, what is said of its worker."""
-        if batch.role:
+        if not batch.is_submitted:
             return self._monitor.seen(attempt.worker)
         if not self._observation:
             return NOT_ASKED
@@ -161,7 +161,7 @@ class Collection:
             return (lambda writer: writer.release(attempt, seen)) if gone else None
         attempt = self._earlier_success(batch, listing, attempt) or attempt
         trace = self._trace(batch, listing, attempt, seen)
-        if batch.role:
+        if not batch.is_submitted:
             seen = self._monitor.status(batch, attempt, trace.claimed, trace.record)
         if seen.words or seen.outcome:
             seen = excerpts.masked_status(seen, self._mask(batch, attempt, seen), self._run)
@@ -186,7 +186,7 @@ class Collection:
         return self._masks.of(batch.root, batch.token, attempt.worker or seen.worker)
 
     def _release(self, attempt: LiveAttempt, seen: SchedulerStatus) -> Update | None:
-        delay = timing.release_delay(self._run.spec, self._run.backend, seen.needs_credentials)
+        delay = timing.release_delay(self._run.plan, self._run.backend, seen.needs_credentials)
         if self._overdue(attempt, delay):
             self._to_release.append(attempt)
         elif attempt.awaited_since is not None:
@@ -218,9 +218,9 @@ class Collection:
             restart=attempt.restart,
             confirmed=attempt.native_id is not None or attempt.restart > 0,
             stopping=attempt.stop is not None,
-            settled=self._now - batch.created_at >= query_interval(config),
+            settled=self._now - batch.created_at >= config.query_interval,
             overdue=self._overdue(attempt, timing.record_grace(config)),
-            releases=releases_left(self._run.spec.retries, attempt.retries_spent),
+            releases=releases_left(self._run.plan.retries, attempt.retries_spent),
         )
 
     def _overdue(self, attempt: LiveAttempt, grace: float) -> bool:
@@ -233,10 +233,10 @@ class Collection:
         record = workspace.record(batch, *key) if key in listing.exits else None
         logged = None
         succeeded = record and record.outcome.state is State.SUCCEEDED
-        if not succeeded and (record if batch.role else seen.presence in GONE):
+        if not succeeded and (record if (not batch.is_submitted) else seen.presence in GONE):
             messages = workspace.scheduler_messages(batch, attempt.member, attempt.directory)
             logged = self._context.backend.diagnose(messages)
-        claimed = key in listing.claims or bool(batch.role and record)
+        claimed = key in listing.claims or bool((not batch.is_submitted) and record)
         return NodeEvidence(claimed, listing.restarts.get(attempt.member, 0), record, logged)
 
     def _success(
@@ -265,10 +265,10 @@ class Collection:
             replace(outcome, message="; ".join(notes) or None),
             seen,
             trace.record,
-            samples={n: v for n, v in _times(trace).items() if n not in self._run.spec.metrics}
+            samples={n: v for n, v in _times(trace).items() if n not in self._run.plan.metrics}
             | readings.values,
             regions=readings.regions,
-            lingers=watched and not batch.role and seen.presence not in GONE,
+            lingers=watched and batch.is_submitted and seen.presence not in GONE,
         )
         return lambda writer: writer.end(attempt, ending)
 
@@ -276,9 +276,9 @@ class Collection:
         self, batch: Batch, attempt: LiveAttempt, seen: SchedulerStatus
     ) -> Metrics | None:
         """None if they must wait for the next pass. An attempt that is marked to stop cannot."""
-        spec = self._run.spec
-        measured = spec.metrics or spec.function or spec.regions
-        mirrored = batch.remote and spec.outputs
+        plan = self._run.plan
+        measured = plan.metrics or plan.function or plan.regions
+        mirrored = batch.remote and plan.outputs
         if not (measured or mirrored):
             return Metrics()
         if self._budget.is_spent:
@@ -289,7 +289,7 @@ class Collection:
         readings = Metrics()
         with self._budget.spending():
             try:
-                readings = read_metrics(spec, recipe, attempt.directory, mask)
+                readings = read_metrics(plan, recipe, attempt.directory, mask)
                 if mirrored and not has_outputs(recipe, attempt.directory):
                     readings.file_missing = True
             except Exception as error:
@@ -323,7 +323,7 @@ class Collection:
             lingers=seen.presence is Presence.ACTIVE,
         )
         # Before the job may go again, this submission must be unable to start it, now or later.
-        until = attempt.restart + (1 if batch.role else 2)
+        until = attempt.restart + (1 if (not batch.is_submitted) else 2)
         claim = Claim(batch, member, range(attempt.restart + trace.claimed, until))
         return Fenced(claim, lambda writer: writer.end(attempt, ending))
 

@@ -6,7 +6,6 @@ from prefect_sweep.core.jobs.exit_record import ExitRecord, last_lines
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State
 from prefect_sweep.core.jobs.verdict import SchedulerStatus
 from prefect_sweep.core.masking import UNSURE, Mask
-from prefect_sweep.core.spec.backend import HTCondorConfig, RayConfig
 from prefect_sweep.core.wording import printable
 from prefect_sweep.store.runs import Run
 
@@ -18,11 +17,10 @@ def log_tail(log: str, mask: Mask, directory: str) -> str:
 
 
 def masked_status(seen: SchedulerStatus, mask: Mask, run: Run) -> SchedulerStatus:
-    """Ray quotes a failed job's log, and HTCondor the names of a held job's files."""
+    """Masks the scheduler's own words about an attempt."""
     if mask.hides_nothing:
         return seen
-    may_quote = isinstance(run.backend, HTCondorConfig | RayConfig)
-    clean = mask.quote if may_quote else mask.hide
+    clean = mask.quote if run.backend.quotes_jobs else mask.hide
     if seen.words:
         words = clean(seen.words) if seen.state is State.HELD else mask.hide(seen.words)
         seen = replace(seen, words=words)
@@ -41,5 +39,5 @@ def masked_outcome(outcome: Outcome, record: ExitRecord | None, mask: Mask, run:
 
 def _quotes_the_job(record: ExitRecord, run: Run) -> bool:
     """Whether its message has a function's exception, or the name of a file that the job made."""
-    raised = bool(run.spec.function) and record.outcome.cause is Cause.EXIT_CODE
+    raised = bool(run.plan.function) and record.outcome.cause is Cause.EXIT_CODE
     return raised or record.stage == "return"

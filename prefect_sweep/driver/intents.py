@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.base import Assignments, Batch, BatchRole, Member, new_token
+from prefect_sweep.backends.batch import Assignments, Batch, Member, Pack, new_token
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.driver.context import DriverContext
@@ -47,7 +47,7 @@ def next_jobs(
         return []
     if waiting and most is None:
         waiting = queue.waiting_jobs(connection, run.id, now, largest, waiting[0].request)
-    if not (run.spec.seeks_winner and len(waiting) > 1):
+    if not (run.plan.seeks_winner and len(waiting) > 1):
         return waiting
     # One request's later repeats must not overtake another's, or drift would favour it.
     other = queue.first_repeat_unlike(connection, run.id, now, waiting[0].request)
@@ -61,14 +61,12 @@ def begin(
     request: Request,
     size: int,
     now: float,
-    role: BatchRole | None,
+    kind: type[Batch],
     pool: str | None,
 ) -> Intent:
     revision = runs.revise(connection, run.id, epoch)
-    batch = Batch(
-        new_token(), run.directory, request, size, now, run.schedd, run.remote, role, pool
-    )
-    columns = vars(batch) | {"request": request.encode(), "run_id": run.id}
+    batch = kind(new_token(), run.directory, request, size, now, run.schedd, run.remote, pool)
+    columns = vars(batch) | {"request": request.encode(), "run_id": run.id, "role": kind.role}
     return Intent(run, epoch, revision, queue.add_batch(connection, **columns), batch)
 
 
@@ -81,8 +79,8 @@ def of_jobs(
     pool: str | None = None,
 ) -> Intent:
     """For jobs with one request, each with its GPUs. With a lane, they make a pack."""
-    request, role = Request.decode(jobs[0][0].request), BatchRole.PACK if pool else None
-    intent = begin(connection, run, epoch, request, len(jobs), now, role, pool)
+    request, kind = Request.decode(jobs[0][0].request), Pack if pool else Batch
+    intent = begin(connection, run, epoch, request, len(jobs), now, kind, pool)
     members = [_member(connection, job, gpus) for job, gpus in jobs]
     rows = [
         {

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.base import Batch, BatchRole, Members
+from prefect_sweep.backends.batch import BATCH_KINDS, Batch, Members
 from prefect_sweep.core.jobs.lifecycle import ENDED, State
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.store import queue, runs, workers
@@ -30,7 +30,7 @@ class Live:
         return bool(self.batches)
 
     def is_packed(self, attempt: LiveAttempt) -> bool:
-        return self.batches[attempt.batch_id].role is BatchRole.PACK
+        return not self.batches[attempt.batch_id].is_submitted
 
     @cached_property
     def at_scheduler(self) -> Members:
@@ -63,7 +63,7 @@ class Live:
         return Counter(a.worker for of in self.restless.values() for a in of if a.worker)
 
     def _entries(self) -> list[Tracked]:
-        unpacked = (of for key, of in self.attempts.items() if not self.batches[key].role)
+        unpacked = (of for key, of in self.attempts.items() if self.batches[key].is_submitted)
         return [*(attempt for of in unpacked for attempt in of), *self.workers]
 
     def members(self, entries: Iterable[Tracked]) -> Members:
@@ -75,9 +75,10 @@ class Live:
 
 def read_batch(connection: Connection, batch_id: int) -> Batch:
     row = queue.batch(connection, batch_id)
-    request, role = Request.decode(row.request), row.role and BatchRole(row.role)
-    where = row.cluster, row.remote
-    return Batch(row.token, row.root, request, row.size, row.created_at, *where, role, row.pool)
+    kind, request = BATCH_KINDS[row.role], Request.decode(row.request)
+    return kind(
+        row.token, row.root, request, row.size, row.created_at, row.cluster, row.remote, row.pool
+    )
 
 
 def read_live(connection: Connection, run_id: int) -> Live:

@@ -20,8 +20,8 @@ from prefect_sweep.store.runs import Run
 
 
 def read_again(run: Run, success: Success, secrets: SecretSource) -> Metrics:
-    mask = Masks(run.spec, secrets).of(success.root, success.token, success.worker)
-    return read_metrics(run.spec, Recipe.decode(success.recipe), success.directory, mask)
+    mask = Masks(run.plan, secrets).of(success.root, success.token, success.worker)
+    return read_metrics(run.plan, Recipe.decode(success.recipe), success.directory, mask)
 
 
 _AT_ONCE = 200
@@ -54,7 +54,7 @@ def _read(
     """None stands for a job that lacks its outputs. At least one job is read."""
     found: dict[Success, Metrics | None] = {}
     whole = have_outputs([(Recipe.decode(job.recipe), job.directory) for job in unread])
-    is_measured = run.spec.metrics or run.spec.regions or run.spec.function
+    is_measured = run.plan.metrics or run.plan.regions or run.plan.function
     for job, has_outputs in zip(unread, whole, strict=True):
         readable = has_outputs and not (is_measured and is_purged(job.directory))
         found[job] = read_again(run, job, secrets) if readable else None
@@ -67,7 +67,7 @@ def _store(
     connection: Connection, run: Run, found: dict[Success, Metrics | None], requeue: bool
 ) -> int:
     """Leaves out what another edit or another process has overtaken."""
-    if runs.get(connection, run.id).spec_json != run.spec_json:
+    if runs.get(connection, run.id).plan_json != run.plan_json:
         return 0
     numbers = [job.job for job in found]
     still_unread = results.unread_successes(connection, run.id, _AT_ONCE, numbers)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from loguru import logger
@@ -13,6 +14,8 @@ from prefect_sweep.core.analysis import speedups
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.jobs.retry import next_step
+from prefect_sweep.core.search.strategies import strategy_of
+from prefect_sweep.core.search.strategy import Proposal
 from prefect_sweep.core.wording import count
 from prefect_sweep.node.match_baseline import Difference, difference
 from prefect_sweep.node.purged import is_purged
@@ -79,11 +82,11 @@ def review(store: Store, run_id: int, seconds: float = math.inf) -> bool:
 
 def _to_compare(connection: Connection, run: Run) -> list[tuple[Success, Success]]:
     """Each job that is not checked yet, with the first success of its baseline."""
-    if not (rule := run.spec.match_rule):
+    if not (rule := run.plan.match_rule):
         return []
     points = measurements.compared(connection, run)
     ids = list(points)
-    bases = speedups.baselines(run.spec, [point.parameters for point in points.values()])
+    bases = speedups.baselines(run.plan, [point.parameters for point in points.values()])
     base_of = {point: ids[base] for point, base in zip(ids, bases, strict=True) if base is not None}
     successes = results.successes(connection, run)
     first = {job.point_id: job for job in reversed(successes)}
@@ -96,9 +99,9 @@ def _to_compare(connection: Connection, run: Run) -> list[tuple[Success, Success
 
 def _compare(run: Run, pairs: Sequence[tuple[Success, Success]], deadline: float) -> list[_Check]:
     """At least the first pair, and as many more as there is time for."""
-    rule, checks = run.spec.match_baseline, []
+    rule, checks = run.plan.match_baseline, []
     assert rule, "or there would be no pairs"
-    may_quote = not ever_had_secrets(run.spec, run.directory)
+    may_quote = not ever_had_secrets(run.plan, run.directory)
     for job, baseline in pairs:
         found = difference(rule, job.directory, baseline.directory, may_quote)
         checks.append(_Check(job, baseline, found))
@@ -111,7 +114,7 @@ def _record(connection: Connection, run: Run, checks: Sequence[_Check]) -> int:
     """Returns the run's new revision."""
     revision = runs.revise(connection, run.id)
     for job, _, found in checks:
-        queue.change_attempt(connection, job.attempt_id, matched=run.spec.match_rule)
+        queue.change_attempt(connection, job.attempt_id, matched=run.plan.match_rule)
         if found:
             outcome = failure(Cause.INVALID_OUTPUT, found.message, 0)
             queue.overrule_success(connection, job.job_id, job.attempt_id, outcome, revision)
@@ -123,7 +126,7 @@ def _record(connection: Connection, run: Run, checks: Sequence[_Check]) -> int:
 def _retry(connection: Connection, run: Run, job: Success, revision: int) -> None:
     history = queue.history(connection, job.job_id)
     first, last = map(Request.decode, (history.first_request, history.last_request))
-    retry = next_step(run.spec.retries, Cause.INVALID_OUTPUT, history.retries_spent, first, last)
+    retry = next_step(run.plan.retries, Cause.INVALID_OUTPUT, history.retries_spent, first, last)
     if retry is None:
         return
     waiting = Outcome(State.WAITING, message=f"to be retried after {Cause.INVALID_OUTPUT}")
@@ -137,36 +140,37 @@ def _retry(connection: Connection, run: Run, job: Success, revision: int) -> Non
 
 
 def _add_repeats_or_finish(store: Store, run_id: int, revision: int) -> None:
+    """Commits what the run's strategy proposes or, if that is nothing, ends the review."""
     with store.read() as connection:
         run = runs.get(connection, run_id)
         if run.has_jobs_left:  # some are to be retried
             return
-        wanted = _further_jobs(connection, run)
-    for part in parts(wanted, _AT_ONCE):
+        proposal = _ask_strategy(connection, run)
+    if proposal is None:
+        with store.write() as connection:
+            if runs.revision(connection, run_id) == revision:
+                runs.change(connection, run_id, reviewed=revision, adapts=False)
+        return
+    for part in parts(proposal.repeats, _AT_ONCE):
         with store.write() as connection:
             if runs.revision(connection, run_id) != revision:
                 return  # the next review adds what is still wanted
             revision = runs.revise(connection, run_id)
             merge.add_repeats(connection, run_id, part)
-    if wanted:
-        confirming = all(fresh for *_, fresh in wanted)
-        why = "to confirm the winner" if confirming else "for more precision"
-        total = sum(more for _, more, _ in wanted)
-        note = f"{count(total, 'more job')} for {count(len(wanted), 'point')}, {why}"
-        logger.bind(sweep=run.name).info(note)
-        return
-    with store.write() as connection:
-        if runs.revision(connection, run_id) == revision:
-            runs.change(connection, run_id, reviewed=revision, adapts=False)
+    jobs = count(sum(each.jobs for each in proposal.repeats), "more job")
+    points = count(len(proposal.repeats), "point")
+    logger.bind(sweep=run.name).info(f"{jobs} for {points}, {proposal.reason}")
 
 
-def _further_jobs(connection: Connection, run: Run) -> list[tuple[int, int, bool]]:
-    """For points by their ids: how many more jobs, and whether those confirm a winner."""
-    adaptive = run.spec.adaptive
-    if not (adaptive and run.adapts) or views.counts(connection, run.id)[State.CANCELLED]:
-        return []
+def _ask_strategy(connection: Connection, run: Run) -> Proposal | None:
+    """The proposal names points by their ids in the store. A cancelled run gets none."""
+    strategy = strategy_of(run.plan)
+    if not (strategy and run.adapts) or views.counts(connection, run.id)[State.CANCELLED]:
+        return None
     points = measurements.compared(connection, run)
-    ids, measured = list(points), list(points.values())
-    return [
-        (ids[at], n, fresh) for at, n, fresh in speedups.further_jobs(run.spec, adaptive, measured)
-    ]
+    proposal = strategy.propose(list(points.values()))
+    if proposal is None:
+        return None
+    ids = list(points)
+    by_id = [each._replace(point=ids[each.point]) for each in proposal.repeats]
+    return replace(proposal, repeats=by_id)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Batch, BatchRole, Full, Members, Observation, Unreachable
+from prefect_sweep.backends.base import Full, Observation, Unreachable
+from prefect_sweep.backends.batch import Batch, Members
 from prefect_sweep.backends.secret_fingerprints import ever_had_secrets
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.verdict import NOT_ASKED
-from prefect_sweep.core.spec.backend import query_interval
+from prefect_sweep.core.spec.backend import host_of_target
 from prefect_sweep.core.units import format_duration, parse_wait
 from prefect_sweep.driver import submit, timing
 from prefect_sweep.driver.collect import Collection
@@ -102,7 +103,7 @@ class Driver:
         if not self._runs:
             return self._report
         configs = [run.backend for run in self._runs]
-        self._interval = self._outage.interval = min(map(query_interval, configs))
+        self._interval = self._outage.interval = min(config.query_interval for config in configs)
         self._pacing.interval = min(map(timing.look_interval, configs))
         self._syncs.interval = min(map(timing.sync_interval, configs))
         counts_all = submit.counts_all_jobs(at_target)
@@ -169,14 +170,14 @@ class Driver:
             everyone = runs.open_runs(connection, self._owner)
         at_target = [r for r in everyone if r.id in wanted or r.is_at(self._target, self._cluster)]
         # Runs that nobody drives would keep their share of a limited target for ever.
-        shared = submit.cap_of(at_target) is not None or self._target.startswith("local")
+        shared = submit.cap_of(at_target) is not None or bool(host_of_target(self._target))
         self._runs = []
         for run in at_target:
             in_the_way = run.id not in wanted and shared and self._is_in_the_way(run)
             minded = in_the_way and any(wanted.values()) and run.id not in self._broken
             if (run.id in wanted or minded) and self._hold(run, now):
                 self._runs.append(run)
-            elif run.spec.job_folders:
+            elif run.plan.job_folders:
                 continue  # those are written by whoever concludes it
             elif run.id in self.leases and not run.unfinished and run.id not in wanted:
                 with self._working_on(run):
@@ -209,7 +210,7 @@ class Driver:
                 runs.change(connection, run.id, cluster=self._cluster)
             if clock_set_back:
                 runs.revise(connection, run.id)
-                queue.pull_back_times(connection, run.id, now, parse_wait(run.spec.retries.delay))
+                queue.pull_back_times(connection, run.id, now, parse_wait(run.plan.retries.delay))
         self.leases[run.id] = epoch
         if run.borrowed and not ownership.is_ours(Path(run.directory)):
             with self._working_on(run):
@@ -283,7 +284,7 @@ class Driver:
 
     def _forget_secrets(self, before: Lives, after: Lives) -> None:
         for run in self._runs:
-            if before is not after and ever_had_secrets(run.spec, run.directory):
+            if before is not after and ever_had_secrets(run.plan, run.directory):
                 was, still = (live.get(run.id, _NOTHING).batches for live in (before, after))
                 self._to_wipe |= {was[key] for key in was.keys() - still.keys()}
         if self._to_wipe and not self._outage.error:
@@ -354,7 +355,7 @@ class Driver:
             accepted = False
             with self._working_on(intent.run), self._asking("submit"):
                 accepted = self._send(intent)
-            if intent.batch.role is BatchRole.WORKERS:
+            if not intent.batch.holds_jobs:
                 self._staffed_until[intent.run.id] = now + self._interval
                 staffed |= set() if accepted else {intent.run.id}  # its vacancy is still there
             self._expect_news()

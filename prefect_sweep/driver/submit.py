@@ -10,7 +10,8 @@ from loguru import logger
 from sqlalchemy import Connection
 
 from prefect_sweep.backends import secret_fingerprints
-from prefect_sweep.backends.base import Batch, BatchRole, Full, Receipt, Rejected, Unsent
+from prefect_sweep.backends.base import Full, Receipt, Rejected, Unsent
+from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.environment import job_environment, secrets_of
 from prefect_sweep.backends.workspace import Claim, Limits
 from prefect_sweep.core.errors import SweepError
@@ -18,7 +19,7 @@ from prefect_sweep.core.jobs.admission import Load, Site, admit
 from prefect_sweep.core.jobs.lifecycle import Cause, failure
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.masking import Mask
-from prefect_sweep.core.spec.backend import LocalConfig, SlurmConfig, workers_of
+from prefect_sweep.core.spec.backend import workers_of
 from prefect_sweep.core.wording import count
 from prefect_sweep.driver import intents, timing
 from prefect_sweep.driver.attempt_writer import Ending, writing_attempts
@@ -56,8 +57,7 @@ def cap_of(at_target: Sequence[Run]) -> int | None:
 
 
 def counts_all_jobs(at_target: Sequence[Run]) -> bool:
-    configs = (run.backend for run in at_target if run.unfinished)
-    return any(isinstance(c, SlurmConfig) and c.max_jobs and c.count_all_jobs for c in configs)
+    return any(run.backend.counts_other_jobs for run in at_target if run.unfinished)
 
 
 def reserve(context: DriverContext, owner: str, turn: Turn) -> Intent | None:
@@ -84,7 +84,7 @@ def _choose(
             continue
         if not ours and not (leases.is_driven(run, now) if site.cores else room is not None):
             continue
-        slots = run.backend.slots if isinstance(run.backend, LocalConfig) else None
+        slots = run.backend.stated_slots
         most = _most(connection, run, site, [room, slots or site.cores], now)
         if most is not None and most <= 0:
             continue
@@ -115,7 +115,7 @@ def _most(
     connection: Connection, run: Run, site: Site, limits: list[int | None], now: float
 ) -> int | None:
     """How many more places a run may take, if anything limits that."""
-    if run.spec.exclusive and not site.lends_nodes:
+    if run.plan.exclusive and not site.lends_nodes:
         limits.append(1 - queue.count_slots(connection, run.id))
     if site.most_pending:
         limits.append(site.most_pending - queue.count_pending(connection, run.id))
@@ -137,12 +137,12 @@ def send(context: DriverContext, intent: Intent) -> bool:
     """False if it is rejected. After Unreachable the intent stays, for a later look-up."""
     run, batch = intent.run, intent.batch
     try:
-        environment = job_environment(run.spec, run.environment, context.secrets)
+        environment = job_environment(run.plan, run.environment, context.secrets)
         _write(context, intent)
     except SweepError:
         _take_back(context, intent, None)
         raise
-    if batch.role is BatchRole.PACK:
+    if not batch.is_submitted:
         _confirm(context, intent, Receipt([""] * batch.size))
         return True
     try:
@@ -164,7 +164,7 @@ def send(context: DriverContext, intent: Intent) -> bool:
         for member, native_id in zip(intent.members, receipt.native_ids, strict=False):
             log.debug("job {}: waiting -> submitted as {}", member.job, native_id)
         if not run.is_attached and context.backend.site().max_batch > 1:
-            sent = count(batch.size, "worker" if batch.role else "job")
+            sent = count(batch.size, "job" if batch.holds_jobs else "worker")
             log.info("submitted {}, the first as {}", sent, receipt.native_ids[0])
         return True
 
@@ -172,7 +172,7 @@ def send(context: DriverContext, intent: Intent) -> bool:
 @contextmanager
 def _masking_errors(context: DriverContext, run: Run) -> Iterator[None]:
     """A scheduler's complaint about a submit may repeat the variables that came with it."""
-    mask = Mask(secrets_of(run.spec, context.secrets).values())
+    mask = Mask(secrets_of(run.plan, context.secrets).values())
     try:
         yield
     except SweepError as error:
@@ -185,15 +185,15 @@ def _write(context: DriverContext, intent: Intent) -> None:
 
     @cache
     def limits(of: Batch) -> Limits:
-        return timing.wrapper_limits(run.spec, run.backend, backend, of)
+        return timing.wrapper_limits(run.plan, run.backend, backend, of)
 
     with writing_to(batch.root):
         _check_inputs(intent)
-    if batch.role is BatchRole.WORKERS:
+    if not batch.holds_jobs:
         files = pools.worker_files(backend, run.backend, batch, intent.hands, limits)
     else:
-        files = {} if batch.role else backend.render(batch, intent.members)
-    files[secret_fingerprints.NOTE] = secret_fingerprints.note_of(run.spec, context.secrets)
+        files = {} if (not batch.is_submitted) else backend.render(batch, intent.members)
+    files[secret_fingerprints.NOTE] = secret_fingerprints.note_of(run.plan, context.secrets)
     with writing_to(batch.root):
         context.workspace.write(batch, intent.members, limits(batch), files)
 
@@ -209,7 +209,7 @@ def _check_inputs(intent: Intent) -> None:
 
 
 def _confirm(context: DriverContext, intent: Intent, receipt: Receipt) -> None:
-    of_workers = intent.batch.role is BatchRole.WORKERS
+    of_workers = not intent.batch.holds_jobs
     with context.store.write() as connection:
         revision = runs.revise(connection, intent.run.id, intent.epoch)
         queue.confirm(connection, intent.batch_id, receipt.native_ids, receipt.cluster, of_workers)
@@ -229,7 +229,7 @@ def _carried(
 
 
 def _take_back(context: DriverContext, intent: Intent, why: str | None) -> None:
-    if intent.batch.role is BatchRole.PACK:
+    if not intent.batch.is_submitted:
         return  # a worker may have seen part of it, so the next step withdraws the rest
     context.workspace.discard(intent.batch)
     _, attempts, staff = _carried(context, intent)

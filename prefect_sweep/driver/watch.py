@@ -335,8 +335,8 @@ def _pass_on(watch: Watch, run: Run | None, error: Exception | None) -> None:
     try:
         if run is None:
             raise UsageError("the sweep was deleted")
-        if not run.is_readable:
-            raise run.unreadable()
+        if run.plan_error:
+            raise run.plan_error
         watch.refresh(run.revision, run.unfinished)
     except StoreUnavailable:
         raise

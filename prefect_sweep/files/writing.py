@@ -1,6 +1,7 @@
 """Writes files and directories, and words what goes wrong."""
 
 import errno
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,3 +30,17 @@ def writing_to(directory: Path | str) -> Iterator[None]:
 def make_private(directory: Path) -> None:
     """Makes a directory that only its owner can enter. One that exists stays as it is."""
     directory.mkdir(0o700, parents=True, exist_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a path to write a new file at, which then takes the place of `path` in one step.
+
+    A reader sees the old file or the new one, never a part. After an error the old one stays.
+    """
+    draft = path.with_name(f".draft-{secrets.token_hex(6)}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -28,7 +28,8 @@ from prefect_sweep.core.analysis.regions import RegionKey, source_of
 from prefect_sweep.core.masking import MASK, UNSURE, Mask
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.spec.measuring import Metric, Regions
-from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, PEAK_MEMORY, TOTAL_RUNTIME, Sweep
+from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, PEAK_MEMORY, TOTAL_RUNTIME
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.wording import count, one_line, printable
 from prefect_sweep.node.layout import ELSEWHERE, RETURNED, STDOUT, WORK
 from prefect_sweep.node.time_limit import TooSlow, call_within
@@ -64,31 +65,31 @@ class Metrics:
         return "; ".join(shown) or None
 
 
-def read_metrics(spec: Sweep, recipe: Recipe, attempt: str, mask: Mask) -> Metrics:
-    reader = _Reader(spec, attempt, mask)
-    if spec.function:
+def read_metrics(plan: StoredPlan, recipe: Recipe, attempt: str, mask: Mask) -> Metrics:
+    reader = _Reader(plan, attempt, mask)
+    if plan.function:
         with reader.naming("nothing readable that its function returned"):
             reader.read_returned()
-    for name, metric in spec.metrics.items():
+    for name, metric in plan.metrics.items():
         if metric.is_read:
             file = recipe.metric_files.get(name)
             with reader.naming(f"no `{name}` in {file or 'standard output'}"):
                 reader.read_metric(name, metric, file)
-    if spec.regions:
-        if TOTAL_RUNTIME not in spec.metrics:
-            with reader.naming(f"no `{TOTAL_RUNTIME}` in {spec.regions.total}"):
-                reader.read_total(spec.regions.total)
+    if plan.regions:
+        if TOTAL_RUNTIME not in plan.metrics:
+            with reader.naming(f"no `{TOTAL_RUNTIME}` in {plan.regions.total}"):
+                reader.read_total(plan.regions.total)
         with reader.naming("no regions"):
-            reader.read_regions(spec.regions)
+            reader.read_regions(plan.regions)
     return reader.readings
 
 
 class _Reader:
     """Fills `readings` from one attempt's directory."""
 
-    def __init__(self, spec: Sweep, attempt: str, mask: Mask) -> None:
+    def __init__(self, plan: StoredPlan, attempt: str, mask: Mask) -> None:
         self.readings = Metrics()
-        self._spec, self._attempt, self._mask = spec, Path(attempt), mask
+        self._plan, self._attempt, self._mask = plan, Path(attempt), mask
         self._deadline = time.monotonic() + ATTEMPT_SECONDS
 
     @contextmanager
@@ -155,10 +156,10 @@ class _Reader:
             )
         except (ValueError, TypeError, RecursionError):
             raise Unreadable("it is damaged, or larger than 1 MiB") from None
-        spec = self._spec
-        expected = [name for name, metric in spec.metrics.items() if not metric.is_read]
-        if spec.compare not in (*BUILT_IN_METRICS, PEAK_MEMORY, TOTAL_RUNTIME, *spec.metrics):
-            expected.append(spec.compare)
+        plan = self._plan
+        expected = [name for name, metric in plan.metrics.items() if not metric.is_read]
+        if plan.compare not in (*BUILT_IN_METRICS, PEAK_MEMORY, TOTAL_RUNTIME, *plan.metrics):
+            expected.append(plan.compare)
         for name in expected:
             if name not in returned:
                 self.readings.problems.append(f"no `{name}`: its function did not return it")

@@ -23,4 +23,9 @@ def source(path: str) -> str:
 @cache
 def template(path: str) -> Template:
     """The Jinja template at this path under `prefect_sweep/`."""
-    return _JINJA.from_string(source(path))
+    return compile_template(source(path))
+
+
+def compile_template(text: str) -> Template:
+    """It can use `layout`, and the filters `word` and `words`, which quote for the shell."""
+    return _JINJA.from_string(text)

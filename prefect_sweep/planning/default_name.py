@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 
 from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.store import Store, runs
 
 # With the command, these keys say what a job does. Its parameters only say how many there are.
@@ -20,9 +21,15 @@ def name_after_content(spec: Sweep, store: Callable[[], Store]) -> str:
     # A store may hold this very sweep under the name of its command alone, from an earlier release.
     with store().read() as connection:
         stored = runs.latest(connection, runs.current_owner(), after_command)
-    if stored and stored.is_readable and _rest_of(stored.spec) == rest:
+    if stored and stored.is_readable and _rest_of(_as_written(stored.plan)) == rest:
         return after_command
     return _name(json.dumps([command, rest], sort_keys=True))
+
+
+def _as_written(plan: StoredPlan) -> Sweep:
+    """A spec with only those keys of the plan that say what its jobs do."""
+    keys = plan.model_dump(mode="json", include={*_WHAT_IT_DOES, "command", "function"})
+    return Sweep.model_validate(keys)
 
 
 def _rest_of(spec: Sweep) -> dict[str, object]:

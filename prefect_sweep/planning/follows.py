@@ -48,7 +48,7 @@ class FollowedSweep:
             )
         if self._take == "best" and len(result.points) > 1:
             good = {repr(winner.parameters) for winner in result.winners}
-            if not run.spec.seeks_winner:
+            if not run.plan.seeks_winner:
                 raise _mistake(f"{run.name} has no best point; give it a `baseline` or `compare`")
         chosen = {at: point for at, point in points.items() if repr(plain(point)) in good}
         self._jobs = [(job, chosen[job.point_id]) for job in successes if job.point_id in chosen]
@@ -56,7 +56,7 @@ class FollowedSweep:
             raise _mistake(
                 f"{run.name} has no {'best ' * (self._take == 'best')}point that succeeded"
             )
-        taken = [n for n in run.spec.parameters if self._take == "each" or n not in own_names]
+        taken = [n for n in run.plan.parameters if self._take == "each" or n not in own_names]
         self._names = () if self._take == "all" else tuple(taken)
         self._first: dict[Row, Success] = {}
         first = {job.point_id: job for job, _ in reversed(self._jobs)}
@@ -80,11 +80,11 @@ class FollowedSweep:
             return []
         listing = io.StringIO()
         writer = csv.writer(listing, lineterminator="\n")
-        writer.writerow(["directory", *self._run.spec.parameters])
+        writer.writerow(["directory", *self._run.plan.parameters])
         entries = []
         for job, point in self._jobs:
             folder = Path(_FOLDER, str(job.job // 1000), str(job.job))
-            writer.writerow([folder, *(show(point[name]) for name in self._run.spec.parameters)])
+            writer.writerow([folder, *(show(point[name]) for name in self._run.plan.parameters)])
             entries += self._outputs(job, folder)
         mark = Path(self._run.directory, MARKER)  # lends its mode
         return [

@@ -10,8 +10,9 @@ from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.core.placeholders.render import render_text
 from prefect_sweep.core.points.space import Axis, Space, axes_of
 from prefect_sweep.core.points.tables import TooManyRows
-from prefect_sweep.core.spec.backend import SSH, BackendConfig, RayConfig, to_ssh
-from prefect_sweep.core.spec.sweep import LONGEST_NAME, JobFolders, Sweep, baseline_values
+from prefect_sweep.core.spec.backend import SSH, BackendConfig, to_ssh
+from prefect_sweep.core.spec.derived import baseline_values
+from prefect_sweep.core.spec.sweep import LONGEST_NAME, JobFolders, Sweep
 from prefect_sweep.core.wording import printable
 from prefect_sweep.files import input_files
 from prefect_sweep.planning import own_code
@@ -48,9 +49,7 @@ def load(
     base = path.parent if path else Path.cwd()
     with written.locating():
         assert not isinstance(spec.backend, str)
-        config = _with_login(spec.backend, blocks, base)
-        if isinstance(config, RayConfig):
-            config = _settled(config, base)
+        config = _with_login(spec.backend, blocks, base).resolved(base)
         spec = spec.model_copy(update={"backend": config})
         name = spec.name or (printable(path.stem) if path else name_after_content(spec, store))
         if not name.isprintable() or len(name) > LONGEST_NAME:
@@ -181,9 +180,3 @@ def _with_login(config: BackendConfig, blocks: BlockSource, base: Path) -> Backe
     except ValueError as error:
         raise SpecIssue(str(error), ("backend", "ssh")) from None
     return config.model_copy(update={"ssh": ssh})
-
-
-def _settled(config: RayConfig, base: Path) -> RayConfig:
-    from prefect_sweep.backends.ray.credentials import settled  # slow to import
-
-    return settled(config, base)

@@ -1,6 +1,5 @@
 """Where the paths of a spec lie: on this machine or, over SSH, on the cluster."""
 
-import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,13 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.connect import connection_to
 from prefect_sweep.backends.transport import remote_paths
+from prefect_sweep.backends.transport.routes import connection_to
 from prefect_sweep.backends.transport.ssh import Connection
 from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.core.points.expansion import Staging
 from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
 from prefect_sweep.core.spec.sweep import Input, Sweep, is_url
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.files import input_files
 from prefect_sweep.planning import function_source
 
@@ -60,7 +60,7 @@ class PathResolver:
                 return default, self._path(stated or _REMOTE_WORKDIR)
             return self._path(stated) if stated else default, None
 
-    def inputs(self, spec: Sweep, skip: Sequence[Path]) -> list[input_files.InputFile]:
+    def inputs(self, spec: Sweep | StoredPlan, skip: Sequence[Path]) -> list[input_files.InputFile]:
         """Those that are the same for every point."""
         module = spec.function and function_source.beside(spec.function, self._base)
         inputs = [*spec.inputs, *([Input(path=module.name)] if module else [])]
@@ -80,17 +80,12 @@ class PathResolver:
     def staging(self, spec: Sweep, entries: Sequence[input_files.InputFile]) -> Staging:
         function = spec.function
         installed = function and not function_source.beside(function, self._base)
-        own_python = function and not (
-            self._connection or spec.container or self._config.type == "ray"
-        )
+        same_python = self._config.shares_python and not (self._connection or spec.container)
         module = function_source.installed_digest(function) if function and installed else None
-        runtime_env = getattr(self._config, "runtime_env", None)
+        sources = [part for part in (module, self._config.node_environment) if part]
         return Staging(
-            python=os.path.dirname(sys.executable) if own_python else None,
-            source=" ".join(
-                filter(None, (module, runtime_env and json.dumps(runtime_env, sort_keys=True)))
-            )
-            or None,
+            python=os.path.dirname(sys.executable) if function and same_python else None,
+            source=" ".join(sources) or None,
             links=input_files.links(entries),
             urls=input_files.urls(entries),
             has_programs=any(item.program for item in spec.inputs),

@@ -10,8 +10,10 @@ from prefect_sweep.core.errors import SpecIssue, UsageError, suggest
 from prefect_sweep.core.points.expansion import Point, Staging, make_point
 from prefect_sweep.core.points.space import Space
 from prefect_sweep.core.spec.backend import BackendConfig
+from prefect_sweep.core.spec.derived import baseline_values
 from prefect_sweep.core.spec.document import Document
-from prefect_sweep.core.spec.sweep import Sweep, baseline_values
+from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Parameters, to_value
 from prefect_sweep.files import input_files
 from prefect_sweep.files.writing import make_private
@@ -46,6 +48,11 @@ class Plan:
     def passed(self) -> dict[str, str]:
         """The values of `pass_env`."""
         return {name: self.environment[name] for name in self.spec.pass_env}
+
+    @cached_property
+    def stored(self) -> StoredPlan:
+        """The part of the plan that its run keeps."""
+        return StoredPlan.of(self.spec.model_copy(update={"name": self.name}))
 
     def point(self, parameters: Parameters) -> Point:
         with self.document.locating():

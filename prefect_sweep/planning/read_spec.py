@@ -6,10 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from prefect_sweep.backends.ray.values import masked
+from prefect_sweep.backends.registry import DEFAULT_BACKEND, to_backend, without_secrets
 from prefect_sweep.core.errors import SpecError, SpecIssue, UsageError, suggest
 from prefect_sweep.core.spec import document
-from prefect_sweep.core.spec.backend import to_backend
 from prefect_sweep.core.spec.document import Document
 from prefect_sweep.core.spec.sweep import LONGEST_NAME, Sweep
 from prefect_sweep.core.units import parse_size
@@ -77,7 +76,7 @@ def _read(source: Spec) -> tuple[Document, SpecFile | None]:
 
 def _backend_fields(written: Document) -> object:
     """The backend as a mapping, so that single keys of a block can be overridden."""
-    item = written.data.get("backend") or "local"
+    item = written.data.get("backend") or DEFAULT_BACKEND
     try:
         config = item if isinstance(item, dict) else to_backend(item)
     except ValueError as error:
@@ -89,7 +88,7 @@ def _replace_backend(written: Document, backend: object) -> None:
     """Naming the type that the spec has already keeps the spec's settings for it."""
     present = written.data.get("backend")
     kind = (
-        present.get("type", "local")
+        present.get("type", DEFAULT_BACKEND)
         if isinstance(present, dict)
         else getattr(present, "type", None)
     )
@@ -104,7 +103,7 @@ def _override(written: Document, overrides: Sequence[str]) -> None:
             raise UsageError(f"--set {item}: write KEY=VALUE, as in resources.memory=4GB")
         value, parts = document.parse_value(key, text), key.split(".")
         kind = "token" if parts[1:2] == ["headers"] and parts[2:] else parts[-1]
-        if parts[0] == "backend" and len(parts) < 4 and masked(value, kind) != value:
+        if parts[0] == "backend" and len(parts) < 4 and without_secrets(value, kind) != value:
             raise UsageError(
                 f"--set {key}: options are recorded, so they cannot hold a secret. "
                 "Use Ray's own variables, a block, or {env: NAME}."

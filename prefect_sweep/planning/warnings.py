@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from prefect_sweep.core.points.space import KEPT, Space, is_among
+from prefect_sweep.core.spec.derived import baseline_values
 from prefect_sweep.core.spec.document import Document
-from prefect_sweep.core.spec.sweep import Sweep, baseline_values
+from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.values import show
 from prefect_sweep.core.wording import count
 from prefect_sweep.files import input_files

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from prefect_sweep.core.analysis.regions import Choice, RegionResult
 from prefect_sweep.core.results import SweepResult, flat, metric_names
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import show, to_number
 from prefect_sweep.files.tfs import to_tfs
 
@@ -43,14 +43,14 @@ def spell(table: Flat, form: str, sweep: str) -> str:
     return to_csv(*table) if form == "csv" else to_tfs(*table, sweep)
 
 
-def results_table(spec: Sweep, result: SweepResult) -> Flat:
-    metrics = metric_names(spec, (point.metrics for point in result.points))
-    return flat(result, list(spec.parameters), metrics)
+def results_table(plan: StoredPlan, result: SweepResult) -> Flat:
+    metrics = metric_names(plan, (point.metrics for point in result.points))
+    return flat(result, list(plan.parameters), metrics)
 
 
-def regions_table(spec: Sweep, rows: Sequence[RegionResult] | Sequence[Choice]) -> Flat:
+def regions_table(plan: StoredPlan, rows: Sequence[RegionResult] | Sequence[Choice]) -> Flat:
     """A choice is a region that was measured, so both have the same columns."""
-    headings = ["file", "region", *spec.parameters, "status", "seconds"]
+    headings = ["file", "region", *plan.parameters, "status", "seconds"]
     return (
         [*headings, "speedup", "speedup_low", "speedup_high"],
         [
@@ -58,7 +58,7 @@ def regions_table(spec: Sweep, rows: Sequence[RegionResult] | Sequence[Choice]) 
                 *(
                     row.file,
                     row.region,
-                    *(row.parameters.get(name, "") for name in spec.parameters),
+                    *(row.parameters.get(name, "") for name in plan.parameters),
                 ),
                 *(getattr(row, "status", "measured"), row.seconds),
                 *(getattr(row.speedup, part, None) for part in ("value", "low", "high")),

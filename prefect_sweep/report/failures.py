@@ -62,7 +62,7 @@ def _explain(connection: Connection, run: Run) -> list[str]:
 
 
 def _in_common(run: Run, jobs: Sequence[JobResult]) -> str:
-    varied = run.spec.varied
+    varied = run.plan.varied
     first = jobs[0].parameters
     shared = {
         n: first.get(n) for n in varied if all(j.parameters.get(n) == first.get(n) for j in jobs)
@@ -88,7 +88,7 @@ def _next_command(run: Run, job: JobResult, request: Request | None) -> str:
 
 
 def _setting(arguments: Sequence[str], key: str, value: str) -> list[str]:
-    spec, *options = arguments
+    plan, *options = arguments
     pairs = zip(options[::2], options[1::2], strict=True)
     kept = [word for pair in pairs if not pair[1].startswith(f"{key}=") for word in pair]
-    return [spec, *kept, "--set", f"{key}={value}"]
+    return [plan, *kept, "--set", f"{key}={value}"]

@@ -6,7 +6,8 @@ from prefect_sweep.core.analysis.changes import Change
 from prefect_sweep.core.analysis.regions import Combination, RegionResult
 from prefect_sweep.core.analysis.statistics import Speedup
 from prefect_sweep.core.results import SweepResult, Winner
-from prefect_sweep.core.spec.sweep import Sweep, baseline_values
+from prefect_sweep.core.spec.derived import baseline_values
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain, label, plain
 from prefect_sweep.core.wording import count, one_line
 from prefect_sweep.report.table import Table, comparison, figure, interval, ratio_text
@@ -14,32 +15,32 @@ from prefect_sweep.report.table import Table, comparison, figure, interval, rati
 _MOST_WINNERS, _MOST_TIES = 10, 3
 
 
-def _named(spec: Sweep, parameters: Mapping[str, Plain], within: Mapping[str, Plain]) -> str:
-    shown = {*spec.varied, *(spec.baseline or {})} - within.keys()
+def _named(plan: StoredPlan, parameters: Mapping[str, Plain], within: Mapping[str, Plain]) -> str:
+    shown = {*plan.varied, *(plan.baseline or {})} - within.keys()
     return one_line(label({name: v for name, v in parameters.items() if name in shown}))
 
 
-def _scope(spec: Sweep, within: Mapping[str, Plain]) -> str:
-    varied = {name: v for name, v in within.items() if name in spec.varied}
+def _scope(plan: StoredPlan, within: Mapping[str, Plain]) -> str:
+    varied = {name: v for name, v in within.items() if name in plan.varied}
     return f" for {one_line(label(varied))}" if varied else ""
 
 
-def _is_baseline(spec: Sweep, parameters: Mapping[str, Plain]) -> bool:
-    return all(parameters.get(n) == v for n, v in plain(baseline_values(spec)).items())
+def _is_baseline(plan: StoredPlan, parameters: Mapping[str, Plain]) -> bool:
+    return all(parameters.get(n) == v for n, v in plain(baseline_values(plan)).items())
 
 
-def answer(spec: Sweep, result: SweepResult) -> list[str]:
+def answer(plan: StoredPlan, result: SweepResult) -> list[str]:
     """A sentence or two for each winner."""
-    lines = [_sentence(spec, winner) for winner in result.winners[:_MOST_WINNERS]]
+    lines = [_sentence(plan, winner) for winner in result.winners[:_MOST_WINNERS]]
     if (more := len(result.winners) - _MOST_WINNERS) > 0:
         lines.append(f"... and {count(more, 'more winner')}, marked in the JSON output.")
     return lines
 
 
-def _sentence(spec: Sweep, winner: Winner) -> str:
-    text = f"Best{_scope(spec, winner.within)}: {_named(spec, winner.parameters, winner.within)}"
+def _sentence(plan: StoredPlan, winner: Winner) -> str:
+    text = f"Best{_scope(plan, winner.within)}: {_named(plan, winner.parameters, winner.within)}"
     speedup, level = winner.speedup, winner.level
-    if speedup and _is_baseline(spec, winner.parameters):
+    if speedup and _is_baseline(plan, winner.parameters):
         text += ", the baseline"
     elif speedup:
         text += f", a speedup of {ratio_text(speedup.value)} ({_doubt(speedup)})"
@@ -49,13 +50,13 @@ def _sentence(spec: Sweep, winner: Winner) -> str:
             if level.low and level.high
             else ""
         )
-        text += f", with {spec.compare} {figure(level.value)}{bounds}"
+        text += f", with {plan.compare} {figure(level.value)}{bounds}"
     if winner.confirmed is False:
         return f"No clear winner. {text.replace('Best', 'The leader', 1)} on fresh samples."
     text += ", confirmed on fresh samples." if winner.confirmed else "."
     if not winner.ties:
         return text
-    names = [_named(spec, tie, winner.within) for tie in winner.ties[:_MOST_TIES]]
+    names = [_named(plan, tie, winner.within) for tie in winner.ties[:_MOST_TIES]]
     more = f"; and {len(winner.ties) - _MOST_TIES:,} more" * (len(winner.ties) > _MOST_TIES)
     others = "; ".join(names) + more
     if level and level.low is None:
@@ -67,29 +68,29 @@ def _doubt(speedup: Speedup) -> str:
     return "one sample" if speedup.low is None else f"95% interval {interval(speedup)}"
 
 
-def regions_table(spec: Sweep, rows: Sequence[RegionResult]) -> Table:
-    headings = [*spec.parameters, "file", "region", "status", "seconds", "speedup", "95% interval"]
+def regions_table(plan: StoredPlan, rows: Sequence[RegionResult]) -> Table:
+    headings = [*plan.parameters, "file", "region", "status", "seconds", "speedup", "95% interval"]
     cells = [
         [
-            *(one_line(row.parameters.get(name, "")) for name in spec.parameters),
+            *(one_line(row.parameters.get(name, "")) for name in plan.parameters),
             *map(one_line, (row.file, row.region or "", row.status)),
             "" if row.seconds is None else figure(row.seconds),
-            *comparison(row.speedup, bool(row.speedup) and _is_baseline(spec, row.parameters)),
+            *comparison(row.speedup, bool(row.speedup) and _is_baseline(plan, row.parameters)),
         ]
         for row in rows
     ]
     return Table(headings, cells, len(headings) - 3, "")
 
 
-def choices(spec: Sweep, combinations: Sequence[Combination]) -> Iterator[str]:
+def choices(plan: StoredPlan, combinations: Sequence[Combination]) -> Iterator[str]:
     for each in combinations:
         if each.choices:
-            yield f"Best for each region{_scope(spec, each.within)}:"
+            yield f"Best for each region{_scope(plan, each.within)}:"
         for choice in each.choices:
             gain = f", {ratio_text(choice.speedup.value)}" if choice.speedup else ""
             ties = f" ({count(len(choice.ties), 'other point')} as good)" * bool(choice.ties)
             where = one_line(f"{choice.file} {choice.region}")
-            yield f"  {where}: {_named(spec, choice.parameters, each.within)}{gain}{ties}"
+            yield f"  {where}: {_named(plan, choice.parameters, each.within)}{gain}{ties}"
         if each.estimated_speedup:
             yield (
                 f"Estimated speedup of combining them: {ratio_text(each.estimated_speedup)}. "
@@ -101,7 +102,7 @@ def _percent(ratio: float) -> str:
     return f"{ratio - 1:+.1%}"
 
 
-def changes_table(spec: Sweep, changes: Sequence[Change]) -> Table:
+def changes_table(plan: StoredPlan, changes: Sequence[Change]) -> Table:
     names = list(dict.fromkeys(name for change in changes for name in change.parameters))
     rows = []
     for change in changes:
@@ -118,4 +119,4 @@ def changes_table(spec: Sweep, changes: Sequence[Change]) -> Table:
         )
         rows.append(row)
     headings = [*names, "verdict", "before", "after", "slowdown", "95% interval"]
-    return Table(headings, rows, len(names) + 1, f"Geometric means of {spec.compare}.")
+    return Table(headings, rows, len(names) + 1, f"Geometric means of {plan.compare}.")

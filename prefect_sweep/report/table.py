@@ -8,7 +8,8 @@ from prefect_sweep.core.analysis.speedups import baselines
 from prefect_sweep.core.analysis.statistics import Speedup, Summary
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.results import PointResult, SweepResult, metric_names
-from prefect_sweep.core.spec.sweep import PEAK_MEMORY, TOTAL_RUNTIME, Sweep
+from prefect_sweep.core.spec.sweep import PEAK_MEMORY, TOTAL_RUNTIME
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.wording import one_line
 
 _UNITS = {"wall_time": "s", "cpu_time": "s", TOTAL_RUNTIME: "s", PEAK_MEMORY: "MB"}
@@ -52,47 +53,47 @@ def comparison(speedup: Speedup | None, is_baseline: bool) -> list[str]:
     return [ratio_text(speedup.value) if speedup else "", doubt]
 
 
-def unit_of(spec: Sweep, metric: str) -> str:
-    if metric in spec.metrics:
-        return spec.metrics[metric].unit or ""
+def unit_of(plan: StoredPlan, metric: str) -> str:
+    if metric in plan.metrics:
+        return plan.metrics[metric].unit or ""
     return _UNITS.get(metric, "")
 
 
-def results_table(spec: Sweep, result: SweepResult) -> Table:
+def results_table(plan: StoredPlan, result: SweepResult) -> Table:
     points = result.points
-    names = metric_names(spec, (point.metrics for point in points))
-    metrics = [n for n in names if n not in _UNSHOWN or n == spec.compare or n in spec.metrics]
+    names = metric_names(plan, (point.metrics for point in points))
+    metrics = [n for n in names if n not in _UNSHOWN or n == plan.compare or n in plan.metrics]
     with_state = any(point.state is not State.SUCCEEDED for point in points)
     with_efficiency = any(point.efficiency for point in points)
-    headings = [*spec.parameters, *["state"] * with_state]
+    headings = [*plan.parameters, *["state"] * with_state]
     first_number = len(headings)
-    headings.append("samples" if "n" in (*spec.parameters, *metrics) else "n")
-    headings += [*(f"{n} ({unit})" if (unit := unit_of(spec, n)) else n for n in metrics)]
-    headings += ["speedup", "95% interval"] * bool(spec.baseline) + ["efficiency"] * with_efficiency
-    bases, rows = baselines(spec, [point.parameters for point in points]), []
+    headings.append("samples" if "n" in (*plan.parameters, *metrics) else "n")
+    headings += [*(f"{n} ({unit})" if (unit := unit_of(plan, n)) else n for n in metrics)]
+    headings += ["speedup", "95% interval"] * bool(plan.baseline) + ["efficiency"] * with_efficiency
+    bases, rows = baselines(plan, [point.parameters for point in points]), []
     for index, point in enumerate(points):
-        row = [one_line(point.parameters.get(name, "")) for name in spec.parameters]
+        row = [one_line(point.parameters.get(name, "")) for name in plan.parameters]
         row += [str(point.state)] * with_state
         row.append(str(max((summary.n for summary in point.metrics.values()), default=0)))
         row += [_measurement(point.metrics.get(name)) for name in metrics]
-        row += comparison(point.speedup, index == bases[index]) * bool(spec.baseline)
+        row += comparison(point.speedup, index == bases[index]) * bool(plan.baseline)
         rows.append(row + [f"{point.efficiency:.0%}" if point.efficiency else ""] * with_efficiency)
-    caption = _caption(spec, points, [None if base is None else points[base] for base in bases])
+    caption = _caption(plan, points, [None if base is None else points[base] for base in bases])
     return Table([one_line(h) for h in headings], rows, first_number, caption)
 
 
 def _caption(
-    spec: Sweep, points: Sequence[PointResult], bases: Sequence[PointResult | None]
+    plan: StoredPlan, points: Sequence[PointResult], bases: Sequence[PointResult | None]
 ) -> str:
     spread = any(summary.sd for point in points for summary in point.metrics.values())
     caption = "Mean ± standard deviation." if spread else ""
-    if not spec.baseline:
+    if not plan.baseline:
         return caption
-    caption += f" Speedups are ratios of the geometric means of {spec.compare}."
+    caption += f" Speedups are ratios of the geometric means of {plan.compare}."
     values = (
-        point.metrics[spec.compare].samples for point in points if spec.compare in point.metrics
+        point.metrics[plan.compare].samples for point in points if plan.compare in point.metrics
     )
-    if any(base is None or spec.compare not in base.metrics for base in bases):
+    if any(base is None or plan.compare not in base.metrics for base in bases):
         failed = any(base and base.state is State.FAILED for base in bases)
         caption += (
             f" Where the baseline has {'failed' if failed else 'no result'}, there is no speedup."

@@ -33,7 +33,7 @@ def advance_runs(store: Store, secrets: SecretSource, only: Run | None = None) -
         found = [only] if only else runs.open_runs(connection, runs.current_owner())
         unreadable = [] if only else runs.unreadable_runs(connection, runs.current_owner())
     targets: dict[object, list[Run]] = {}
-    advanced = Advanced(errors=[str(run.unreadable()) for run in unreadable if run.is_active])
+    advanced = Advanced(errors=[str(run.plan_error) for run in unreadable if run.is_active])
     for run in found:
         if run.unfinished and not run.is_attached:
             try:

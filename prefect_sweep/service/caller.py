@@ -56,7 +56,7 @@ class Caller:
     def join(self, store: Store, run: Run) -> Run:
         """Makes a call for the run's current jobs. Returns the run as that call sees it."""
         # Empty surroundings differ from those of any plan, so calls that enqueue wait for this one.
-        question = CallSpec(run.spec, None, None, points_digest="", surroundings="")
+        question = CallSpec(run.plan, None, None, points_digest="", surroundings="")
         while True:
             with store.write() as connection:
                 now = time.time()

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.base import Members, Unreachable
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.batch import Members
 from prefect_sweep.backends.connect import connect
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.calls import CallState
 from prefect_sweep.core.jobs.lifecycle import Stop
-from prefect_sweep.core.spec.backend import runs_tasks
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.driver.live import Live, read_live
 from prefect_sweep.driver.watch import Watch
@@ -164,7 +164,7 @@ def _stop_now(
     nearby = holders.is_on_this_machine(run.lease_holder or "")
     with Watch(store, run, secrets, submit=False, one_job=True) as watch:
         left = watch.wait_until_stopped(_HOLDER_WAIT if nearby else _REMOTE_HOLDER_WAIT, everything)
-        if left and not runs_tasks(run.backend):  # only their own driver sees Ray's tasks
+        if left and not run.backend.ends_with_driver:  # no other driver could see them
             watch.take_over()
         if left := watch.wait_until_stopped(_CANCEL_WAIT, everything):
             raise SweepError(str(watch.error or f"{count(left, 'job')} did not stop in time"))

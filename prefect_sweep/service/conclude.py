@@ -13,5 +13,5 @@ def conclude(store: Store, run: Run) -> None:
     results.write(store, run.id, time.time())
     with store.read() as connection:
         run = runs.get(connection, run.id)
-    if (folders := run.spec.job_folders) and not run.unfinished:
+    if (folders := run.plan.job_folders) and not run.unfinished:
         publish(store, run, folders)

@@ -7,7 +7,7 @@ from pathlib import Path
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.connect import mirror_of
+from prefect_sweep.backends.transport.routes import mirror_of
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.spec.backend import ssh_of
 from prefect_sweep.core.wording import command

@@ -9,8 +9,9 @@ from typing import Literal
 
 from loguru import logger
 
-from prefect_sweep.backends.connect import connect, transport_to
+from prefect_sweep.backends.connect import connect
 from prefect_sweep.backends.environment import Environment, SecretSource, restore, secrets_of
+from prefect_sweep.backends.transport.routes import transport_to
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.jobs.retry import RetryPolicy
@@ -58,7 +59,7 @@ def check_backend(plan: Plan, secrets: SecretSource, patience: float) -> Iterato
     ssh = ssh_of(plan.backend)
     topic, advice = "credentials", None
     try:
-        secrets_of(plan.spec, secrets)
+        secrets_of(plan.stored, secrets)
         backend = connect(plan.backend, plan.environment, secrets)
         topic = "commands"
         programs = ("bash", *backend.programs, *(_LOGIN_NODE_PROGRAMS if ssh else ()))

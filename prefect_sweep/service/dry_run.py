@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.backends.base import AssignedJob, Backend, Batch, BatchRole, Member
+from prefect_sweep.backends.base import Backend
+from prefect_sweep.backends.batch import AssignedJob, Batch, Member, Pack, WorkerBatch
 from prefect_sweep.backends.connect import connect
 from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.backends.slurm.backend import LARGEST_ARRAY
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.spec.backend import workers_of
@@ -20,6 +20,9 @@ from prefect_sweep.driver.timing import wrapper_limits
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import layout, ownership
 from prefect_sweep.planning.plan import Plan, slug
+
+# The size of a batch where the scheduler cannot be asked for its own limit.
+_USUAL_BATCH = 1001
 
 
 def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
@@ -32,7 +35,7 @@ def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
         for repeat in range(1, repeats + 1):
             member = Member(index * repeats + repeat, repeat, 1, point.recipe)
             alike[point.request].append(member)
-    backend, size = connect(plan.backend, plan.environment, secrets), LARGEST_ARRAY
+    backend, size = connect(plan.backend, plan.environment, secrets), _USUAL_BATCH
     with suppress(SweepError):  # a spec can be tried where its scheduler is not installed
         size = backend.site().max_batch
     root = Path(plan.workdir, slug(plan.name), layout.DRY_RUN)
@@ -58,17 +61,20 @@ def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
 def _write(
     plan: Plan, backend: Backend, batch: Batch, members: Sequence[Member], with_workers: bool
 ) -> list[Batch]:
-    files, limits = workspace.Workspace(), partial(wrapper_limits, plan.spec, plan.backend, backend)
+    files, limits = (
+        workspace.Workspace(),
+        partial(wrapper_limits, plan.stored, plan.backend, backend),
+    )
     workers, asked = workers_of(plan.backend), allocation_of(plan.backend, batch.request)
     if not (workers and asked):
         files.write(batch, members, limits(batch), backend.render(batch, members))
         return [batch]
-    pack = replace(batch, role=BatchRole.PACK, pool=batch.token)
+    pack = replace(Pack.like(batch), pool=batch.token)
     files.write(pack, members, limits(pack), {})
     if not with_workers:
         return [pack]
     size = min(workers.count, len(members))
-    staff = replace(pack, token=f"{pack.token}-w", role=BatchRole.WORKERS, request=asked, size=size)
+    staff = replace(WorkerBatch.like(pack), token=f"{pack.token}-w", request=asked, size=size)
     dealt = [AssignedJob(pack, *each) for each in enumerate(members)] if asked.transfer else []
     hands = [dealt[first::size] for first in range(size)]
     files.write(staff, [], limits(staff), worker_files(backend, plan.backend, staff, hands, limits))

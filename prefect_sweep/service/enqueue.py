@@ -52,7 +52,7 @@ def enqueue_sweep(
     tally.requeued += reprocess(store, opened.run.id, source, requeue=True)
     with store.read() as connection:
         run = replace(runs.get(connection, opened.run.id), call=opened.run.call if caller else None)
-    if tally.known and plan.spec.destination not in (None, opened.run.spec.destination):
+    if tally.known and plan.spec.destination not in (None, opened.run.plan.destination):
         log.warning(
             "only jobs that start from now on copy to the new `destination`; --fresh runs all"
         )

@@ -8,10 +8,9 @@ import socket
 import time
 from pathlib import Path
 
-from prefect_sweep.backends.connect import target_of
 from prefect_sweep.backends.workspace import Workspace
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.spec.backend import LocalConfig
+from prefect_sweep.core.spec.backend import host_of_target
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.driver.live import read_live
 from prefect_sweep.node import ownership
@@ -20,7 +19,7 @@ from prefect_sweep.store.runs import Run
 
 
 def is_on_another_host(run: Run) -> bool:
-    return run.is_local and run.target != target_of(LocalConfig())
+    return run.is_local and host_of(run) != socket.gethostname()
 
 
 def can_move_here(run: Run) -> bool:
@@ -29,7 +28,7 @@ def can_move_here(run: Run) -> bool:
 
 
 def host_of(run: Run) -> str:
-    return run.target.partition(":")[2]
+    return host_of_target(run.target) or ""
 
 
 def count_out_of_sight(store: Store, run: Run) -> int:
@@ -65,7 +64,8 @@ def take(store: Store, run: Run) -> Run:
     """Moves the run whatever is left on its host, whose driver can then commit no more."""
     with store.write() as connection:
         epoch = runs.get(connection, run.id).lease_epoch + 1
-        target, cluster = target_of(LocalConfig()), socket.gethostname()
+        cluster = socket.gethostname()
+        target = run.target.removesuffix(host_of(run)) + cluster
         runs.change(
             connection, run.id, target=target, cluster=cluster, lease_holder=None, lease_epoch=epoch
         )

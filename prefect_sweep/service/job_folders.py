@@ -55,7 +55,7 @@ def key_of(value: object) -> str:
 
 def publish(store: Store, run: Run, folders: JobFolders) -> None:
     """Rows that are in the table already keep their ids, also those of job_submitter's own jobs."""
-    root, names = Path(folders.directory), list(run.spec.parameters)
+    root, names = Path(folders.directory), list(run.plan.parameters)
     with store.read() as connection:
         jobs = views.first_repeats(connection, run.id)
     rows = read_table(root)
@@ -115,7 +115,7 @@ def _row(run: Run, job: FirstRepeat, job_id: object, root: Path) -> dict[str, An
     }
     if destination := Recipe.decode(job.recipe).destination:
         row["DestDirectory"] = layout.job_destination(run.directory, destination, job.number)
-    if script := next((item for item in run.spec.inputs if item.template), None):
+    if script := next((item for item in run.plan.inputs if item.template), None):
         row["JobFile"] = render_text(script.name or Path(script.path or "").name, job.parameters)
     return row | {"ShellScript": f"Job.{_safe(job_id)}.sh"}
 

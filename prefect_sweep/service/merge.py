@@ -91,7 +91,7 @@ class Merge:
         self._question, self._settings = question, settings
         self._log = logger.bind(sweep=plan.name)
         self._protected: list[int] = []  # the calls whose jobs keep the request that they have
-        self._reads_anew = reading_settings(run.spec) != reading_settings(plan.spec)
+        self._reads_anew = reading_settings(run.plan) != reading_settings(plan.stored)
 
     def add_grid(self, grid: Grid, effects: Mapping[Call, Effect]) -> Tally:
         spec, run_id = self._plan.spec, self._before.id

@@ -24,7 +24,7 @@ def check_against_sources(run: Run) -> None:
     entries = []
     with suppress(SpecIssue):
         entries = PathResolver(run.backend, Path(run.spec_path).parent, offline=True).inputs(
-            run.spec, ours
+            run.plan, ours
         )
     with writing_to(directory):
         if input_files.digest(entries) == run.inputs:

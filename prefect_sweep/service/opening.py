@@ -12,10 +12,12 @@ from pathlib import Path
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.base import Batch, Unreachable
-from prefect_sweep.backends.connect import connect, target_of, transport_to
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.batch import Batch
+from prefect_sweep.backends.connect import connect, target_of
 from prefect_sweep.backends.environment import Environment, SecretSource, secrets_of
 from prefect_sweep.backends.secret_fingerprints import remember_before_edit
+from prefect_sweep.backends.transport.routes import transport_to
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.calls import CallSpec, CallState, Effect
 from prefect_sweep.core.jobs.request import Request
@@ -56,10 +58,10 @@ class CallOpener:
         self._store, self._plan, self._source, self._fresh = store, plan, source, fresh
         self._log = logger.bind(sweep=plan.name)
         self._target = target_of(plan.backend)
-        spec, file = plan.spec.model_copy(update={"name": plan.name}), plan.file
+        file = plan.file
         identity, text = (file.identity, file.digest) if file else (None, None)
-        around = surroundings.digest_of(plan, secrets_of(plan.spec, source))
-        self._question = CallSpec(spec, identity, text, points_digest, around)
+        around = surroundings.digest_of(plan, secrets_of(plan.stored, source))
+        self._question = CallSpec(plan.stored, identity, text, points_digest, around)
         self._variables = surroundings.inherited_variables(plan)
         self._path = str(file.path) if file else None
         self._origin = file.origin if file else None
@@ -117,7 +119,7 @@ class CallOpener:
     def is_edit_of(self, run: Run) -> bool:
         plan = self._plan
         passed = any(run.environment.get(name) != value for name, value in plan.passed.items())
-        other_spec = runs.dump_spec(run.spec) != runs.dump_spec(self._question.spec)
+        other_spec = run.plan.encode() != plan.stored.encode()
         return other_spec or run.inputs != plan.inputs or passed
 
     def _latest_run(self) -> Run | None:
@@ -139,7 +141,7 @@ class CallOpener:
     def _is_for_this_host(self, run: Run) -> bool:
         """Whether it is a local run of another host, which this call goes on with."""
         is_replaced = self._fresh and not run.unfinished
-        return self._plan.backend.type == "local" and not is_replaced and hosts.can_move_here(run)
+        return self._plan.backend.runs_here and not is_replaced and hosts.can_move_here(run)
 
     def _obstacle(self, run: Run | None) -> str | None:
         """Why the call has to wait. Raises UsageError where waiting would not help."""
@@ -210,7 +212,7 @@ class CallOpener:
         directory = (
             Path(before.directory) if before and reused else parent / ownership.new_name(number)
         )
-        stated = getattr(plan.backend, "schedd", None)
+        stated = plan.backend.stated_cluster
         schedd = stated or (before.schedd if before else self._backend.begin_run())
         opened = None
         try:
@@ -221,7 +223,7 @@ class CallOpener:
                     snapshot.copy_all_of(before.directory, directory)  # for the other calls' jobs
                 if before:
                     for root in {before.directory, str(directory)}:
-                        remember_before_edit(before.spec, root)
+                        remember_before_edit(before.plan, root)
                 plan.save_inputs(with_own_inputs(), directory)
             with self._store.write() as connection:
                 added = self._add_call(
@@ -281,7 +283,7 @@ class CallOpener:
     def _settings(self, run: Run | None, directory: Path, schedd: str | None) -> dict[str, object]:
         plan = self._plan
         values: dict[str, object] = {
-            "spec": runs.dump_spec(self._question.spec),
+            "spec": plan.stored.encode(),
             "spec_path": self._path,
             "origin": self._origin,
             "arguments": json.dumps(plan.arguments),
@@ -293,7 +295,7 @@ class CallOpener:
             "cluster": self._cluster or (run and run.cluster),
         }
         # A priority set by hand stands until the spec's own changes.
-        if run is None or run.spec.priority != plan.spec.priority:
+        if run is None or run.plan.priority != plan.spec.priority:
             values["priority"] = plan.spec.priority
         return values
 

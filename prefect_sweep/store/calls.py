@@ -14,6 +14,7 @@ from sqlalchemy import Connection, and_, delete, exists, insert, literal, select
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.calls import CallSpec, CallState
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.store import holders, runs
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.tables import call_jobs, calls, jobs, points
@@ -41,7 +42,7 @@ class Call:
 
     @property
     def question(self) -> CallSpec:
-        spec = runs.parse_spec(self.spec)
+        spec = StoredPlan.decode(self.spec)
         return CallSpec(spec, self.file, self.file_digest, self.points_digest, self.surroundings)
 
     @property
@@ -65,7 +66,7 @@ def add(
         "state": CallState.ENQUEUEING,
         "holder": holders.new_name(),
         "alive_until": now + holders.LEASE_SECONDS,
-        "spec": runs.dump_spec(question.spec),
+        "spec": question.plan.encode(),
         "arguments": arguments,
         "file": question.file,
         "file_digest": question.file_digest,
@@ -98,7 +99,7 @@ def unlike(connection: Connection, run_id: int, question: CallSpec) -> list[Call
             calls.c.points_digest.is_(None),
             calls.c.state != CallState.ENQUEUEING,
             calls.c.surroundings == question.surroundings,
-            calls.c.spec == runs.dump_spec(question.spec),
+            calls.c.spec == question.plan.encode(),
         )
         query = query.where(~alike)
     return [Call(**row._mapping) for row in connection.execute(query)]
@@ -135,7 +136,7 @@ def reread(connection: Connection, run: Run) -> Run:
         fresh,
         call=call.id,
         pinned_call=call.id,
-        spec_json=call.spec,
+        plan_json=call.spec,
         arguments_json=call.arguments,
         finished_at=None,
         findings=None,

@@ -61,7 +61,7 @@ def compared(
     connection: Connection, run: Run, most: int | None = None, metric: str | None = None
 ) -> dict[int, Measured]:
     """The samples of the metric that is compared, or of another, by point in expansion order."""
-    spec, rule = run.spec, run.spec.match_rule
+    plan, rule = run.plan, run.plan.match_rule
     found = {
         point_id: Measured(plain(decode_parameters(parameters)))
         for point_id, parameters in connection.execute(
@@ -71,13 +71,13 @@ def compared(
     chosen = _counted(run, found if most else None)
     for point_id in connection.scalars(_EVER_INVALID.where(chosen)):
         found[point_id].invalid = True
-    query = _SAMPLES.where(chosen, samples.c.metric == (metric or spec.compare))
+    query = _SAMPLES.where(chosen, samples.c.metric == (metric or plan.compare))
     for point_id, confirms, matched, _, value in connection.execute(query):
         point = found[point_id]
         if rule not in (None, matched):
             point.unchecked += 1
         else:
-            (point.fresh if confirms and spec.adaptive else point.samples).append(value)
+            (point.fresh if confirms and plan.adaptive else point.samples).append(value)
     with_jobs = set()
     for point_id, total, confirming in connection.execute(_TOTALS.where(chosen)):
         point = found[point_id]
@@ -98,8 +98,8 @@ def gather(connection: Connection, run: Run, most: int | None = None) -> dict[in
 
 
 def changes_between(connection: Connection, old: Run, new: Run, threshold: float) -> list[Change]:
-    before, after = (compared(connection, run, metric=new.spec.compare) for run in (old, new))
-    return changes(new.spec, before.values(), after.values(), threshold)
+    before, after = (compared(connection, run, metric=new.plan.compare) for run in (old, new))
+    return changes(new.plan, before.values(), after.values(), threshold)
 
 
 def placements(connection: Connection, run: Run) -> list[Placement]:
@@ -117,11 +117,11 @@ def compare_regions(
             dict(point.measured.parameters),
             totals=point.samples[TOTAL_RUNTIME] or point.samples["wall_time"],
             invalid=point.measured.invalid
-            or bool(run.spec.match_rule and not point.measured.samples),
+            or bool(run.plan.match_rule and not point.measured.samples),
         )
         for point_id, point in gather(connection, run).items()
         if State.SUCCEEDED in point.states
     }
     for point_id, file, region, seconds in connection.execute(_REGIONS.where(_counted(run))):
         timed[point_id].seconds.setdefault((file, region), []).append(seconds)
-    return loops.compare(run.spec, list(timed.values()))
+    return loops.compare(run.plan, list(timed.values()))

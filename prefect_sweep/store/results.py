@@ -53,9 +53,9 @@ def read(connection: Connection, run: Run, most: int | None = None) -> SweepResu
 
     Where points are not compared with each other, it stops after the first `most`.
     """
-    spec = run.spec
+    plan = run.plan
     found = measurements.gather(
-        connection, run, None if spec.seeks_winner or spec.scaling else most
+        connection, run, None if plan.seeks_winner or plan.scaling else most
     )
     measured = [point.measured for point in found.values()]
     if run.finished_at is not None:
@@ -69,7 +69,7 @@ def read(connection: Connection, run: Run, most: int | None = None) -> SweepResu
     for winner in findings.winners:
         ranks |= {repr(tie): "tied" for tie in winner.ties}
         ranks[repr(winner.parameters)] = "tied" if winner.confirmed is False else "best"
-    names = metric_names(spec, (point.samples for point in found.values()))
+    names = metric_names(plan, (point.samples for point in found.values()))
     compared = [
         PointResult(
             dict(point.measured.parameters),
@@ -80,7 +80,7 @@ def read(connection: Connection, run: Run, most: int | None = None) -> SweepResu
             ranks.get(repr(point.measured.parameters)),
         )
         for point, speedup, efficiency in zip(
-            found.values(), ratios, efficiencies(spec, measured), strict=True
+            found.values(), ratios, efficiencies(plan, measured), strict=True
         )
     ]
     counts = views.counts(connection, run.id, run.pinned_call)
@@ -105,7 +105,7 @@ def _speedups_to_store(
     """By point. None stands for a stored one that no longer holds."""
     stored = connection.execute(_STORED, {"run": run.id})
     speedups: dict[int, Speedup | None] = {row.point_id: None for row in stored}
-    if not run.spec.seeks_winner:
+    if not run.plan.seeks_winner:
         return speedups, _Findings()
     found = measurements.compared(connection, run)
     ratios, findings = _compare(connection, run, list(found.values()))
@@ -119,7 +119,7 @@ def _store_speedups(
     """False if the run has changed since they were computed."""
     for part in parts(speedups):
         rows = [
-            {"point_id": point_id, "metric": run.spec.compare, **vars(speedup)}
+            {"point_id": point_id, "metric": run.plan.compare, **vars(speedup)}
             for point_id in part
             if (speedup := speedups[point_id])
         ]
@@ -140,9 +140,9 @@ def _store_speedups(
 def _compare(
     connection: Connection, run: Run, measured: Sequence[Measured]
 ) -> tuple[list[Speedup | None], _Findings]:
-    ratios, winners = analyse(run.spec, measured)
-    placements = measurements.placements(connection, run) if run.spec.seeks_winner else []
-    return ratios, _Findings(winners, list(cautions(run.spec, measured, placements)))
+    ratios, winners = analyse(run.plan, measured)
+    placements = measurements.placements(connection, run) if run.plan.seeks_winner else []
+    return ratios, _Findings(winners, list(cautions(run.plan, measured, placements)))
 
 
 _SUCCESSES = (

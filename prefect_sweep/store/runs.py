@@ -4,9 +4,8 @@ import json
 import os
 import pwd
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 
-from pydantic import ValidationError
 from sqlalchemy import (
     Connection,
     bindparam,
@@ -22,8 +21,8 @@ from sqlalchemy import (
 
 from prefect_sweep.core.errors import SweepError, UsageError, suggest
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
-from prefect_sweep.core.spec.backend import BackendConfig, is_attached
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.spec.backend import BackendConfig, host_of_target
+from prefect_sweep.core.stored_plan import StoredPlan, UnreadablePlan
 from prefect_sweep.store.tables import attempts, jobs, runs, single_jobs, workers
 
 
@@ -41,7 +40,7 @@ class Run:
     number: int
     target: str
     cluster: str | None
-    spec_json: str
+    plan_json: str
     spec_path: str | None
     arguments_json: str | None
     inputs: str | None
@@ -72,21 +71,28 @@ class Run:
     pinned_call: int | None = None  # the same, if that call's jobs are not the run's current ones
 
     @property
-    def spec(self) -> Sweep:
-        if not self.is_readable:
-            raise self.unreadable()
-        return parse_spec(self.spec_json)
+    def plan(self) -> StoredPlan:
+        """Raises SweepError if the run is not readable."""
+        try:
+            return StoredPlan.decode(self.plan_json)
+        except UnreadablePlan as fault:
+            raise SweepError(
+                f"the stored spec of {self.name}, run {self.number}, cannot be read ({fault}). "
+                "If a newer prefect-sweep wrote it, upgrade. It can still be cancelled and deleted."
+            ) from None
 
-    def unreadable(self) -> SweepError:
-        return SweepError(
-            f"the stored spec of {self.name}, run {self.number}, cannot be read "
-            f"({_fault_in(self.spec_json)}). If a newer prefect-sweep wrote it, upgrade. "
-            "It can still be cancelled and deleted."
-        )
+    @property
+    def plan_error(self) -> SweepError | None:
+        """Why the run's plan cannot be read, if it cannot."""
+        try:
+            _ = self.plan
+        except SweepError as error:
+            return error
+        return None
 
     @property
     def is_readable(self) -> bool:
-        return _fault_in(self.spec_json) is None
+        return self.plan_error is None
 
     @property
     def borrowed(self) -> list[str]:
@@ -94,9 +100,7 @@ class Run:
 
     @property
     def backend(self) -> BackendConfig:
-        backend = self.spec.backend
-        assert not isinstance(backend, str), "blocks are resolved before a run is stored"
-        return backend
+        return self.plan.backend
 
     @cached_property
     def environment(self) -> dict[str, str]:
@@ -120,15 +124,15 @@ class Run:
         """Whether outputs may be left to check against the baseline's, or repeats to add."""
         if self.reviewed == self.revision or not self.is_readable:
             return False
-        return bool(self.spec.adaptive or self.spec.match_baseline)
+        return bool(self.plan.adaptive or self.plan.match_baseline)
 
     @property
     def is_local(self) -> bool:
-        return self.target.startswith("local")
+        return host_of_target(self.target) is not None
 
     @property
     def is_attached(self) -> bool:
-        return is_attached(self.backend)
+        return self.backend.is_attached
 
     @property
     def target_label(self) -> str:
@@ -139,30 +143,6 @@ class Run:
 
     def ceiling_at(self, now: float) -> int | None:
         return self.ceiling if now < self.ceiling_until else None
-
-
-@lru_cache(maxsize=64)
-def parse_spec(text: str) -> Sweep:
-    return Sweep.model_validate(json.loads(text))
-
-
-@lru_cache(maxsize=64)
-def _fault_in(spec_json: str) -> str | None:
-    try:
-        parse_spec(spec_json)
-    except ValidationError as error:
-        first = error.errors()[0]
-        mistake = first.get("ctx", {}).get("error")
-        where = [*first["loc"], *getattr(mistake, "location", ())]
-        return f"{'.'.join(map(str, where))}: {mistake or first['msg']}"
-    except ValueError as error:
-        return str(error)
-    return None
-
-
-def dump_spec(spec: Sweep) -> str:
-    """As ASCII, so that the name of any file can be in it."""
-    return json.dumps(spec.model_dump(mode="json"))
 
 
 @cache

@@ -3,23 +3,27 @@
 import os
 import time
 from dataclasses import replace
+from importlib import import_module
 
 import pytest
 
-from prefect_sweep.backends import connect as backends
-from prefect_sweep.backends.base import Batch, Member, Rejected, new_token
+from prefect_sweep.backends import registry
+from prefect_sweep.backends.base import Rejected
+from prefect_sweep.backends.batch import Batch, Member, new_token
 from prefect_sweep.backends.connect import connect, workspace_of
 from prefect_sweep.backends.environment import Environment, capture
+from prefect_sweep.backends.transport import routes
 from prefect_sweep.backends.workspace import Awaited, Claim, Limits
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.jobs.verdict import Presence
 from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.core.spec.backend import transfers_files
 from prefect_sweep.node import ownership
 from prefect_sweep.planning.load import load
 from tests.harness import wait_until
 
-pytestmark = pytest.mark.backends("local", "slurm", "condor", "ray", "slurm-ssh", full="condor")
+pytestmark = pytest.mark.backends(
+    "local", "slurm", "condor", "ray", "slurm-ssh", "spool", full="condor"
+)
 
 
 class Subject:
@@ -28,7 +32,7 @@ class Subject:
     def __init__(self, user, config, command, request=None):
         self.config = load({"command": "x", "backend": config}, None).backend
         self.start_anew()
-        request = replace(request or Request(), transfer=transfers_files(self.config))
+        request = replace(request or Request(), transfer=self.config.transfers_files)
         remote = str(user.directory / "cluster") if "ssh" in config else None
         recipe = Recipe([], None, f"{user.count}; {command}", None, {}, None, [], {})
         size, schedd = min(2, self.backend.site().max_batch), self.backend.begin_run()
@@ -45,8 +49,10 @@ class Subject:
 
     def start_anew(self):
         """As another process would, which remembers nothing."""
-        for cached in filter(lambda f: hasattr(f, "cache_clear"), vars(backends).values()):
-            cached.cache_clear()
+        backend = import_module(f"{registry.BACKENDS[self.config.type]}.backend")
+        for each in (*vars(backend).values(), *vars(routes).values()):
+            if hasattr(each, "cache_clear"):
+                each.cache_clear()
         self.backend = connect(self.config, capture([]))
         self.files = workspace_of(self.config, self.backend)
 
@@ -103,7 +109,7 @@ def test_a_fenced_member_and_a_second_copy_do_nothing(user, backend):
     subject = Subject(user, backend, "true")
     assert subject.fence(1)
     # With HTCondor's file transfer, nothing can tell a second copy from the first.
-    for _ in range(1 if backend["type"] == "htcondor" and transfers_files(subject.config) else 2):
+    for _ in range(1 if backend["type"] == "htcondor" and subject.config.transfers_files else 2):
         subject.submit()
         wait_until(lambda: not subject.active())
     assert user.executions() == {0: 1}
@@ -115,3 +121,8 @@ def test_an_impossible_request_is_rejected(user, backend):
     request = Request(nodes=2) if backend["type"] in ("htcondor", "ray") else Request(gpus=999)
     with pytest.raises(Rejected):
         Subject(user, backend, "true", request).submit()
+
+
+def test_runs_that_reach_a_scheduler_in_the_same_way_share_one_backend(user, backend):
+    subject = Subject(user, backend, "true")
+    assert connect(subject.config.model_copy(), capture([])) is subject.backend

@@ -6,7 +6,7 @@ import time
 from sqlalchemy import event
 
 from benchmarks.model import Files, Scheduler
-from prefect_sweep.backends.base import Batch
+from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.backends.workspace import Workspace
 from prefect_sweep.core.jobs.request import Request

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from prefect_sweep.backends.base import Batch, Member
+from prefect_sweep.backends.batch import Batch, Member
 from prefect_sweep.backends.slurm import script
 from prefect_sweep.backends.workspace import Limits, Workspace
 from prefect_sweep.core.jobs.lifecycle import State

@@ -5,13 +5,13 @@ import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from prefect_sweep.backends.base import Batch, BatchRole, Member
+from prefect_sweep.backends.batch import Batch, Member, Pack, WorkerBatch
 from prefect_sweep.backends.slurm.backend import Slurm
+from prefect_sweep.backends.slurm.config import SlurmConfig
 from prefect_sweep.backends.workspace import Limits, Workspace
 from prefect_sweep.core.jobs.exit_record import ExitRecord
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.core.spec.backend import SlurmConfig
 from prefect_sweep.driver.packing.pools import worker_files
 from prefect_sweep.node import layout
 
@@ -43,9 +43,9 @@ def run(root, recipes, env=None, packed=False, limits=Limits(), first=1, **optio
     members = [Member(first + at, 1, 1, each) for at, each in enumerate(recipes)]
     batch = Batch(f"jobs-{first}", str(root), Request(), len(members), 0)
     if packed:
-        batch = replace(batch, role=BatchRole.PACK, pool="lane")
+        batch = replace(Pack.like(batch), pool="pool")
         files.write(batch, members, limits, {})
-        started = replace(batch, token=f"workers-{first}", role=BatchRole.WORKERS, size=1)
+        started = replace(WorkerBatch.like(batch), token=f"workers-{first}", size=1)
         texts = worker_files(slurm, SlurmConfig(), started, [[]], lambda _: limits)
         files.write(started, [], limits, texts)
     else:

@@ -156,7 +156,7 @@ def test_suggestions_leave_a_margin_and_double_what_ran_out(store, user):
     contents = fill(
         store, user, [0, 100, 50, Cause.OUT_OF_MEMORY].__getitem__, **GRID, resources=asked
     )
-    [(_, memory), (_, time)] = page.resources.usage(contents.run.spec, contents.spans)
+    [(_, memory), (_, time)] = page.resources.usage(contents.run.plan, contents.spans)
     assert memory.rows == [["1GB", "2", "1", "302 MB", "2GB"]]
     assert time.rows == [["1h", "2", "0", "100 s", "3m"]]
 
@@ -186,6 +186,6 @@ def test_ten_thousand_jobs_make_a_small_report_that_says_what_it_leaves_out(stor
     assert len(seen.tags) < 15_000
     for text in ("Of 5,000 points, only 500", "leading 30", "Of 100 curves", "10,000 attempts"):
         assert text in seen.text
-    url = comparisons.ranking(contents.run.spec, contents.result).png_url()
+    url = comparisons.ranking(contents.run.plan, contents.result).png_url()
     assert base64.b64decode(url.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
     assert len(url) < 200_000

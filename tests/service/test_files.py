@@ -236,11 +236,11 @@ def test_a_truncated_store_is_called_damaged(user, size):
 def test_a_stored_spec_that_cannot_be_read_is_named_and_stops_no_other_sweep(user):
     user.sweep("run", user.spec(command=user.gate, backend=SLURM), "--detach")
     with closing(sqlite3.connect(user.home / "store.db")) as store, store:
-        store.execute("UPDATE runs SET spec = json_set(spec, '$.colour', 'red')")
+        store.execute("UPDATE runs SET spec = json_set(spec, '$.version', 99)")
     user.sweep("run", user.spec("other", command="true", backend=SLURM | {"max_jobs": 5}))
     assert "other" in user.sweep("status").stdout
     for command in (("results", "s"), ("advance",), ("cancel", "s")):
-        assert "cannot be read (colour: unknown key" in user.sweep(*command, expect=1).stderr
+        assert "cannot be read (version: is 99" in user.sweep(*command, expect=1).stderr
     assert "gave up 1 job" in user.sweep("cancel", "s", "--force").stderr
     user.sweep("delete", "s", "--yes")
 

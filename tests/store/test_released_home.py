@@ -5,38 +5,12 @@ The release itself makes the home, from this repository's history, and submits t
 
 import json
 import shutil
-import subprocess
 import sys
 import time
 
 import pytest
 
-from tests.harness import ROOT, SLURM, wait_until
-
-RELEASE = "cda2f8b"
-
-
-@pytest.fixture(scope="module")
-def released_source(tmp_path_factory):
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs a clone whose history holds the release {RELEASE}")
-    directory = tmp_path_factory.mktemp("release")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=directory, check=True)
-    return directory
-
-
-@pytest.fixture
-def released(user, released_source):
-    """Runs Python with the release in place of this tree."""
-    site = user.env["PYTHONPATH"] = str(user.directory / "site")
-
-    def python(*arguments, expect=0):
-        env = user.env | {"PYTHONPATH": f"{released_source}:{site}"}
-        return user.call(sys.executable, *arguments, env=env, expect=expect).stdout
-
-    assert str(released_source) in python("-c", "import prefect_sweep as p; print(p.__file__)")
-    return python
+from tests.harness import SLURM, wait_until
 
 
 def note(user, name):

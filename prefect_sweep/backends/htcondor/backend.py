@@ -8,28 +8,27 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
-from prefect_sweep.backends.base import (
-    Assignments,
-    Backend,
-    Batch,
-    Fact,
-    Member,
-    MemberKey,
-    Members,
-    Observation,
-    Receipt,
-    Rejected,
-    Unreachable,
+from prefect_sweep.backends.base import Backend, Fact, Observation, Receipt, Rejected, Unreachable
+from prefect_sweep.backends.batch import Assignments, Batch, Member, MemberKey, Members
+from prefect_sweep.backends.environment import (
+    Address,
+    Environment,
+    SecretSource,
+    address_of,
+    export_lines,
+    restore,
 )
-from prefect_sweep.backends.environment import Environment, export_lines
 from prefect_sweep.backends.htcondor import events, replies, submit_file
+from prefect_sweep.backends.htcondor.config import HTCondorConfig
 from prefect_sweep.backends.htcondor.events import OVER, EventLog, Job, Phase
 from prefect_sweep.backends.transport.commands import AskedOnce, Reply, Transport, in_parts
+from prefect_sweep.backends.transport.routes import transport_to
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.verdict import NOT_ASKED
+from prefect_sweep.core.spec.backend import SSH, ssh_of
 from prefect_sweep.node import layout
 from prefect_sweep.node.templates import source
 
@@ -41,6 +40,15 @@ _ANALYSE_AFTER, _CHECK_EVERY = 3, 30
 _AVOID_SECONDS = 600
 _MOST_READ, _MOST_PEEKED = 2**26, 2**22
 _NO_MATCH = "it matches no machine; see why with: condor_q -better-analyze {}"
+
+
+def connect(config: HTCondorConfig, captured: Mapping[str, str], secrets: SecretSource) -> Backend:
+    return _shared(ssh_of(config), address_of(config, captured), config.query_interval)
+
+
+@cache
+def _shared(ssh: SSH | None, address: Address, interval: float) -> Backend:
+    return HTCondor(transport_to(ssh), restore(dict(address)), interval)
 
 
 class HTCondor(Backend):
@@ -233,7 +241,7 @@ class HTCondor(Backend):
             self._transport.run(["truncate", "--no-create", "--size=0", *files], self._environment)
 
     def peek(self, batch: Batch, native_id: str, log: str) -> bytes | None:
-        if log not in submit_file.LIVE or batch.role:
+        if log not in submit_file.LIVE or not batch.holds_jobs:
             return None
         arguments = ["-no-stdout", "-maxbytes", str(_MOST_PEEKED), native_id, submit_file.LIVE[log]]
         with suppress(SweepError):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from prefect_sweep.backends.base import Assignments, Batch, Member
+from prefect_sweep.backends.batch import Assignments, Batch, Member
 from prefect_sweep.backends.htcondor.options import literal
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.request import Request

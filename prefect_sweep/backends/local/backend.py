@@ -10,23 +10,16 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 
 import psutil
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.backends.base import (
-    Backend,
-    Batch,
-    Member,
-    MemberKey,
-    Members,
-    Observation,
-    Receipt,
-    Rejected,
-    Unreachable,
-)
-from prefect_sweep.backends.environment import Environment
+from prefect_sweep.backends.base import Backend, Observation, Receipt, Rejected, Unreachable
+from prefect_sweep.backends.batch import Batch, Member, MemberKey, Members
+from prefect_sweep.backends.environment import Environment, SecretSource
 from prefect_sweep.backends.local import cores
+from prefect_sweep.backends.local.config import LocalConfig
 from prefect_sweep.backends.transport.commands import missing_directory
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
@@ -39,6 +32,15 @@ from prefect_sweep.node.templates import template
 _MARKER = "SWEEP_TOKEN"
 # The wrapper needs five seconds to end its job. If it takes much longer, it is stuck itself.
 _KILL_AFTER = 8.0
+
+
+def connect(config: LocalConfig, captured: Mapping[str, str], secrets: SecretSource) -> Backend:
+    return _shared()
+
+
+@cache
+def _shared() -> Backend:
+    return Local()
 
 
 @dataclass

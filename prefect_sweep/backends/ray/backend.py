@@ -9,11 +9,10 @@ from prefect_sweep.backends.base import Backend
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.ray.access import open_api
 from prefect_sweep.backends.ray.api import JobsApi
+from prefect_sweep.backends.ray.config import RayConfig
 from prefect_sweep.backends.ray.credentials import Credentials, credentials_of
-from prefect_sweep.backends.ray.jobs import JobLogs, RayJobs
+from prefect_sweep.backends.ray.jobs import RayJobs
 from prefect_sweep.backends.ray.tasks import RayTasks
-from prefect_sweep.backends.workspace import Workspace
-from prefect_sweep.core.spec.backend import RayConfig
 
 _TOKEN_PATH = "RAY_AUTH_TOKEN_PATH"
 
@@ -24,10 +23,6 @@ def connect(config: RayConfig, captured: Mapping[str, str], secrets: SecretSourc
     assert config.cluster_address, "it is filled in when a spec is loaded"
     token = credentials_of(config, secrets).token
     return _tasks(config.cluster_address, token, json.dumps(config.runtime_env))
-
-
-def workspace_of(backend: Backend) -> Workspace:
-    return JobLogs(backend.api) if isinstance(backend, RayJobs) else Workspace()
 
 
 def api_of(config: RayConfig, captured: Mapping[str, str], secrets: SecretSource) -> JobsApi:

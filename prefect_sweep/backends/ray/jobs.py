@@ -15,16 +15,14 @@ from typing import Any
 from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import (
     Backend,
-    Batch,
     Fact,
-    Member,
-    Members,
     Observation,
     Paused,
     Receipt,
     Rejected,
     Unreachable,
 )
+from prefect_sweep.backends.batch import Batch, Member, Members
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.backends.ray import options, package
 from prefect_sweep.backends.ray.api import Exists, Failed, JobsApi, NoSuchJob, RayJob, last_words
@@ -59,7 +57,7 @@ _MEMORY_KILL = re.compile(r"running low on memory|OutOfMemoryError|memory usage 
 def status(job: RayJob) -> SchedulerStatus:
     if job.error_type == _NEVER_STARTED:
         words = "Ray found no room for it in time, so it goes again"
-        return SchedulerStatus(Presence.ENDED, State.WAITING, words, native_id=job.id)
+        return SchedulerStatus(Presence.UNSTARTED, words=words, native_id=job.id)
     if job.status in FINAL:
         return SchedulerStatus(
             Presence.ENDED, words=job.status, outcome=_outcome(job), native_id=job.id
@@ -87,6 +85,9 @@ class RayJobs(Backend):
         self._version = AskedOnce(api.version)
         self._stopped: dict[str, float] = {}
         self._prepared = lru_cache(maxsize=16)(self._prepare)
+
+    def own_workspace(self) -> Workspace:
+        return JobLogs(self.api)
 
     def site(self) -> Site:
         self._version.answer()

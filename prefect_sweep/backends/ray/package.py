@@ -12,7 +12,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.backends.base import Batch, Member, Unsent
+from prefect_sweep.backends.base import Unsent
+from prefect_sweep.backends.batch import Batch, Member
 from prefect_sweep.backends.environment import export_lines
 from prefect_sweep.core.units import format_size
 from prefect_sweep.node import archive, layout, script_files

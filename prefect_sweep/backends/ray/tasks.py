@@ -11,17 +11,8 @@ from typing import Any
 
 from loguru import logger
 
-from prefect_sweep.backends.base import (
-    Backend,
-    Batch,
-    Member,
-    MemberKey,
-    Members,
-    Observation,
-    Receipt,
-    Rejected,
-    Unsent,
-)
+from prefect_sweep.backends.base import Backend, Observation, Receipt, Rejected, Unsent
+from prefect_sweep.backends.batch import Batch, Member, MemberKey, Members
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.backends.ray import options, package, worker
 from prefect_sweep.backends.ray.access import check_listening
@@ -36,7 +27,7 @@ from prefect_sweep.files.writing import writing_to
 _LARGEST_BATCH, _MOST_PENDING = 100, 1000
 _LARGEST_PACKAGE = 2**30
 _GONE = SchedulerStatus(
-    Presence.ENDED, State.WAITING, outcome=failure(Cause.LOST, "it ended with its driver")
+    Presence.ENDED, outcome=failure(Cause.LOST, "it ended with its driver"), handed_back=True
 )
 
 

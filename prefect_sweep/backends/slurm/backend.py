@@ -5,34 +5,45 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
-from prefect_sweep.backends.base import (
-    Backend,
-    Batch,
-    Fact,
-    Member,
-    Members,
-    Observation,
-    Receipt,
-    Unreachable,
+from prefect_sweep.backends.base import Backend, Fact, Observation, Receipt, Unreachable
+from prefect_sweep.backends.batch import Batch, Member, Members
+from prefect_sweep.backends.environment import (
+    Address,
+    Environment,
+    SecretSource,
+    address_of,
+    restore,
 )
-from prefect_sweep.backends.environment import SITE_DEFAULTS, SLURM_ADDRESS, Environment
 from prefect_sweep.backends.slurm import replies, script
+from prefect_sweep.backends.slurm.config import SlurmConfig
 from prefect_sweep.backends.transport.commands import AskedOnce, Reply, Transport
+from prefect_sweep.backends.transport.routes import transport_to
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome
 from prefect_sweep.core.jobs.verdict import Presence, SchedulerStatus
+from prefect_sweep.core.spec.backend import SSH, ssh_of
 
 # Slurm's default. Larger arrays would put too many files in one batch's directory.
-LARGEST_ARRAY = 1001
+_LARGEST_ARRAY = 1001
 # These change what Slurm's commands do and print, or describe a job that the driver runs inside.
 _DROPPED = (
     *("SLURM_", "SLURMD_", "SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_"),
     *("SRUN_", "SALLOC_", "PMI_", "PMIX_"),
     *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
 )
-_KEPT = (*SLURM_ADDRESS, "SLURM_JWT")
+_KEPT = (*SlurmConfig.address_variables, "SLURM_JWT")
+
+
+def connect(config: SlurmConfig, captured: Mapping[str, str], secrets: SecretSource) -> Backend:
+    return _shared(ssh_of(config), address_of(config, captured), config.options.get("clusters"))
+
+
+@cache
+def _shared(ssh: SSH | None, address: Address, cluster: str | None) -> Backend:
+    return Slurm(transport_to(ssh), restore(dict(address)), cluster)
 
 
 class Slurm(Backend):
@@ -57,7 +68,7 @@ class Slurm(Backend):
         largest = min(int(size), int(replies.setting(config, "max_array_tasks") or size))
         if not largest:
             raise SweepError(f"the cluster {name} has job arrays turned off, and sweeps need them")
-        return Site(self._cluster or name, min(largest, LARGEST_ARRAY))
+        return Site(self._cluster or name, min(largest, _LARGEST_ARRAY))
 
     def facts(self) -> list[Fact]:
         limits = [f"arrays of up to {self.site().max_batch:,} jobs"]
@@ -86,7 +97,11 @@ class Slurm(Backend):
         asked = {f"SBATCH_{name.upper()}" for name, _ in batch.request.options}
         reply = self._transport.run(
             ["sbatch", "--parsable", str(batch.there.submit_file)],
-            replace(environment, dropped=_DROPPED, kept=(*_KEPT, *set(SITE_DEFAULTS) - asked)),
+            replace(
+                environment,
+                dropped=_DROPPED,
+                kept=(*_KEPT, *set(SlurmConfig.site_variables) - asked),
+            ),
             cwd=batch.there.directory,
         )
         array, cluster = replies.submitted(reply)

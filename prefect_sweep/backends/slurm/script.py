@@ -3,7 +3,7 @@
 import math
 import re
 
-from prefect_sweep.backends.base import Batch
+from prefect_sweep.backends.batch import Batch
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.node.templates import template

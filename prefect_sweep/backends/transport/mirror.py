@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.backends.base import Batch, Member, Unreachable
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.batch import Batch, Member
 from prefect_sweep.backends.transport.ssh import Connection
 from prefect_sweep.backends.workspace import Awaited, Claim, Limits, Workspace
 from prefect_sweep.core.errors import SweepError

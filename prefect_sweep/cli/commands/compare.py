@@ -41,7 +41,7 @@ def compare(
         if len(pair) < 2:
             raise UsageError(f"{sweep} has only one run; make another with --fresh")
         old, new = pair
-        threshold = threshold or new.spec.regression_threshold
+        threshold = threshold or new.plan.regression_threshold
         try:
             share = parse_percent(threshold)
         except ValueError as error:
@@ -50,7 +50,7 @@ def compare(
     if json:
         print(to_json([asdict(change) for change in found]))
     else:
-        terminal.show_table(changes_table(new.spec, found))
+        terminal.show_table(changes_table(new.plan, found))
     if old.target_label != new.target_label:
         logger.warning(
             "run {} was on {}, and run {} on {}",
@@ -65,7 +65,7 @@ def compare(
         logger.warning("one sample can show no clear change; raise `repeats`")
     if all(change.slowdown is None for change in found):
         raise SweepError(
-            f"runs {old.number} and {new.number} have no point with {new.spec.compare} in common"
+            f"runs {old.number} and {new.number} have no point with {new.plan.compare} in common"
         )
     worse = sum(change.verdict == "regression" for change in found)
     terminal.errors.print(

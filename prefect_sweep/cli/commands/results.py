@@ -49,7 +49,7 @@ def results(
     elif form == "json":
         print(export.results_json(result))
     else:
-        print(export.spell(export.results_table(found.spec, result), form, sweep), end="")
+        print(export.spell(export.results_table(found.plan, result), form, sweep), end="")
     if found.incomplete and (regions or choices or form != "table"):
         terminal.errors.print(f"{sweep}: {stored.INCOMPLETE}")
     if any(result.counts[state] for state in UNFINISHED) or found.has_unread_jobs:
@@ -57,7 +57,7 @@ def results(
 
 
 def _print_regions(store: Store, run: Run, form: str, only_choices: bool) -> None:
-    if not run.spec.regions:
+    if not run.plan.regions:
         raise UsageError(f"{run.name} has no regions; add `regions: true` and run it again")
     with store.read() as connection:
         rows, combinations = measurements.compare_regions(connection, run)
@@ -65,9 +65,9 @@ def _print_regions(store: Store, run: Run, form: str, only_choices: bool) -> Non
     if form == "json":
         print(export.to_json([asdict(each) for each in (combinations if only_choices else rows)]))
     elif form != "table":
-        table = export.regions_table(run.spec, chosen if only_choices else rows)
+        table = export.regions_table(run.plan, chosen if only_choices else rows)
         print(export.spell(table, form, run.name), end="")
     else:
         if not only_choices:
-            terminal.show_table(findings.regions_table(run.spec, rows))
-        print(*findings.choices(run.spec, combinations), sep="\n")
+            terminal.show_table(findings.regions_table(run.plan, rows))
+        print(*findings.choices(run.plan, combinations), sep="\n")

@@ -9,7 +9,6 @@ from cyclopts import Parameter
 from loguru import logger
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.backends.base import BatchRole
 from prefect_sweep.cli import prefect_api, terminal
 from prefect_sweep.cli.options import DEFAULTS, Common, backend_block, secret_value
 from prefect_sweep.cli.summary import print_summary
@@ -94,8 +93,8 @@ def _dry_run(plan: Plan) -> int:
                 print(f"==> {path} <==\n{path.read_text('utf-8', 'backslashreplace')}", flush=True)
     logger.bind(sweep=plan.name).info(
         "{} in {}; nothing was submitted. Every job's file is under {}",
-        count(sum(batch.size for batch in batches if batch.role is not BatchRole.WORKERS), "job"),
-        count(sum(batch.role is not BatchRole.PACK for batch in batches), "submit file"),
+        count(sum(batch.size for batch in batches if batch.holds_jobs), "job"),
+        count(sum(batch.is_submitted for batch in batches), "submit file"),
         batches[0].root,
     )
     return 0

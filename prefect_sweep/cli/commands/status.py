@@ -57,9 +57,7 @@ def status(
             if sweep:
                 _show_sweep(store, found[0], statuses[0], states, json)
             else:
-                _show_all(
-                    [s for s in statuses if not states or any(map(s.counts.get, states))], json
-                )
+                _show_all(found, statuses, states, json)
             for each in found:
                 if each.incomplete:
                     terminal.errors.print(f"{each.name}: {stored.INCOMPLETE}")
@@ -72,19 +70,20 @@ def _left(of: Status) -> str:
     return "" if of.seconds_left is None else f"about {format_duration(max(1, of.seconds_left))}"
 
 
-def _notes(of: Status) -> None:
+def _notes(run: Run, of: Status) -> None:
     for reason, number in of.reasons.items():
         print(f"{of.name}: {count(number, 'job')} pending: {reason}", flush=True)
     if not of.driven and any(of.counts[state] for state in UNFINISHED):
-        how = (
-            "run its spec again"
-            if of.target.startswith(("local", "ray-tasks"))
-            else command("advance")
-        )
+        is_attached = run.is_local or (run.is_readable and run.is_attached)
+        how = "run its spec again" if is_attached else command("advance")
         terminal.errors.print(f"{of.name}: as last seen; no process follows it. To move on: {how}")
 
 
-def _show_all(statuses: Sequence[Status], json: bool) -> None:
+def _show_all(
+    found: Sequence[Run], statuses: Sequence[Status], states: Sequence[State], json: bool
+) -> None:
+    if states:
+        statuses = [each for each in statuses if any(each.counts[state] for state in states)]
     if json:
         print(export.to_json([asdict(each) for each in statuses]), flush=True)
         return
@@ -98,8 +97,9 @@ def _show_all(statuses: Sequence[Status], json: bool) -> None:
     ]
     headings = ["sweep", "target", "run", "priority", *used, "time left"]
     terminal.print_table(headings, rows, range(2, len(headings)))
+    by_name = {run.name: run for run in found}
     for each in statuses:
-        _notes(each)
+        _notes(by_name[each.name], each)
 
 
 def _show_sweep(store: Store, run: Run, of: Status, states: Sequence[State], json: bool) -> None:
@@ -115,14 +115,14 @@ def _show_sweep(store: Store, run: Run, of: Status, states: Sequence[State], jso
     terminal.print_table(headings, [_job_row(job, run) for job in jobs], range(1))
     if most and (more := sum(of.counts.values()) - len(jobs)):
         terminal.errors.print(f"... and {more:,} more; choose with --state, or use --json")
-    _notes(of)
+    _notes(run, of)
 
 
 def _job_row(job: JobResult, run: Run) -> list[str]:
     note = ": ".join(filter(None, (job.cause, job.message)))
     cells = (
         job.id,
-        job_label(job, run.spec.first_repeats),
+        job_label(job, run.plan.first_repeats),
         job.state,
         job.attempts,
         job.native_id or "",

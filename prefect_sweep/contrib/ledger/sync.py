@@ -13,7 +13,8 @@ from pathlib import Path
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Rejected, is_token
+from prefect_sweep.backends.base import Rejected
+from prefect_sweep.backends.batch import is_token
 from prefect_sweep.backends.ray.access import ambient_address
 from prefect_sweep.backends.ray.api import Failed, JobsApi, NoSuchJob, RayJob
 from prefect_sweep.contrib.ledger import files

@@ -16,7 +16,7 @@ from prefect_sweep.contrib.single_jobs.records import SingleJob
 from prefect_sweep.contrib.single_jobs.session import Session
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.jobs.lifecycle import State, Stop
-from prefect_sweep.core.spec.backend import BackendConfig, LocalConfig, ssh_of, transfers_files
+from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
 from prefect_sweep.driver.watch import Watch
 from prefect_sweep.planning.load import load
 from prefect_sweep.service import advance, cancel, delete
@@ -50,7 +50,7 @@ def submit(
 ) -> "AsSweep":
     for option in filter(vars(given).get, _RAY_ONLY):
         raise UsageError(f"--{option.replace('_', '-')} is for Ray; add --backend ray")
-    if isinstance(config, LocalConfig) and not config.slots:
+    if config.runs_here and not config.stated_slots:
         config = config.model_copy(update={"slots": 10**6})  # nothing would start it later
     plan = load(_spec(config, name, command, given), session.blocks, config, overrides)
     if plan.name != name or plan.space.size * plan.spec.first_repeats != 1:
@@ -81,7 +81,7 @@ def _spec(
         "command": "{{ command }}",
         "resources": {"cpus": cpus, "gpus": gpus, "memory": memory},
     }
-    directory = None if ssh_of(config) or transfers_files(config) else os.getcwd()
+    directory = None if ssh_of(config) or config.transfers_files else os.getcwd()
     if given.working_dir:
         if not (folder := Path(os.path.abspath(given.working_dir))).is_dir():
             raise UsageError(f"--working-dir {given.working_dir}: is not a folder")

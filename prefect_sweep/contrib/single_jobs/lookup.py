@@ -11,8 +11,10 @@ from pydantic import SecretStr
 from prefect_sweep.backends.ray.access import ambient_address, parse_headers
 from prefect_sweep.backends.ray.api import JobsApi
 from prefect_sweep.backends.ray.backend import api_of
+from prefect_sweep.backends.ray.config import RayConfig
 from prefect_sweep.backends.ray.credentials import settled
 from prefect_sweep.backends.ray.values import FINAL, to_verify
+from prefect_sweep.backends.registry import to_backend
 from prefect_sweep.contrib.single_jobs import as_sweep, on_ray, records
 from prefect_sweep.contrib.single_jobs.as_sweep import AsSweep
 from prefect_sweep.contrib.single_jobs.job import Job, JobStatus
@@ -21,7 +23,7 @@ from prefect_sweep.contrib.single_jobs.options import BackendOptions, Submission
 from prefect_sweep.contrib.single_jobs.records import SingleJob
 from prefect_sweep.contrib.single_jobs.session import Session
 from prefect_sweep.core.errors import SweepError, UsageError, suggest
-from prefect_sweep.core.spec.backend import BackendConfig, RayConfig, to_backend
+from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.store import runs
 
 

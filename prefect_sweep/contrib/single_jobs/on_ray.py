@@ -18,13 +18,13 @@ from prefect_sweep.backends.base import Rejected, Unreachable
 from prefect_sweep.backends.ray import options
 from prefect_sweep.backends.ray.access import parse_object
 from prefect_sweep.backends.ray.api import Exists, Failed, JobsApi, RayJob
+from prefect_sweep.backends.ray.config import RayConfig
 from prefect_sweep.backends.ray.values import FINAL
 from prefect_sweep.contrib.single_jobs import records
 from prefect_sweep.contrib.single_jobs.job import JobStatus
 from prefect_sweep.contrib.single_jobs.options import Submission
 from prefect_sweep.contrib.single_jobs.records import SingleJob
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.spec.backend import RayConfig
 from prefect_sweep.core.units import parse_wait
 from prefect_sweep.core.wording import printable
 from prefect_sweep.driver.pacing import Outage

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from prefect_sweep.core.analysis.speedups import Measured, is_unrankable
 from prefect_sweep.core.analysis.statistics import count_outliers
-from prefect_sweep.core.spec.sweep import TOTAL_RUNTIME, Sweep
+from prefect_sweep.core.spec.sweep import TOTAL_RUNTIME
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import label
 from prefect_sweep.core.wording import count
 
@@ -24,16 +25,16 @@ class Placement(NamedTuple):
 
 
 def cautions(
-    spec: Sweep, points: Sequence[Measured], placements: Sequence[Placement]
+    plan: StoredPlan, points: Sequence[Measured], placements: Sequence[Placement]
 ) -> Iterator[str]:
-    if not spec.seeks_winner:
+    if not plan.seeks_winner:
         return
     varies = any(len(set(point.samples)) > 1 for point in points)
-    if varies or spec.compare in ("wall_time", "cpu_time", TOTAL_RUNTIME):
+    if varies or plan.compare in ("wall_time", "cpu_time", TOTAL_RUNTIME):
         if crowded := _count_crowded(placements):
             advice = (
                 ""
-                if spec.exclusive
+                if plan.exclusive
                 else "; for timings, set `exclusive: true` and run with --fresh"
             )
             yield f"{count(crowded, 'job')} shared cores with others of this run{advice}."
@@ -44,11 +45,11 @@ def cautions(
     if odd := [point for point in points if count_outliers(point.samples + point.fresh)]:
         named = "; ".join(label(point.parameters) for point in odd[:3]) + "; ..." * (len(odd) > 3)
         yield f"There are outliers in {count(len(odd), 'point')} ({named}). They are kept."
-    if any(is_unrankable(spec, point) for point in points):
-        yield f"Where {spec.compare} is zero or less, points cannot be ranked by their ratios."
+    if any(is_unrankable(plan, point) for point in points):
+        yield f"Where {plan.compare} is zero or less, points cannot be ranked by their ratios."
     if unchecked := sum(point.unchecked for point in points):
         yield f"{count(unchecked, 'job')} not checked against the baseline, so not compared."
-    if spec.adaptive:
+    if plan.adaptive:
         yield "Repeats stopped early, which biases every interval but a confirmed winner's."
 
 

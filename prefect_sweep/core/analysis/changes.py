@@ -6,7 +6,7 @@ from typing import Literal
 
 from prefect_sweep.core.analysis.speedups import Measured, gain
 from prefect_sweep.core.analysis.statistics import Speedup, geometric_mean
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain
 
 Trend = Literal["regression", "worse", "better", "no clear change", "one sample", "not comparable"]
@@ -22,7 +22,7 @@ class Change:
 
 
 def changes(
-    spec: Sweep, old: Iterable[Measured], new: Iterable[Measured], threshold: float
+    plan: StoredPlan, old: Iterable[Measured], new: Iterable[Measured], threshold: float
 ) -> list[Change]:
     """Points are matched by their parameters, since it is the program that has changed."""
     earlier, later = ({repr(sorted(p.parameters.items())): p for p in r} for r in (old, new))
@@ -33,7 +33,7 @@ def changes(
     found = []
     for key, point in {**later, **earlier, **later}.items():
         before, after = samples(earlier.get(key)), samples(later.get(key))
-        slowdown = gain(spec, before, after)
+        slowdown = gain(plan, before, after)
         was, now = (m.value if (m := geometric_mean(side)) else None for side in (before, after))
         found.append(
             Change(dict(point.parameters), was, now, slowdown, _verdict(slowdown, threshold))

@@ -9,7 +9,7 @@ from prefect_sweep.core.analysis.ranking import rank
 from prefect_sweep.core.analysis.speedups import Group, groups, unity
 from prefect_sweep.core.analysis.statistics import Speedup, logs_of, ratio
 from prefect_sweep.core.spec.measuring import Regions
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain
 
 RegionKey = tuple[str, str]  # a source file and a label in it
@@ -92,12 +92,14 @@ def _result(point: Timed, base: Timed | None, key: RegionKey) -> RegionResult:
     return RegionResult(point.parameters, key[0], key[1] or None, status, seconds, speedup)
 
 
-def compare(spec: Sweep, points: Sequence[Timed]) -> tuple[list[RegionResult], list[Combination]]:
+def compare(
+    plan: StoredPlan, points: Sequence[Timed]
+) -> tuple[list[RegionResult], list[Combination]]:
     """`points` are those that have a valid job."""
-    keys = _keys(spec.regions or Regions(), points)
+    keys = _keys(plan.regions or Regions(), points)
     rows: dict[int, dict[RegionKey, RegionResult]] = {}
     combinations = []
-    for group in groups(spec, [point.parameters for point in points]):
+    for group in groups(plan, [point.parameters for point in points]):
         base = None if group.baseline is None else points[group.baseline]
         for index in group.members:
             rows[index] = {k: _result(points[index], base, k) for k in keys}

@@ -2,15 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from prefect_sweep.core.analysis.ranking import confirmations, next_round, rank
+from prefect_sweep.core.analysis.ranking import rank
 from prefect_sweep.core.analysis.statistics import Logs, Speedup, geometric_mean, logs_of, ratio
 from prefect_sweep.core.results import Winner
-from prefect_sweep.core.spec.measuring import Adaptive
-from prefect_sweep.core.spec.sweep import Sweep, baseline_values
-from prefect_sweep.core.units import parse_percent
+from prefect_sweep.core.spec.derived import baseline_values
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain, plain
 
 _COUNTS = re.compile(r"(?i)(omp_)?(n|n_|num_?)?(threads|nodes|cores|cpus|procs|ranks|tasks)")
@@ -38,8 +37,8 @@ class Group:
     baseline: int | None
 
 
-def groups(spec: Sweep, points: Sequence[Mapping[str, Plain]]) -> list[Group]:
-    base = plain(baseline_values(spec))
+def groups(plan: StoredPlan, points: Sequence[Mapping[str, Plain]]) -> list[Group]:
+    base = plain(baseline_values(plan))
     found: dict[str, tuple[dict[str, Plain], list[int]]] = {}
     for index, parameters in enumerate(points):
         within = {name: v for name, v in parameters.items() if base and name not in base}
@@ -54,13 +53,13 @@ def groups(spec: Sweep, points: Sequence[Mapping[str, Plain]]) -> list[Group]:
     ]
 
 
-def baselines(spec: Sweep, points: Sequence[Mapping[str, Plain]]) -> list[int | None]:
-    of = {index: group.baseline for group in groups(spec, points) for index in group.members}
+def baselines(plan: StoredPlan, points: Sequence[Mapping[str, Plain]]) -> list[int | None]:
+    of = {index: group.baseline for group in groups(plan, points) for index in group.members}
     return [of[index] for index in range(len(points))]
 
 
-def gain(spec: Sweep, ours: Sequence[float], theirs: Sequence[float]) -> Speedup | None:
-    return ratio(ours, theirs) if spec.higher_is_better else ratio(theirs, ours)
+def gain(plan: StoredPlan, ours: Sequence[float], theirs: Sequence[float]) -> Speedup | None:
+    return ratio(ours, theirs) if plan.higher_is_better else ratio(theirs, ours)
 
 
 def unity(samples: Sequence[float]) -> Speedup | None:
@@ -69,30 +68,34 @@ def unity(samples: Sequence[float]) -> Speedup | None:
     return Speedup(1.0, 1.0, 1.0) if len(samples) > 1 else Speedup(1.0, None, None)
 
 
-def _groups(spec: Sweep, points: Sequence[Measured]) -> list[Group]:
-    return groups(spec, [point.parameters for point in points])
+def groups_of(plan: StoredPlan, points: Sequence[Measured]) -> list[Group]:
+    return groups(plan, [point.parameters for point in points])
 
 
-def _costs(spec: Sweep, points: Sequence[Measured], group: Group) -> dict[int, Logs]:
-    if any(is_unrankable(spec, points[index]) for index in group.members):
+def costs_in(plan: StoredPlan, points: Sequence[Measured], group: Group) -> dict[int, Logs]:
+    if any(is_unrankable(plan, points[index]) for index in group.members):
         return {}
     valid = (index for index in group.members if not points[index].invalid)
-    costs = {index: logs_of(points[index].samples, spec.higher_is_better) for index in valid}
+    costs = {index: logs_of(points[index].samples, plan.higher_is_better) for index in valid}
     return {index: cost for index, cost in costs.items() if cost}
 
 
-def analyse(spec: Sweep, points: Sequence[Measured]) -> tuple[list[Speedup | None], list[Winner]]:
+def analyse(
+    plan: StoredPlan, points: Sequence[Measured]
+) -> tuple[list[Speedup | None], list[Winner]]:
     speedups: list[Speedup | None] = [None] * len(points)
     winners = []
-    for group in _groups(spec, points):
+    for group in groups_of(plan, points):
         base = Measured({}) if group.baseline is None else points[group.baseline]
         for index in group.members:
             ours = points[index].samples
             speedups[index] = (
-                unity(ours) if index == group.baseline else gain(spec, ours, base.samples)
+                unity(ours) if index == group.baseline else gain(plan, ours, base.samples)
             )
         if not (
-            spec.seeks_winner and len(group.members) > 1 and (costs := _costs(spec, points, group))
+            plan.seeks_winner
+            and len(group.members) > 1
+            and (costs := costs_in(plan, points, group))
         ):
             continue
         ranking = rank(costs)
@@ -100,7 +103,7 @@ def analyse(spec: Sweep, points: Sequence[Measured]) -> tuple[list[Speedup | Non
         if len(best.fresh) > 1 and (len(base.fresh) > 1 or not base.samples):
             confirmed = True
             if ranking.best != group.baseline and group.baseline is not None:
-                speedups[ranking.best] = fresh = gain(spec, best.fresh, base.fresh)
+                speedups[ranking.best] = fresh = gain(plan, best.fresh, base.fresh)
                 if fresh and (fresh.low or 0) <= 1:
                     confirmed, ties = False, list(dict.fromkeys([group.baseline, *ties]))
         level = geometric_mean(best.samples if confirmed is None else best.fresh)
@@ -110,48 +113,25 @@ def analyse(spec: Sweep, points: Sequence[Measured]) -> tuple[list[Speedup | Non
     return speedups, winners
 
 
-def is_unrankable(spec: Sweep, point: Measured) -> bool:
+def is_unrankable(plan: StoredPlan, point: Measured) -> bool:
     """Whether it may be the best, with a value that has no logarithm."""
-    return not (spec.higher_is_better or point.invalid) and min(point.samples, default=1) <= 0
+    return not (plan.higher_is_better or point.invalid) and min(point.samples, default=1) <= 0
 
 
-def further_jobs(
-    spec: Sweep, adaptive: Adaptive, points: Sequence[Measured]
-) -> Iterator[tuple[int, int, bool]]:
-    """For the next round: points, how many jobs each gets, and whether those are to confirm."""
-    precision = parse_percent(adaptive.precision)
-    for group in _groups(spec, points):
-        if not (costs := _costs(spec, points, group)):
-            continue
-        wanted = next_round(costs, group.baseline, adaptive.max, precision)
-        if wanted := {index: more for index, more in wanted.items() if not points[index].spoilt}:
-            yield from ((index, more, False) for index, more in wanted.items())
-            continue
-        pair = [
-            at
-            for at in dict.fromkeys([rank(costs).best, group.baseline])
-            if at is not None and at in costs
-        ]
-        more = confirmations(costs, pair, adaptive.max, precision)
-        for index in pair if len(costs) > 1 else ():
-            if not (points[index].confirming or points[index].spoilt):
-                yield index, more, True
-
-
-def scaling_parameter(spec: Sweep) -> str | None:
+def scaling_parameter(plan: StoredPlan) -> str | None:
     """The parameter that counts threads or nodes."""
-    if spec.scaling:
-        return spec.scaling
-    asked = (spec.resources.nodes, spec.resources.tasks, spec.resources.cpus)
+    if plan.scaling:
+        return plan.scaling
+    asked = (plan.resources.nodes, plan.resources.tasks, plan.resources.cpus)
     used = [m[1] for text in asked if (m := re.fullmatch(r"\{\{\s*(\w+)\s*\}\}", text or ""))]
-    names = [*used, *filter(_COUNTS.fullmatch, spec.parameters)]
-    return next((name for name in names if len(spec.listed.get(name, ())) > 1), None)
+    names = [*used, *filter(_COUNTS.fullmatch, plan.parameters)]
+    return next((name for name in names if len(plan.listed.get(name, ())) > 1), None)
 
 
-def efficiencies(spec: Sweep, points: Sequence[Measured]) -> list[float | None]:
+def efficiencies(plan: StoredPlan, points: Sequence[Measured]) -> list[float | None]:
     """Each point's gain over the one with the smallest count, as a share of the ideal gain."""
     found: list[float | None] = [None] * len(points)
-    name = scaling_parameter(spec) if spec.seeks_winner or spec.scaling else None
+    name = scaling_parameter(plan) if plan.seeks_winner or plan.scaling else None
     curves: dict[str, list[tuple[float, int]]] = {}
     for index, point in enumerate(points):
         count = point.parameters.get(name or "")
@@ -161,7 +141,7 @@ def efficiencies(spec: Sweep, points: Sequence[Measured]) -> list[float | None]:
     for curve in curves.values():
         least, first = min(curve)
         for count, index in curve:
-            sides = (logs_of(points[at].samples, spec.higher_is_better) for at in (first, index))
+            sides = (logs_of(points[at].samples, plan.higher_is_better) for at in (first, index))
             before, after = sides
             if before and after:
                 found[index] = math.exp(min(700, before.mean - after.mean)) * least / count

@@ -19,9 +19,8 @@ changes them, it decides about each call that is there already:
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
-from prefect_sweep.core.spec.backend import is_attached, runs_tasks
 from prefect_sweep.core.spec.fields import Secret
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 
 
 class CallState(StrEnum):
@@ -43,7 +42,7 @@ class Effect(Enum):
 class CallSpec:
     """What one call asks for."""
 
-    spec: Sweep
+    plan: StoredPlan
     file: str | None  # tells the spec's file from its namesakes in other checkouts
     file_digest: str | None
     points_digest: str | None  # of all its jobs; none for `run_job`, which asks for one
@@ -59,13 +58,13 @@ def effect_on_live_call(new: CallSpec, other: CallSpec, state: CallState) -> Eff
         new.file is not None and new.file == other.file and new.file_digest != other.file_digest
     )
     same_jobs = new.points_digest is not None and new.points_digest == other.points_digest
-    if same_jobs and (edited or _answer_settings(new.spec) == _answer_settings(other.spec)):
+    if same_jobs and (edited or _answer_settings(new.plan) == _answer_settings(other.plan)):
         return Effect.SHARE
     if state is CallState.ANSWERED:
         return Effect.PROTECT
     if edited:
-        read_alike = reading_settings(new.spec) == reading_settings(other.spec)
-        goes_on = read_alike and not _compares_as_it_goes(other.spec)
+        read_alike = reading_settings(new.plan) == reading_settings(other.plan)
+        goes_on = read_alike and not _compares_as_it_goes(other.plan)
         return Effect.SUPERSEDE if goes_on else Effect.INVALIDATE
     return Effect.PROTECT if _can_run_together(new, other) else Effect.WAIT
 
@@ -73,53 +72,51 @@ def effect_on_live_call(new: CallSpec, other: CallSpec, state: CallState) -> Eff
 def effect_on_departed_call(new: CallSpec, other: CallSpec) -> Effect:
     """For one that was detached, interrupted or killed, and whose jobs have not all ended."""
     other_checkout = None not in (new.file, other.file) and new.file != other.file
-    assert not isinstance(other.spec.backend, str)
-    if other_checkout and not is_attached(other.spec.backend):
+    if other_checkout and not other.plan.backend.is_attached:
         return Effect.PROTECT
     return Effect.FORGET
 
 
-def reading_settings(spec: Sweep) -> object:
+def reading_settings(plan: StoredPlan) -> object:
     """What decides how a job's files are read."""
-    return spec.metrics, spec.outputs, spec.regions
+    return plan.metrics, plan.outputs, plan.regions
 
 
 def _can_run_together(one: CallSpec, other: CallSpec) -> bool:
-    if one.surroundings != other.surroundings or one.spec.retries != other.spec.retries:
+    if one.surroundings != other.surroundings or one.plan.retries != other.plan.retries:
         return False
-    if _run_settings(one.spec) != _run_settings(other.spec):
+    if _run_settings(one.plan) != _run_settings(other.plan):
         return False
     if one.points_digest is None and other.points_digest is None:
         return True
-    return not (_needs_whole_run(one.spec) or _needs_whole_run(other.spec))
+    return not (_needs_whole_run(one.plan) or _needs_whole_run(other.plan))
 
 
-def _run_settings(spec: Sweep) -> object:
+def _run_settings(plan: StoredPlan) -> object:
     """What the driver takes from the run's one spec, for the jobs of every call.
 
     So it does with `retries`, but a call for the same jobs may raise those while they run.
     """
-    secrets = {name: value for name, value in spec.env.items() if isinstance(value, Secret)}
-    failures = spec.checkpoint, spec.max_failures
-    copies = spec.destination, spec.job_folders
-    return reading_settings(spec), secrets, spec.pass_env, failures, copies
+    secrets = {name: value for name, value in plan.env.items() if isinstance(value, Secret)}
+    failures = plan.checkpoint, plan.max_failures
+    copies = plan.destination, plan.job_folders
+    return reading_settings(plan), secrets, plan.pass_env, failures, copies
 
 
-def _answer_settings(spec: Sweep) -> object:
+def _answer_settings(plan: StoredPlan) -> object:
     """What else decides a call's result, once its jobs are given."""
-    comparing = spec.compare, spec.baseline, spec.match_baseline, spec.scaling, spec.repeats
-    return _run_settings(spec), comparing
+    comparing = plan.compare, plan.baseline, plan.match_baseline, plan.scaling, plan.repeats
+    return _run_settings(plan), comparing
 
 
-def _compares_as_it_goes(spec: Sweep) -> bool:
+def _compares_as_it_goes(plan: StoredPlan) -> bool:
     """These look at all of the run's current jobs, to add more or to fail some."""
-    return bool(spec.adaptive or spec.match_baseline)
+    return bool(plan.adaptive or plan.match_baseline)
 
 
-def _needs_whole_run(spec: Sweep) -> bool:
+def _needs_whole_run(plan: StoredPlan) -> bool:
     """`max_failures` cancels every waiting job, `job_folders` shows the current ones, and Ray's
     tasks end with their own call.
     """
-    assert not isinstance(spec.backend, str)
-    own_keys = spec.max_failures or spec.job_folders
-    return bool(own_keys) or _compares_as_it_goes(spec) or runs_tasks(spec.backend)
+    own_keys = plan.max_failures or plan.job_folders
+    return bool(own_keys) or _compares_as_it_goes(plan) or plan.backend.ends_with_driver

@@ -13,6 +13,7 @@ class Presence(Enum):
     ENDED = auto()
     DROPPED = auto()  # the scheduler knows the batch, but not this member of it
     ABSENT = auto()
+    UNSTARTED = auto()
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,13 @@ class SchedulerStatus:
     holds: int = 0  # if it is held for a fault that may pass: how often that has happened
     needs_credentials: bool = False  # if it is held until the user has renewed them
     worker: str | None = None  # if it is packed: the one that has it
+    handed_back: bool = False
 
 
 NOT_ASKED = SchedulerStatus(Presence.NOT_ASKED)
 ABSENT = SchedulerStatus(Presence.ABSENT)
 CANCELLED_THERE = Outcome(State.CANCELLED, message="cancelled at the scheduler")
-GONE = (Presence.ENDED, Presence.DROPPED, Presence.ABSENT)
+GONE = (Presence.ENDED, Presence.DROPPED, Presence.ABSENT, Presence.UNSTARTED)
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ def judge(stored: StoredAttempt, trace: NodeEvidence, status: SchedulerStatus) -
         return _active(status.state, trace)
     if presence is Presence.ABSENT and not stored.confirmed and not trace.claimed:
         return Action.WITHDRAW if stored.settled else Active(stored.state)
-    if presence is Presence.ENDED and status.state is State.WAITING and not status.outcome:
+    if presence is Presence.UNSTARTED:
         return Action.WITHDRAW
     if stored.stopping:
         return Outcome(State.CANCELLED, message="stopped on request")

@@ -13,7 +13,7 @@ from prefect_sweep.core.jobs.verdict import (
 )
 
 # Makes `judge` take an attempt back, as if it had not been made.
-UNSTARTED = SchedulerStatus(Presence.ENDED, State.WAITING)
+UNSTARTED = SchedulerStatus(Presence.UNSTARTED)
 _RESTARTED = failure(Cause.PREEMPTED, "the scheduler took its worker off the node")
 
 
@@ -109,4 +109,4 @@ def of_assigned_job(worker_status: WorkerStatus, claimed: bool, alone: bool) -> 
 
 def _handed_back(seen: SchedulerStatus, why: str) -> SchedulerStatus:
     outcome = Outcome(State.CANCELLED, message=why)
-    return replace(seen, presence=Presence.ENDED, state=State.WAITING, outcome=outcome, holds=0)
+    return replace(seen, presence=Presence.ENDED, handed_back=True, outcome=outcome, holds=0)

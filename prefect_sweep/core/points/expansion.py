@@ -10,20 +10,11 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
-from prefect_sweep.backends.htcondor.options import FLAVOURS, option_value
 from prefect_sweep.core import units
 from prefect_sweep.core.errors import Location, SpecIssue
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.placeholders.render import render_shell, render_text
-from prefect_sweep.core.spec.backend import (
-    BackendConfig,
-    HTCondorConfig,
-    RayConfig,
-    native_options,
-    ray_options,
-    transfers_files,
-    workers_of,
-)
+from prefect_sweep.core.spec.backend import BackendConfig, workers_of
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.core.spec.resources import PARSERS
 from prefect_sweep.core.spec.sweep import Sweep
@@ -136,27 +127,22 @@ def make_point(
         for name, parse in PARSERS.items()
         if (template := getattr(spec.resources, name)) is not None
     }
-    asked["exclusive"] = spec.exclusive
     asked["gpu_model"], asked["gpus"] = asked.get("gpus", (None, 0))
-    options = {
-        name: fill(("backend", "options", name), partial(_option, backend, name), template)
-        for name, template in native_options(backend).items()
-    }
-    if isinstance(backend, HTCondorConfig):
-        _check_flavour(backend.flavour, asked.get("time"))
-        # In its container universe only a site can show a job the work directory.
-        if transfers_files(backend):
-            asked |= {"transfer": True, "container": recipe.container}
-        options = ({"priority": str(spec.priority)} if spec.priority else {}) | options
-    if isinstance(backend, RayConfig):
-        asked["transfer"], options = True, ray_options(backend)
+    options = tuple(
+        (name, fill(("backend", "options", name), partial(_option, backend, name), template))
+        for name, template in backend.option_templates().items()
+    )
+    request = Request(
+        **asked, options=options, exclusive=spec.exclusive, transfer=backend.transfers_files
+    )
+    request = backend.complete_request(request, recipe.container, spec.priority)
     if workers := workers_of(backend):
         workers.check_time(asked.get("time"))
     if spec.checkpoint and units.parse_limit(spec.checkpoint.before) >= asked["time"]:
         message = f"{spec.checkpoint.before} must be less than the time limit"
         raise SpecIssue(message, ("checkpoint", "before"))
     digest = _digest(parameters, recipe, passed)
-    return Point(parameters, recipe, Request(**asked, options=tuple(options.items())), digest)
+    return Point(parameters, recipe, request, digest)
 
 
 def _build_key(recipe: Recipe, digest: str) -> str | None:
@@ -169,13 +155,6 @@ def _build_key(recipe: Recipe, digest: str) -> str | None:
 
 def _call(function: str, parameters: Parameters) -> str:
     return shlex.join(["_sweep_call", function, json.dumps(parameters)])
-
-
-def _check_flavour(flavour: str | None, time: int | None) -> None:
-    if flavour and time and time > FLAVOURS[flavour]:
-        limit = units.format_duration(FLAVOURS[flavour])
-        message = f"ends jobs after {limit}, before `resources.time`; choose a longer one"
-        raise SpecIssue(message, ("backend", "flavour"))
 
 
 def digest_without_package(point: Point, passed: Mapping[str, str]) -> str:
@@ -201,8 +180,7 @@ def _parsed(parse: Callable[[str], T], template: str, parameters: Parameters) ->
 
 
 def _option(backend: BackendConfig, name: str, template: str, parameters: Parameters) -> str:
-    condor = isinstance(backend, HTCondorConfig)
-    text = option_value(name, template, parameters) if condor else render_text(template, parameters)
+    text = backend.render_option(name, template, parameters)
     if re.search(r"[\x00-\x1f]", text):
         raise ValueError("a scheduler's option cannot hold a line break or a control character")
     return text

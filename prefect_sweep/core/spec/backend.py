@@ -1,28 +1,30 @@
-"""The `backend` part of a spec. Prefect blocks inherit the same fields."""
+"""The keys that all backends share in a spec, and the traits in which they differ.
 
-import json
+Each backend has two classes in its `config.py`. Its *settings* are the keys that a user can set,
+and a Prefect block inherits them. Its *config* adds the `type`, and answers every question that
+the rest of the product has about the scheduler. No code outside a backend's folder asks which type
+it has.
+"""
+
+import builtins
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import (
     AfterValidator,
     BaseModel,
-    BeforeValidator,
     Field,
     PlainSerializer,
     PlainValidator,
-    SecretStr,
-    field_validator,
 )
 
-from prefect_sweep.backends.htcondor.options import FLAVOURS, option_name
-from prefect_sweep.backends.ray.values import head_address, to_verify, typed_runtime_env
-from prefect_sweep.backends.slurm.options import by_long_names
-from prefect_sweep.core.errors import SpecIssue, suggest
 from prefect_sweep.core.jobs.packing import Workers
-from prefect_sweep.core.spec.fields import Secret, Section, Size, Text, Wait, dump
+from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.placeholders.render import render_text
+from prefect_sweep.core.spec.fields import Section, Size, Text, Wait, dump
 from prefect_sweep.core.units import parse_wait
+from prefect_sweep.core.values import Parameters
 
 QUERY_INTERVAL = 10.0
 
@@ -53,7 +55,7 @@ class SSH(Section, SSHSettings):
     pass
 
 
-def to_ssh(item: object) -> SSH | str | None:
+def to_ssh(item: object, context: object = None) -> SSH | str | None:
     """Reads a host, a mapping or a block. A saved block's `type/name` stays text."""
     if item is None or (isinstance(item, str) and "/" in item):
         return item
@@ -61,7 +63,7 @@ def to_ssh(item: object) -> SSH | str | None:
         item = {"host": item.host, "config": item.config}
     if not isinstance(item, str | dict):
         raise ValueError("must be a host, {host, config} or a block's ssh-connection/NAME")
-    return SSH.model_validate({"host": item} if isinstance(item, str) else item)
+    return SSH.model_validate({"host": item} if isinstance(item, str) else item, context=context)
 
 
 class BackendSettings(BaseModel):
@@ -78,15 +80,6 @@ class BackendSettings(BaseModel):
     poll_interval: Annotated[Text, AfterValidator(_positive_wait)] | None = Field(
         default=None,
         description="How often to look at the jobs, such as 30s. The default adapts.",
-    )
-
-
-class LocalSettings(BackendSettings):
-    slots: int | None = Field(
-        default=None,
-        ge=1,
-        le=10**9,
-        description="How many jobs run at once. The default is what fits the cores.",
     )
 
 
@@ -109,218 +102,140 @@ class PackingSettings(ClusterSettings):
     )
 
 
-class SlurmSettings(PackingSettings):
-    partition: Text | None = Field(default=None, description="The partition to submit to.")
-    account: Text | None = Field(default=None, description="The account to charge.")
-    qos: Text | None = Field(default=None, description="The quality of service to ask for.")
-    options: dict[str, Annotated[Text, BeforeValidator(lambda v: True if v is None else v)]] = (
-        Field(
-            default_factory=dict,
-            description='More sbatch options by their long names, such as {"constraint": "avx2"}.',
-        )
-    )
-    count_all_jobs: bool = Field(
-        default=False,
-        description="Whether your other Slurm jobs count towards the most jobs at once too.",
-    )
+class BackendConfig(Section, BackendSettings):
+    """A spec's `backend`. The defaults here suit a batch scheduler on a shared file system."""
 
-    @field_validator("options")
+    if TYPE_CHECKING:
+        type: str  # each backend declares its own, as its last field
+
+    # The class of the keys that a Prefect block for this backend inherits.
+    settings: ClassVar["builtins.type[BackendSettings]"]
+    # Variables that tell the scheduler's commands where it is. A run stores them, for cron.
+    address_variables: ClassVar[tuple[str, ...]] = ()
+    # Other variables of the scheduler's that a run stores.
+    site_variables: ClassVar[tuple[str, ...]] = ()
+    # Whether jobs are processes on the driver's own machine, which no other host can see.
+    runs_here: ClassVar[bool] = False
+    # Whether a node has the driver's Python at the same path, unless it is behind SSH.
+    shares_python: ClassVar[bool] = True
+    # Whether the scheduler's messages can quote what a job wrote, and so hold its secrets.
+    quotes_jobs: ClassVar[bool] = True
+    # In seconds: how long an exit record may take to appear, unless the spec sets `grace`.
+    # NFS caches a directory's contents for up to a minute by default.
+    default_grace: ClassVar[float] = 90.0
+    # In seconds: how often `Backend.observe` may be called, if it reads files and seldom has to
+    # ask the scheduler. Otherwise it is called once in each `query_interval`.
+    cheap_look_interval: ClassVar[float | None] = None
+
     @classmethod
-    def _long_names(cls, options: dict[str, str]) -> dict[str, str]:
-        return by_long_names(options)
+    def fields_of_block(cls, block: BackendSettings) -> dict[str, object]:
+        """The keys of a Prefect block, or of another config, as a spec would give them."""
+        return {name: getattr(block, name, None) for name in cls.model_fields}
 
-
-class HTCondorSettings(PackingSettings):
-    requirements: Text | None = Field(
-        default=None, description="A ClassAd expression that a machine must meet."
-    )
-    flavour: Text | None = Field(default=None, description="A CERN job flavour, such as workday.")
-    options: dict[str, Text] = Field(
-        default_factory=dict,
-        description='More submit commands and attributes, such as {"+ProjectName": "optics"}.',
-    )
-    shared_filesystem: bool = Field(
-        default=False,
-        description="Whether the nodes can write to the work directory, so that no file travels.",
-    )
-    schedd: HostName | None = Field(
-        default=None, description="The schedd to submit to. The default is the login node's."
-    )
-
-    @field_validator("options")
     @classmethod
-    def _submit_commands(cls, options: dict[str, str]) -> dict[str, str]:
-        return {option_name(key): value for key, value in options.items()}
+    def without_secrets(cls, item: Any, key: str) -> Any:
+        """Masks this backend's secrets in an unchecked value that was given under `key`."""
+        return item
 
-    @field_validator("flavour")
-    @classmethod
-    def _known_flavour(cls, flavour: str | None) -> str | None:
-        if flavour and flavour not in FLAVOURS:
-            raise ValueError(f"unknown flavour `{flavour}`; {suggest(flavour, FLAVOURS)}")
-        return flavour
+    def resolved(self, base: Path) -> "BackendConfig":
+        """The config as a run stores it: complete, and without secrets. Paths start at `base`."""
+        return self
+
+    @property
+    def target_name(self) -> str:
+        """Names the run's target, with the host where that matters. It is stored."""
+        return self.type
+
+    @property
+    def stated_cluster(self) -> str | None:
+        """Which of the site's schedulers the spec asks for, where a run must keep to one."""
+        return None
+
+    @property
+    def ends_with_driver(self) -> bool:
+        """Whether jobs belong to the process that submitted them, and end when it does."""
+        return False
+
+    @property
+    def is_attached(self) -> bool:
+        """Whether jobs are started by a process that waits for them, and stopped by its Ctrl-C."""
+        return self.runs_here or self.ends_with_driver
+
+    @property
+    def why_not_detached(self) -> str | None:
+        """The error for `--detach`, if jobs cannot go on without a process that waits."""
+        return "--detach needs another backend" if self.is_attached else None
+
+    @property
+    def query_interval(self) -> float:
+        """The least seconds between two questions to the scheduler. Attached ones cost nothing."""
+        if self.is_attached:
+            return 0
+        return parse_wait(self.poll_interval) if self.poll_interval else QUERY_INTERVAL
+
+    @property
+    def transfers_files(self) -> bool:
+        """Whether the scheduler carries a job's files to its node and back."""
+        return False
+
+    @property
+    def counts_other_jobs(self) -> bool:
+        """Whether the user's jobs that are not ours count towards `max_jobs`."""
+        return False
+
+    @property
+    def stated_slots(self) -> int | None:
+        """How many jobs the spec lets run at once, where we share out the machine ourselves."""
+        return None
+
+    @property
+    def site_time_limit(self) -> int | None:
+        """In seconds: the time limit that the site gives every job, if the spec implies one."""
+        return None
+
+    @property
+    def node_environment(self) -> str | None:
+        """Describes software that the scheduler installs for a job. It is part of the digest."""
+        return None
+
+    def option_templates(self) -> dict[str, str]:
+        """The scheduler's own options, by name. Their values may hold placeholders."""
+        return {}
+
+    def render_option(self, name: str, template: str, parameters: Parameters) -> str:
+        """Fills in the placeholders of one option. Raises ValueError for a value it cannot take."""
+        return render_text(template, parameters)
+
+    def complete_request(self, request: Request, container: str | None, priority: int) -> Request:
+        """Adds what only this scheduler is asked for. Raises SpecIssue for what it cannot give."""
+        return request
 
 
-class RaySettings(ClusterSettings):
-    address: Text | None = Field(
-        default=None,
-        description="The dashboard, like http://head:8265. The default is RAY_API_SERVER_ADDRESS.",
-    )
-    mode: Literal["jobs", "tasks"] = Field(
-        default="jobs", description="A Ray job for each job, or a task on the cluster's workers."
-    )
-    cluster_address: Annotated[Text, AfterValidator(head_address)] | None = Field(
-        default=None,
-        description="For tasks: the head, as host:port or ray://host:port. Default: RAY_ADDRESS.",
-    )
-    verify: Annotated[bool | str, BeforeValidator(to_verify)] = Field(
-        default=True, description="Whether to check TLS certificates, or the path of the CA's."
-    )
-    runtime_env: Annotated[dict[str, Any], AfterValidator(typed_runtime_env)] = Field(
-        default_factory=dict, description='Ray\'s runtime environment, such as {"pip": ["numpy"]}.'
-    )
-    metadata: dict[str, Text] = Field(default_factory=dict, description="Attached to each Ray job.")
-    resources: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(
-        default_factory=dict, description='Custom resources for each job, such as {"licence": 1}.'
-    )
-    label_selector: dict[str, Text] = Field(
-        default_factory=dict, description="The labels that a job's node must have."
-    )
+class LoginNodeConfig(BackendConfig):
+    """The config of a scheduler whose commands can also be run on a login node, over SSH."""
 
-
-def _to_credential(item: object) -> Secret | SecretStr | None:
-    if isinstance(item, dict):
-        return Secret.model_validate(item)
-    return item if isinstance(item, Secret | SecretStr | None) else SecretStr(str(item))
-
-
-def _revealed(item: Any) -> Any:
-    """A block keeps all its headers as one secret."""
-    return item.get_secret_value() if hasattr(item, "get_secret_value") else item
-
-
-# A value, unlike a reference, is taken out of the backend before that is stored.
-Credential = Annotated[
-    Secret | SecretStr | None,
-    PlainValidator(_to_credential, json_schema_input_type=Secret | str),
-    PlainSerializer(lambda item: None if isinstance(item, SecretStr) else dump(item)),
-]
-
-
-class _Login(Section):
     ssh: Annotated[
         SSH | str | None,
-        PlainValidator(to_ssh, json_schema_input_type=SSH | str),
+        PlainValidator(
+            lambda item, info: to_ssh(item, info.context), json_schema_input_type=SSH | str
+        ),
         PlainSerializer(dump),
     ] = None
 
 
-class LocalConfig(Section, LocalSettings):
-    type: Literal["local"] = "local"
-
-
-class SlurmConfig(_Login, SlurmSettings):
-    type: Literal["slurm"] = "slurm"
-
-
-class HTCondorConfig(_Login, HTCondorSettings):
-    type: Literal["htcondor"] = "htcondor"
-
-
-class RayConfig(Section, RaySettings):
-    type: Literal["ray"] = "ray"
-    token: Credential = None
-    headers: Annotated[dict[str, Credential], BeforeValidator(_revealed)] = Field(
-        default_factory=dict
-    )
-    block: Text | None = None  # the saved block that it came from, which holds its secrets
-
-
-BackendConfig = LocalConfig | SlurmConfig | HTCondorConfig | RayConfig
-BACKENDS: Mapping[str, type[BackendConfig]] = {
-    "local": LocalConfig,
-    "slurm": SlurmConfig,
-    "htcondor": HTCondorConfig,
-    "ray": RayConfig,
-}
-_BLOCKS = {
-    "local": LocalSettings,
-    "slurm": SlurmSettings,
-    "htcondor": HTCondorSettings,
-    "ray": RaySettings,
-}
-
-
-def to_backend(item: Any) -> BackendConfig | str:
-    """Reads a type's name, a mapping or a block. A saved block's `type/name` stays text."""
-    if isinstance(item, str) and "/" in item:
-        return item
-    if isinstance(item, str):
-        item = {"type": item}
-    for kind, settings in _BLOCKS.items():
-        if isinstance(item, settings):
-            fields = BACKENDS[kind].model_fields
-            block = getattr(item, "_block_document_name", None) if kind == "ray" else None
-            item = {name: getattr(item, name, None) for name in fields} | {"type": kind}
-            item |= {"block": block} if block else {}
-    if not isinstance(item, dict):
-        raise ValueError("must be a type such as `slurm`, a mapping, or a block's `type/name`")
-    kind = str(item.get("type", "local"))
-    if kind not in BACKENDS:
-        raise SpecIssue(f"unknown backend `{kind}`; {suggest(kind, BACKENDS)}", ("type",))
-    if "type" not in item:
-        for key in sorted(item.keys() - LocalConfig.model_fields.keys()):
-            if kinds := [f"`type: {k}`" for k, of in BACKENDS.items() if key in of.model_fields]:
-                raise SpecIssue(f"the default backend is local; add {' or '.join(kinds)}", (key,))
-    return BACKENDS[kind].model_validate(item)
-
-
 def ssh_of(config: BackendConfig) -> SSH | None:
-    ssh = config.ssh if isinstance(config, _Login) else None
+    """The login node through which the scheduler is reached, if there is one."""
+    ssh = config.ssh if isinstance(config, LoginNodeConfig) else None
     assert not isinstance(ssh, str), "blocks are resolved when a spec is loaded"
     return ssh
 
 
 def workers_of(config: BackendConfig) -> Workers | None:
+    """The workers that the spec asks for, if it packs its jobs."""
     return config.workers if isinstance(config, PackingSettings) else None
 
 
-def query_interval(config: BackendConfig) -> float:
-    """The least time between two questions to the scheduler. Local ones cost nothing."""
-    if is_attached(config):
-        return 0
-    return parse_wait(config.poll_interval) if config.poll_interval else QUERY_INTERVAL
-
-
-def transfers_files(config: BackendConfig) -> bool:
-    """Whether the scheduler carries a job's files to its node and back."""
-    if isinstance(config, HTCondorConfig):
-        return not config.shared_filesystem
-    return isinstance(config, RayConfig)
-
-
-def runs_tasks(config: BackendConfig) -> bool:
-    return isinstance(config, RayConfig) and config.mode == "tasks"
-
-
-def is_attached(config: BackendConfig) -> bool:
-    """Whether jobs are started by a process that waits for them, and stopped by its Ctrl-C."""
-    return isinstance(config, LocalConfig) or runs_tasks(config)
-
-
-def ray_options(config: RayConfig) -> dict[str, str]:
-    names = ("runtime_env", "metadata", "resources", "label_selector")
-    return {name: json.dumps(value) for name in names if (value := getattr(config, name))}
-
-
-def native_options(config: BackendConfig) -> dict[str, str]:
-    if isinstance(config, SlurmConfig):
-        named = {"partition": config.partition, "account": config.account, "qos": config.qos}
-    elif isinstance(config, HTCondorConfig):
-        wanted = list(filter(None, (config.requirements, config.options.get("requirements"))))
-        named = {
-            "requirements": " && ".join(f"({part})" for part in wanted),
-            "+JobFlavour": config.flavour,
-        }
-    else:
-        return {}
-    return config.options | {name: value for name, value in named.items() if value}
+def host_of_target(target: str) -> str | None:
+    """The host of a target like `local:laptop`. A cluster, like `slurm@login`, has none."""
+    name, _, host = target.partition(":")
+    return host if host and "@" not in name else None

@@ -5,11 +5,21 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    model_validator,
+)
 
 from prefect_sweep.core.errors import SpecIssue, suggest
 from prefect_sweep.core.units import parse_limit, parse_size, parse_wait
 from prefect_sweep.core.values import spell
+
+# As the context of a validation: the data may come from a newer release, with more keys.
+FROM_THE_STORE = object()
 
 
 class Section(BaseModel):
@@ -19,12 +29,12 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, data: Any) -> Any:
+    def _known_keys(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, dict):
             return data
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data:
-            if key not in known:
+            if key not in known and info.context is not FROM_THE_STORE:
                 raise SpecIssue(f"unknown key; {suggest(str(key), known)}", (str(key),))
         return {key: value for key, value in data.items() if value is not None}
 

@@ -1,7 +1,8 @@
 """The spec: what a sweep's YAML file may hold."""
 
+import operator
 import re
-import zlib
+from functools import reduce
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
@@ -15,9 +16,11 @@ from pydantic import (
     model_validator,
 )
 
+from prefect_sweep.backends.registry import DEFAULT_BACKEND, config_classes, to_backend
 from prefect_sweep.core.errors import SpecIssue, suggest
 from prefect_sweep.core.jobs.retry import RetryPolicy, default_policy
-from prefect_sweep.core.spec.backend import BackendConfig, LocalConfig, to_backend
+from prefect_sweep.core.spec.backend import BackendConfig
+from prefect_sweep.core.spec.derived import DerivedSettings, baseline_values
 from prefect_sweep.core.spec.fields import Limit, Name, Secret, Section, Text, Texts, dump, listed
 from prefect_sweep.core.spec.measuring import (
     Adaptive,
@@ -31,11 +34,12 @@ from prefect_sweep.core.spec.measuring import (
 from prefect_sweep.core.spec.resources import Resources
 from prefect_sweep.core.spec.series import AnyValue, distinct
 from prefect_sweep.core.spec.sources import Follows, Parameter, Sample, Table
-from prefect_sweep.core.values import Value, alike, to_value
+from prefect_sweep.core.values import Value, to_value
 
 BUILT_IN_METRICS = ("wall_time", "cpu_time")
 PEAK_MEMORY, TOTAL_RUNTIME = "peak_memory", "total_runtime"
 LONGEST_NAME = 100
+_ANY_BACKEND = reduce(operator.or_, [*config_classes().values(), str])
 # A placeholder's expression would read these as words of its own language.
 _KEYWORDS = {"true", "false", "none", "True", "False", "None", "not", "self"}
 
@@ -155,7 +159,7 @@ class JobFolders(Section):
         return data if isinstance(data, dict | JobFolders) else {"directory": data}
 
 
-class Sweep(Section):
+class Sweep(Section, DerivedSettings):
     """A sweep, with the same keys as its YAML file.
 
     Example:
@@ -226,42 +230,9 @@ class Sweep(Section):
     priority: int = Field(default=0, ge=-(10**9), le=10**9)
     backend: Annotated[
         BackendConfig | str,
-        PlainValidator(to_backend, json_schema_input_type=BackendConfig | str),
+        PlainValidator(lambda item: to_backend(item), json_schema_input_type=_ANY_BACKEND),
         PlainSerializer(dump),
-    ] = Field(default_factory=LocalConfig)
-
-    @property
-    def listed(self) -> dict[str, list[Value]]:
-        """The parameters with a list of values. Once loaded: all, with their first values."""
-        return {name: of for name, of in self.parameters.items() if isinstance(of, list)}
-
-    @property
-    def varied(self) -> list[str]:
-        return [name for name, values in self.listed.items() if len(values) > 1]
-
-    @property
-    def adaptive(self) -> Adaptive | None:
-        return self.repeats if isinstance(self.repeats, Adaptive) else None
-
-    @property
-    def first_repeats(self) -> int:
-        return self.repeats.min if isinstance(self.repeats, Adaptive) else self.repeats
-
-    @property
-    def higher_is_better(self) -> bool:
-        return self.compare in self.metrics and self.metrics[self.compare].better == "higher"
-
-    @property
-    def seeks_winner(self) -> bool:
-        """Many sweeps only compute things, and their fastest point means nothing."""
-        return bool(self.baseline or self.adaptive or self.exclusive or self.compare != "wall_time")
-
-    @property
-    def match_rule(self) -> str | None:
-        """Names the check against the baseline, so that a changed one is made again."""
-        if not self.match_baseline:
-            return None
-        return format(zlib.crc32(f"{self.match_baseline!r} {self.baseline}".encode()), "08x")
+    ] = Field(default_factory=lambda: to_backend(DEFAULT_BACKEND))
 
     @field_validator("name")
     @classmethod
@@ -319,16 +290,3 @@ class Sweep(Section):
                 f"is not a parameter; {suggest(self.scaling, self.parameters)}", ("scaling",)
             )
         baseline_values(self)
-
-
-def baseline_values(spec: Sweep) -> dict[str, Value]:
-    """The baseline in the grid's own spelling, so that `1.0` finds `1`. It may lie outside."""
-    found = {}
-    for name, wanted in (spec.baseline or {}).items():
-        if name not in spec.parameters:
-            hint = suggest(name, spec.parameters)
-            raise SpecIssue(f"is not a parameter; {hint}", ("baseline", name))
-        values = spec.listed[name]
-        same = [value for value in values if alike(value, wanted)]
-        found[name] = same[0] if wanted not in values and len(same) == 1 else wanted
-    return found

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 
-from prefect_sweep.backends.base import Batch, Observation
+from prefect_sweep.backends.base import Observation
+from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.workspace import Awaited, BatchListing, Claim
 from prefect_sweep.core.jobs.exit_record import ExitRecord
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State
@@ -23,7 +24,6 @@ from prefect_sweep.core.jobs.worker_status import (
     of_assigned_job,
     of_current_job,
 )
-from prefect_sweep.core.spec.backend import query_interval
 from prefect_sweep.driver import timing
 from prefect_sweep.driver.attempt_writer import AttemptWriter, Fenced, Update
 from prefect_sweep.driver.context import DriverContext
@@ -67,7 +67,7 @@ class WorkerMonitor:
             return ABSENT
         seen = self._observation.statuses.get((worker.token, worker.member), ABSENT)
         age = self._now - self._live.batches[worker.batch_id].created_at
-        on_its_way = worker.native_id is None and age < query_interval(self._run.backend)
+        on_its_way = worker.native_id is None and age < self._run.backend.query_interval
         return NOT_ASKED if seen is ABSENT and on_its_way else seen
 
     def awaited(self) -> dict[Batch, list[Awaited]]:
@@ -218,7 +218,7 @@ class WorkerMonitor:
         if worker_status.doomed or worker.name in self._unwanted or not (wanted or trace.claimed):
             return Fenced(closing, setting(stop=True, native_id=worker.native_id or seen.native_id))
         if seen.needs_credentials:
-            delay = timing.release_delay(self._run.spec, self._run.backend, True)
+            delay = timing.release_delay(self._run.plan, self._run.backend, True)
             if worker.held_since and self._now - worker.held_since < delay:
                 return None
             self.to_release += [worker] * bool(worker.held_since)

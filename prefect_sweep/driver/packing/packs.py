@@ -8,7 +8,7 @@ from statistics import median
 
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.base import AssignedJob, BatchRole, Member
+from prefect_sweep.backends.batch import AssignedJob, Member, WorkerBatch
 from prefect_sweep.core.jobs import packing
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Recipe
@@ -39,7 +39,7 @@ class WorkerDemand:
 
 def may_pack(run: Run) -> bool:
     """Timed local jobs go one by one, and so do those that `max_failures` may yet spare."""
-    unasked = run.is_local and not (run.spec.seeks_winner or run.spec.max_failures)
+    unasked = run.is_local and not (run.plan.seeks_winner or run.plan.max_failures)
     return bool(unasked or workers_of(run.backend))
 
 
@@ -115,7 +115,7 @@ def reserve_workers(
     if not hands:
         return None
     intent = intents.begin(
-        connection, run, epoch, wanted.request, len(hands), now, BatchRole.WORKERS, wanted.pool
+        connection, run, epoch, wanted.request, len(hands), now, WorkerBatch, wanted.pool
     )
     workers.add(connection, run.id, intent.batch_id, len(hands))
     rows = [

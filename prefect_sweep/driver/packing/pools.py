@@ -1,15 +1,16 @@
 """Which workers can run which packed jobs, and the files that tell a worker what to do."""
 
 import hashlib
+import json
 from collections.abc import Callable
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.backends.base import Assignments, Backend, Batch
-from prefect_sweep.backends.htcondor.options import FLAVOURS
+from prefect_sweep.backends.base import Backend
+from prefect_sweep.backends.batch import Assignments, Batch
 from prefect_sweep.backends.workspace import Limits
 from prefect_sweep.core.jobs import packing
 from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.core.spec.backend import BackendConfig, HTCondorConfig, LocalConfig, workers_of
+from prefect_sweep.core.spec.backend import BackendConfig, workers_of
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.node import templates
 from prefect_sweep.store.runs import Run
@@ -20,22 +21,26 @@ _LOCAL_SHIFT = 5
 
 def allocation_of(config: BackendConfig, request: Request) -> Request | None:
     """What a worker for such jobs asks for. None where jobs are not packed."""
-    if isinstance(config, LocalConfig):
+    if config.runs_here:
         return request
     if not (workers := workers_of(config)):
         return None
-    flavour = config.flavour if isinstance(config, HTCondorConfig) else None
-    return packing.allocation(request, workers, FLAVOURS.get(flavour or ""))
+    return packing.allocation(request, workers, config.site_time_limit)
 
 
 def pool_of(run: Run, request: Request) -> str | None:
     """A digest of all that a worker passes on to its jobs, and so must be the same for them."""
     if not (asked := allocation_of(run.backend, request)):
         return None
-    passed = [(name, run.environment[name]) for name in run.spec.pass_env]
-    secrets = [(name, v) for name, v in run.spec.env.items() if isinstance(v, Secret)]
+    passed = {name: run.environment[name] for name in run.plan.pass_env}
+    secrets = {
+        name: [value.env, value.block]
+        for name, value in run.plan.env.items()
+        if isinstance(value, Secret)
+    }
     scripts = Batch("", run.directory, request, 0, 0).scripts
-    return hashlib.sha256(repr((asked, passed, secrets, scripts)).encode()).hexdigest()[:16]
+    text = json.dumps([asked.encode(), passed, secrets, str(scripts)], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def worker_files(
@@ -45,7 +50,7 @@ def worker_files(
     hands: Assignments,
     limits: Callable[[Batch], Limits],
 ) -> dict[str, str]:
-    local = isinstance(config, LocalConfig)
+    local = config.runs_here
     files = backend.render_workers(batch, hands)
     for index, hand in enumerate(hands):
         files[workspace.job_file(batch, index).name] = templates.template(

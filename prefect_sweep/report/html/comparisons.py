@@ -10,7 +10,7 @@ from matplotlib.colors import LogNorm, Normalize
 
 from prefect_sweep.core.analysis.speedups import groups, scaling_parameter
 from prefect_sweep.core.results import PointResult, SweepResult
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain, label
 from prefect_sweep.report.html import canvas
 from prefect_sweep.report.html.canvas import Chart, literal
@@ -42,30 +42,30 @@ class _Mark(NamedTuple):
         return "baseline" if self.is_baseline else "other"
 
 
-def varied(spec: Sweep) -> list[str]:
+def varied(plan: StoredPlan) -> list[str]:
     """The parameters that tell points apart. A baseline may lie outside the grid."""
-    base = spec.baseline or {}
-    return [name for name, values in spec.listed.items() if len(values) > 1 or name in base]
+    base = plan.baseline or {}
+    return [name for name, values in plan.listed.items() if len(values) > 1 or name in base]
 
 
 def named(parameters: Mapping[str, Plain], names: Collection[str]) -> str:
     return label({name: value for name, value in parameters.items() if name in names})
 
 
-def _marks(spec: Sweep, result: SweepResult) -> tuple[list[_Mark], bool]:
+def _marks(plan: StoredPlan, result: SweepResult) -> tuple[list[_Mark], bool]:
     """Speedups, and True; or, where there are none, the means of what is compared."""
     points, marks = result.points, []
     ratios = any(point.speedup for point in points)
-    for number, group in enumerate(groups(spec, [point.parameters for point in points])):
+    for number, group in enumerate(groups(plan, [point.parameters for point in points])):
         for index in group.members:
             point = points[index]
             if (gain := point.speedup) and 1 / _LARGEST < gain.value < _LARGEST:
                 value, cost = gain.value, -gain.value
                 low, high = gain.low or value, gain.high or value
-            elif not ratios and (summary := point.metrics.get(spec.compare)):
+            elif not ratios and (summary := point.metrics.get(plan.compare)):
                 value, spread = summary.mean, min(summary.sd or 0, _LARGEST)
                 low, high = value - spread, value + spread
-                cost = -value if spec.higher_is_better else value
+                cost = -value if plan.higher_is_better else value
             else:
                 continue
             if abs(value) < _LARGEST:
@@ -73,9 +73,9 @@ def _marks(spec: Sweep, result: SweepResult) -> tuple[list[_Mark], bool]:
     return marks, ratios
 
 
-def _quantity(spec: Sweep, ratios: bool) -> str:
-    unit = unit_of(spec, spec.compare)
-    return literal(f"speedup in {spec.compare}" if ratios else spec.compare) + (
+def _quantity(plan: StoredPlan, ratios: bool) -> str:
+    unit = unit_of(plan, plan.compare)
+    return literal(f"speedup in {plan.compare}" if ratios else plan.compare) + (
         f" ({literal(unit, 16)})" if unit and not ratios else ""
     )
 
@@ -88,12 +88,12 @@ def _chosen(marks: Sequence[_Mark]) -> list[_Mark]:
     return sorted(ranked[:_MOST_ROWS], key=lambda mark: (mark.group, mark.cost))
 
 
-def ranking(spec: Sweep, result: SweepResult) -> Chart | None:
+def ranking(plan: StoredPlan, result: SweepResult) -> Chart | None:
     """The main chart: a row for each point, with its error bar."""
-    marks, ratios = _marks(spec, result)
+    marks, ratios = _marks(plan, result)
     if len(marks) < 2:
         return None
-    shown, names = _chosen(marks), varied(spec)
+    shown, names = _chosen(marks), varied(plan)
     drawing, [axes] = canvas.panels(1.1 + 0.27 * len(shown))
     entries: list[tuple[Artist, str]] = []
     for role, (colour, marker) in _ROLES.items():
@@ -116,8 +116,8 @@ def ranking(spec: Sweep, result: SweepResult) -> Chart | None:
         axes.text(1.015, row, text, transform=axes.get_yaxis_transform(), va="center", size=9)
         if row and mark.group != shown[row - 1].group:
             axes.axhline(row - 0.5, color=canvas.RULE, linewidth=0.8)
-    better = "higher" if ratios or spec.higher_is_better else "lower"
-    axes.set_xlabel(_quantity(spec, ratios) + f", {better} is better" * spec.seeks_winner)
+    better = "higher" if ratios or plan.higher_is_better else "lower"
+    axes.set_xlabel(_quantity(plan, ratios) + f", {better} is better" * plan.seeks_winner)
     note = "Means, with bars of one standard deviation."
     if ratios:
         note = "Bars are 95% intervals, on a logarithmic scale."
@@ -145,9 +145,9 @@ def _scale_ratios(axes: Axes, marks: Sequence[_Mark]) -> bool:
     return least < low / margin or most > high * margin
 
 
-def scaling(spec: Sweep, result: SweepResult) -> Chart | None:
-    name = scaling_parameter(spec) or ""
-    others = [other for other in varied(spec) if other != name]
+def scaling(plan: StoredPlan, result: SweepResult) -> Chart | None:
+    name = scaling_parameter(plan) or ""
+    others = [other for other in varied(plan) if other != name]
     found: dict[str, dict[float, float]] = {}
     for point in result.points:
         count, efficiency = point.parameters.get(name), point.efficiency or 0
@@ -183,12 +183,12 @@ def scaling(spec: Sweep, result: SweepResult) -> Chart | None:
     return Chart("Scaling", drawing, note)
 
 
-def heat_map(spec: Sweep, result: SweepResult) -> Chart | None:
-    marks, ratios = _marks(spec, result)
-    names = spec.varied
+def heat_map(plan: StoredPlan, result: SweepResult) -> Chart | None:
+    marks, ratios = _marks(plan, result)
+    names = plan.varied
     if len(names) < 2 or len(marks) < 2:
         return None
-    across, down, *rest = sorted(names, key=lambda name: -len(spec.listed[name]))
+    across, down, *rest = sorted(names, key=lambda name: -len(plan.listed[name]))
     cells = {
         (repr(mark.point.parameters.get(across)), repr(mark.point.parameters.get(down))): mark.value
         for mark in sorted(marks, key=lambda mark: -mark.cost)
@@ -200,12 +200,12 @@ def heat_map(spec: Sweep, result: SweepResult) -> Chart | None:
         return None
     low, high = min(values), max(values)
     norm = LogNorm(low / 1.001, high * 1.001) if ratios else Normalize(low, high)
-    rising = ratios or spec.higher_is_better
+    rising = ratios or plan.higher_is_better
     drawing, [axes] = canvas.panels(min(6.0, 1.5 + 0.42 * len(rows)))
     colours = "YlGnBu" if rising else "YlGnBu_r"
     image = axes.imshow(grid, colours, norm, aspect="auto", interpolation="none")
     bar = drawing.colorbar(image, pad=0.02)
-    bar.set_label("speedup" if ratios else _quantity(spec, ratios), color=canvas.MUTED)
+    bar.set_label("speedup" if ratios else _quantity(plan, ratios), color=canvas.MUTED)
     bar.ax.tick_params(length=0, labelsize=9)
     if ratios:
         canvas.ratio_ticks(bar.ax.yaxis, low, high)

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from prefect_sweep.core.analysis.regions import Combination, RegionResult
 from prefect_sweep.core.results import SweepResult
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.wording import command, count, one_line
 from prefect_sweep.report import failures, findings
 from prefect_sweep.report.html import comparisons, resources
@@ -49,13 +49,13 @@ class _Choices:
 
 
 def read(connection: Connection, run: Run) -> Contents:
-    regions = measurements.compare_regions(connection, run) if run.spec.regions else ([], [])
+    regions = measurements.compare_regions(connection, run) if run.plan.regions else ([], [])
     result, summary = results.read(connection, run), failures.summary(connection, run)
     return Contents(run, result, summary, spans(connection, run.id), *regions)
 
 
 def render(contents: Contents, now: float) -> str:
-    run, spec, result = contents.run, contents.run.spec, contents.result
+    run, plan, result = contents.run, contents.run.plan, contents.result
     headline, *problems = contents.summary
     charts = (comparisons.ranking, comparisons.scaling, comparisons.heat_map)
     combinations = [each for each in contents.combinations if each.choices]
@@ -66,14 +66,14 @@ def render(contents: Contents, now: float) -> str:
         written=f"{datetime.fromtimestamp(now, UTC):%Y-%m-%d %H:%M} UTC",
         points=count(len(result.points), "point"),
         counts={state: number for state, number in result.counts.items() if number},
-        answer=findings.answer(spec, result) or [f"{headline}."],
+        answer=findings.answer(plan, result) or [f"{headline}."],
         has_winner=bool(result.winners),
         cautions=_cautions(run, result),
-        charts=[chart for draw in charts if (chart := draw(spec, result))],
-        choices=[_choices(spec, each) for each in combinations[:_MOST_COMBINATIONS]],
+        charts=[chart for draw in charts if (chart := draw(plan, result))],
+        choices=[_choices(plan, each) for each in combinations[:_MOST_COMBINATIONS]],
         regions_note=_regions_note(run, contents.regions, len(combinations)),
         timeline=timeline(contents.spans, now),
-        usage=resources.usage(spec, contents.spans),
+        usage=resources.usage(plan, contents.spans),
         problems=_by_cause(problems),
         results=table,
         ranks=ranks,
@@ -84,7 +84,7 @@ def _cautions(run: Run, result: SweepResult) -> list[str]:
     cautions = list(result.warnings)
     if run.unfinished:
         cautions.insert(0, "This run is not finished, so its results may change.")
-    elif run.spec.baseline and not any(point.speedup for point in result.points):
+    elif run.plan.baseline and not any(point.speedup for point in result.points):
         cautions.insert(0, "There are no speedups: the baseline failed, or has no usable result.")
     return cautions
 
@@ -101,7 +101,7 @@ def _by_cause(lines: Sequence[str]) -> list[tuple[str, list[str]]]:
 
 
 def _results(run: Run, result: SweepResult) -> tuple[Table, list[str | None]]:
-    table, points = results_table(run.spec, result), result.points
+    table, points = results_table(run.plan, result), result.points
     kept = sorted(sorted(range(len(points)), key=lambda at: points[at].rank != "best")[:_MOST_ROWS])
     caption = table.caption
     if len(kept) < len(points):
@@ -113,9 +113,9 @@ def _results(run: Run, result: SweepResult) -> tuple[Table, list[str | None]]:
     return replace(table, rows=rows, caption=caption), [points[at].rank for at in kept]
 
 
-def _choices(spec: Sweep, combination: Combination) -> _Choices:
-    heading, *_, last = findings.choices(spec, [combination])
-    names = set(comparisons.varied(spec)) - combination.within.keys()
+def _choices(plan: StoredPlan, combination: Combination) -> _Choices:
+    heading, *_, last = findings.choices(plan, [combination])
+    names = set(comparisons.varied(plan)) - combination.within.keys()
     rows = [
         [
             one_line(choice.file),

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from matplotlib.artist import Artist
 
 from prefect_sweep.core.jobs.lifecycle import Cause, State
-from prefect_sweep.core.spec.sweep import PEAK_MEMORY, Sweep
+from prefect_sweep.core.spec.sweep import PEAK_MEMORY
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.units import format_duration, format_size
 from prefect_sweep.report.html import canvas
 from prefect_sweep.report.html.canvas import Chart
@@ -68,9 +69,9 @@ class _Use:
         return max(rounded, 2 * (self.requested or 0) if self.ran_out else 0)
 
 
-def usage(spec: Sweep, spans: Sequence[Span]) -> list[tuple[Chart, Table]]:
+def usage(plan: StoredPlan, spans: Sequence[Span]) -> list[tuple[Chart, Table]]:
     # A metric of the user's own by that name may be in any unit.
-    resources = [_TIME] if PEAK_MEMORY in spec.metrics else [_MEMORY, _TIME]
+    resources = [_TIME] if PEAK_MEMORY in plan.metrics else [_MEMORY, _TIME]
     return [
         (_chart(resource, uses), _table(resource, uses))
         for resource in resources

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from prefect_sweep.backends.base import Batch
+from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.backends.local.backend import Local
 from prefect_sweep.backends.transport.commands import LocalTransport

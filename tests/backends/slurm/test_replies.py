@@ -1,6 +1,7 @@
 import pytest
 
-from prefect_sweep.backends.base import Batch, Full, Rejected, Unreachable
+from prefect_sweep.backends.base import Full, Rejected, Unreachable
+from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.slurm import replies, script
 from prefect_sweep.backends.transport.commands import Reply
 from prefect_sweep.core.errors import UsageError

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from prefect_sweep.backends.base import Unreachable, new_token
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.batch import new_token
 from prefect_sweep.backends.ray.api import NoSuchJob, RayJob
 from prefect_sweep.contrib.ledger import files
 from prefect_sweep.contrib.ledger.entries import Ledger

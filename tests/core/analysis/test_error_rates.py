@@ -6,8 +6,9 @@ from random import Random
 import pytest
 
 from prefect_sweep import Sweep
-from prefect_sweep.core.analysis.speedups import Measured, analyse, further_jobs
+from prefect_sweep.core.analysis.speedups import Measured, analyse
 from prefect_sweep.core.analysis.statistics import ratio
+from prefect_sweep.core.search.strategies import strategy_of
 from tests.harness import FULL
 
 
@@ -50,8 +51,8 @@ def test_a_point_that_is_clearly_best_is_a_sole_winner():
 
 def adapt(random, spec, centres):
     points = [Measured({"n": n}, draw(random, c, 0.05, 3)) for n, c in enumerate(centres)]
-    while wanted := list(further_jobs(spec, spec.adaptive, points)):
-        for index, more, confirms in wanted:
+    while proposal := strategy_of(spec).propose(points):
+        for index, more, confirms in proposal.repeats:
             point = points[index]
             (point.fresh if confirms else point.samples).extend(
                 draw(random, centres[index], 0.05, more)

@@ -8,11 +8,12 @@ from prefect_sweep.core.jobs.calls import (
     effect_on_live_call,
 )
 from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.planning.spec_file import plain_remote
 
 
 def question(file="a.yaml", text="1", jobs="j", around="a", **keys):
-    return CallSpec(Sweep(command="true", **keys), file, text, jobs, around)
+    return CallSpec(StoredPlan.of(Sweep(command="true", **keys)), file, text, jobs, around)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,55 @@
+"""Slurm's keys in a spec, and its traits."""
+
+from typing import Annotated, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    field_validator,
+)
+
+from prefect_sweep.backends.slurm.options import by_long_names
+from prefect_sweep.core.spec.backend import LoginNodeConfig, PackingSettings
+from prefect_sweep.core.spec.fields import Text
+
+
+class SlurmSettings(PackingSettings):
+    partition: Text | None = Field(default=None, description="The partition to submit to.")
+    account: Text | None = Field(default=None, description="The account to charge.")
+    qos: Text | None = Field(default=None, description="The quality of service to ask for.")
+    options: dict[str, Annotated[Text, BeforeValidator(lambda v: True if v is None else v)]] = (
+        Field(
+            default_factory=dict,
+            description='More sbatch options by their long names, such as {"constraint": "avx2"}.',
+        )
+    )
+    count_all_jobs: bool = Field(
+        default=False,
+        description="Whether your other Slurm jobs count towards the most jobs at once too.",
+    )
+
+    @field_validator("options")
+    @classmethod
+    def _long_names(cls, options: dict[str, str]) -> dict[str, str]:
+        return by_long_names(options)
+
+
+class SlurmConfig(LoginNodeConfig, SlurmSettings):
+    type: Literal["slurm"] = "slurm"
+
+    settings = SlurmSettings
+    address_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
+    # Sites set these for their users. They apply wherever the spec is silent.
+    site_variables = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION")
+    quotes_jobs = False
+
+    @property
+    def counts_other_jobs(self) -> bool:
+        return bool(self.max_jobs and self.count_all_jobs)
+
+    def option_templates(self) -> dict[str, str]:
+        named = {"partition": self.partition, "account": self.account, "qos": self.qos}
+        return self.options | {name: value for name, value in named.items() if value}
+
+
+CONFIG = SlurmConfig

@@ -1,0 +1,1 @@
+"""Decides what to run next, from what has been measured. `strategy.py` has the protocol."""

@@ -1,0 +1,62 @@
+"""Repeats the points that could still win, and then confirms the winner on fresh samples."""
+
+from collections.abc import Mapping, Sequence
+
+from prefect_sweep.core.analysis.ranking import confirmations, next_round, rank
+from prefect_sweep.core.analysis.speedups import Group, Measured, costs_in, groups_of
+from prefect_sweep.core.analysis.statistics import Logs
+from prefect_sweep.core.search.strategy import MoreRepeats, Proposal
+from prefect_sweep.core.spec.measuring import Adaptive
+from prefect_sweep.core.stored_plan import StoredPlan
+from prefect_sweep.core.units import parse_percent
+
+
+class AdaptiveRepeats:
+    """The `Strategy` of `repeats: {min, max, precision}`."""
+
+    def __init__(self, plan: StoredPlan, settings: Adaptive) -> None:
+        self._plan = plan
+        self._most = settings.max
+        self._precision = parse_percent(settings.precision)
+
+    def propose(self, points: Sequence[Measured]) -> Proposal | None:
+        repeats: list[MoreRepeats] = []
+        for group in groups_of(self._plan, points):
+            if costs := costs_in(self._plan, points, group):
+                repeats += self._narrow(points, group, costs) or self._confirm(points, group, costs)
+        if not repeats:
+            return None
+        if all(each.confirms for each in repeats):
+            return Proposal(repeats, "to confirm the winner")
+        return Proposal(repeats, "for more precision")
+
+    def _narrow(
+        self, points: Sequence[Measured], group: Group, costs: Mapping[int, Logs]
+    ) -> list[MoreRepeats]:
+        """More samples for the contenders whose intervals are still too wide."""
+        wanted = next_round(costs, group.baseline, self._most, self._precision)
+        return [
+            MoreRepeats(point, jobs, confirms=False)
+            for point, jobs in wanted.items()
+            if not points[point].spoilt
+        ]
+
+    def _confirm(
+        self, points: Sequence[Measured], group: Group, costs: Mapping[int, Logs]
+    ) -> list[MoreRepeats]:
+        """One round of fresh samples for the leader and the baseline.
+
+        The leader was chosen for its good samples, so those flatter it.
+        """
+        if len(costs) < 2:
+            return []
+        pair = [rank(costs).best]
+        baseline = group.baseline
+        if baseline is not None and baseline in costs and baseline not in pair:
+            pair.append(baseline)
+        jobs = confirmations(costs, pair, self._most, self._precision)
+        return [
+            MoreRepeats(point, jobs, confirms=True)
+            for point in pair
+            if not (points[point].confirming or points[point].spoilt)
+        ]
