@@ -1,53 +1,91 @@
-"""A scheduler, its nodes and their file system, in memory and misbehaving on purpose.
+"""A cluster that misbehaves on purpose, and checks the guarantees from the outside as jobs run.
+
+The driver, its store and its workspace are the product's own. All that lies beyond them is a
+model, with a clock that moves only when it is told to and dice that are seeded:
+
+    history.py      plays one history: steps the driver, crashes it, and checks the store
+    model.py        the scheduler, which stands in for a backend, and the count of what really ran
+    nodes.py        the wrapper and the worker, which read and write real files
+    ssh.py          the round trips of the SSH mirror
+    known_bugs.py   the cases that are left out, because the product fails them
 
 The scheduler delays submits, times out after accepting them, forgets jobs, requeues them and
-reuses ids. The nodes follow the claim protocol of the real wrapper.
+reuses ids. Nodes fail, and exit records show late. A `Mode` adds any of three things:
+
+    packed     The scheduler runs workers, and never hears of the jobs. A worker takes jobs from
+               packs or, with transfer, is dealt them. It can die or run out of time part way.
+    transfer   As with HTCondor's file transfer, a node works in a sandbox, where it sees no
+               claim. Its files come back one by one when it ends, and never if it is evicted.
+    ssh        The nodes write to one directory and the driver reads another, which changes only
+               when the driver fetches. A round trip can fail before or after it has had effect.
+
+In every mode a `Violation` is raised when an attempt runs twice, a job runs while it is running or
+after it has succeeded, the cap is exceeded, a job never ends, a success is lost, or a job is called
+a success before its files say so. With transfer, a job has succeeded once its files are back.
+
+The model stays within "Where this ends" in `docs/guarantees.md`. A comment marks each such place.
 """
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
 
 from prefect_sweep.backends.base import (
     Backend,
     Batch,
+    BatchRole,
     Full,
-    Member,
     Observation,
     Receipt,
     Unreachable,
 )
-from prefect_sweep.backends.workspace import Survey
-from prefect_sweep.core.admission import Site
-from prefect_sweep.core.lifecycle import Cause, Outcome, State, failure
-from prefect_sweep.core.record import parse_record
-from prefect_sweep.core.verdict import Presence, Sighting
+from prefect_sweep.core.jobs.admission import Site
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import Presence, SchedulerStatus
+from tests.simulation import known_bugs
+from tests.simulation.nodes import STOPPED, SUCCESS, Process, SharedDisk, Worker, Wrapper
 
 INTERVAL, GRACE = 10, 20
-SUCCESS = parse_record("stage=done\nstatus=0\ntimes=1.0 1.0 0.0")
-FAILURE = parse_record("stage=command\nstatus=3")
-STOPPED = parse_record("stage=command\nstopped=outside\nstatus=143")
 
 
 class Violation(AssertionError):
     """A guarantee was broken."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class Mode:
+    packed: bool = False
+    transfer: bool = False
+    ssh: bool = False
+
+    def __str__(self):
+        return "-".join(name for name, is_on in vars(self).items() if is_on) or "plain"
+
+
+PLAIN = Mode()
+MODES = [Mode(*choices) for choices in product([False, True], repeat=3)]
+
+
+@dataclass(eq=False)
 class Entry:
     """One member of an array, as the scheduler sees it."""
 
-    batch: Batch
+    batch: Batch  # with the cluster's paths
     index: int
     native_id: str
-    lands: float
-    due: float  # when it starts or, if it is running, ends
+    lands: float  # when the scheduler begins to list it
+    due: float  # when it starts or, if it is running, makes its next move
+    is_delayed: bool  # whether it lands only after its submit has timed out
     state: str = "pending"
     restart: int = 0
     outcome: Outcome | None = None
+    process: Process | None = None  # of its latest start
+    is_confirmed: bool = False  # whether the driver has asked for it by its id
 
     @property
     def key(self):
-        return self.batch.token, self.index, self.restart
+        return self.batch.token, self.index
 
     @property
     def late(self):
@@ -55,60 +93,11 @@ class Entry:
         return self.lands - self.batch.created_at >= INTERVAL
 
 
-class Files:
-    """Stands in for the workspace."""
-
-    fetches = False
-
-    def __init__(self, cluster):
-        self.cluster = cluster
-        self.tickets: dict[str, list[Member]] = {}
-        self.claims = {}  # who took each: "wrapper" or "driver"
-        self.records = {}  # each with the time from which the driver can see it
-
-    def write(self, batch, members, limits, files):
-        self.tickets[batch.token] = list(members)
-
-    def discard(self, batch):
-        self.tickets.pop(batch.token, None)
-
-    def survey(self, batch, anew=True):
-        survey = Survey()
-        for (token, index, restart), taker in self.claims.items():
-            if token == batch.token and taker == "wrapper":
-                survey.claims.add((index, restart))
-                survey.restarts[index] = max(restart, survey.restarts.get(index, 0))
-        for (token, index, restart), (_, visible) in self.records.items():
-            if token == batch.token and visible <= self.cluster.now:
-                survey.exits.add((index, restart))
-        return survey
-
-    def fence(self, claims):
-        return [
-            all(self.claims.setdefault((b.token, m, r), "driver") == "driver" for r in restarts)
-            for b, m, restarts, _ in claims
-        ]
-
-    def is_full(self, batch):
-        return False
-
-    def record(self, batch, member, restart):
-        return self.records[batch.token, member, restart][0]
-
-    def scheduler_messages(self, batch, member, attempt):
-        return ""
-
-    def failure_log(self, batch, member, attempt, stage):
-        return ""
-
-
 class Cluster(Backend):
-    """Stands in for a backend, and checks the guarantees from the outside as jobs run."""
-
-    def __init__(self, random, cap):
-        self.random, self.cap = random, cap
+    def __init__(self, random, cap, mode):
+        self.random, self.cap, self.mode = random, cap, mode
         self.now = 1000.0
-        self.files = Files(self)
+        self.disk = SharedDisk()
         self.entries: list[Entry] = []
         self.limit = random.choice([None, None, None, 1, 3])
         self.faults = random.randint(0, 5)  # a budget, so that every history can end
@@ -118,6 +107,8 @@ class Cluster(Backend):
         self.executions = Counter()  # by job and attempt
         self.running, self.succeeded = set(), set()
 
+    # Faults
+
     def fault(self, name, chance):
         if self.faults and self.random.random() < chance:
             self.faults -= 1
@@ -125,21 +116,29 @@ class Cluster(Backend):
             return True
         return False
 
-    def _listed(self):
-        return [entry for entry in self.entries if entry.lands <= self.now]
+    def require_connection(self):
+        if self.now < self.down_until:
+            raise Unreachable("down")
 
     def _answer(self):
         if self.fault("outage", 0.03):
             self.down_until = self.now + self.random.uniform(0, 25)
-        if self.now < self.down_until:
-            raise Unreachable("down")
+        self.require_connection()
+
+    def record_delay(self):
+        """A record that takes longer than `grace` is beyond the guarantees."""
+        if self.fault("late record", 0.1):
+            return self.random.uniform(0, GRACE - 1)
+        return 0
+
+    # What the driver calls
 
     def site(self):
         self._answer()
         return Site("model", max_batch=3)
 
     def render(self, batch, members):
-        return {}
+        return {"submit.sh": ""}
 
     def enforces(self, limit):
         return True
@@ -152,14 +151,17 @@ class Cluster(Backend):
             self.seen["submit limit"] += 1
             raise Full("limit")
         unclear = self.fault("accepted but timed out", 0.25)
-        lands = self.now + (self.random.choice([0, 0, 4, 15, 40]) if unclear else 0)
+        delay = self.random.choice([0, 0, 4, 15, 40]) if unclear else 0
+        lands = self.now + delay
         self.arrays += 1
         ids = [f"{self.arrays % 2}_{index}" for index in range(batch.size)]
         for index, native_id in enumerate(ids):
             due = lands + self.random.choice([0, 1, 3, 12, 25])
-            self.entries.append(Entry(batch, index, native_id, lands, due))
-        self.seen["reused id"] += self.arrays > 2
-        self.seen["surfaced late"] += self.entries[-1].late
+            self.entries.append(Entry(batch.there, index, native_id, lands, due, delay > 0))
+        if self.arrays > 2:
+            self.seen["reused id"] += 1
+        if self.entries[-1].late:
+            self.seen["surfaced late"] += 1
         self._check_cap()
         if unclear:
             raise Unreachable("timed out")
@@ -168,84 +170,136 @@ class Cluster(Backend):
     def observe(self, members):
         self._answer()
         observation = Observation()
-        wanted = {(batch.token, index) for batch in members for index in members[batch]}
+        native_ids = by_key(members)
         for entry in self._listed():
-            if entry.key[:2] in wanted:
-                observation.sightings[entry.key[:2]] = Sighting(
-                    Presence.ENDED if entry.state == "ended" else Presence.ACTIVE,
-                    State.RUNNING if entry.state == "running" else State.SUBMITTED,
-                    outcome=entry.outcome,
-                    restarts=entry.restart,
-                    native_id=entry.native_id,
-                )
+            if entry.key in native_ids:
+                entry.is_confirmed = native_ids[entry.key] is not None
+                observation.statuses[entry.key] = self._status(entry)
         return observation
+
+    def _status(self, entry):
+        restarts = entry.restart
+        if self.mode.transfer and entry.process:
+            restarts = entry.process.restart  # HTCondor counts starts, and not evictions
+        return SchedulerStatus(
+            Presence.ENDED if entry.state == "ended" else Presence.ACTIVE,
+            State.RUNNING if entry.state == "running" else State.SUBMITTED,
+            outcome=entry.outcome,
+            restarts=restarts,
+            host="node" if entry.process else None,
+            native_id=entry.native_id,
+        )
 
     def cancel(self, members):
         self._answer()
+        unwanted = by_key(members)
         for entry in self._listed():
-            if entry.state != "ended" and entry.index in members.get(entry.batch, ()):
-                self._end(entry, STOPPED, Outcome(State.CANCELLED))
+            if entry.key in unwanted and self._can_be_killed(entry):
+                self.kill(entry, STOPPED, Outcome(State.CANCELLED))
 
-    def pass_time(self, seconds):
+    # What happens by itself
+
+    def pass_time(self, seconds, during_step=False):
         self.now += seconds
+        self.disk.show_late_records(self.now)
         for entry in self._listed():
-            if entry.state == "pending" and entry.due <= self.now:
+            if entry.state == "ended":
+                # HTCondor's event log keeps a job that has left the queue.
+                if not self.mode.transfer and self.random.random() < 0.1:
+                    self.entries.remove(entry)
+            elif entry.due > self.now:
+                if self._can_be_forgotten(entry) and self.fault("forgotten", 0.01):
+                    self.kill(entry, None)
+                    self.entries.remove(entry)
+            elif entry.state == "running":
+                self._go_on(entry)
+            elif self._can_start(entry, during_step):
                 self._start(entry)
-            elif entry.state == "running" and entry.due <= self.now:
-                self._finish(entry)
-            elif entry.state != "ended" and self.fault("forgotten", 0.01):
-                self._end(entry, None)
-                self.entries.remove(entry)
-            elif entry.state == "ended" and self.random.random() < 0.1:
-                self.entries.remove(entry)
         self._check_cap()
 
-    def _job(self, entry):
-        return entry.batch.root, self.files.tickets[entry.batch.token][entry.index].job
+    def _listed(self):
+        return [entry for entry in self.entries if entry.lands <= self.now]
+
+    def _can_start(self, entry, during_step):
+        """With transfer, a start between a look and its fence is beyond the guarantees."""
+        if self.mode.transfer and entry.is_delayed:
+            return not during_step
+        return True
+
+    def _can_be_killed(self, entry):
+        if entry.state == "running":
+            return not entry.process.is_returning
+        return entry.state == "pending"
+
+    def _can_be_forgotten(self, entry):
+        """With transfer, a start of which neither side keeps a trace is beyond the guarantees."""
+        if not (self.mode.transfer and entry.process):
+            return True
+        if self.mode.packed and known_bugs.FORGOTTEN_WORKER_COUNTS_AS_UNSTARTED:
+            return False
+        return self._can_be_killed(entry) and entry.is_confirmed and entry.restart == 0
 
     def _start(self, entry):
-        files, (token, index, restart) = self.files, entry.key
-        earlier = [(token, index, r) for r in range(restart)]
-        closed = any(files.claims.get(key) == "driver" for key in earlier)
-        if closed or token not in files.tickets or entry.key in files.claims:
+        program = Worker if entry.batch.role is BatchRole.WORKERS else Wrapper
+        entry.process = program(self, entry.batch, entry.index, entry.restart)
+        entry.state = "running"
+        self._move(entry)
+
+    def _go_on(self, entry):
+        if not self._can_be_killed(entry):
+            self._move(entry)
+        elif self.fault("node failure", 0.08):
+            self.kill(entry, None, failure(Cause.NODE_FAILURE, "node"))
+        elif self.fault("requeued", 0.15):
+            self.kill(entry, self.random.choice([STOPPED, None, SUCCESS]))
+            entry.state, entry.restart = "pending", entry.restart + 1
+            entry.due = self.now + self.random.choice([0, 12])
+        else:
+            self._move(entry)
+
+    def _move(self, entry):
+        seconds = next(entry.process.moves, None)
+        if seconds is None:
             entry.state = "ended"
-            return
-        files.claims[entry.key] = "wrapper"
-        if any(files.records.get(key, [None])[0] is SUCCESS for key in earlier):
-            files.records[entry.key] = SUCCESS, self.now
-            entry.state = "ended"
-            return
-        job, attempt = self._job(entry), files.tickets[token][index].attempt + restart
+        else:
+            entry.due = self.now + seconds
+
+    def kill(self, entry, record, outcome=None):
+        if entry.state == "running":
+            entry.process.kill(record)
+        entry.state, entry.outcome = "ended", outcome
+
+    # What really ran
+
+    def job_name(self, root, number):
+        """The same for a run's directory on the cluster as for its mirror."""
+        return f"/{Path(root).name}", number
+
+    def attempt_began(self, job, attempt):
         self.executions[job, attempt] += 1
         if self.executions[job, attempt] > 1:
             raise Violation(f"attempt {attempt} of job {job} ran twice")
         if job in self.running or job in self.succeeded:
             raise Violation(f"job {job} ran again, though it was running or had succeeded")
         self.running.add(job)
-        entry.state, entry.due = "running", self.now + self.random.choice([0, 2, 8, 15])
 
-    def _finish(self, entry):
-        if self.fault("node failure", 0.08):
-            self._end(entry, None, failure(Cause.NODE_FAILURE, "node"))
-        elif self.fault("requeued", 0.15):
-            self._end(entry, self.random.choice([STOPPED, None, SUCCESS]))
-            entry.state, entry.restart = "pending", entry.restart + 1
-            entry.due = self.now + self.random.choice([0, 12])
-        else:
-            self._end(entry, FAILURE if self.fault("exit code", 0.1) else SUCCESS)
-
-    def _end(self, entry, record, outcome=None):
-        if entry.state == "running":
-            self.running.remove(self._job(entry))
-            if record is SUCCESS:
-                self.succeeded.add(self._job(entry))
-            if record:
-                lag = self.random.uniform(0, GRACE - 1) if self.fault("late record", 0.1) else 0
-                self.files.records[entry.key] = record, self.now + lag
-        entry.state, entry.outcome = "ended", outcome
+    def attempt_ended(self, job, succeeded):
+        self.running.remove(job)
+        if succeeded:
+            self.succeeded.add(job)
 
     def _check_cap(self):
         # A submit that surfaces late is fenced off: it queues, but then does nothing.
         queued = sum(e.state != "ended" and not e.late for e in self._listed())
-        if self.cap and max(queued, len(self.running)) > self.cap:
-            raise Violation(f"{max(queued, len(self.running))} jobs under a cap of {self.cap}")
+        working = sum(e.state == "running" and bool(e.process.attempt) for e in self.entries)
+        if self.cap and max(queued, working) > self.cap:
+            raise Violation(f"{max(queued, working)} jobs under a cap of {self.cap}")
+
+
+def by_key(members):
+    """The ids that the driver knows, by token and index."""
+    return {
+        (batch.token, index): native_id
+        for batch, native_ids in members.items()
+        for index, native_id in native_ids.items()
+    }
