@@ -40,6 +40,7 @@ class Stop(StrEnum):
 AT_SCHEDULER = frozenset({State.SUBMITTED, State.RUNNING, State.HELD})
 UNFINISHED = AT_SCHEDULER | {State.WAITING}
 ENDED = frozenset(State) - UNFINISHED
+UNSUCCESSFUL = ENDED - {State.SUCCEEDED}
 
 # A job can end only by way of a scheduler, or by being cancelled before it gets there. From a
 # scheduler it can go anywhere, since we may look too rarely to see the states in between.
