@@ -1,22 +1,28 @@
 """Opens the files that a job wrote, which may be links, pipes, or of any size."""
 
+import codecs
 import errno
+import json
 import os
 import re
 import stat
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from prefect_sweep.files.text import encoding_of
-
 
 class End(NamedTuple):
+    """The end of a text file."""
+
     text: str
     cut: bool  # whether the file has, or may have had, more before it
 
 
 def open_from_node(path: Path, inside: Path) -> BinaryIO:
-    """Opens a file that a job wrote. Its links and pipes must not lead us elsewhere."""
+    """Opens a file that a job wrote, for reading.
+
+    Raises OSError unless it is a regular file that lies below `inside` once links are followed. So
+    a job can neither make us read another file nor make us wait on a pipe.
+    """
     try:
         real = Path(os.path.realpath(path))
     except RecursionError:
@@ -31,17 +37,24 @@ def open_from_node(path: Path, inside: Path) -> BinaryIO:
 
 
 def read_end(path: Path, inside: Path, size: int) -> str:
+    """Returns the text of `end_of`, for callers that do not care whether it was cut."""
     return end_of(path, inside, size).text
 
 
 def end_of(path: Path, inside: Path, size: int, errors: str = "replace") -> End:
-    """The last `size` bytes as text, without a line that the cut has split, unless that is all.
+    """Returns the last `size` bytes of a job's file as text.
 
-    A file of just that size counts as cut, since that is what comes of a larger one over SSH.
+    A first line that the cut has split is dropped, unless it is the only one. A file of exactly
+    `size` bytes counts as cut, since that is what the SSH mirror holds of a larger one.
     """
     with open_from_node(path, inside) as file:
-        encoding = encoding_of(file.read(4))
+        encoding = json.detect_encoding(file.read(4))
+        if encoding in ("utf-16", "utf-32"):
+            # These codecs take the byte order from the mark, which the file's end does not hold.
+            file.seek(0)
+            encoding += "-le" if file.read(2) == codecs.BOM_UTF16_LE else "-be"
         length = file.seek(0, os.SEEK_END)
+        # A multiple of four does not split a code unit of UTF-16 or UTF-32.
         start = file.seek(max(0, length - size) // 4 * 4)
         text = file.read(length - start).decode(encoding, errors).removeprefix("\ufeff")
     if length < size:
