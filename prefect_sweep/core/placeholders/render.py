@@ -21,7 +21,17 @@ MOST_CONDITIONS = 3000  # of one spec; all stay compiled while its points are ma
 _TOO_DEEP = "it is nested too deeply, or calls itself without end"
 
 
-class _BadPlaceholder(ValueError):
+class FaultInTemplate(ValueError):
+    """The template is at fault, whatever the values: it is malformed, or names no parameter.
+
+    A caller need not say which point it was filling. Faults that can depend on the values are
+    plain ValueErrors.
+    """
+
+
+class _BadPlaceholder(FaultInTemplate):
+    """The template does not compile."""
+
     def __init__(self, reason: str) -> None:
         super().__init__(f"bad placeholder: {reason}")
 
@@ -51,7 +61,7 @@ def _split(template: str, parameters: Parameters) -> tuple[list[str], list[Value
     names = compiled.names
     if not parameters.keys() >= names:
         name = min(names - parameters.keys())
-        raise ValueError(f"`{name}` is not a parameter; {suggest(name, parameters)}")
+        raise FaultInTemplate(f"`{name}` is not a parameter; {suggest(name, parameters)}")
     if compiled.optional_names:
         names |= compiled.optional_names & parameters.keys()
     try:
@@ -77,7 +87,7 @@ def render_percent(template: str, parameters: Parameters) -> str:
         if not name:
             return "%"
         if name not in parameters:
-            raise ValueError(f"`{name}` is not a parameter; {suggest(name, parameters)}")
+            raise FaultInTemplate(f"`{name}` is not a parameter; {suggest(name, parameters)}")
         try:
             text = f"%{form}" % (computable(show(parameters[name])),)
         except (TypeError, ValueError, OverflowError):

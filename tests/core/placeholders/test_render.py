@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from prefect_sweep.core.placeholders.render import render_shell, render_text
+from prefect_sweep.core.placeholders.render import FaultInTemplate, render_shell, render_text
 from prefect_sweep.core.values import label, to_value
 
 SAY = "printf '%s\\0' "
@@ -97,6 +97,17 @@ def test_plain_values_stay_readable():
 def test_what_cannot_be_rendered_safely_is_refused(template, value, message):
     with pytest.raises(ValueError, match=message):
         render_shell(template, {"x": value})
+
+
+@pytest.mark.parametrize("render", [render_text, render_shell])
+@pytest.mark.parametrize(
+    ("template", "is_in_template"),
+    [("{{ size }}", True), ("{{ x", True), ("{{ x | nonsense }}", True), ("{{ 1 / x }}", False)],
+)
+def test_a_fault_of_the_template_is_told_from_one_of_a_value(render, template, is_in_template):
+    with pytest.raises(ValueError, match=r"parameter|placeholder") as error:
+        render(template, {"x": "0"})
+    assert isinstance(error.value, FaultInTemplate) == is_in_template
 
 
 def test_text_is_not_quoted():
