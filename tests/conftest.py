@@ -52,7 +52,9 @@ def pytest_generate_tests(metafunc):
     quick = mark.args or ("local", "slurm", "condor")
     cases = []
     for name in [*BACKENDS, *(name for name in quick if name not in BACKENDS)]:
-        marks = [*NEED_TESTBED & set(name.split("-")), *["full"] * (name not in quick)]
+        marks = list(NEED_TESTBED & set(name.split("-")))
+        if name not in quick:
+            marks.append("full")
         if name in quick or re.search(mark.kwargs.get("full", ""), name):
             cases.append(pytest.param(name, marks=[getattr(pytest.mark, m) for m in marks]))
     metafunc.parametrize("backend", cases, indirect=True)

@@ -76,10 +76,10 @@ class User:
         config = Path(os.environ["TESTBED_SSH_CONFIG"]).read_text()
         known = f"[127.0.0.1]:{re.search(r'Port (.*)', config)[1]}"
         self.ssh = {"host": "login", "config": str(self.directory / "ssh_config")}
-        Path(self.ssh["config"]).write_text(
-            f"Port {port}\n" * bool(port)
-            + f"HostKeyAlias {known}\nSetEnv TESTBED_SHIMS={self.directory}/shims\n{config}"
-        )
+        config = f"HostKeyAlias {known}\nSetEnv TESTBED_SHIMS={self.directory}/shims\n{config}"
+        if port:
+            config = f"Port {port}\n{config}"
+        Path(self.ssh["config"]).write_text(config)
         return self.ssh
 
     def open_gate(self):
@@ -150,12 +150,15 @@ class User:
         return json.loads(self.sweep("results", name, "--format", "json", *arguments).stdout)
 
     def query(self, sql):
-        """Rows of the store, or none while it is still being made."""
-        try:
-            with closing(sqlite3.connect(f"file:{self.home}/store.db?mode=rw", uri=True)) as store:
-                return store.execute(sql).fetchall()
-        except sqlite3.OperationalError:
+        """Rows of the store, or none while it is still being made. A wrong query raises."""
+        path = self.home / "store.db"
+        if not path.exists():
             return []
+        with closing(sqlite3.connect(f"file:{path}?mode=rw", uri=True, timeout=120)) as store:
+            # A new store's tables are all made in one transaction.
+            if not store.execute("SELECT 1 FROM sqlite_master").fetchall():
+                return []
+            return store.execute(sql).fetchall()
 
     def states(self):
         return [state for (state,) in self.query("SELECT state FROM jobs ORDER BY id")]

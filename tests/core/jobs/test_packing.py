@@ -1,0 +1,72 @@
+"""How workers are sized, shared between pools, and assigned their jobs."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prefect_sweep.core.jobs.packing import Workers, allocation, assign, share
+from prefect_sweep.core.jobs.request import Request
+
+
+@pytest.mark.parametrize(
+    ("job", "stated", "site_time", "expected"),
+    [
+        (Request(), {}, None, Request()),
+        (Request(), {}, 1200, Request(time=1200)),
+        (Request(time=60), {}, None, Request(time=660)),
+        (Request(time=300), {}, None, Request(time=1800)),
+        (Request(time=7200), {}, None, Request(time=10800)),
+        (Request(time=60), {"time": "1h"}, 1200, Request(time=3600)),
+        (Request(time=3600), {"time": "1h"}, None, Request(time=3610)),
+        (Request(cpus=4, memory=100), {"cpus": 2, "memory": "1GB"}, None, Request(4, 1024)),
+    ],
+)
+def test_what_a_worker_asks_for(job, stated, site_time, expected):
+    assert allocation(job, Workers(count=1, resources=stated), site_time) == expected
+
+
+@pytest.mark.parametrize(
+    ("free", "needs", "expected"),
+    [
+        (8, {"a": 30, "b": 10}, {"a": 6, "b": 2}),
+        (8, {"a": 2, "b": 1}, {"a": 2, "b": 1}),
+        (4, {"a": 1, "b": 1000}, {"a": 1, "b": 3}),
+        (1, {"a": 1, "b": 1000}, {"a": 1}),
+        (2, {"a": 0, "b": 5}, {"b": 2}),
+        (0, {"a": 5}, {}),
+    ],
+)
+def test_free_slots_are_shared_in_proportion(free, needs, expected):
+    assert share(free, needs) == expected
+
+
+@given(st.integers(0, 50), st.dictionaries(st.integers(), st.integers(0, 100), max_size=6))
+def test_no_more_is_shared_than_is_free_or_needed(free, needs):
+    shares = share(free, needs)
+    assert sum(shares.values()) <= free
+    assert all(0 < count <= needs[pool] for pool, count in shares.items())
+
+
+@pytest.mark.parametrize(
+    ("losses", "workers", "fair", "expected"),
+    [
+        ([0] * 6, 2, 3, [[0, 2, 4], [1, 3, 5]]),
+        ([0] * 6, 1, 3, [[0, 1, 2]]),
+        ([0] * 2, 4, 1, [[0], [1]]),
+        ([1] * 9, 2, 100, [[0, 2, 4, 6, 8], [1, 3, 5, 7]]),
+        ([0, 2, 1, 5, 1], 4, 100, [[1], [3], [2, 4], [0]]),
+        ([0, 2], 1, 100, [[1]]),
+        ([], 3, 1, []),
+    ],
+)
+def test_jobs_whose_worker_was_lost_go_first_and_in_smaller_groups(losses, workers, fair, expected):
+    assert assign(losses, workers, fair) == expected
+
+
+@given(st.lists(st.integers(0, 3), max_size=60), st.integers(1, 9), st.integers(1, 20))
+def test_no_job_is_assigned_twice(losses, workers, fair):
+    assignments = assign(losses, workers, fair)
+    jobs = [job for of_worker in assignments for job in of_worker]
+    assert len(jobs) == len(set(jobs))
+    assert len(assignments) <= workers
+    assert all(0 < len(of_worker) <= fair for of_worker in assignments)
