@@ -21,6 +21,7 @@ from prefect_sweep.backends.workspace import Workspace
 from prefect_sweep.core.jobs.lifecycle import State, Stop
 from prefect_sweep.core.points.expansion import make_point
 from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.step import Driver
 from prefect_sweep.node import layout
@@ -144,7 +145,7 @@ def enqueued(sweeps, mode=PLAIN):
         for index, (jobs, cap, retries) in enumerate(sweeps):
             backend = backend_of(mode, cap)
             spec = Sweep(
-                command="x", parameters={"n": range(jobs)}, retries=retries, backend=backend
+                command="x", parameters={"n": list(range(jobs))}, retries=retries, backend=backend
             )
             run_id = runs.add(
                 connection,
@@ -153,7 +154,7 @@ def enqueued(sweeps, mode=PLAIN):
                 number=1,
                 target="model",
                 cluster="model",
-                spec=spec.model_dump_json(),
+                spec=StoredPlan.of(spec).encode(),
                 environment="{}",
                 directory=f"{scratch()}/here/run{index + 1}",
                 remote=f"{scratch()}/there/run{index + 1}" if mode.ssh else None,

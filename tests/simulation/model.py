@@ -31,15 +31,8 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from prefect_sweep.backends.base import (
-    Backend,
-    Batch,
-    BatchRole,
-    Full,
-    Observation,
-    Receipt,
-    Unreachable,
-)
+from prefect_sweep.backends.base import Backend, Full, Observation, Receipt, Unreachable
+from prefect_sweep.backends.batch import Batch, WorkerBatch
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.verdict import Presence, SchedulerStatus
@@ -240,7 +233,7 @@ class Cluster(Backend):
         return self._can_be_killed(entry) and entry.is_confirmed and entry.restart == 0
 
     def _start(self, entry):
-        program = Worker if entry.batch.role is BatchRole.WORKERS else Wrapper
+        program = Worker if isinstance(entry.batch, WorkerBatch) else Wrapper
         entry.process = program(self, entry.batch, entry.index, entry.restart)
         entry.state = "running"
         self._move(entry)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from prefect_sweep.backends.base import BatchRole, Unreachable
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.batch import Pack
 from prefect_sweep.backends.transport import mirror
 from prefect_sweep.backends.workspace import Workspace
 from prefect_sweep.driver import submit
@@ -75,7 +76,7 @@ def test_packing_turns_red_if_a_job_is_taken_back_without_its_claim(monkeypatch)
     def fence_all_but_packs(self, claims):
         taken = []
         for claim in claims:
-            if claim.batch.role is BatchRole.PACK:
+            if isinstance(claim.batch, Pack):
                 taken.append(True)
             else:
                 taken += fence(self, [claim])
