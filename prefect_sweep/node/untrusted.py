@@ -48,7 +48,7 @@ def end_of(path: Path, inside: Path, size: int, errors: str = "replace") -> End:
     `size` bytes counts as cut, since that is what the SSH mirror holds of a larger one.
     """
     with open_from_node(path, inside) as file:
-        encoding = json.detect_encoding(file.read(4))
+        encoding: str = json.detect_encoding(file.read(4))
         if encoding in ("utf-16", "utf-32"):
             # These codecs take the byte order from the mark, which the file's end does not hold.
             file.seek(0)
