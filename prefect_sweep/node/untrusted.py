@@ -6,6 +6,7 @@ import json
 import os
 import re
 import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -48,11 +49,14 @@ def end_of(path: Path, inside: Path, size: int, errors: str = "replace") -> End:
     `size` bytes counts as cut, since that is what the SSH mirror holds of a larger one.
     """
     with open_from_node(path, inside) as file:
-        encoding: str = json.detect_encoding(file.read(4))
+        # A sparse file may begin with a hole, whose zeros are no text.
+        with suppress(OSError):  # it holds no data at all
+            file.seek(0, os.SEEK_DATA)
+        head = file.read(4)
+        encoding: str = json.detect_encoding(head)
         if encoding in ("utf-16", "utf-32"):
             # These codecs take the byte order from the mark, which the file's end does not hold.
-            file.seek(0)
-            encoding += "-le" if file.read(2) == codecs.BOM_UTF16_LE else "-be"
+            encoding += "-le" if head.startswith(codecs.BOM_UTF16_LE) else "-be"
         length = file.seek(0, os.SEEK_END)
         # A multiple of four does not split a code unit of UTF-16 or UTF-32.
         start = file.seek(max(0, length - size) // 4 * 4)

@@ -13,3 +13,8 @@ def test_the_end_of_a_log_is_decoded_as_its_start_says(tmp_path, encoding, mark)
     log.write_bytes((mark + text).encode(encoding))
     assert end_of(log, tmp_path, 10_000) == (text, False)
     assert end_of(log, tmp_path, 101) == ("time: 3 µs\n", True)
+
+
+def test_an_empty_log_has_no_text(tmp_path):
+    (tmp_path / "log").touch()
+    assert end_of(tmp_path / "log", tmp_path, 100) == ("", False)
