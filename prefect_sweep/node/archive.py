@@ -1,14 +1,19 @@
-"""Writes files that come from a cluster. Nothing about them is trusted."""
+"""Writes files that come from a cluster into a run's directory. Nothing about them is trusted.
+
+Only entries at or under the paths that were asked for are written, and no link that leads upwards
+or to an absolute path. Each file appears whole. Exit records come last, since the driver takes a
+record to mean that its attempt's files are there.
+"""
 
 import errno
 import os
-import secrets
 import shutil
 import tarfile
 from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
+from prefect_sweep.files.writing import replacing
 from prefect_sweep.node.layout import BATCHES, EXIT
 
 # A name that is here already as another kind of file, or that this file system cannot hold.
@@ -25,16 +30,17 @@ class Entry(NamedTuple):
 
 
 def unpack(file: IO[bytes], root: Path, asked: Collection[str]) -> None:
+    """Does what `write` does with the files, directories and symbolic links of a tar file."""
     with tarfile.open(fileobj=file, mode="r:") as tar:
         entries = (
             Entry(
-                each.name,
-                tar.extractfile(each) if each.isfile() else None,
-                each.linkname if each.issym() else None,
-                bool(each.mode & 0o100),
+                info.name,
+                content=tar.extractfile(info) if info.isfile() else None,
+                target=info.linkname if info.issym() else None,
+                executable=bool(info.mode & 0o100),
             )
-            for each in sorted(tar, key=_is_record)
-            if each.isfile() or each.isdir() or each.issym()
+            for info in sorted(tar, key=_is_record)
+            if info.isfile() or info.isdir() or info.issym()
         )
         _write_in_order(entries, root, asked)
 
@@ -49,6 +55,7 @@ def _is_record(entry: Entry | tarfile.TarInfo) -> bool:
 
 
 def _write_in_order(entries: Iterable[Entry], root: Path, asked: Collection[str]) -> None:
+    """Writes the entries that were asked for, and skips those whose name cannot be written."""
     wanted = set(map(PurePosixPath, asked))
     for entry in entries:
         name = PurePosixPath(entry.name)
@@ -64,14 +71,13 @@ def _write_in_order(entries: Iterable[Entry], root: Path, asked: Collection[str]
 def _write(entry: Entry, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if entry.content:
-        draft = path.with_name(f".{secrets.token_hex(4)}")
         mode = 0o777 if entry.executable else 0o666
-        try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-                shutil.copyfileobj(entry.content, file)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        # O_EXCL follows no link at the draft, and the rename replaces a link at `path` itself.
+        with (
+            replacing(path) as draft,
+            open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file,
+        ):
+            shutil.copyfileobj(entry.content, file)
     elif entry.target is None:
         path.mkdir(exist_ok=True)
     # A link that leads only downwards cannot take a later file anywhere else.
@@ -80,4 +86,5 @@ def _write(entry: Entry, path: Path) -> None:
 
 
 def replace_file(path: Path, content: IO[bytes]) -> None:
+    """Writes one file in one step, without following a link that is at `path`."""
     _write(Entry(path.name, content), path)

@@ -28,37 +28,45 @@ _SHARD = 2
 
 
 def for_shell() -> str:
-    """Each name above as a variable of bash, and `find_batch`, which is `batch_directory`."""
+    """Returns bash that sets each name above, and defines `find_batch` like `batch_directory`."""
     names = {name: text for name, text in globals().items() if name[0] != "_" and name.isupper()}
     assignments = " ".join(f"{name}={text}" for name, text in names.items())
     return f"{assignments}\nfind_batch() {{ value=$root/$BATCHES/${{1: -{_SHARD}}}/$1; }}"
 
 
 def batch_directory(root: str, token: str) -> Path:
+    """Returns the directory of a batch in the run's directory `root`."""
     return Path(root, BATCHES, token[-_SHARD:], token)
 
 
 def job_directory(root: str, job: int) -> str:
+    """Returns the directory of a job's attempts. A thousand jobs share a parent directory."""
     return f"{root}/{JOBS}/{job // 1000}/{job}"
 
 
 def attempt_directory(root: str, job: int, attempt: int) -> str:
+    """Returns the directory of one attempt's logs and `work`. Attempts count from 1."""
     return f"{job_directory(root, job)}/{ATTEMPT}{attempt}"
 
 
 def checkpoint_directory(root: str, job: int) -> str:
+    """Returns the directory that a job keeps from one attempt to the next."""
     return f"{job_directory(root, job)}/{CHECKPOINT}"
 
 
 def inputs_directory(root: str | Path, digest: str) -> Path:
+    """Returns the directory of the snapshot of inputs that has this digest."""
     return Path(root, INPUTS, digest)
 
 
 def build_directory(root: str, key: str) -> str:
-    """A node adds the name of its CPU."""
+    """Returns the path of a shared build, to which a node appends the name of its CPU."""
     return f"{root}/{BUILDS}/{key[:2]}/{key}"
 
 
 def job_destination(root: str, destination: str, job: int) -> str:
-    """Named like the run's directory, so that no other run or sweep writes there."""
+    """Returns the directory or URL under `destination` that gets a job's outputs.
+
+    It is named like the run's directory, so that no other run or sweep writes there.
+    """
     return "/".join([destination.rstrip("/"), *Path(root).parts[-2:], str(job)])

@@ -23,6 +23,8 @@ _NUMBER = re.compile(r"((?<![\w.])[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]
 
 
 class Difference(NamedTuple):
+    """How an attempt's files differ from those of the baseline's attempt."""
+
     message: str
     lacking: str | None = None  # if it is a file that one of the two lacks: that one's directory
 
@@ -30,7 +32,7 @@ class Difference(NamedTuple):
 def difference(
     rule: Match, attempt: str, reference: str, may_quote: bool = True
 ) -> Difference | None:
-    """The first way in which an attempt's files differ from the reference's.
+    """Returns the first way in which an attempt's files differ from the reference's.
 
     Unless it may quote, as it must not where jobs have secrets, the message holds no number and no
     file's name that comes from a job.
@@ -45,7 +47,9 @@ def difference(
                 how = compare(ours, theirs)
         except OSError as error:
             lacking = [
-                each for each in (reference, attempt) if not os.path.lexists(f"{each}/{name}")
+                directory
+                for directory in (reference, attempt)
+                if not os.path.lexists(f"{directory}/{name}")
             ]
             message = f"{shown} cannot be compared with the baseline's: {error.strerror}"
             return Difference(message, lacking[0] if lacking else None)
@@ -59,38 +63,44 @@ def _open(attempt: str, name: str) -> BinaryIO:
 
 
 def _names(rule: Match, *attempts: str) -> Iterator[tuple[str, str]]:
-    """Each of the rule's globs, with each file at or under its matches in any of the attempts."""
+    """Yields each of the rule's globs with each file at or under its matches, in any attempt.
+
+    A glob without a match is yielded as a name itself, so that it counts as a missing file. A rule
+    without globs compares standard output.
+    """
     if not rule.files:
         yield "", STDOUT
     for pattern in rule.files:
         globs = pattern, f"{pattern.rstrip('/')}/**"
-        wanted = [(attempt, each) for attempt in attempts for each in globs]
+        wanted = [(attempt, glob) for attempt in attempts for glob in globs]
         found = {
             str(Path(name))
             for (attempt, _), names in zip(wanted, matching_paths(wanted), strict=True)
             for name in names
             if not os.path.isdir(Path(attempt, WORK, name))
         }
-        yield from ((pattern, f"{WORK}/{name}") for name in sorted(found) or [pattern])
+        for name in sorted(found) or [pattern]:
+            yield pattern, f"{WORK}/{name}"
 
 
 def _by_byte(ours: BinaryIO, theirs: BinaryIO) -> str | None:
+    """Returns where two files first differ, as a phrase, or None if they are equal."""
     line = 1
     while (a := ours.read(_CHUNK)) == (b := theirs.read(_CHUNK)):
         if not a:
             return None
         line += a.count(b"\n")
-    same = next(at for at, (x, y) in enumerate(zip_longest(a, b)) if x != y)
+    same = next(index for index, (x, y) in enumerate(zip_longest(a, b)) if x != y)
     line += a.count(b"\n", 0, same)
     return f"at line {line}"
 
 
 def _by_number(rule: Match, may_quote: bool, ours: BinaryIO, theirs: BinaryIO) -> str | None:
-    texts = (io.TextIOWrapper(file, "utf-8", "surrogateescape") for file in (ours, theirs))
-    lines = [iter(lambda text=text: text.readline(64 * _CHUNK), "") for text in texts]  # type: ignore[misc]
-    for number, (a, b) in enumerate(zip_longest(*lines, fillvalue=""), 1):
+    """Does what `_by_byte` does, but lets numbers differ within tolerance, and spacing too."""
+    for number, (a, b) in enumerate(zip_longest(_lines(ours), _lines(theirs), fillvalue=""), 1):
         if a == b:
             continue
+        # The even parts are the text between the numbers, and the odd ones the numbers.
         parts, expected = _NUMBER.split(a), _NUMBER.split(b)
         if [text.split() for text in parts[::2]] != [text.split() for text in expected[::2]]:
             return f"at line {number}, in more than its numbers"
@@ -99,6 +109,12 @@ def _by_number(rule: Match, may_quote: bool, ours: BinaryIO, theirs: BinaryIO) -
                 how = f"{got[:30]} is not close to {wanted[:30]}"
                 return f"at line {number}: {how if may_quote else 'a number is not close enough'}"
     return None
+
+
+def _lines(file: BinaryIO) -> Iterator[str]:
+    """Returns a file's lines as text. A huge line comes in pieces."""
+    text = io.TextIOWrapper(file, "utf-8", "surrogateescape")
+    return iter(lambda: text.readline(64 * _CHUNK), "")
 
 
 def _close(rule: Match, got: str, wanted: str) -> bool:

@@ -41,23 +41,30 @@ T = TypeVar("T")
 SEARCHED_BYTES = 64 * 2**20
 # CPU seconds for one search, and for the first try of a regex that can also be sought from the end.
 # Each is allowed more for the size of its text.
-SEARCH_SECONDS, _FIRST_TRY_SECONDS, _SECONDS_PER_MB = 3.0, 0.1, 0.05
+SEARCH_SECONDS = 3.0
+_FIRST_TRY_SECONDS = 0.1
+_SECONDS_PER_MB = 0.05
 # Once an attempt's files have taken this long, nothing more of them is read.
 ATTEMPT_SECONDS = 30.0
 _MOST_PROBLEMS = 20
 # In characters. PostgreSQL's index on a region's file and label takes 2,700 bytes.
-_LONGEST_NAME, _LONGEST_LABEL, _LONGEST_FILE_BYTES = 100, 200, 1800
+_LONGEST_NAME = 100
+_LONGEST_LABEL = 200
+_LONGEST_FILE_BYTES = 1800
 
 
 @dataclass
 class Metrics:
+    """The numbers that were read from one attempt, and why any others could not be."""
+
     values: dict[str, float] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    file_missing: bool = False
+    file_missing: bool = False  # whether a problem is a file that is not there, or not yet
     regions: dict[RegionKey, float] = field(default_factory=dict)
 
     @property
     def message(self) -> str | None:
+        """The first few distinct problems on one line, or None if there are none."""
         problems = list(dict.fromkeys(self.problems))
         shown = problems[:_MOST_PROBLEMS]
         if rest := len(problems) - len(shown):
@@ -66,6 +73,7 @@ class Metrics:
 
 
 def read_metrics(plan: StoredPlan, recipe: Recipe, attempt: str, mask: Mask) -> Metrics:
+    """Reads what the plan measures from the directory `attempt`: returns, metrics and regions."""
     reader = _Reader(plan, attempt, mask)
     if plan.function:
         with reader.naming("nothing readable that its function returned"):
@@ -81,27 +89,30 @@ def read_metrics(plan: StoredPlan, recipe: Recipe, attempt: str, mask: Mask) -> 
                 reader.read_total(plan.regions.total)
         with reader.naming("no regions"):
             reader.read_regions(plan.regions)
-    return reader.readings
+    return reader.metrics
 
 
 class _Reader:
-    """Fills `readings` from one attempt's directory."""
+    """Fills `metrics` from one attempt's directory."""
 
     def __init__(self, plan: StoredPlan, attempt: str, mask: Mask) -> None:
-        self.readings = Metrics()
-        self._plan, self._attempt, self._mask = plan, Path(attempt), mask
+        self.metrics = Metrics()
+        self._plan = plan
+        self._attempt = Path(attempt)
+        self._mask = mask
         self._deadline = time.monotonic() + ATTEMPT_SECONDS
 
     @contextmanager
     def naming(self, problem: str) -> Iterator[None]:
-        """Turns an error into a problem."""
+        """Catches any error in the block, and notes it as `problem` followed by the reason."""
         try:
             yield
         except Exception as error:
-            self.readings.file_missing |= isinstance(error, FileNotFoundError)
-            self.readings.problems.append(printable(f"{problem}: {self._reason(error)}"))
+            self.metrics.file_missing |= isinstance(error, FileNotFoundError)
+            self.metrics.problems.append(printable(f"{problem}: {self._reason(error)}"))
 
     def _reason(self, error: Exception) -> str:
+        """Words an error, and masks whatever it quotes from the job."""
         if isinstance(error, Unreadable):
             if error.quoted:
                 return f"{error.reason}: {self._mask.quote(error.quoted)[:_LONGEST_NAME]}"
@@ -115,22 +126,26 @@ class _Reader:
             raise Unreadable(f"reading the job's files took over {ATTEMPT_SECONDS:.0f} seconds")
 
     def _end(self, file: str | None, errors: str = "replace") -> End:
+        """Returns the end of a file in `work` or, with None, of standard output."""
         self._check_time()
         path = self._attempt / WORK / file if file else self._attempt / STDOUT
         return end_of(path, self._attempt.parent, SEARCHED_BYTES, errors)
 
     def _whole(self, file: str) -> str:
+        """Returns all of a file in `work`, or raises Unreadable if it is too large."""
         end = self._end(file, "backslashreplace")
         if end.cut:
             raise Unreadable(f"it is too large to be read whole, at {SEARCHED_BYTES >> 20} MiB")
         return end.text
 
     def _allowed(self, number: float) -> float:
+        """Returns the number, or raises Unreadable if it is one of the job's secrets."""
         if not self._mask.allows_number(number):
             raise Unreadable("its value is one of the job's secrets")
         return number
 
     def _check_name(self, name: str, what: str) -> None:
+        """Raises Unreadable if a name that the job chose may hold a secret."""
         if self._mask.allows_name(name):
             return
         if self._mask.sure:
@@ -138,18 +153,21 @@ class _Reader:
         raise Unreadable(f"{what} may hold a secret, since {UNSURE}")
 
     def read_metric(self, name: str, metric: Metric, file: str | None) -> None:
+        """Reads one metric, by its JSON key or its regex, from `file` or standard output."""
         end = self._end(file)
         if metric.key:
             seconds = _allowance(SEARCH_SECONDS, end.text)
             found = _search("reading its JSON", seconds, extract_json, metric.key, *end)
         else:
             found = _search_by_regex(metric.regex or "", end)
-        self.readings.values[name] = self._allowed(found)
+        self.metrics.values[name] = self._allowed(found)
 
     def read_total(self, file: str) -> None:
-        self.readings.values[TOTAL_RUNTIME] = self._allowed(read_number(self._whole(file)))
+        """Reads the total runtime from a file that holds just that number."""
+        self.metrics.values[TOTAL_RUNTIME] = self._allowed(read_number(self._whole(file)))
 
     def read_returned(self) -> None:
+        """Keeps each number that the job's function returned, and notes those that it owes."""
         try:
             returned = dict(
                 json.loads(read_end(self._attempt / RETURNED, self._attempt.parent, 2**20))
@@ -162,7 +180,7 @@ class _Reader:
             expected.append(plan.compare)
         for name in expected:
             if name not in returned:
-                self.readings.problems.append(f"no `{name}`: its function did not return it")
+                self.metrics.problems.append(f"no `{name}`: its function did not return it")
         for key, value in returned.items():
             self._check_time()
             name = printable(str(key))
@@ -172,19 +190,23 @@ class _Reader:
                 self._keep_returned(name[:_LONGEST_NAME], value)
 
     def _keep_returned(self, name: str, value: object) -> None:
+        """Keeps one returned value if it is a finite number under a name that is still free."""
         if name in BUILT_IN_METRICS:
-            self.readings.problems.append(f"no `{name}` of its own: that one is always recorded")
+            self.metrics.problems.append(f"no `{name}` of its own: that one is always recorded")
             return
         with self.naming(f"no `{name}`"):
-            if name in self.readings.values:
-                del self.readings.values[name]
+            if name in self.metrics.values:
+                del self.metrics.values[name]
                 raise Unreadable("two of the returned names begin like this")
             if not (isinstance(value, float) and math.isfinite(value)):
                 raise Unreadable("not a finite number", str(value))
-            self.readings.values[name] = self._allowed(value)
+            self.metrics.values[name] = self._allowed(value)
 
     def read_regions(self, regions: Regions) -> None:
-        """Keeps none if it cannot finish, since those that it missed would pass for dead code."""
+        """Reads the times of regions from every timing file under `work`.
+
+        It keeps none if it cannot finish, since those that it missed would pass for dead code.
+        """
         found: dict[RegionKey, float] = {}
         for file in self._files():
             directory, name = os.path.split(file)
@@ -194,13 +216,14 @@ class _Reader:
                 self._check_time()
                 if len(found) > MOST_REGIONS:
                     raise Unreadable(f"there are more than {MOST_REGIONS:,}")
-        self.readings.regions = found
+        self.metrics.regions = found
         for file in self._files_elsewhere():
             if source_of(os.path.basename(file), regions) and not self._is_here(file):
                 why = "it is over `fetch_limit`, and did not come back"
-                self.readings.problems.append(f"no regions in {self._shown(file)}: {why}")
+                self.metrics.problems.append(f"no regions in {self._shown(file)}: {why}")
 
     def _shown(self, file: str) -> str:
+        """Returns a file's name as a message may show it."""
         return one_line(printable(file))[-300:] if self._mask.allows_name(file) else MASK
 
     def _is_here(self, file: str) -> bool:
@@ -212,7 +235,7 @@ class _Reader:
         return []
 
     def _files(self) -> Iterator[str]:
-        """All under `work`, relative to it. `os.walk` would overflow the stack in a deep tree."""
+        """Yields all files under `work`, relative to it. `os.walk` fails in a deep tree."""
         waiting = [""]
         while waiting:
             directory = waiting.pop()
@@ -221,14 +244,18 @@ class _Reader:
                 with os.scandir(os.path.join(self._attempt, WORK, directory)) as entries:
                     for entry in entries:
                         self._check_time()
-                        kind = waiting if entry.is_dir(follow_symlinks=False) else files
-                        kind.append(os.path.join(directory, entry.name))
+                        path = os.path.join(directory, entry.name)
+                        if entry.is_dir(follow_symlinks=False):
+                            waiting.append(path)
+                        else:
+                            files.append(path)
             except OSError as error:
-                place = self._shown(directory or WORK)
-                self.readings.problems.append(f"no regions under {place}: {error.strerror}")
+                shown = self._shown(directory or WORK)
+                self.metrics.problems.append(f"no regions under {shown}: {error.strerror}")
             yield from sorted(files)
 
     def _regions_in(self, file: str, source: str, regions: Regions) -> dict[RegionKey, float]:
+        """Returns the seconds of each region in the timing file of the file `source`."""
         expected = {name.removeprefix("./"): labels for name, labels in regions.expect.items()}
         if source not in expected:
             self._check_name(source, "its name")
@@ -253,10 +280,12 @@ class _Reader:
 
 
 def _allowance(seconds: float, text: str) -> float:
+    """Returns the CPU seconds for a search: `seconds`, and more for a long text."""
     return seconds + len(text) / 2**20 * _SECONDS_PER_MB
 
 
 def _search(what: str, seconds: float, function: Callable[..., T], *arguments: object) -> T:
+    """Calls a function within a limit of CPU time. `what` names the work if it takes too long."""
     try:
         return call_within(seconds, function, *arguments)
     except TooSlow:
@@ -264,7 +293,11 @@ def _search(what: str, seconds: float, function: Callable[..., T], *arguments: o
 
 
 def _search_by_regex(regex: str, end: End) -> float:
-    """From the start, as a regex is meant to be. If that is slow, then from the end, if it can."""
+    """Returns the number that a regex finds in the end of a file.
+
+    It searches from the text's start, as a regex is meant to. If that is slow and the regex keeps
+    to single lines, it searches again from the end.
+    """
     search: Callable[[str, str, bool], float] = extract
     if keeps_to_lines(regex):
         with suppress(TooSlow):

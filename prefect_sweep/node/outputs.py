@@ -40,16 +40,21 @@ def have_outputs(attempts: Sequence[tuple[Recipe, str]]) -> list[bool]:
 
 
 def has_outputs(recipe: Recipe, attempt: str) -> bool:
+    """Returns what `have_outputs` does, for a single attempt."""
     return have_outputs([(recipe, attempt)])[0]
 
 
 def elsewhere_listing(names: Iterable[str]) -> bytes:
-    """A line for each name, with its backslashes and line breaks escaped."""
+    """Returns the content of `elsewhere.txt`, which lists the files that did not come back.
+
+    It has a line for each name, with its backslashes and line breaks escaped.
+    """
     lines = (name.replace("\\", "\\\\").replace("\n", "\\n") + "\n" for name in names)
     return os.fsencode("".join(lines))
 
 
 def _names_elsewhere(attempt: str) -> list[str]:
+    """Reads an attempt's `elsewhere.txt`, without names that would lead out of `work`."""
     try:
         with open_from_node(Path(attempt, ELSEWHERE), Path(attempt).parent) as file:
             lines = os.fsdecode(file.read(_LONGEST_LISTING)).split("\n")[:-1]
@@ -61,13 +66,16 @@ def _names_elsewhere(attempt: str) -> list[str]:
 
 
 def _matched_elsewhere(wanted: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
-    """Those globs that match a file which did not come back. Empty files stand in for those."""
+    """Returns the pairs of attempt and glob that match a file which did not come back.
+
+    The matcher needs real files, so empty ones are made for it in a temporary directory.
+    """
     listed = {attempt: _names_elsewhere(attempt) for attempt, _ in wanted}
     wanted = [(attempt, pattern) for attempt, pattern in wanted if listed[attempt]]
     if not wanted:
         return set()
     with tempfile.TemporaryDirectory() as scratch:
-        stand_ins = {attempt: Path(scratch, str(at)) for at, attempt in enumerate(listed)}
+        stand_ins = {attempt: Path(scratch, str(index)) for index, attempt in enumerate(listed)}
         for attempt, names in listed.items():
             for path in (stand_ins[attempt] / name for name in names):
                 with suppress(OSError, ValueError):  # no file could have had that name
@@ -78,7 +86,7 @@ def _matched_elsewhere(wanted: Sequence[tuple[str, str]]) -> set[tuple[str, str]
 
 
 def _matches(wanted: Sequence[tuple[str, str]]) -> list[list[str]]:
-    """For each directory and glob. A plain name needs no matcher, and so no process."""
+    """Returns the matches for each directory and glob. A plain name needs no process for that."""
     globs = [pair for pair in dict.fromkeys(wanted) if re.search(r"[*?[]", pair[1])]
     found: dict[tuple[str, str], list[str]] = {}
     for start in range(0, len(globs), _AT_ONCE):
@@ -90,6 +98,7 @@ def _matches(wanted: Sequence[tuple[str, str]]) -> list[list[str]]:
 
 
 def _ask_bash(wanted: Sequence[tuple[str, str]]) -> list[list[str]]:
+    """Runs the node's matcher once, and returns the sorted matches for each directory and glob."""
     asked = "".join(f"{directory}\0{pattern}\0" for directory, pattern in wanted)
     try:
         answer = subprocess.run(

@@ -10,12 +10,14 @@ MARKER, _FORMAT = ".prefect-sweep", 1
 
 
 def create(root: Path) -> None:
+    """Makes a run's directory, if need be, and marks it as ours."""
     root.mkdir(parents=True, exist_ok=True)
     if not is_ours(root):
         (root / MARKER).write_text(f"{_FORMAT}\n")
 
 
 def is_ours(root: Path) -> bool:
+    """Returns whether a directory carries our mark, and is not a link."""
     return not root.is_symlink() and (root / MARKER).is_file()
 
 
@@ -41,5 +43,5 @@ def _run(command: list[str]) -> "subprocess.CompletedProcess[str]":
 
 
 def new_name(run_number: int) -> str:
-    """For a run's directory. It is unique, since several stores may share one work directory."""
+    """Returns a name for a run's directory. It is unique, since stores may share a `workdir`."""
     return f"run-{run_number}-{secrets.token_hex(3)}"

@@ -6,9 +6,10 @@ from prefect_sweep.node.layout import STDOUT
 
 
 def is_purged(attempt: str) -> bool:
-    """For an attempt that succeeded. Then whatever is left of its files may be only a part.
+    """Returns whether a cleaner has deleted files of an attempt that succeeded.
 
     A cleaner deletes files by their age and leaves directories. Every such attempt has a file for
-    its standard output, which is as old as its others.
+    its standard output, which is as old as its others. If that is gone, what is left may be only a
+    part.
     """
     return not os.path.lexists(os.path.join(attempt, STDOUT))

@@ -15,13 +15,20 @@ from prefect_sweep.node import layout
 # The first must run before any variable of ours is set, and the last may run a step.
 _FIRST = "environment.sh"
 _LIBRARIES = (
-    *("outputs.sh", "shipping.sh", "building.sh", "processes.sh", "script.sh"),
-    *("wrapper.sh", "worker.sh", "steps.sh"),
+    "outputs.sh",
+    "shipping.sh",
+    "building.sh",
+    "processes.sh",
+    "script.sh",
+    "wrapper.sh",
+    "worker.sh",
+    "steps.sh",
 )
 
 
 @cache
 def source(name: str) -> str:
+    """Returns the text of a file in `scripts/`."""
     return files("prefect_sweep.node.scripts").joinpath(name).read_text(encoding="utf-8")
 
 
@@ -37,7 +44,10 @@ def for_jobs() -> Mapping[str, str]:
 
 @cache
 def version() -> str:
-    """Jobs in the queue keep the scripts that they were submitted with across an upgrade."""
+    """Returns a digest of the node's scripts, which names their directory in a run.
+
+    So jobs in the queue keep the scripts that they were submitted with across an upgrade.
+    """
     return _digest("".join(for_jobs().values()))
 
 
@@ -53,7 +63,7 @@ def _parts() -> str:
 
 
 def _without_comments(script: str) -> str:
-    """Also without indentation. Bash reads both byte by byte, for every job."""
+    """Strips comment lines, empty lines and indentation, which bash would read for every job."""
     lines = (line.strip() for line in script.split("\n"))
     return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))
 

@@ -22,12 +22,15 @@ _DEFINES_FUNCTION = re.compile(r"\(\s*\)|\bfunction\s")
 
 
 class ShellNeeds(NamedTuple):
+    """The extras that one job's shell gets."""
+
     login_functions: list[str]  # those that it may call, and that only a login shell defines
     redirects_in_setup: bool  # whether setup redirects the shell's own output, as `exec 2>&1` does
     awaits_setup: bool  # whether the command may `wait` for what setup started in the background
 
 
 def shell_needs(recipe: Recipe) -> ShellNeeds:
+    """Guesses from a recipe's text which extras its shell needs."""
     setup = "\n".join(recipe.setup)
     text = "\n".join([setup, recipe.build or "", recipe.command, recipe.validate or ""])
     return ShellNeeds(
@@ -38,7 +41,11 @@ def shell_needs(recipe: Recipe) -> ShellNeeds:
 
 
 def runnable(text: str | None) -> str | None:
-    """The text of a build, command or validation, which may use `local` and `return` at its top."""
+    """Returns the text of a build, command or validation in a form that the job's shell can run.
+
+    A text that uses `local` or `return` and defines no function is wrapped in one, since bash
+    allows those words only there. Any other is returned as it is.
+    """
     if not text or not _AS_IN_FUNCTION.search(text) or _DEFINES_FUNCTION.search(text):
         return text
     return f'function _sweep_stage {{ builtin eval {shlex.quote(text)}; }}; _sweep_stage "$@"'

@@ -19,6 +19,7 @@ from typing import NamedTuple
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.files.input_files import InputFile, digest, fingerprint
+from prefect_sweep.files.writing import replacing
 from prefect_sweep.node import layout
 
 
@@ -46,9 +47,8 @@ def save(entries: Sequence[InputFile], directory: Path) -> None:
         name: line._replace(stamp=_stamp(directory / name)) for name, line in manifest.items()
     }
     if manifest != known:
-        draft = _draft_beside(directory)
-        draft.write_text(json.dumps(manifest))
-        draft.replace(_manifest_path(directory))
+        with replacing(_manifest_path(directory)) as draft:
+            draft.write_text(json.dumps(manifest))
 
 
 def ensure_whole(root: str, recipes: Iterable[Recipe]) -> None:
@@ -57,7 +57,9 @@ def ensure_whole(root: str, recipes: Iterable[Recipe]) -> None:
     for name, count in counts.items():
         directory = layout.inputs_directory(root, name)
         if (manifest := _read_manifest(directory)) is not None:
-            sources = {n: InputFile(Path(n), Path(line.source)) for n, line in manifest.items()}
+            sources = {
+                file: InputFile(Path(file), Path(line.source)) for file, line in manifest.items()
+            }
             if lost := _mend(directory, manifest, sources):
                 raise _damaged(directory, f"{lost[0]}, and its source is gone or has changed")
         elif not directory.is_dir() or count not in (None, len(_files_in(directory))):
@@ -83,13 +85,17 @@ def _damaged(directory: Path, what: str) -> SweepError:
 
 
 def _copy_all(entries: Sequence[InputFile], directory: Path) -> None:
+    """Makes a new snapshot, which appears whole and only if it has the digest that names it."""
     draft = _draft_beside(directory)
     try:
         draft.mkdir(parents=True)
         for entry in entries:
             if entry.copied:
                 _copy(entry, draft / entry.name)
-        copies = [InputFile(e.name, draft / e.name) if e.copied else e for e in entries]
+        copies = [
+            InputFile(entry.name, draft / entry.name) if entry.copied else entry
+            for entry in entries
+        ]
         if digest(copies) != directory.name:
             raise SweepError("an input changed while it was being copied; run again")
         try:
@@ -125,6 +131,11 @@ def _is_intact(copy: Path, expected: _Expected) -> bool:
 
 
 def _restore(source: InputFile, expected: _Expected, copy: Path, draft: Path) -> bool:
+    """Copies one input again. Returns False if its source is gone or has changed.
+
+    It does not use `replacing`, whose draft would lie inside the snapshot. There a job could copy
+    it, or another process that mends the snapshot could remove it.
+    """
     if expected.fingerprint == "directory":
         copy.mkdir(parents=True, exist_ok=True)
         return True
@@ -142,10 +153,12 @@ def _restore(source: InputFile, expected: _Expected, copy: Path, draft: Path) ->
 
 
 def _holds(path: Path, expected: _Expected) -> bool:
+    """Returns whether a file has the expected fingerprint, which means reading all of it."""
     return fingerprint(InputFile(Path(path.name), path)) == expected.fingerprint
 
 
 def _stamp(path: Path) -> str:
+    """Returns a file's size, time of change and mode as one text."""
     status = path.stat()
     if stat.S_ISDIR(status.st_mode):
         return "directory"
@@ -165,7 +178,7 @@ def _manifest_path(directory: Path) -> Path:
 
 
 def _read_manifest(directory: Path) -> dict[str, _Expected] | None:
-    """None if a cleaner has taken it, or if the snapshot is older than manifests."""
+    """Returns a snapshot's manifest, or None if it is damaged, gone or was never made."""
     try:
         lines = json.loads(_manifest_path(directory).read_bytes())
     except (FileNotFoundError, ValueError):

@@ -27,5 +27,5 @@ def template(path: str) -> Template:
 
 
 def compile_template(text: str) -> Template:
-    """It can use `layout`, and the filters `word` and `words`, which quote for the shell."""
+    """Compiles a template that can use `layout`, and `word` and `words` to quote for the shell."""
     return _JINJA.from_string(text)

@@ -36,7 +36,11 @@ class TooSlow(Exception):
 
 
 def call_within(seconds: float, function: Callable[..., T], *arguments: object) -> T:
-    """Returns or raises what the function does, or raises TooSlow."""
+    """Calls a function in a child process, and returns or raises what it does.
+
+    Raises TooSlow once it has used `seconds` of CPU time. The function, its arguments and its
+    result must be picklable.
+    """
     child = _take_child()
     assert child.stdin
     assert child.stdout
@@ -58,6 +62,7 @@ def call_within(seconds: float, function: Callable[..., T], *arguments: object) 
 
 
 def _take_child() -> subprocess.Popen[bytes]:
+    """Returns an idle child that is still alive, or starts a new one."""
     with suppress(IndexError):
         child = _idle.pop()
         if child.poll() is None:
@@ -73,6 +78,7 @@ def _take_child() -> subprocess.Popen[bytes]:
 
 
 def _end(child: subprocess.Popen[bytes]) -> int:
+    """Kills a child if it still runs, and returns its exit status."""
     child.kill()
     with suppress(BrokenPipeError), child:  # closes its pipes
         pass
@@ -85,6 +91,7 @@ def _end_idle_children() -> None:
 
 
 def _serve() -> None:
+    """The child's main loop: reads pickled calls and writes their answers, until input ends."""
     sys.path.append(str(Path(__file__).parents[2]))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
@@ -99,6 +106,7 @@ def _serve() -> None:
 def _answer(
     seconds: float, function: Callable[..., object], arguments: tuple[object, ...]
 ) -> tuple[object, Exception | None]:
+    """Returns a call's result and its error. The timer kills this process if it takes too long."""
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         return function(*arguments), None

@@ -38,9 +38,13 @@ class Ran:
 
 
 def run(root, recipes, env=None, packed=False, limits=Limits(), first=1, **options):  # noqa: B008
-    """`first` is the id of the first job, for a second batch in one run's directory."""
+    """Runs the recipes as one batch, or one pack and its worker, and returns how each ended.
+
+    `first` is the id of the first job, for a second batch in one run's directory. `options` go to
+    `subprocess.run`.
+    """
     files, slurm = Workspace(), Slurm(None, {}, None)
-    members = [Member(first + at, 1, 1, each) for at, each in enumerate(recipes)]
+    members = [Member(job, 1, 1, recipe) for job, recipe in enumerate(recipes, first)]
     batch = Batch(f"jobs-{first}", str(root), Request(), len(members), 0)
     if packed:
         batch = replace(Pack.like(batch), pool="pool")
@@ -57,6 +61,6 @@ def run(root, recipes, env=None, packed=False, limits=Limits(), first=1, **optio
         variables = BARE | (env or {}) | {"SLURM_ARRAY_TASK_ID": str(member)}
         subprocess.run([started.submit_file], env=variables, cwd=root, timeout=100, **options)
     return [
-        Ran(files.record(batch, at, 0), Path(layout.attempt_directory(root, member.job, 1)))
-        for at, member in enumerate(members)
+        Ran(files.record(batch, index, 0), Path(layout.attempt_directory(root, member.job, 1)))
+        for index, member in enumerate(members)
     ]

@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
+from prefect_sweep.core import switches
 from prefect_sweep.node import layout
+from prefect_sweep.node.scripts import call as call_script
 from tests.node.on_node import recipe, run
 
 MODULE = """
@@ -93,3 +95,15 @@ def test_a_python_that_does_nothing_is_no_success_even_after_a_warm_up(tmp_path)
 def test_what_is_returned_is_read_or_named(tmp_path, name, returned):
     ran = call(tmp_path, name)
     assert (ran.ending[0], json.loads(ran.read(layout.RETURNED))) == ("succeeded", returned)
+
+
+def test_a_node_reads_the_same_words_for_true_and_false_as_the_driver():
+    for word in (*switches._WORDS, *switches._DIGITS, *call_script._SWITCHES):
+        for spelling in (word, word.upper()):
+            assert call_script._typed("x", spelling, bool) is switches.read_switch(
+                spelling, digits=True
+            )
+    for word in ("y", "2", ""):
+        assert switches.read_switch(word, digits=True) is None
+        with pytest.raises(TypeError, match="annotated as bool"):
+            call_script._typed("x", word, bool)

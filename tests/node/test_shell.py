@@ -33,13 +33,13 @@ def test_every_stage_runs_and_is_recorded_whatever_setup_does(tmp_path, packed):
             'host=db; stopped=0; [[ -e $w/built ]] && echo ran >>"$w/out"',
             setup=["w=$PWD", line],
             build=': >"$w/built"',
-            build_key=f"key{at}",
+            build_key=f"key{index}",
             warmup=1,
             outputs=["o?t"],
             validate='[[ -s $w/out && -f $SWEEP_STDOUT ]] && : >"$w/valid"',
             destination=str(tmp_path / "kept"),
         )
-        for at, line in enumerate(HOSTILE_SETUP)
+        for index, line in enumerate(HOSTILE_SETUP)
     ]
     for ran in run(tmp_path / "run", recipes, packed=packed):
         assert ran.ending == SUCCESS, ran.read("steps.log")

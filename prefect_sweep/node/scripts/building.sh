@@ -19,6 +19,8 @@ is_whole() {
     [[ -d $1 && ${#tree[@]} == "${1##*/}" ]]
 }
 
+# Copies the shared build here, and waits for it if another job is at it. If there is none, this
+# job must build: for all if it gets the lock, or for itself alone if the build cannot be shared.
 take_build() {
     local kept latest beat still=0
     name_build
@@ -63,7 +65,7 @@ keep_beating() {
     done
 }
 
-# $1 is the status of the build.
+# Keeps this job's build for the others, if its status $1 is 0, and gives up the lock.
 leave_build() {
     local draft
     name_build

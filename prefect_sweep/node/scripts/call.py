@@ -19,17 +19,20 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+# The words of core/switches.py, which cannot be imported on a node. A test keeps the two equal.
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 def _guess(text: str) -> object:
+    """Reads a value without a usable annotation: as a number or JSON literal, or else as text."""
     if _NUMBER.fullmatch(text):
         return int(text) if text.lstrip("+-").isdigit() else float(text)
     return {"true": True, "false": False, "null": None}.get(text.lower(), text)
 
 
 def _whole(text: str) -> int:
+    """Reads an integer, which may be written like `1e6`."""
     return int(text) if "e" not in text.lower() or float(text) % 1 else int(float(text))
 
 
@@ -47,7 +50,10 @@ _READERS: dict[str, Callable[[str], object]] = {
 
 
 def _typed(name: str, value: str | list[str], annotation: object) -> object:
-    """By the annotation's text, which works also where it was never evaluated."""
+    """Converts a parameter's text, or each text of a list, to the type that its annotation names.
+
+    It goes by the annotation's text, which works also where that was never evaluated.
+    """
     words = re.findall(r"\w+", re.sub(r"Literal\[.*?\]", "", str(annotation)))
     kinds = {word for word in words if word in _READERS}
     kind = kinds.pop() if len(kinds) == 1 else ""
@@ -64,6 +70,8 @@ def _typed(name: str, value: str | list[str], annotation: object) -> object:
 
 
 def _metrics(returned: Any) -> dict[str, object]:
+    """Returns a function's result as numbers by name. A text explains a value that is no number."""
+
     def number(value: Any) -> object:
         try:
             return repr(value) if isinstance(value, str) else float(value)
@@ -74,7 +82,7 @@ def _metrics(returned: Any) -> dict[str, object]:
         return {}
     if dataclasses.is_dataclass(returned) and not isinstance(returned, type):
         returned = {
-            each.name: getattr(returned, each.name) for each in dataclasses.fields(returned)
+            field.name: getattr(returned, field.name) for field in dataclasses.fields(returned)
         }
     elif isinstance(returned, tuple) and hasattr(returned, "_asdict"):
         returned = returned._asdict()
@@ -93,7 +101,7 @@ async def _awaited(returned: Any) -> object:
 
 
 def _finished(returned: object) -> object:
-    """What a call gives once its body has run."""
+    """Waits for a result that is an awaitable or a future. Refuses an unrun generator."""
     if inspect.isawaitable(returned):
         returned = importlib.import_module("asyncio").run(_awaited(returned))
     futures = sys.modules.get("concurrent.futures")
@@ -111,6 +119,7 @@ def _cpu_time() -> float:
 
 
 def _call(target: str, parameters: Mapping[str, str | list[str]]) -> tuple[object, str]:
+    """Imports and calls `MODULE:NAME`. Returns its result, and the note with its times."""
     module, _, path = target.partition(":")
     function: Any = importlib.import_module(module)
     for name in path.split("."):
@@ -126,6 +135,7 @@ def _call(target: str, parameters: Mapping[str, str | list[str]]) -> tuple[objec
 
 
 def main() -> int:
+    """Makes the call, writes its result and a note for the wrapper, and returns the exit status."""
     _, result_file, notes_file, mark, target, parameters = sys.argv
     del sys.argv[1:]
     sys.path[0] = os.getcwd()

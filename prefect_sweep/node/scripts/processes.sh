@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154,SC2034
 # Signals a job's processes: the warning before its time limit, and the end.
 
-# Takes process ids, or those of groups with a minus.
+# Sends TERM, and KILL after five seconds. Takes process ids, or those of groups with a minus.
 end_processes() {
     local tenths
     kill -TERM -- "$@" || return 0
@@ -79,6 +79,7 @@ warn() {
     kill -"$signal" -- "${warned[@]}"
 } 2>/dev/null
 
+# Fills the arrays of `warn`, by process id, from /proc.
 survey_processes() {
     local path pid bit fields
     local interrupt=$((1 << ($(kill -l INT) - 1))) unusual=$((1 << ($(kill -l VTALRM) - 1)))

@@ -12,6 +12,7 @@ holds_files() {
     ((count >= $2))
 }
 
+# Puts the job's inputs into the current directory: its snapshots, its URLs and its links.
 gather() {
     local at url name copied
     for at in "${!inputs[@]}"; do
@@ -121,6 +122,7 @@ in_parts() {
 
 remove() { rm -f "$@"; }
 
+# Writes the checksums by which `pack_for_travel` knows the inputs that the job has not changed.
 note_inputs() {
     local file files=()
     list_tree .

@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC1090,SC2153,SC2154,SC2034
 # Runs packed jobs, one after another, inside one allocation.
 
-# As late as can be: the driver replaces a worker that dies after this at no job's cost.
+# Takes the worker's own claim, or exits if the driver has fenced it. This comes as late as can be:
+# the driver replaces a worker that dies after this at no job's cost.
 report_for_duty() {
     [ -z "$on_duty" ] || return 0
     if ! mkdir "$own.0.$CLAIM"; then
@@ -12,7 +13,8 @@ report_for_duty() {
     begin_supervising "$own.0.$CLAIM"
 }
 
-# The record says why: `done` with no work left, or with `limit` when it cannot go on.
+# Ends the worker, with the arguments as the lines of its exit record. That says why: `done` with
+# no work left, or with `limit` when it cannot go on.
 part() {
     report_for_duty
     end_strays
@@ -65,13 +67,15 @@ prepare() {
     (cd "$root" && exec mkdir -p "${@/%//$WORK}" "${@/%$ATTEMPT*/$CHECKPOINT}")
 }
 
-# Runs a job that came in the worker's own file. $4 is the text of the job's file.
+# Runs an assigned job, which came in the worker's own file. $1 to $3 are as for `take`, but with
+# the pack's path from the run's directory, and $4 is the text of the job's file.
 deal() {
     local pack=$root/$1
     [ -d "$pack" ] || mkdir -p "$pack"
     printf %s "$4" >"$root/dealt.$JOB" && take "$pack" "$2" "$3" "$root/dealt.$JOB"
 }
 
+# Runs the free jobs of each pack that has a notice in this worker's pool, the oldest pack first.
 follow_lane() {
     local notices=$root/$POOLS/$pool passed='' notice name token size seconds next attempts pack
     while true; do

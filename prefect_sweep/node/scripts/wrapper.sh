@@ -16,7 +16,7 @@ read_fact() {
     if [[ $text =~ $2..([^$'\n']*) ]]; then value=${BASH_REMATCH[1]# }; fi
 }
 
-# What is the same for all the attempts that this shell runs. $1 is its claim.
+# Sets up what is the same for all the attempts that this shell runs. $1 is its claim.
 begin_supervising() {
     supervisor=${BASHPID:-$$} stopped='' dismissed='' shell=''
     # Many sites export the login node's HOSTNAME.
@@ -46,7 +46,8 @@ begin_supervising() {
     trap 'if [ -n "$shell" ]; then warn; fi' USR1
 }
 
-# Sleeps in short spells, so as not to outlive a killed wrapper and signal a stranger.
+# Sends the signal $2 to the wrapper after $1 seconds. It sleeps in short spells, so as not to
+# outlive a killed wrapper and signal another process that has got its id.
 signal_after() {
     local left=$1
     while ((left > 0)); do
@@ -62,7 +63,7 @@ keep_time() {
     if [ -n "$limit" ]; then signal_after $((limit - warn_after)) ALRM; fi
 }
 
-# Apptainer reads this option as CSV, so any path can be quoted.
+# Mounts the path $1 in the container. Apptainer reads this option as CSV, so any can be quoted.
 show_in_container() {
     local path=${1//\"/\"\"}
     if [ -e "$1" ]; then program+=(--mount "type=bind,\"source=$path\",\"destination=$path\""); fi
@@ -138,6 +139,7 @@ await_filters() {
     done
 }
 
+# Starts the user's shell, waits until it ends or must be stopped, and ends what it leaves running.
 watch() {
     local watchdog='' launched=$SECONDS
     # With job control on, each of these gets a process group that can be signalled as a whole.
