@@ -25,22 +25,26 @@ from prefect_sweep.node import layout, script_files
 
 
 def new_token() -> str:
-    """A batch's name. It is stored before the submit, so the batch can be found after a crash."""
+    """Returns a new name for a batch.
+
+    It is stored before the submit, so the batch can be found at the scheduler after a crash.
+    """
     return "sweep-" + secrets.token_hex(8)
 
 
 def is_token(text: str) -> bool:
+    """Returns whether a text has the form that `new_token` gives."""
     return bool(re.fullmatch("sweep-[0-9a-f]{16}", text))
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Jobs with one request, which their scheduler runs one by one."""
+    """Jobs with one resource request, each of which is a job of its own at the scheduler."""
 
     token: str
     root: str  # the run's directory
     request: Request
-    size: int
+    size: int  # the number of its members
     created_at: float
     cluster: str | None = None  # which of the site's schedulers has it, where there are several
     remote: str | None = None  # the run's directory on the cluster, of which `root` is a mirror
@@ -54,16 +58,20 @@ class Batch:
 
     @classmethod
     def like(cls, other: "Batch") -> Self:
-        """A batch of this kind, with the fields of one of any kind."""
+        """Returns a batch of this kind with the fields of `other`, which may be of any kind."""
         return cls(**{field.name: getattr(other, field.name) for field in fields(other)})
 
     @property
     def there(self) -> Self:
-        """The same batch, with the paths that the scheduler and its nodes know."""
+        """The same batch, with the paths that the scheduler and its nodes know.
+
+        They differ from ours only behind SSH.
+        """
         return replace(self, root=self.remote, remote=None) if self.remote else self
 
     @cached_property
     def directory(self) -> Path:
+        """The directory of its submit files, claims and exit records."""
         return layout.batch_directory(self.root, self.token)
 
     @property
@@ -73,11 +81,12 @@ class Batch:
 
     @property
     def submit_file(self) -> Path:
+        """The script that the scheduler runs for each member."""
         return self.directory / "submit.sh"
 
     @property
     def notice(self) -> Path | None:
-        """The directory whose existence tells workers of this batch, if they must be told."""
+        """The empty directory that announces a pack to workers. Other batches have none."""
         return None
 
 
@@ -90,7 +99,10 @@ class Pack(Batch):
 
     @property
     def notice(self) -> Path | None:
-        """Its name sorts by age, and says what a worker needs to know to start on the pack."""
+        """The empty directory that announces this pack to the workers of its pool.
+
+        Its name sorts by age, and gives a worker the pack's token, size and time limit.
+        """
         if self.request.transfer:  # such workers see no shared disk, and are assigned their jobs
             return None
         name = f"{self.created_at * 1e6:018.0f}_{self.token}_{self.size}_{self.request.time or 0}"

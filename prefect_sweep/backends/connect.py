@@ -17,10 +17,10 @@ def connect(
     captured: Mapping[str, str],
     secrets: SecretSource = secret_from_environment,
 ) -> Backend:
-    """The process's one backend for this way of reaching a scheduler.
+    """Returns the process's one backend for this way of reaching a scheduler.
 
-    `captured` holds the variables that the run has stored. Runs that get the same object share
-    one driver, and so one query.
+    `captured` holds the variables that the run has stored. Runs that get the same object share one
+    driver, and so one query.
     """
     backend: Backend = resolve_name(f"{BACKENDS[config.type]}.backend:connect")(
         config, captured, secrets
@@ -29,7 +29,7 @@ def connect(
 
 
 def workspace_of(config: BackendConfig, backend: Backend) -> Workspace:
-    """The object through which the driver writes and reads this backend's batches."""
+    """Returns the workspace through which the driver writes and reads this backend's batches."""
     if own := backend.own_workspace():
         return own
     if ssh := ssh_of(config):
@@ -38,7 +38,10 @@ def workspace_of(config: BackendConfig, backend: Backend) -> Workspace:
 
 
 def target_of(config: BackendConfig) -> str:
-    """Names where a run's jobs go. Login nodes rotate, so a cluster's name holds no local host."""
+    """Returns the name of a run's target, such as `local:laptop`, `slurm` or `slurm@login`.
+
+    Login nodes rotate, so a cluster's name does not hold the name of the host that we run on.
+    """
     if ssh := ssh_of(config):
         return f"{config.target_name}@{ssh.host}"
     if config.runs_here:

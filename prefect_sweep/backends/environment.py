@@ -1,4 +1,10 @@
-"""The environment that jobs and schedulers' commands run in."""
+"""The environment that jobs and schedulers' commands run in.
+
+A run may be started from a terminal and carried on from cron, which has hardly any variables. So
+`capture` picks those that matter when the run starts, the store keeps them, and `restore` lays them
+over the environment of whichever process submits later. Secrets are never stored: their values are
+looked up for each submit.
+"""
 
 import os
 import shlex
@@ -16,7 +22,9 @@ _CONFIGS = config_classes().values()
 _ADDRESS = ("PATH", *(name for config in _CONFIGS for name in config.address_variables))
 _REMEMBERED = (
     *_ADDRESS,
-    *("MODULESHOME", "MODULEPATH", "CONDA_EXE"),
+    "MODULESHOME",
+    "MODULEPATH",
+    "CONDA_EXE",
     *(name for config in _CONFIGS for name in config.site_variables),
 )
 
@@ -30,12 +38,13 @@ SecretSource = Callable[[Secret], str]
 class Environment:
     """The variables of a command, here or on a login node."""
 
-    inherited: Mapping[str, str]  # on a login node, those of the login take their place
-    given: Mapping[str, str] = field(default_factory=dict)
-    dropped: tuple[str, ...] = ()  # prefixes
+    inherited: Mapping[str, str]  # over SSH, those of the login shell are used instead
+    given: Mapping[str, str] = field(default_factory=dict)  # set in any case; may hold secrets
+    dropped: tuple[str, ...] = ()  # the prefixes of names to remove
     kept: tuple[str, ...] = ()  # names that stay in spite of their prefix
 
     def here(self) -> dict[str, str]:
+        """Returns the variables for a process on this machine."""
         return {
             name: value
             for name, value in {**self.inherited, **self.given}.items()
@@ -44,17 +53,19 @@ class Environment:
 
 
 def export_lines(variables: Mapping[str, str]) -> str:
-    """For a job's shell to source, where they cannot travel in its environment."""
+    """Returns `export` lines, for variables that cannot travel in a job's environment."""
     return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
 
 
 def secret_from_environment(secret: Secret) -> str:
+    """Returns a secret's value from this process's variables. It cannot read Prefect's blocks."""
     if secret.env is None or secret.env not in os.environ:
         raise SweepError(f"the secret ${secret.env or secret.block} is not set here; export it")
     return os.environ[secret.env]
 
 
 def secrets_of(plan: StoredPlan, source: SecretSource) -> dict[str, str]:
+    """Returns the value of each secret in the plan's `env`, by the name of its variable."""
     values = {name: source(value) for name, value in plan.env.items() if isinstance(value, Secret)}
     for name, value in values.items():
         if "\0" in value:
@@ -63,22 +74,28 @@ def secrets_of(plan: StoredPlan, source: SecretSource) -> dict[str, str]:
 
 
 def capture(pass_env: Iterable[str]) -> dict[str, str]:
-    """The variables to store with a run."""
-    for at, name in enumerate(pass_env):
+    """Returns the variables to store with a run. Each of `pass_env` must be set."""
+    for index, name in enumerate(pass_env):
         if name not in os.environ:
-            raise SpecIssue(f"${name} is not set here; export it or remove it", ("pass_env", at))
+            raise SpecIssue(f"${name} is not set here; export it or remove it", ("pass_env", index))
     return {name: os.environ[name] for name in (*_REMEMBERED, *pass_env) if name in os.environ}
 
 
 def address_of(config: BackendConfig, captured: Mapping[str, str]) -> Address:
-    """Those of a run's variables that say where its scheduler is. A login node has its own."""
+    """Returns those of a run's variables that say where its scheduler is.
+
+    Over SSH there are none, since the login node has its own.
+    """
     if ssh_of(config):
         return ()
     return tuple((name, captured[name]) for name in _ADDRESS if name in captured)
 
 
 def restore(captured: Mapping[str, str]) -> dict[str, str]:
-    """This process's environment under the run's. Prefect's holds keys, so jobs do not get it."""
+    """Returns this process's environment, with the variables that a run has stored laid over it.
+
+    Prefect's variables are left out, since they hold keys that jobs must not get.
+    """
     own = {
         name: value
         for name, value in os.environ.items()
@@ -90,5 +107,6 @@ def restore(captured: Mapping[str, str]) -> dict[str, str]:
 def job_environment(
     plan: StoredPlan, captured: Mapping[str, str], source: SecretSource
 ) -> Environment:
+    """Returns the environment to submit a run's jobs with, `pass_env` and secrets included."""
     passed = {name: captured[name] for name in plan.pass_env}
     return Environment(restore(captured), passed | secrets_of(plan, source))

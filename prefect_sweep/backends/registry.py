@@ -9,6 +9,7 @@ A folder has two modules that are found by their names:
 
 A spec cannot be checked without its backend's keys, so this is the one module above `core` that
 `core` imports. Hence neither it nor any `config.py` may import more than `core` as it is loaded.
+base.py says what a backend must do.
 """
 
 from pkgutil import resolve_name
@@ -54,6 +55,7 @@ def without_secrets(item: Any, key: str) -> Any:
 
 
 def _fields_of(item: object, classes: dict[str, type[BackendConfig]]) -> dict[str, Any]:
+    """Returns the keys of a backend that was given as a type's name, a mapping or a block."""
     if isinstance(item, str):
         return {"type": item}
     if isinstance(item, dict):
@@ -67,7 +69,10 @@ def _fields_of(item: object, classes: dict[str, type[BackendConfig]]) -> dict[st
 def _refuse_keys_of_other_backends(
     fields: dict[str, Any], classes: dict[str, type[BackendConfig]]
 ) -> None:
-    """A `partition` without a `type` is not a typing mistake, but a forgotten `type: slurm`."""
+    """Raises SpecIssue if a backend without a `type` has a key that only other types know.
+
+    A `partition` there is not a typing mistake, but a forgotten `type: slurm`.
+    """
     for key in sorted(fields.keys() - classes[DEFAULT_BACKEND].model_fields.keys()):
         kinds = [
             f"`type: {kind}`" for kind, config in classes.items() if key in config.model_fields

@@ -50,10 +50,11 @@ class _Note(BaseModel, defer_build=True):
 
 
 def note_of(plan: StoredPlan, source: SecretSource) -> str:
-    """The note for a batch that is about to get the spec's secrets."""
+    """Returns the text of the note for a batch that is about to get the plan's secrets."""
     given = []
     for secret in _sources(plan):
-        key, value = _key_of(read_settings().home), source(secret).strip()
+        key = _key_of(read_settings().home)
+        value = source(secret).strip()
         number = number_of(value)
         as_metric = secrets.token_hex() if number is None else repr(number)
         given.append(
@@ -65,7 +66,10 @@ def note_of(plan: StoredPlan, source: SecretSource) -> str:
 
 
 def of_values(values: Mapping[str, str]) -> dict[str, str]:
-    """Each is equal for equal texts within one home, and of no use to anyone who lacks its key."""
+    """Returns the fingerprint of each value, by its name.
+
+    Equal texts have equal fingerprints within one home. Without its key they reveal nothing.
+    """
     key = _key_of(read_settings().home)
     return {name: _fingerprint(key, text) for name, text in values.items()}
 
@@ -86,15 +90,20 @@ class Masks:
     """The masks for the jobs of one run. It reads each note and each secret once."""
 
     def __init__(self, plan: StoredPlan, source: SecretSource) -> None:
-        self._plan, self._sources = plan, _sources(plan)
+        self._plan = plan
+        self._sources = _sources(plan)
         self._value = cache(partial(_value_if_known, source))
         self._of_batch = cache(self._read)
 
     def of(self, root: str, token: str, worker: str | None) -> Mask:
-        """For an attempt in the batch `token`. A packed one has the secrets of its worker."""
+        """Returns the mask for an attempt in the batch `token` of the run's directory `root`.
+
+        A packed attempt got its secrets from its worker, so the worker's batch counts instead.
+        """
         return self._of_batch(root, worker.partition(".")[0] if worker else token)
 
     def _read(self, root: str, token: str) -> Mask:
+        """Builds a batch's mask from its note. The mask is sure if all noted values can be read."""
         directory = Batch(token, root, Request(), 0, 0).directory
         try:
             note = _Note.model_validate_json(read_end(directory / NOTE, directory, 2**20))
@@ -105,10 +114,10 @@ class Masks:
             return Mask(self._values(self._sources), sure=False)
         if not note.secrets:
             return Mask()
-        values = self._values([*self._sources, *(each.source for each in note.secrets)])
+        values = self._values([*self._sources, *(given.source for given in note.secrets)])
         fingerprint = partial(_fingerprint, _key_of(read_settings().home))
         known = {fingerprint(value.strip()) for value in values}
-        unknown = [each for each in note.secrets if each.text not in known]
+        unknown = [given for given in note.secrets if given.text not in known]
         if not unknown:
             return _sure_mask(values)
         return Mask(values, sure=False, is_secret=_recogniser(fingerprint, unknown))
@@ -119,12 +128,13 @@ class Masks:
 
 @lru_cache(maxsize=8)
 def _sure_mask(values: frozenset[str]) -> Mask:
-    """Batches share it, since working out the spellings of a long key takes a while."""
+    """Returns a mask that batches share, since working out a long key's spellings takes a while."""
     return Mask(values)
 
 
-def _recogniser(fingerprint: Callable[[str], str], given: list[_Given]) -> Callable[[str], bool]:
-    wanted = {each.text for each in given} | {each.number for each in given}
+def _recogniser(fingerprint: Callable[[str], str], unknown: list[_Given]) -> Callable[[str], bool]:
+    """Returns a test of whether a text is one of the secrets that we know only by fingerprint."""
+    wanted = {given.text for given in unknown} | {given.number for given in unknown}
     return lambda text: fingerprint(text) in wanted
 
 
@@ -145,7 +155,10 @@ def _fingerprint(key: bytes, text: str) -> str:
 
 @cache
 def _key_of(home: Path) -> bytes:
-    """Makes the key at its first use. If the home cannot keep one, it serves this process only."""
+    """Returns the home's key for fingerprints, and makes it at its first use.
+
+    If the home cannot keep one, the key serves this process only.
+    """
     path, fresh = home / _KEY, secrets.token_bytes(32)
     try:
         if not path.exists():

@@ -1,6 +1,29 @@
-"""A run's directory: what is written for the nodes, and what they leave behind.
+"""Writes a batch's files for the nodes, and reads what the nodes leave in its directory.
 
-node/PROTOCOL.md lists those files.
+node/PROTOCOL.md lists the files. `Workspace` does this on a shared file system. Its subclasses
+(`transport.mirror.Mirror`, `ray.jobs.JobLogs`) first bring the files here, in `sync`.
+
+**Claims and fences.** After a submit that got no answer, the driver cannot know whether the
+scheduler has the jobs. They may even start hours later. To submit them again without any running
+twice, it must make sure that the first copies never run. So the wrapper on the node and the driver
+race to create one name in the batch's directory, and the file system lets only one win:
+
+| Member | Name | A node creates | The driver creates |
+|---|---|---|---|
+| Of a submitted batch | `MEMBER.RESTART.claim` | A directory | A file |
+| Of a pack | `MEMBER.0.taken` | A file with the worker's name | A directory |
+
+A node *claims* a member before it runs it, and runs nothing if the name is taken. The driver
+*fences* a member before it gives up on it. If the fence holds, the member can never start. If a
+node was first, the job has begun, and the driver goes on watching it. The two sides create
+different kinds of entry so that a driver that has crashed knows its own fence again, and so fencing
+can be repeated.
+
+A scheduler may requeue a member. Each such *restart* has a claim and an exit record of its own, and
+a fence on one restart also keeps all later ones from running.
+
+A node that gets its files by transfer cannot see a fence. It is sent the job's file only when the
+job starts, though, so the driver also appends `exit 0` to that file.
 """
 
 import errno
@@ -26,24 +49,24 @@ from prefect_sweep.node.untrusted import read_end
 
 _ENTRY = re.compile(rf"([0-9]+)\.([0-9]{{1,4}})\.({layout.CLAIM}/|{layout.TAKEN}|{layout.EXIT})")
 _TAIL_BYTES = 8192
-# In seconds: a directory's time of change can be this coarse, and a listing is trusted this long.
-_TICK, _TRUSTED = 2.0, 60.0
+_TICK = 2.0  # in seconds: how coarse a directory's time of change can be
+_TRUSTED = 60.0  # in seconds: how long a listing is reused at most
 
 
 @dataclass(frozen=True)
 class Limits:
     """What the wrapper keeps to. Times are in seconds."""
 
-    limit: int | None = None
-    warning: str | None = None
+    limit: int | None = None  # the time limit, unless the scheduler keeps it
+    warning: str | None = None  # the signal that announces the time limit
     warn_after: int = 0
-    grace: int = 0
+    grace: int = 0  # how long to wait for outputs to appear
     least_peak: bool = True  # whether even the briefest command gets its peak memory measured
     largest: int = 0  # in bytes: a file that is safe at the destination travels only up to this
 
 
 class Claim(NamedTuple):
-    """Restarts of a member to close, in order, up to the first that a wrapper has claimed."""
+    """A request to fence a member: its restarts in order, up to the first that a node claimed."""
 
     batch: Batch
     member: int
@@ -69,13 +92,19 @@ class BatchListing:
 
     claims: set[tuple[int, int]] = field(default_factory=set)
     exits: set[tuple[int, int]] = field(default_factory=set)
-    restarts: dict[int, int] = field(default_factory=dict)
+    restarts: dict[int, int] = field(default_factory=dict)  # each member's latest claimed one
 
 
 def listing_of(names: Iterable[str]) -> BatchListing:
-    """The names of directories end in a slash."""
+    """Parses the names in a batch's directory, in which those of directories end in a slash.
+
+    Only a node's claims count, and not the driver's fences.
+    """
     listing = BatchListing()
-    for match in filter(None, map(_ENTRY.fullmatch, names)):
+    for name in names:
+        match = _ENTRY.fullmatch(name)
+        if not match:
+            continue
         member, restart = int(match[1]), int(match[2])
         if match[3] == layout.EXIT:
             listing.exits.add((member, restart))
@@ -86,20 +115,27 @@ def listing_of(names: Iterable[str]) -> BatchListing:
 
 
 def attempts_of(members: Sequence[Member]) -> list[str]:
+    """Returns the directory of each member's attempt, relative to the run's directory."""
     return [attempt_directory(".", member.job, member.attempt) for member in members]
 
 
 def needed_checkpoints(root: str, batch: Batch, members: Sequence[Member]) -> list[str]:
-    """Those that the scheduler is to carry to a node. An attempt that was evicted left none."""
-    retried = (member for member in members if member.attempt > 1 and batch.request.transfer)
-    return [checkpoint_directory(root, member.job) for member in retried]
+    """Returns the checkpoint directories that the scheduler is to carry to a batch's nodes.
+
+    The caller must create them, since an attempt that was evicted has left none.
+    """
+    if not batch.request.transfer:
+        return []
+    return [checkpoint_directory(root, member.job) for member in members if member.attempt > 1]
 
 
 def job_file(batch: Batch, member: int) -> Path:
+    """Returns the path of the file that tells a member what to do."""
     return batch.directory / f"{member}.{layout.JOB}"
 
 
 def job_text(batch: Batch, member: Member, limits: Limits) -> str:
+    """Returns the text of a job's file: its recipe and limits, as variables of bash."""
     recipe = member.recipe
     variables = [f"{name}={value}" for name, value in recipe.env.items()]
     if member.devices:
@@ -120,23 +156,34 @@ def job_text(batch: Batch, member: Member, limits: Limits) -> str:
 
 
 def exit_record(batch: Batch, member: int, restart: int) -> Path:
+    """Returns the path of the exit record of one restart of a member."""
     return batch.directory / f"{member}.{restart}.{layout.EXIT}"
 
 
 def worker_log(pack: Batch, worker: str) -> Path:
+    """Returns the path of the scheduler's log of a pack's worker, whose name is `TOKEN.INDEX`."""
     token, _, member = worker.partition(".")
     return scheduler_log(replace(pack, token=token), int(member))
 
 
 def scheduler_log(batch: Batch, member: int) -> Path:
+    """Returns the path of the file that gets the output of a member's submit script."""
     return batch.directory / f"{member}.{layout.LOG}"
 
 
 class _CachedListing(NamedTuple):
     changed: int  # the directory's own time of change
-    unchanged_since: float
+    unchanged_since: float  # when we first saw that time; this and `made` are monotonic times
     made: float
     listing: BatchListing
+
+    def is_reusable(self, now: float) -> bool:
+        """Whether the listing still holds, given that the directory's time of change is the same.
+
+        A second change within one tick leaves that time as it is, so the listing must have been
+        made more than a tick after the time was first seen.
+        """
+        return self.made > self.unchanged_since + _TICK and self.made > now - _TRUSTED
 
 
 class Workspace:
@@ -150,13 +197,18 @@ class Workspace:
     def write(
         self, batch: Batch, members: Sequence[Member], limits: Limits, files: Mapping[str, str]
     ) -> None:
+        """Writes a batch's directory, and the node's scripts if they are missing.
+
+        `files` are the backend's submit files, by name. A pack's notice comes last, since workers
+        may start on the pack as soon as they see it.
+        """
         batch.directory.mkdir(parents=True, exist_ok=True)
         batch.scripts.mkdir(exist_ok=True)
         for name, text in script_files.for_jobs().items():
             if not (batch.scripts / name).exists():
                 with replacing(batch.scripts / name) as draft:
                     draft.write_text(text, encoding="utf-8")
-        # A job that is dealt out travels inside its worker's file.
+        # An assigned job travels inside its worker's file.
         if batch.is_submitted or not batch.request.transfer:
             for index, member in enumerate(members):
                 job_file(batch, index).write_bytes(os.fsencode(job_text(batch, member, limits)))
@@ -171,36 +223,46 @@ class Workspace:
             batch.notice.mkdir(parents=True, exist_ok=True)
 
     def sync(self, awaited: Mapping[Batch, Sequence[Awaited]], largest: int) -> None:
-        """Brings what the nodes have written to where the other methods read it."""
+        """Brings what the nodes have written to where the other methods read it.
+
+        `largest` is `fetch_limit` in bytes. On a shared file system there is nothing to do.
+        """
 
     def discard(self, batch: Batch) -> None:
         """Removes a batch that no scheduler took."""
         shutil.rmtree(batch.directory, ignore_errors=True)
 
     def listing(self, batch: Batch, anew: bool = True) -> BatchListing:
-        """Unless `anew`, a directory that has not changed is not listed again."""
-        now, last = time.monotonic(), self._listings.get(batch.token)
+        """Returns the claims and exit records in a batch's directory. A missing one has none.
+
+        Unless `anew`, a directory that has not changed is not listed again.
+        """
+        now = time.monotonic()
+        last = self._listings.get(batch.token)
         try:
             changed = os.stat(batch.directory).st_mtime_ns
             if not last or last.changed != changed:
                 last = _CachedListing(changed, now, now, BatchListing())
-            if not anew and last.unchanged_since + _TICK < last.made > now - _TRUSTED:
+            if not anew and last.is_reusable(now):
                 return last.listing
             names = [
-                e.name + "/" * e.is_dir(follow_symlinks=False) for e in os.scandir(batch.directory)
+                f"{entry.name}/" if entry.is_dir(follow_symlinks=False) else entry.name
+                for entry in os.scandir(batch.directory)
             ]
         except FileNotFoundError:
             return BatchListing()
         recent = {
-            t: each for t, each in self._listings.copy().items() if each.made > now - _TRUSTED
+            token: cached
+            for token, cached in self._listings.copy().items()
+            if cached.made > now - _TRUSTED
         }
         self._listings = recent | {batch.token: last._replace(made=now, listing=listing_of(names))}
         return self._listings[batch.token].listing
 
     def fence(self, claims: Sequence[Claim]) -> list[bool]:
-        """Takes claims so that no wrapper can. For each, whether no wrapper was first.
+        """Fences members so that no node can start them. Returns for each whether that held.
 
-        A wrapper's claim is a directory and ours is a file, so ours is known again after a crash.
+        False means that a node has claimed the member first. It is safe to repeat.
         """
         return [self._fence(claim.batch, claim.member, claim.restarts) for claim in claims]
 
@@ -223,7 +285,10 @@ class Workspace:
         return True
 
     def is_full(self, batch: Batch) -> bool:
-        """By writing, since a quota does not show in the file system's free space."""
+        """Returns whether the disk of a batch's directory, or the user's quota on it, is full.
+
+        It finds out by writing, since a quota does not show in the file system's free space.
+        """
         try:
             with tempfile.TemporaryFile(dir=batch.directory) as probe:
                 probe.write(os.urandom(2**16))
@@ -232,19 +297,23 @@ class Workspace:
         return False
 
     def record(self, batch: Batch, member: int, restart: int) -> ExitRecord | None:
+        """Returns the exit record of one restart of a member, if there is a complete one."""
         return parse_record(_own_file(f"{batch.directory}/{member}.{restart}.{layout.EXIT}"))
 
     def taker(self, pack: Batch, member: int) -> str | None:
-        """The worker that has claimed a member, once it has written its name."""
+        """Returns the worker that has claimed a pack's member, once it has written its name."""
         return worker_name(_own_file(f"{pack.directory}/{member}.0.{layout.TAKEN}").strip())
 
     def scheduler_messages(self, batch: Batch, member: int, attempt: str | None) -> str:
-        """Where a scheduler announces an ending: its own log, or a job step's error output."""
+        """Returns the text in which a scheduler may have announced how a member ended.
+
+        That is the end of its own log and, for a job step, of the attempt's error output.
+        """
         errors = _end(Path(attempt, STDERR), Path(attempt).parent) if attempt else ""
         return _end(scheduler_log(batch, member), batch.directory) + errors
 
     def failure_log(self, batch: Batch, member: int, attempt: str, stage: str | None) -> str:
-        """The end of whichever log best explains a failure at this stage."""
+        """Returns the end of whichever log best explains a failure at this stage."""
         ran = stage in ("command", "outputs", None)
         names = (STDERR, STDOUT) if ran else (STEPS, STDERR, STDOUT)
         logs = [_end(Path(attempt, name), Path(attempt).parent) for name in names]
@@ -253,14 +322,18 @@ class Workspace:
 
 
 def _fence_packed(claim: Path) -> bool:
-    """Here the kinds are swapped, since a worker's claim holds its name."""
+    """Fences a pack's member with a directory. Returns False if a worker's file is there."""
     with suppress(FileExistsError):
         claim.mkdir()
     return claim.is_dir()
 
 
 def _own_file(path: str) -> str:
-    """The end of a file in a batch's directory. There are many, so no path is resolved."""
+    """Returns the end of a file in a batch's directory, or "" if it cannot be read.
+
+    It follows no link in the last part of the path. There are many such files, so the rest of the
+    path is not resolved as `untrusted.open_from_node` would.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except OSError:
@@ -275,6 +348,7 @@ def _own_file(path: str) -> str:
 
 
 def _end(path: Path, inside: Path) -> str:
+    """Returns the end of a log, or "" if it cannot be read."""
     try:
         return read_end(path, inside, _TAIL_BYTES)
     except OSError:

@@ -35,24 +35,25 @@ class Subject:
         request = replace(request or Request(), transfer=self.config.transfers_files)
         remote = str(user.directory / "cluster") if "ssh" in config else None
         recipe = Recipe([], None, f"{user.count}; {command}", None, {}, None, [], {})
-        size, schedd = min(2, self.backend.site().max_batch), self.backend.begin_run()
+        size = min(2, self.backend.site().max_batch)
+        schedd = self.backend.begin_run()
         ownership.create(user.home)
-        self.places = []
+        self.locations = []  # each job's batch, and its index there
         for first in range(0, 2, size):
             batch = Batch(new_token(), str(user.home), request, size, time.time(), schedd, remote)
             members = [Member(first + index, 1, 1, recipe) for index in range(size)]
             self.files.write(
                 batch, members, Limits(largest=2**20), self.backend.render(batch, members)
             )
-            self.places += [(batch, index) for index in range(size)]
-        self.members = {batch: dict.fromkeys(range(size)) for batch, _ in self.places}
+            self.locations += [(batch, index) for index in range(size)]
+        self.members = {batch: dict.fromkeys(range(size)) for batch, _ in self.locations}
 
     def start_anew(self):
-        """As another process would, which remembers nothing."""
+        """Connects again as another process would, which remembers nothing."""
         backend = import_module(f"{registry.BACKENDS[self.config.type]}.backend")
-        for each in (*vars(backend).values(), *vars(routes).values()):
-            if hasattr(each, "cache_clear"):
-                each.cache_clear()
+        for function in (*vars(backend).values(), *vars(routes).values()):
+            if hasattr(function, "cache_clear"):
+                function.cache_clear()
         self.backend = connect(self.config, capture([]))
         self.files = workspace_of(self.config, self.backend)
 
@@ -61,27 +62,33 @@ class Subject:
         return [native_id for receipt in receipts for native_id in receipt.native_ids]
 
     def active(self):
-        """Found by the token alone."""
+        """Returns the scheduler's id of each active job, which it must find by the token alone."""
 
         def answered():
             seen = self.backend.observe(self.members).statuses
-            return all(s.presence is not Presence.NOT_ASKED for s in seen.values()) and [seen]
+            if any(status.presence is Presence.NOT_ASKED for status in seen.values()):
+                return None
+            return [seen]  # in a list, so that an empty answer ends the wait too
 
         [statuses] = wait_until(answered)
-        seen = {job: statuses.get((b.token, m)) for job, (b, m) in enumerate(self.places)}
-        return {j: s.native_id for j, s in seen.items() if s and s.presence is Presence.ACTIVE}
+        native_ids = {}
+        for job, (batch, member) in enumerate(self.locations):
+            status = statuses.get((batch.token, member))
+            if status and status.presence is Presence.ACTIVE:
+                native_ids[job] = status.native_id
+        return native_ids
 
     def cancel(self, job, native_id):
-        batch, member = self.places[job]
+        batch, member = self.locations[job]
         self.backend.cancel({batch: {member: native_id}})
 
     def record(self, job):
-        batch, member = self.places[job]
+        batch, member = self.locations[job]
         self.files.sync({batch: [Awaited(member, job, 1, 0, True, list)]}, 2**20)
         return self.files.record(batch, member, 0)
 
     def fence(self, job):
-        return self.files.fence([Claim(*self.places[job], [0], unseen=True)]) == [True]
+        return self.files.fence([Claim(*self.locations[job], [0], unseen=True)]) == [True]
 
 
 def test_a_batch_is_found_by_its_token_and_each_member_leaves_a_record(user, backend):

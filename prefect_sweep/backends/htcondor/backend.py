@@ -1,4 +1,17 @@
-"""Runs each batch as one HTCondor cluster, and watches it through its event log."""
+"""Runs each batch as one HTCondor cluster, and watches it through its event log.
+
+HTCondor appends each change of a job to its batch's event log (events.py). Reading that costs the
+schedd nothing, while `condor_q` is a load on a daemon that many users share. So `observe` goes by
+the logs. But a log can be late, lose events or be deleted, so the schedd is asked too, at most once
+in each interval:
+
+- about members that are *in doubt*: the log does not know them, or disagreed with the schedd at
+  the last query. Until it may be asked, such a member is reported as NOT_ASKED, never as absent;
+- every `_CHECK_EVERY` intervals, to find jobs that have left the queue without an event.
+
+An ending in the log is final. In any other disagreement the schedd is right. Jobs are found there
+by their attribute `SweepToken`.
+"""
 
 import math
 import re
@@ -37,12 +50,14 @@ _LARGEST_CLUSTER = 1000
 # In poll intervals: how long a batch may wait before we ask why, and how often we check that the
 # schedd still has the jobs that the logs call active.
 _ANALYSE_AFTER, _CHECK_EVERY = 3, 30
-_AVOID_SECONDS = 600
-_MOST_READ, _MOST_PEEKED = 2**26, 2**22
+_AVOID_SECONDS = 600  # how long a retry waits for a machine on which it has not failed
+_MOST_READ = 2**26  # bytes of an event log, in one look
+_MOST_PEEKED = 2**22  # bytes of a running job's log
 _NO_MATCH = "it matches no machine; see why with: condor_q -better-analyze {}"
 
 
 def connect(config: HTCondorConfig, captured: Mapping[str, str], secrets: SecretSource) -> Backend:
+    """Returns the process's one backend for this login node, configuration and poll interval."""
     return _shared(ssh_of(config), address_of(config, captured), config.query_interval)
 
 
@@ -52,6 +67,11 @@ def _shared(ssh: SSH | None, address: Address, interval: float) -> Backend:
 
 
 class HTCondor(Backend):
+    """The `Backend` for HTCondor. A member's id is `CLUSTER.PROCESS`, as in `123.4`.
+
+    `Batch.cluster` names a schedd here, whereas `Job.cluster` is HTCondor's number for a batch.
+    """
+
     programs = ("condor_submit", "condor_q", "condor_rm", "condor_release", "condor_config_val")
 
     def __init__(
@@ -61,23 +81,23 @@ class HTCondor(Backend):
         self._transport = transport
         self._environment = Environment(environment)
         self._interval = interval
-        self._site, self._schedd = AskedOnce(self._read_site), AskedOnce(self._read_schedd)
+        self._site = AskedOnce(self._read_site)
+        self._schedd = AskedOnce(self._read_schedd)
         self._lock = threading.Lock()
-        self._logs: dict[str, EventLog] = {}
-        self._doubted: set[MemberKey] = (
-            set()
-        )  # members of which the log and the schedd tell two tales
-        self._unmatched: dict[str, bool] = {}  # by token
-        self._asked = self._checked = -math.inf
-        self._silence: Unreachable | None = None
+        self._logs: dict[str, EventLog] = {}  # by token
+        self._doubted: set[MemberKey] = set()  # members on which log and schedd disagreed
+        self._unmatched: dict[str, bool] = {}  # by token: whether no machine fits the batch
+        self._asked_at = -math.inf  # when the schedds were last asked for their queues
+        self._silence: Unreachable | None = None  # the error, if that failed
 
     def site(self) -> Site:
         return self._site.answer()
 
     def _read_site(self) -> Site:
         said = self._ask(None, "condor_config_val", "COLLECTOR_HOST").stdout.split()
-        pool = min(filter(None, ",".join(said).split(",")), default="")
-        return Site(pool, _LARGEST_CLUSTER, lends_nodes=False)
+        # A site may list several collectors, in any order.
+        collectors = [name for name in ",".join(said).split(",") if name]
+        return Site(min(collectors, default=""), _LARGEST_CLUSTER, lends_nodes=False)
 
     def begin_run(self) -> str:
         return self._schedd.answer()
@@ -89,7 +109,8 @@ class HTCondor(Backend):
         return name[1]
 
     def facts(self) -> list[Fact]:
-        schedd, limits = self.begin_run(), "the schedd does not tell them"
+        schedd = self.begin_run()
+        limits = "the schedd does not tell them"
         with suppress(SweepError):
             names = ("MAX_JOBS_PER_OWNER", "MAX_JOBS_PER_SUBMISSION")
             said = self._ask(schedd, "condor_config_val", "-schedd", *names).stdout.split()
@@ -100,8 +121,8 @@ class HTCondor(Backend):
     def render(self, batch: Batch, members: Sequence[Member]) -> dict[str, str]:
         return submit_file.render(batch.there, members)
 
-    def render_workers(self, batch: Batch, hands: Assignments) -> dict[str, str]:
-        return submit_file.render_workers(batch.there, hands)
+    def render_workers(self, batch: Batch, assignments: Assignments) -> dict[str, str]:
+        return submit_file.render_workers(batch.there, assignments)
 
     def submit(self, batch: Batch, environment: Environment) -> Receipt:
         if (batch.request.nodes or 1) > 1:
@@ -109,11 +130,9 @@ class HTCondor(Backend):
         arguments = ["-terse", *_naming(batch.cluster)]
         if submit_file.avoids_hosts(batch) and self._has_several_machines:
             arguments.append(f"patience={_AVOID_SECONDS}")
-        # Anyone in the pool can read a job's own environment, so these travel in a file.
-        exports, script = (
-            export_lines(environment.given),
-            source("backends/htcondor/condor_submit.sh"),
-        )
+        # Any user of HTCondor can read a job's own environment, so these travel in a file.
+        exports = export_lines(environment.given)
+        script = source("backends/htcondor/condor_submit.sh")
         reply = self._transport.run(
             ["bash", "-p", "-c", script, "bash", layout.EXPORTS, *arguments, submit_file.NAME],
             replace(environment, given={}),
@@ -125,7 +144,10 @@ class HTCondor(Backend):
 
     @cached_property
     def _has_several_machines(self) -> bool:
-        """By two small questions, since a pool can have a hundred thousand slots."""
+        """Whether a retry could go to another machine.
+
+        It takes two small questions, since a full listing can have a hundred thousand slots.
+        """
         query = ("condor_status", "-limit", "1", "-af", "Machine", "-constraint")
         with suppress(SweepError):
             one = re.sub(r"[^\w.-]", "", self._ask(None, *query, "true").stdout)
@@ -133,16 +155,20 @@ class HTCondor(Backend):
         return False
 
     def observe(self, members: Members) -> Observation:
+        """Reads the event logs, and asks the schedds only when the module's docstring says so."""
         with self._lock:
-            self._logs = {b.token: self._logs.get(b.token) or EventLog() for b in members}
+            self._logs = {
+                batch.token: self._logs.get(batch.token) or EventLog() for batch in members
+            }
             jobs = self._logged(members)
             doubted = {key for key, job in jobs.items() if self._is_doubted(key, job)}
             now = time.monotonic()
-            check = now - self._checked >= _CHECK_EVERY * self._interval and any(
-                _age(batch) >= _CHECK_EVERY * self._interval for batch in members
+            period = _CHECK_EVERY * self._interval
+            is_check_due = now - self._asked_at >= period and any(
+                _age(batch) >= period for batch in members
             )
-            if (doubted or check) and now - self._asked >= self._interval:
-                self._asked = self._checked = now
+            if is_check_due or (doubted and now - self._asked_at >= self._interval):
+                self._asked_at = now
                 self._silence = None
                 try:
                     jobs, doubted = self._confirmed(members), set()
@@ -150,21 +176,31 @@ class HTCondor(Backend):
                     self._silence = error
             if doubted and self._silence:
                 raise self._silence
-            self._analyse(members, jobs, again=self._checked == now and check)
+            self._analyse(members, jobs, again=is_check_due)
             return self._observation(jobs, doubted)
 
     def _is_doubted(self, key: MemberKey, job: Job | None) -> bool:
+        """Returns whether the schedd must be asked about a member, given the job in its log."""
         return job is None or (key in self._doubted and job.phase not in OVER)
 
     def _logged(self, members: Members) -> dict[MemberKey, Job | None]:
+        """Reads on in the event logs, and returns each member's job as they have it, if at all."""
         logs = {batch.there.directory / events.NAME: self._logs[batch.token] for batch in members}
         offsets = {path: log.offset for path, log in logs.items()}
         for path, data in self._transport.read(offsets, _MOST_READ).items():
             logs[path].feed(data)
-        return {(b.token, m): self._logs[b.token].job(m) for b in members for m in members[b]}
+        return {
+            (batch.token, member): self._logs[batch.token].job(member)
+            for batch in members
+            for member in members[batch]
+        }
 
     def _confirmed(self, members: Members) -> dict[MemberKey, Job | None]:
-        """The schedd's word, and then the logs' again, since a job may just have left the queue."""
+        """Returns each member's job after checking the logs against the schedds' queues.
+
+        The logs are read after the queues, since a job may just have left its queue. Where the two
+        disagree, the queue's job is returned, or None, and the member stays in doubt.
+        """
         queued: dict[MemberKey, Job] = {}
         for schedd, batches in _by_schedd(members).items():
             for tokens in in_parts(batch.token for batch in batches):
@@ -182,9 +218,14 @@ class HTCondor(Backend):
         return jobs
 
     def _analyse(self, members: Members, jobs: Mapping[MemberKey, Job | None], again: bool) -> None:
-        """Asks about the batches of which no job has started for some time."""
+        """Notes in `_unmatched` whether any machine fits the batches that have waited for long.
+
+        Each batch is analysed once, and another time with `again`.
+        """
         self._unmatched = {
-            b.token: self._unmatched[b.token] for b in members if b.token in self._unmatched
+            batch.token: self._unmatched[batch.token]
+            for batch in members
+            if batch.token in self._unmatched
         }
         for schedd, batches in _by_schedd(members).items():
             idle = {}
@@ -196,8 +237,9 @@ class HTCondor(Backend):
                     again or batch.token not in self._unmatched
                 ):
                     found = (jobs[batch.token, member] for member in batches[batch])
-                    if job := next((j for j in found if j and j.phase is Phase.IDLE), None):
-                        idle[batch.token] = job
+                    waiting = [job for job in found if job and job.phase is Phase.IDLE]
+                    if waiting:
+                        idle[batch.token] = waiting[0]
             clusters: set[int] = set()
             with suppress(SweepError):
                 for ids in in_parts(job.native_id for job in idle.values()):
@@ -208,14 +250,17 @@ class HTCondor(Backend):
     def _observation(
         self, jobs: Mapping[MemberKey, Job | None], doubted: Collection[MemberKey]
     ) -> Observation:
+        """Translates the jobs into statuses. A hold for credentials pauses all submitting."""
         statuses = dict.fromkeys(doubted, NOT_ASKED)
         for key, job in jobs.items():
             if job and key not in doubted:
                 why = _NO_MATCH.format(job.cluster) if self._unmatched.get(key[0]) else None
-                if job.seen is None or job.seen[0] != why:
-                    job.seen = why, replies.status(job, why)
-                statuses[key] = job.seen[1]
-        paused = next((s.words for s in statuses.values() if s.needs_credentials), None)
+                if job.cached_status is None or job.cached_status[0] != why:
+                    job.cached_status = why, replies.status(job, why)
+                statuses[key] = job.cached_status[1]
+        paused = next(
+            (status.words for status in statuses.values() if status.needs_credentials), None
+        )
         return Observation(statuses, paused=paused)
 
     def cancel(self, members: Members) -> None:
@@ -227,12 +272,9 @@ class HTCondor(Backend):
         )
 
     def _act(self, program: str, members: Members, condition: str) -> None:
+        """Runs `condor_rm` or `condor_release` on those members that meet a ClassAd condition."""
         for schedd, batches in _by_schedd(members).items():
-            clauses = (
-                f'SweepToken == "{batch.token}"'
-                + (f" && member(ProcId, {_list(some)})" if len(some) < batch.size else "")
-                for batch, some in batches.items()
-            )
+            clauses = (_selecting(batch, indexes) for batch, indexes in batches.items())
             for part in in_parts(clauses):
                 self._ask(schedd, program, "-constraint", f"({' || '.join(part)}) && {condition}")
 
@@ -251,6 +293,7 @@ class HTCondor(Backend):
         return None
 
     def _ask(self, schedd: str | None, program: str, *arguments: str) -> Reply:
+        """Runs one of HTCondor's commands. Raises Unreachable if it fails."""
         reply = self._transport.run([program, *_naming(schedd), *arguments], self._environment)
         if reply.status != 0 and not replies.nothing_matched(reply):
             raise replies.silence(program, reply)
@@ -258,6 +301,7 @@ class HTCondor(Backend):
 
 
 def _naming(schedd: str | None) -> list[str]:
+    """Returns the arguments that direct a command to a schedd other than the default."""
     return ["-name", schedd] if schedd else []
 
 
@@ -268,13 +312,23 @@ def _by_schedd(members: Members) -> dict[str | None, dict[Batch, Collection[int]
     return grouped
 
 
+def _selecting(batch: Batch, indexes: Collection[int]) -> str:
+    """Returns the ClassAd expression that is true of these members of a batch."""
+    clause = f'SweepToken == "{batch.token}"'
+    if len(indexes) < batch.size:
+        clause += f" && member(ProcId, {_list(indexes)})"
+    return clause
+
+
 def _age(batch: Batch) -> float:
     return time.time() - batch.created_at
 
 
 def _agree(logged: Job, listed: Job | None) -> bool:
+    """Returns whether the queue has a job too, and agrees with the log on whether it is held."""
     return listed is not None and (listed.phase is Phase.HELD) == (logged.phase is Phase.HELD)
 
 
 def _list(numbers: Collection[int]) -> str:
+    """Returns the numbers as a ClassAd list."""
     return "{" + ",".join(map(str, numbers)) + "}"

@@ -1,4 +1,23 @@
-"""Follows jobs through a batch's event log."""
+"""Follows jobs through a batch's event log.
+
+HTCondor appends an event to `events.log`, in the batch's directory, whenever something happens to
+one of the batch's jobs. An event has a header with its number, the job's id and the time, then any
+indented lines, and ends in a line of three dots:
+
+    012 (123.004.000) 2024-05-01 10:00:00 Job was held.
+        Error from slot1@node7: Job has gone over memory limit
+        Code 34 Subcode 0
+    ...
+
+`EventLog` remembers how far it has read, so each look reads only what is new. It keeps a `Job` for
+each id: a small state machine whose transitions are the table `_MOVES`. None of this is stored,
+since a new driver gets the same state by reading the log from its start.
+
+A log is not tidy. Its last event may be half written, a writer that died may have left half an
+event in the middle, and events can come twice or out of order. So only whole events are read, and
+one that is a repeat, or does not fit the job's phase, moves nothing. For events that never come,
+backend.py checks with the schedd.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -11,6 +30,8 @@ _HEADER = re.compile(r"([0-9]{3}) \(([0-9]+)\.([0-9]+)\.[0-9]+\) ([0-9/-]+[ T][0
 
 
 class Phase(Enum):
+    """A job's state, in HTCondor's words."""
+
     IDLE = auto()
     RUNNING = auto()
     SUSPENDED = auto()
@@ -42,12 +63,16 @@ _MOVES: dict[int, tuple[tuple[Phase, ...], Phase]] = {
 
 @dataclass(frozen=True)
 class Hold:
+    """One time that HTCondor held a job, with its HoldReasonCode and HoldReason."""
+
     code: int
     reason: str
 
 
 @dataclass
 class Job:
+    """What is known of one HTCondor job, from its events or from a line of `condor_q`."""
+
     cluster: int
     process: int
     phase: Phase = Phase.IDLE
@@ -57,15 +82,18 @@ class Job:
     errors: list[str] = field(default_factory=list)  # that led to another start, and not to a hold
     words: str = ""  # the first line that the latest event has to say
     applied: list[tuple[str, int]] = field(default_factory=list)  # the time and number of each
-    seen: tuple[str | None, SchedulerStatus] | None = None  # what this meant, until the next event
+    # Until the next event: the reason for waiting that `replies.status` was given, and its result.
+    cached_status: tuple[str | None, SchedulerStatus] | None = None
 
     @property
     def native_id(self) -> str:
         return f"{self.cluster}.{self.process}"
 
     def apply(self, number: int, when: str, text: str) -> None:
-        self.seen = None
-        words = [*text.splitlines(), ""][1].strip()
+        """Moves the job on by one event, given its number, its time and its whole text."""
+        self.cached_status = None
+        lines = text.splitlines()
+        words = lines[1].strip() if len(lines) > 1 else ""
         if number in _ERRORS:
             self.errors.append(words)
         sources, target = _MOVES.get(number, ((), self.phase))
@@ -83,13 +111,21 @@ class Job:
             self.holds.append(Hold(int(code[1]) if code else 0, self.words))
 
     def _is_repeat(self, number: int, when: str) -> bool:
-        """The clock counts seconds, so within the latest one the same thing can happen twice."""
-        known = (when, number) in self.applied
-        return known and (when != self.applied[-1][0] or number == self.applied[-1][1])
+        """Returns whether an event is a second copy of one that was applied.
+
+        The clock counts seconds, so within the latest second the same thing can really happen
+        twice, provided that something else happened in between.
+        """
+        if (when, number) not in self.applied:
+            return False
+        latest_time, latest_number = self.applied[-1]
+        return when != latest_time or number == latest_number
 
 
 @dataclass
 class EventLog:
+    """The jobs of one batch, as the first `offset` bytes of its event log have them."""
+
     offset: int = 0
     jobs: dict[int, dict[int, Job]] = field(default_factory=dict)  # by process, then by cluster
 
@@ -99,12 +135,18 @@ class EventLog:
         self.offset += len(whole + end)
         for text in whole.decode(errors="replace").split("\n...\n"):
             # A writer that died may have left half an event in front of this one.
-            for header in list(_HEADER.finditer(text))[-1:]:
-                number, cluster, process = map(int, header.groups()[:3])
-                job = self.jobs.setdefault(process, {}).setdefault(cluster, Job(cluster, process))
-                job.apply(number, header[4], text[header.start() :])
+            headers = list(_HEADER.finditer(text))
+            if not headers:
+                continue
+            header = headers[-1]
+            number, cluster, process = map(int, header.groups()[:3])
+            job = self.jobs.setdefault(process, {}).setdefault(cluster, Job(cluster, process))
+            job.apply(number, header[4], text[header.start() :])
 
     def job(self, process: int) -> Job | None:
-        """If a batch was submitted twice by hand, the copy that is still there."""
+        """Returns the job of the member `process`, or None if the log does not mention it.
+
+        If the batch was submitted twice by hand, a copy that has not ended wins, then the newest.
+        """
         copies = self.jobs.get(process, {}).values()
         return max(copies, key=lambda job: (job.phase not in OVER, job.cluster), default=None)

@@ -33,7 +33,10 @@ _RESERVED = {
 
 
 def option_name(key: str) -> str:
-    """A submit command in lower case, or a custom attribute with a leading `+`."""
+    """Returns a submit command in lower case, or a custom attribute with a leading `+`.
+
+    Raises SpecIssue for any other key, and for one that we set ourselves.
+    """
     name = re.sub(r"(?i)^my\.", "+", key)
     if not re.fullmatch(r"\+?[A-Za-z_]\w*", name, re.ASCII):
         raise SpecIssue("write a submit command or a +Attribute, as `name: value`", (key,))
@@ -44,18 +47,20 @@ def option_name(key: str) -> str:
 
 
 def literal(text: str) -> str:
-    """Text that the submit language takes as it is, and not for a macro."""
+    """Escapes text so that the submit language does not take any of it for a macro."""
     if "$$(" in text:
         raise ValueError("HTCondor would replace `$$(` when the job is matched")
     return text.replace("$", "$(DOLLAR)")
 
 
 def _in_string(text: str) -> str:
+    """Escapes text for the inside of a quoted string."""
     # In a submit file's strings a backslash is special only before a quote.
     return literal(text).replace('"', '\\"')
 
 
 def _plain(text: str) -> str:
+    """Returns text that is safe inside an expression as it is, or raises ValueError."""
     if not re.fullmatch(r"[\w@%+:./-]*", text):
         raise ValueError(
             f"`{text}` would be read as part of an expression; only a word can go here"
@@ -64,7 +69,11 @@ def _plain(text: str) -> str:
 
 
 def option_value(name: str, template: str, parameters: Parameters) -> str:
-    """A custom attribute is text, unless it is a number, a switch, quoted or in parentheses."""
+    """Fills in an option's placeholders, so that no parameter's value becomes an expression.
+
+    A custom attribute is quoted as text, unless it is a number, `true` or `false`, or the user has
+    put it in quotes or parentheses. Raises ValueError for a value that cannot be made safe.
+    """
     if name.startswith("+") and not re.fullmatch(r'".*"|\(.*\)', template):
         text = render_text(template, parameters)
         bare = re.fullmatch(r"(?i)-?(0|[1-9][0-9]*)(\.[0-9]+)?|true|false", text)

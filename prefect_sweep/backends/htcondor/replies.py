@@ -24,6 +24,8 @@ USERS_HOLDS = (1, 15, 16)
 # Sites hold a job that is over a limit by one of these, and only the reason says which limit.
 _POLICY_HOLDS = (3, 21, 26, 34)
 _TIME_HOLDS = (46, 47)
+_CREDENTIAL_HOLD = 4
+_OUT_OF_RESOURCES_HOLD = 34
 # A policy that is broken, a sandbox that is too large, an image that is not valid.
 _LASTING_HOLDS = (3, 5, 25, 27, 32, 33, 34, 35)
 _LIMITS = (
@@ -58,7 +60,10 @@ _STATES = {Phase.IDLE: State.SUBMITTED, Phase.RUNNING: State.RUNNING, Phase.SUSP
 
 
 def submitted(reply: Reply) -> int:
-    """The cluster's id. Sites print notices around it."""
+    """Returns the cluster's id from the reply of `condor_submit -terse`, or raises the refusal.
+
+    Sites print notices around the id.
+    """
     ids = set(re.findall(r"^([0-9]+)\.0 - \1\.[0-9]+\s*$", reply.stdout, re.MULTILINE))
     if reply.status != 0 or len(ids) != 1:
         raise _refusal(reply)
@@ -66,6 +71,7 @@ def submitted(reply: Reply) -> int:
 
 
 def _refusal(reply: Reply) -> SweepError:
+    """Returns the error for a `condor_submit` that gave no id. In doubt, the jobs may be queued."""
     said = reply.complaint
     if reply.status == 1 and "Parse error" in said:  # which quotes the user's own words
         return Rejected(said)
@@ -79,6 +85,7 @@ def _refusal(reply: Reply) -> SweepError:
 
 
 def silence(program: str, reply: Reply) -> Unreachable:
+    """Returns the error for a command that failed: Paused if credentials are the reason."""
     if _CREDENTIALS.search(reply.complaint):
         return Paused(f"HTCondor does not accept your credentials ({reply.complaint}); {RENEW}")
     return Unreachable(f"`{program}` failed: {reply.complaint}")
@@ -90,6 +97,7 @@ def nothing_matched(reply: Reply) -> bool:
 
 
 def queue_rows(text: str) -> Iterator[tuple[str, Job]]:
+    """Parses the output of `condor_q -af` with `QUEUE_ATTRIBUTES` into tokens and their jobs."""
     for line in text.splitlines():
         if row := re.fullmatch(r"(sweep-\w+) (\d+) (\d+) (\d+) (\S+) (\S+) (\S+) (.*)", line):
             token, cluster, process, status, starts, holds, code, reason = row.groups()
@@ -102,7 +110,10 @@ def queue_rows(text: str) -> Iterator[tuple[str, Job]]:
 
 
 def unmatched(analysis: str) -> Iterator[int]:
-    """The clusters whose jobs every machine refuses, or that refuse every machine."""
+    """Yields the clusters that no machine fits, from the output of `condor_q -better-analyze`.
+
+    A machine does not fit if it refuses the job, or the job refuses it.
+    """
     pattern = r"^0*([0-9]+)\.[0-9]+: .* Of ([0-9]+) machines,\s+([0-9]+) .*\s+([0-9]+) reject"
     for cluster, machines, refused, refusing in re.findall(pattern, analysis, re.MULTILINE):
         if int(refused) + int(refusing) >= int(machines):
@@ -110,6 +121,7 @@ def unmatched(analysis: str) -> Iterator[int]:
 
 
 def status(job: Job, waiting_for: str | None) -> SchedulerStatus:
+    """Translates a job into its status. `waiting_for` is the reason to show if it is idle."""
     known = SchedulerStatus(
         Presence.ACTIVE, restarts=max(0, job.starts - 1), host=job.host, native_id=job.native_id
     )
@@ -125,25 +137,40 @@ def status(job: Job, waiting_for: str | None) -> SchedulerStatus:
         waiting_for = f"HTCondor could not start it: {printable(job.errors[-1])[:1000]}"
         if len(job.errors) >= _MOST_ERRORS:
             return replace(known, outcome=failure(Cause.NODE_FAILURE, waiting_for))
-    why = waiting_for if job.applied or not words else words
-    return replace(known, words=why) if job.phase is Phase.IDLE else known
+    if job.phase is not Phase.IDLE:
+        return known
+    # Words that come from no event are those of `queue_rows`, about an unknown status.
+    if words and not job.applied:
+        return replace(known, words=words)
+    return replace(known, words=waiting_for)
 
 
 def _limit(reason: str) -> Cause | None:
+    """Returns the cause that fits the limit which a hold's or a removal's reason names, if any."""
     return next((cause for pattern, cause in _LIMITS if pattern.search(reason)), None)
 
 
 def _removed(reason: str) -> Outcome:
+    """Returns the outcome of a removed job: a failure if a policy did it, or else cancelled."""
     if not re.search(r"SYSTEM_PERIODIC|PeriodicRemove|policy", reason, re.IGNORECASE):
         return CANCELLED_THERE
     return failure(_limit(reason) or Cause.PREEMPTED, f"HTCondor removed it: {reason}")
 
 
 def _needs_credentials(hold: Hold) -> bool:
-    return hold.code == 4 or bool(_CREDENTIALS.search(hold.reason))
+    return hold.code == _CREDENTIAL_HOLD or bool(_CREDENTIALS.search(hold.reason))
 
 
 def _held(known: SchedulerStatus, holds: list[Hold]) -> SchedulerStatus:
+    """Completes the status of a held job from its holds, of which the last is in force.
+
+    | The hold is | The status has | So the driver |
+    |---|---|---|
+    | The user's own | No outcome | Waits |
+    | For credentials | `needs_credentials` | Releases it, and submits no more meanwhile |
+    | For a limit, or lasting | An outcome | Fails the attempt |
+    | For any other fault | An outcome and `holds` | Releases it while the retry policy allows |
+    """
     hold = holds[-1]
     words = f"HTCondor holds it: {printable(hold.reason)[:1000]}"
     known = replace(known, state=State.HELD, words=words)
@@ -154,9 +181,11 @@ def _held(known: SchedulerStatus, holds: list[Hold]) -> SchedulerStatus:
     cause = _limit(hold.reason) if hold.code in _POLICY_HOLDS else None
     if hold.code in _TIME_HOLDS:
         cause = Cause.TIME_LIMIT
-    if hold.code == 34:
+    if hold.code == _OUT_OF_RESOURCES_HOLD:
         cause = cause or Cause.OUT_OF_MEMORY
     if cause or hold.code in _LASTING_HOLDS:
         return replace(known, outcome=failure(cause or Cause.HELD, words))
-    faults = sum(h.code not in USERS_HOLDS and not _needs_credentials(h) for h in holds)
-    return replace(known, outcome=failure(Cause.HELD, words), holds=faults)
+    faults = [
+        past for past in holds if past.code not in USERS_HOLDS and not _needs_credentials(past)
+    ]
+    return replace(known, outcome=failure(Cause.HELD, words), holds=len(faults))

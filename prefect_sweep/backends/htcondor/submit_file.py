@@ -22,19 +22,27 @@ _INHERITED = "PATH, HOME, USER, MODULEPATH, MODULESHOME, CONDA_EXE"
 
 
 def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
+    """Returns the submit file and the script of a batch of jobs, by name."""
     rows = [[_hosts(member), *_needs(member)] for member in members]
-    return _files(batch, rows, any(member.failed_on for member in members), [])
+    return _files(batch, rows, retries=any(member.failed_on for member in members), fetched=[])
 
 
-def render_workers(batch: Batch, hands: Assignments) -> dict[str, str]:
-    needs = [dict.fromkeys(file for job in hand for file in _needs(job.member)) for hand in hands]
-    fetched = {name for hand in hands for job in hand for name in job.member.recipe.urls}
-    rows = [["none", *_without_namesakes(files)] for files in needs]
-    return _files(batch, rows, False, sorted(fetched))
+def render_workers(batch: Batch, assignments: Assignments) -> dict[str, str]:
+    """Returns the same for a batch of workers, each of which gets the files of its jobs."""
+    rows: list[list[str | Path]] = []
+    fetched: set[str] = set()
+    for jobs in assignments:
+        files = dict.fromkeys(file for job in jobs for file in _needs(job.member))
+        rows.append(["none", *_without_namesakes(files)])
+        fetched.update(name for job in jobs for name in job.member.recipe.urls)
+    return _files(batch, rows, retries=False, fetched=sorted(fetched))
 
 
 def _without_namesakes(files: Collection[str | Path]) -> list[str | Path]:
-    """URLs with one file name would land on each other. Their jobs fetch those themselves."""
+    """Leaves out URLs that share a file name, since HTCondor would put one over the other.
+
+    Their jobs fetch those themselves.
+    """
     names = Counter(url.rpartition("/")[2] for url in filter(is_url, map(str, files)))
     return [file for file in files if names[str(file).rpartition("/")[2]] < 2]
 
@@ -45,19 +53,27 @@ def _files(
     retries: bool,
     fetched: Sequence[str],
 ) -> dict[str, str]:
-    """Each row holds a member's hosts to avoid, and then its own files."""
+    """Renders the two templates.
+
+    Each row holds a member's hosts to avoid, and then the files to send with it. `retries` says
+    whether any has hosts to avoid, and `fetched` names the files that workers get from URLs.
+    """
     if re.search(r"[\x00-\x1f]|\$\$\(", batch.root):
         raise UsageError(
             f"HTCondor cannot work under {batch.root!r}, which holds `$$(` or a control "
             "character. Set `backend.workdir` to another directory."
         )
-    directory, runtime = (path.relative_to(batch.root) for path in (batch.directory, batch.scripts))
+    directory = batch.directory.relative_to(batch.root)
+    runtime = batch.scripts.relative_to(batch.root)
     shared = {"batch": batch, "directory": directory, "live": LIVE, "fetched": fetched}
     description = template("backends/htcondor/condor.sub.j2").render(
         **shared,
         commands=_commands(batch.request, retries),
         common=[directory / layout.EXPORTS, *(runtime / name for name in script_files.for_jobs())],
-        rows=[[row[0], f"{directory}/{at}.{layout.JOB}", *row[1:]] for at, row in enumerate(rows)],
+        rows=[
+            [hosts, f"{directory}/{index}.{layout.JOB}", *files]
+            for index, (hosts, *files) in enumerate(rows)
+        ],
     )
     return {
         NAME: description,
@@ -66,10 +82,12 @@ def _files(
 
 
 def _hosts(member: Member) -> str:
+    """Returns the hosts on which a member's job has failed, joined by colons, or `none`."""
     return ":".join(re.sub(r"[^\w.-]", "", host) for host in member.failed_on) or "none"
 
 
 def _needs(member: Member) -> list[str | Path]:
+    """Returns what must travel to a member's node: URLs, snapshots and a retry's checkpoint."""
     recipe = member.recipe
     files: list[str | Path] = [*recipe.urls.values()]
     files += [layout.inputs_directory(".", digest) for digest in recipe.snapshots]
@@ -79,21 +97,23 @@ def _needs(member: Member) -> list[str | Path]:
 
 
 def _commands(request: Request, retries: bool) -> dict[str, object]:
+    """Returns the submit commands for a request: those from `resources`, then the native ones."""
     native = dict(request.options)
     flavoured = any(name.lower() in ("+jobflavour", "+maxruntime") for name in native)
-    backstop = request.time and request.time + _BACKSTOP_SECONDS
+    backstop = request.time + _BACKSTOP_SECONDS if request.time else None
     image = request.container or ""
     in_place = image.startswith("/cvmfs/") or (image.startswith("/") and not image.endswith(".sif"))
+    model = request.gpu_model
     derived = {
-        "universe": request.container and "container",
-        "container_image": request.container and literal(request.container),
-        "transfer_container": in_place and "false",
+        "universe": "container" if image else None,
+        "container_image": literal(image) if image else None,
+        "transfer_container": "false" if in_place else None,
         "getenv": None if image else _INHERITED,
         "request_cpus": request.cores if request.cpus or request.cores > 1 else None,
-        "request_memory": request.memory and f"{request.memory}MB",
-        "request_disk": request.disk and f"{request.disk}MB",
+        "request_memory": f"{request.memory}MB" if request.memory else None,
+        "request_disk": f"{request.disk}MB" if request.disk else None,
         "request_gpus": request.gpus,
-        "require_gpus": request.gpu_model and f'regexp("{request.gpu_model}", DeviceName, "i")',
+        "require_gpus": f'regexp("{model}", DeviceName, "i")' if model else None,
         "allowed_execute_duration": backstop,
         # CERN ends a job after 20 minutes unless it says how long it needs.
         "+MaxRuntime": None if flavoured else backstop,
@@ -102,10 +122,14 @@ def _commands(request: Request, retries: bool) -> dict[str, object]:
     if retries:
         # The others may never fit the job, so after a while any machine will do.
         rule = '(!stringListIMember(Machine, "$(avoid)", ":") || time() - QDate >= $(patience:0))'
-        commands["requirements"] = " && ".join(filter(None, (native.get("requirements"), rule)))
+        stated = native.get("requirements")
+        commands["requirements"] = f"{stated} && {rule}" if stated else rule
     return dict(commands)
 
 
 def avoids_hosts(batch: Batch) -> bool:
-    """Whether the file that was written for a batch needs to be told its `patience`."""
+    """Returns whether a batch's submit file keeps retries off the hosts where they failed.
+
+    Such a file does so for `patience` seconds, which `condor_submit` must be given.
+    """
     return b"$(patience" in (batch.directory / NAME).read_bytes()

@@ -1,4 +1,8 @@
-"""Runs jobs on this machine. Each is a session of its own, so it outlives a killed driver."""
+"""Runs jobs on this machine. Each is a session of its own, so it outlives a killed driver.
+
+There is no scheduler, so this backend does that part itself. It finds an earlier driver's jobs by
+their command lines, and kills the processes that a job has left behind.
+"""
 
 import os
 import shutil
@@ -35,6 +39,7 @@ _KILL_AFTER = 8.0
 
 
 def connect(config: LocalConfig, captured: Mapping[str, str], secrets: SecretSource) -> Backend:
+    """Returns the process's one local backend."""
     return _shared()
 
 
@@ -45,10 +50,12 @@ def _shared() -> Backend:
 
 @dataclass
 class _Wrapper:
+    """The process that runs one member's submit script."""
+
     process: psutil.Process
     child: "subprocess.Popen[bytes] | None" = None  # None when an earlier driver started it
-    asked_to_stop: float | None = None
-    descendants: list[psutil.Process] = field(default_factory=list)
+    asked_to_stop: float | None = None  # when it was sent SIGTERM
+    descendants: list[psutil.Process] = field(default_factory=list)  # as seen by `cancel`
 
     def alive(self) -> bool:
         if self.child:
@@ -59,6 +66,8 @@ class _Wrapper:
 
 
 class Local(Backend):
+    """The `Backend` for this machine. A member's id is the process id of its wrapper."""
+
     def __init__(self) -> None:
         self._wrappers: dict[MemberKey, _Wrapper] = {}
         self._lock = threading.Lock()
@@ -80,7 +89,8 @@ class Local(Backend):
         return {"submit.sh": script}
 
     def submit(self, batch: Batch, environment: Environment) -> Receipt:
-        request, gpus = batch.request, len(self.site().gpus)
+        request = batch.request
+        gpus = len(self.site().gpus)
         if request.gpus > gpus:
             raise Rejected(f"it asks for {count(request.gpus, 'GPU')} and this machine has {gpus}")
         if (request.nodes or 1) > 1:
@@ -89,6 +99,7 @@ class Local(Backend):
         return Receipt([self._start(batch, member, variables) for member in range(batch.size)])
 
     def _start(self, batch: Batch, member: int, environment: Mapping[str, str]) -> str:
+        """Starts one member's wrapper on cores of its own, and returns its process id."""
         try:
             with (
                 workspace.scheduler_log(batch, member).open("ab") as log,
@@ -114,6 +125,10 @@ class Local(Backend):
         return str(child.pid)
 
     def observe(self, members: Members) -> Observation:
+        """Reports the wrappers that are alive, and leaves the others to their exit records.
+
+        Unless a wrapper is known to have ended with status 0, what is left of its job is killed.
+        """
         observation = Observation()
         unclean: dict[MemberKey, _Wrapper | None] = {}
         with self._lock:
@@ -131,6 +146,7 @@ class Local(Backend):
         return observation
 
     def cancel(self, members: Members) -> None:
+        """Sends SIGTERM to each wrapper. A later call kills a job that has not ended by it."""
         now = time.monotonic()
         with self._lock:
             wrappers = {key: found for key, found in self._find(members) if found and found.alive()}
@@ -147,7 +163,10 @@ class Local(Backend):
             _send(signal.SIGKILL, _processes_of(stuck))
 
     def _find(self, members: Members) -> list[tuple[MemberKey, _Wrapper | None]]:
-        """Adopts the wrappers of an earlier driver, by the token in their command line."""
+        """Returns each member with its wrapper, if it has one.
+
+        The wrappers of an earlier driver are adopted, by the submit file in their command line.
+        """
         commands = {
             (str(batch.submit_file), str(member)): (batch.token, member)
             for batch in members
@@ -172,6 +191,7 @@ def _own_processes() -> Iterator[psutil.Process]:
 
 
 def _processes_of(jobs: Mapping[MemberKey, _Wrapper | None]) -> list[psutil.Process]:
+    """Returns the processes of these jobs, found by session, by `_MARKER` or by descent."""
     markers = {f"{token}.{member}" for token, member in jobs}
     wrappers = [wrapper for wrapper in jobs.values() if wrapper]
     sessions = {wrapper.process.pid for wrapper in wrappers if wrapper.child}
@@ -190,6 +210,7 @@ def _send(number: signal.Signals, processes: Collection[psutil.Process]) -> None
 
 
 def _gpus() -> tuple[str, ...]:
+    """Returns the GPUs that jobs may use: those of CUDA_VISIBLE_DEVICES, or else all."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None and shutil.which("nvidia-smi"):
         query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]

@@ -27,7 +27,7 @@ from prefect_sweep.settings import read_settings
 _MOST_CORES = 2**16
 
 
-def _asks(request: Request) -> bool:
+def _asks_for_cores(request: Request) -> bool:
     return bool(request.cpus or request.tasks or request.tasks_per_node)
 
 
@@ -35,15 +35,21 @@ def unbinds_ranks(request: Request, recipes: Sequence[Recipe], usable: int) -> b
     """Whether Open MPI must be told not to bind, since it overrides the cores that it inherits."""
     if request.exclusive or request.cores >= usable:
         return False
-    return _asks(request) or any(re.search(r"\bmpi(run|exec)\b", r.command) for r in recipes)
+    if _asks_for_cores(request):
+        return True
+    return any(re.search(r"\bmpi(run|exec)\b", recipe.command) for recipe in recipes)
 
 
 @contextmanager
 def reserved(request: Request) -> Iterator[int]:
-    """Gives the descriptor that holds the cores. A process started meanwhile is bound to them."""
+    """Reserves cores for a request, and gives the file descriptor that holds them.
+
+    A process that is started inside the block is bound to those cores. They stay reserved for as
+    long as it keeps the descriptor open.
+    """
     holder = os.open(os.devnull, os.O_RDWR)
     try:
-        if sys.platform != "linux" or request.exclusive or not _asks(request):
+        if sys.platform != "linux" or request.exclusive or not _asks_for_cores(request):
             yield holder
             return
         # This is the calling thread's own, and its children inherit it.
@@ -58,14 +64,18 @@ def reserved(request: Request) -> Iterator[int]:
 
 
 def _take(holder: int, allowed: set[int], count: int) -> list[int]:
-    """Takes none unless there are enough, as with more `slots` than cores."""
+    """Locks `count` of the allowed cores through the descriptor `holder`, and returns them.
+
+    It takes none unless there are enough, as happens with more `slots` than cores.
+    """
     home = (zlib.crc32(os.fsencode(read_settings().home)) + 1) * _MOST_CORES
     taken: list[int] = []
-    for places in ((0, home), (home,)):
+    # First the cores that are free on the whole machine, then those that are free in this home.
+    for offsets in ((0, home), (home,)):
         for core in sorted(allowed, key=lambda core: (_is_second_thread(core), core)):
             if len(taken) == count or core in taken:
                 continue
-            if all(_lock(holder, fcntl.F_WRLCK, place + core) for place in places):
+            if all(_lock(holder, fcntl.F_WRLCK, offset + core) for offset in offsets):
                 taken.append(core)
             else:
                 _lock(holder, fcntl.F_UNLCK, core)
@@ -78,7 +88,10 @@ def _take(holder: int, allowed: set[int], count: int) -> list[int]:
 
 
 def _lock(holder: int, kind: int, byte: int) -> bool:
-    """Such a lock belongs to the open file and not to a process, so a child can keep it."""
+    """Locks or unlocks one byte without waiting, and returns whether that worked.
+
+    Such a lock belongs to the open file and not to a process, so a child can keep it.
+    """
     try:
         fcntl.fcntl(holder, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, 0, byte, 1, 0))
     except OSError:
@@ -88,7 +101,10 @@ def _lock(holder: int, kind: int, byte: int) -> bool:
 
 @cache
 def _is_second_thread(core: int) -> bool:
-    """These go last, since mpirun counts only whole cores."""
+    """Returns whether a CPU is a further hardware thread of a physical core.
+
+    These are taken last, since mpirun counts only whole cores.
+    """
     try:
         siblings = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
         return siblings.read_text().replace("-", ",").split(",")[0].strip() != str(core)

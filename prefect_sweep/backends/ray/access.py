@@ -27,14 +27,20 @@ _PROBE_SECONDS = 5
 
 
 def ambient_address() -> str | None:
-    return next(filter(None, map(os.environ.get, _ADDRESSES)), None)
+    """Returns the address that Ray's own environment variables give, if any."""
+    for name in _ADDRESSES:
+        if address := os.environ.get(name):
+            return address
+    return None
 
 
 def parse_headers(text: str, source: str) -> dict[str, str]:
+    """Parses HTTP headers from a JSON object. `source` names the text in an error."""
     return {name: str(value) for name, value in parse_object(text, source).items()}
 
 
 def parse_object(text: str | None, source: str) -> dict[str, Any]:
+    """Parses a JSON object, which is empty without a text. `source` names the text in an error."""
     with suppress(ValueError):
         if isinstance(found := json.loads(text or "{}"), dict):
             return found
@@ -43,6 +49,7 @@ def parse_object(text: str | None, source: str) -> dict[str, Any]:
 
 
 def ambient_token(environment: Mapping[str, str]) -> str | None:
+    """Returns the token that Ray's own variables or its token file give, if any."""
     if environment.get("RAY_AUTH_MODE", "").lower() == "disabled":
         return None
     if token := environment.get("RAY_AUTH_TOKEN"):
@@ -64,7 +71,11 @@ def open_api(
     environment: Mapping[str, str] = os.environ,
     login: str | None = None,
 ) -> JobsApi:
-    """`address` may be the dashboard's or, as for `ray job`, the head's own."""
+    """Returns a client of a cluster's Jobs API, and fills in from the environment what is None.
+
+    `address` may be the dashboard's or, as for `ray job`, the head's own. For authorization the
+    first of these wins: `token`, such a header, a login in the address, `login`, the ambient token.
+    """
     address = address or ambient_address()
     if not address:
         raise UsageError("give Ray's address, like http://head:8265, or set RAY_API_SERVER_ADDRESS")
@@ -76,13 +87,13 @@ def open_api(
     if headers is None:
         headers = parse_headers(environment.get("RAY_JOB_HEADERS", ""), "RAY_JOB_HEADERS")
     named = {name.lower(): value for name, value in headers.items()}
-    if token or (
-        "authorization" not in named and not login and (token := ambient_token(environment))
-    ):
+    if not token and not login and "authorization" not in named:
+        token = ambient_token(environment)
+    if token:
         named["authorization"] = f"Bearer {token}"
     if login:
         named.setdefault("authorization", login)
-    if not "".join(map("".join, named.items())).isascii():
+    if not all(name.isascii() and value.isascii() for name, value in named.items()):
         raise UsageError("Ray's headers and token must be ASCII")
     if not address.startswith(("http://", "https://")):
         address = _dashboard_of(address, tuple(named.items()))
@@ -91,6 +102,10 @@ def open_api(
 
 @cache
 def _dashboard_of(address: str, headers: tuple[tuple[str, str], ...]) -> str:
+    """Returns the dashboard's URL for an address that is not an HTTP one.
+
+    A bare `host:port` is first tried as the dashboard itself. Otherwise Ray's client is asked.
+    """
     if "://" not in address and address != "auto":
         with suppress(Unreachable):
             with suppress(Denied):
@@ -122,7 +137,10 @@ def _dashboard_of(address: str, headers: tuple[tuple[str, str], ...]) -> str:
 
 
 def check_listening(address: str) -> None:
-    """Ray itself would go on trying a dead address for minutes."""
+    """Raises Unreachable if the address has a port at which nothing listens.
+
+    Ray itself would go on trying a dead address for minutes.
+    """
     parts = urlsplit(address if "://" in address else f"//{address}")
     try:
         if parts.port:

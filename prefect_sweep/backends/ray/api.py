@@ -1,4 +1,7 @@
-"""Ray's Jobs API. Its own client lets the environment override its caller, and never times out."""
+"""A client of Ray's Jobs API.
+
+Ray's own client lets the environment override its caller, and never times out.
+"""
 
 import json
 import os
@@ -26,7 +29,7 @@ class Denied(Unsent):
 
 
 class NoSuchJob(SweepError):
-    pass
+    """The cluster knows no job, or no package, of that name."""
 
 
 class Exists(SweepError):
@@ -39,6 +42,8 @@ class Failed(Unreachable):
 
 @dataclass(frozen=True)
 class RayJob:
+    """What the Jobs API says about one job. Its `id` is the submission id, if it has one."""
+
     id: str
     status: str
     entrypoint: str = ""
@@ -66,12 +71,14 @@ def _job(details: Mapping[str, Any]) -> RayJob:
 
 
 def last_words(text: str) -> str:
-    """Ray answers with whole tracebacks."""
+    """Returns the last line of a text that has a word in it. Ray answers with whole tracebacks."""
     lines = [line.strip() for line in printable(text).splitlines()]
     return next((line for line in reversed(lines) if re.search(r"\w", line)), "")[:500]
 
 
 class JobsApi:
+    """One cluster's Jobs API. A call raises Unreachable without an answer; see also `_check`."""
+
     def __init__(
         self, address: str, headers: Mapping[str, str], verify: bool | str, timeout: float
     ) -> None:
@@ -85,6 +92,7 @@ class JobsApi:
 
     @contextmanager
     def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        """Sends a request and gives its successful response, whose body has not been read yet."""
         try:
             with self._client.stream(method, f"/api/{path}", **options) as response:
                 self._check(response)
@@ -100,6 +108,7 @@ class JobsApi:
             raise Unreachable(f"Ray at {self.address} does not answer: {why}") from None
 
     def _check(self, response: httpx.Response) -> None:
+        """Raises the error that fits a response, unless it is a success."""
         status = response.status_code
         if response.is_success:
             return
@@ -122,6 +131,7 @@ class JobsApi:
         raise kind(f"Ray at {self.address} answered {status}: {last_words(text)}")
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
+        """Sends a request and returns its parsed JSON."""
         with self._stream(method, path, **options) as response:
             body = response.read()
         try:
@@ -130,44 +140,54 @@ class JobsApi:
             raise Unreachable(f"{self.address} answers, but not as Ray's dashboard does") from None
 
     def version(self) -> str:
+        """Returns the version of Ray on the cluster."""
         return str(self._call("GET", "version")["ray_version"])
 
     def jobs(self) -> list[RayJob]:
-        """Those that were submitted through this API, oldest first."""
-        found = [_job(each) for each in self._call("GET", "jobs/") if each.get("submission_id")]
+        """Returns the jobs that were submitted through this API, oldest first."""
+        found = [
+            _job(details) for details in self._call("GET", "jobs/") if details.get("submission_id")
+        ]
         return sorted(found, key=lambda job: job.started_at or 0)
 
     def job(self, job_id: str) -> RayJob:
+        """Returns one job, or raises NoSuchJob."""
         return _job(self._call("GET", _path(job_id)))
 
     def submit(self, request: Mapping[str, object]) -> str:
+        """Submits a job and returns its submission id. Raises Exists if that id is taken."""
         body = {key: value for key, value in request.items() if value is not None}
         return str(self._call("POST", "jobs/", json=body)["submission_id"])
 
     def stop(self, job_id: str) -> None:
+        """Asks Ray to stop a job, and does not wait for that."""
         self._call("POST", f"{_path(job_id)}/stop")
 
     def delete(self, job_id: str) -> None:
+        """Makes Ray forget a job that has ended."""
         self._call("DELETE", _path(job_id))
 
     def log(self, job_id: str) -> str:
+        """Returns all that a job has written so far."""
         return str(self._call("GET", f"{_path(job_id)}/logs")["logs"])
 
     def log_start(self, job_id: str) -> str:
-        """About the first megabyte of a log, without waiting for more to be written."""
+        """Returns about the first megabyte of a log, without waiting for more to be written."""
         body = b""
         with self._stream("GET", f"{_path(job_id)}/logs") as response:
             for chunk in response.iter_bytes():
-                if len(body := body + chunk) > _HEAD_BYTES:
+                body += chunk
+                if len(body) > _HEAD_BYTES:
                     break
-        # The reply may be cut in the middle of an escape.
-        for end in (body, *(body[: len(body) - cut] + b'"}' for cut in range(7))):
+        # JSON that was cut must be closed again. The cut may be in the middle of an escape.
+        closed = [body[: len(body) - cut] + b'"}' for cut in range(7)]
+        for candidate in (body, *closed):
             with suppress(ValueError):
-                return str(json.loads(end)["logs"])
+                return str(json.loads(candidate)["logs"])
         raise Unreachable(f"{self.address} answers, but not as Ray's dashboard does")
 
     def tail(self, job_id: str) -> Iterator[str]:
-        """A log from its start, as it grows. That this ends says nothing about the job."""
+        """Yields a log from its start, as it grows. That this ends says nothing about the job."""
         from websockets.exceptions import WebSocketException
         from websockets.sync.client import connect
 
@@ -181,7 +201,7 @@ class JobsApi:
                 yield str(socket.recv(self._timeout))
 
     def has_package(self, name: str) -> bool:
-        """Asking also makes Ray keep it for ten more minutes."""
+        """Returns whether Ray has a package. Asking also makes it keep that ten minutes more."""
         try:
             self._call("GET", f"packages/gcs/{name}")
         except NoSuchJob:
@@ -189,10 +209,12 @@ class JobsApi:
         return True
 
     def upload(self, name: str, package: bytes) -> None:
+        """Stores a zip file on the cluster, where a job can name it as `gcs://NAME`."""
         self._call("PUT", f"packages/gcs/{name}", content=package)
 
 
 def _path(job_id: str) -> str:
+    """Returns the path of a job in the API. An id of dots alone would name another path."""
     if job_id.strip(".") == "":
         raise NoSuchJob(f"`{job_id}` is not a job's id")
     return f"jobs/{quote(job_id, safe='')}"

@@ -18,6 +18,7 @@ _TOKEN_PATH = "RAY_AUTH_TOKEN_PATH"
 
 
 def connect(config: RayConfig, captured: Mapping[str, str], secrets: SecretSource) -> Backend:
+    """Returns the process's one backend for this cluster, its credentials and the `mode`."""
     if config.mode == "jobs":
         return _jobs(api_of(config, captured, secrets))
     assert config.cluster_address, "it is filled in when a spec is loaded"
@@ -26,6 +27,7 @@ def connect(config: RayConfig, captured: Mapping[str, str], secrets: SecretSourc
 
 
 def api_of(config: RayConfig, captured: Mapping[str, str], secrets: SecretSource) -> JobsApi:
+    """Returns the process's one client of the Jobs API for this cluster and its credentials."""
     path = os.environ.get(_TOKEN_PATH) or captured.get(_TOKEN_PATH, "")
     return _api(config.address, credentials_of(config, secrets), config.verify, path)
 

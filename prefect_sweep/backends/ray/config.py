@@ -48,13 +48,14 @@ class RaySettings(ClusterSettings):
 
 
 def _to_credential(item: object) -> Secret | SecretStr | None:
+    """Reads a reference to a secret from a mapping, and anything else as the secret itself."""
     if isinstance(item, dict):
         return Secret.model_validate(item)
     return item if isinstance(item, Secret | SecretStr | None) else SecretStr(str(item))
 
 
 def _revealed(item: Any) -> Any:
-    """A block keeps all its headers as one secret."""
+    """Unwraps the headers of a block, which keeps them all as one secret."""
     return item.get_secret_value() if hasattr(item, "get_secret_value") else item
 
 

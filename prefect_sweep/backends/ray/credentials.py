@@ -1,4 +1,9 @@
-"""Opens the way to a Ray backend's cluster, without a secret ever entering a stored spec."""
+"""Finds the credentials of a Ray backend, without a secret ever entering a stored spec.
+
+A secret that the spec only refers to is looked up whenever it is needed. One that was written as a
+value is taken out of the config by `settled`, and kept in this process's memory. Another process
+finds it again only if it came from a saved block.
+"""
 
 import json
 import os
@@ -22,6 +27,8 @@ BLOCK = "ray-cluster/"
 
 @dataclass(frozen=True)
 class Credentials:
+    """The values of the secrets that open one cluster."""
+
     token: str | None = field(default=None, repr=False)
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     login: str | None = field(default=None, repr=False)  # from the address
@@ -31,20 +38,27 @@ class Credentials:
 _held: dict[object, Credentials] = {}
 
 
-def _place(config: RayConfig) -> object:
+def _cluster_key(config: RayConfig) -> object:
     return config.cluster_address or config.address, config.block
 
 
 def settled(config: RayConfig, base: Path) -> RayConfig:
-    """With its address and paths complete, and with references in place of secrets."""
+    """Returns the config as a run stores it, with its address and paths complete.
+
+    Secrets that were given as values move from the config to `_held`. Paths start at `base`.
+    """
     changes: dict[str, Any] = {"runtime_env": _with_paths(config.runtime_env, base)}
     if isinstance(config.verify, str):
         changes["verify"] = str(input_files.expand_path(config.verify, base))
     values = {
-        n: v.get_secret_value() for n, v in config.headers.items() if isinstance(v, SecretStr)
+        name: value.get_secret_value()
+        for name, value in config.headers.items()
+        if isinstance(value, SecretStr)
     }
     token = config.token.get_secret_value() if isinstance(config.token, SecretStr) else None
-    changes["headers"] = {n: v for n, v in config.headers.items() if n not in values}
+    changes["headers"] = {
+        name: value for name, value in config.headers.items() if name not in values
+    }
     changes["token"] = None if token is not None else config.token
     login = None
     try:
@@ -59,7 +73,7 @@ def settled(config: RayConfig, base: Path) -> RayConfig:
         raise SpecIssue(str(error), ("backend", key)) from None
     config = config.model_copy(update=changes)
     if token or values or login or not config.block:
-        _held[_place(config)] = Credentials(token, tuple(values.items()), login)
+        _held[_cluster_key(config)] = Credentials(token, tuple(values.items()), login)
     return config
 
 
@@ -78,6 +92,8 @@ def _ambient_dashboard() -> str:
 
 
 def _with_paths(environment: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    """Returns a runtime environment in which the names of local files start at `base`."""
+
     def absolute(item: object) -> object:
         return str(base / item) if isinstance(item, str) and (base / item).exists() else item
 
@@ -90,11 +106,17 @@ def _with_paths(environment: Mapping[str, Any], base: Path) -> dict[str, Any]:
 
 
 def credentials_of(config: RayConfig, secrets: SecretSource) -> Credentials:
-    held = _held.get(_place(config))
+    """Returns a settled config's secrets: those held or in its block, and those it refers to."""
+    held = _held.get(_cluster_key(config))
     if held is None and config.block:
         saved = json.loads(secrets(Secret(block=BLOCK + config.block)))
-        held = _held[_place(config)] = Credentials(saved["token"], tuple(saved["headers"].items()))
+        held = Credentials(saved["token"], tuple(saved["headers"].items()))
+        _held[_cluster_key(config)] = held
     held = held or Credentials()
-    named = ((n, secrets(v)) for n, v in config.headers.items() if isinstance(v, Secret))
+    named = (
+        (name, secrets(value))
+        for name, value in config.headers.items()
+        if isinstance(value, Secret)
+    )
     token = secrets(config.token) if isinstance(config.token, Secret) else held.token
     return Credentials(token, (*held.headers, *named), held.login)

@@ -1,4 +1,7 @@
-"""Runs each job as a Ray job of its own, with the token as its submission id."""
+"""Runs each job as a Ray job of its own, with the token as its submission id.
+
+So each batch has one member. package.py says how its files travel.
+"""
 
 import json
 import math
@@ -34,7 +37,7 @@ from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.verdict import CANCELLED_THERE, Presence, SchedulerStatus
 
 UPLOAD_LIMIT = 100 * 2**20
-# Each pending job is an actor that the head keeps trying to place.
+# Each pending job is an actor that the head keeps trying to schedule.
 _MOST_PENDING = 100
 # Ray keeps an upload that no job uses for ten minutes.
 _UPLOAD_SECONDS = 300
@@ -55,6 +58,7 @@ _MEMORY_KILL = re.compile(r"running low on memory|OutOfMemoryError|memory usage 
 
 
 def status(job: RayJob) -> SchedulerStatus:
+    """Translates what Ray says about a job into its status."""
     if job.error_type == _NEVER_STARTED:
         words = "Ray found no room for it in time, so it goes again"
         return SchedulerStatus(Presence.UNSTARTED, words=words, native_id=job.id)
@@ -70,6 +74,7 @@ def status(job: RayJob) -> SchedulerStatus:
 
 
 def _outcome(job: RayJob) -> Outcome | None:
+    """Returns Ray's own reason for the end of a job, or None to leave that to its exit record."""
     if job.status == "STOPPED":
         return CANCELLED_THERE
     if not (cause := _ERRORS.get(job.error_type or "")):
@@ -80,10 +85,12 @@ def _outcome(job: RayJob) -> Outcome | None:
 
 
 class RayJobs(Backend):
+    """The `Backend` for `mode: jobs`."""
+
     def __init__(self, api: JobsApi) -> None:
         self.api = api
         self._version = AskedOnce(api.version)
-        self._stopped: dict[str, float] = {}
+        self._stopped: dict[str, float] = {}  # by token: when we first asked Ray to stop it
         self._prepared = lru_cache(maxsize=16)(self._prepare)
 
     def own_workspace(self) -> Workspace:
@@ -95,7 +102,7 @@ class RayJobs(Backend):
         return Site(head, 1, most_pending=_MOST_PENDING, lends_nodes=False)
 
     def begin_run(self) -> None:
-        """A mistyped address is likelier than an outage."""
+        """Fails a new run if Ray does not answer: a mistyped address is likelier than an outage."""
         self.site()
 
     def facts(self) -> list[Fact]:
@@ -105,7 +112,8 @@ class RayJobs(Backend):
         return package.render(batch, members)
 
     def submit(self, batch: Batch, environment: Environment) -> Receipt:
-        [ticket], needs = package.tickets(batch), options.needs(batch.request)
+        [ticket] = package.tickets(batch)
+        needs = options.needs(batch.request)
         try:
             self._upload(batch, ticket)
         except Unreachable as error:
@@ -128,9 +136,14 @@ class RayJobs(Backend):
         return Receipt([batch.token])
 
     def _prepare(self, stated: str, _period: float) -> dict[str, Any]:
+        """Returns the runtime environment in the JSON `stated`, with its local files uploaded.
+
+        `_period` serves only to make the cached result expire before Ray drops those uploads.
+        """
         return options.prepared(self.api, json.loads(stated))
 
     def _upload(self, batch: Batch, ticket: package.Ticket) -> None:
+        """Builds and uploads a member's package, unless Ray has it already."""
         if not self.api.has_package(ticket.package):
             packed = package.build(batch, ticket, UPLOAD_LIMIT)
             try:
@@ -144,7 +157,10 @@ class RayJobs(Backend):
         return Observation({(job.id, 0): status(self._or_stopped(job)) for job in jobs})
 
     def _or_stopped(self, job: RayJob) -> RayJob:
-        """Ray keeps a stop for a pending job until there is room for it, which may be never."""
+        """Returns the job, as STOPPED if it is still pending long after we asked Ray to stop it.
+
+        Ray keeps a stop for a pending job until there is room for it, which may be never.
+        """
         waited = time.monotonic() - self._stopped.get(job.id, math.inf)
         given_up = job.status == "PENDING" and waited > _STOP_SECONDS
         return replace(job, status="STOPPED") if given_up else job
@@ -175,15 +191,16 @@ class JobLogs(Workspace):
 
     def sync(self, awaited: Mapping[Batch, Sequence[Awaited]], largest: int) -> None:
         ended = [
-            (batch, each.job)
+            (batch, member.job)
             for batch in awaited
-            for each in awaited[batch]
-            if each.over and not workspace.exit_record(batch, 0, 0).exists()
+            for member in awaited[batch]
+            if member.over and not workspace.exit_record(batch, 0, 0).exists()
         ]
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda pair: self._fetch(*pair), ended))
 
     def _fetch(self, batch: Batch, job: int) -> None:
+        """Downloads the log of a Ray job that has ended, and writes out the files in it."""
         with suppress(NoSuchJob, FileExistsError):
             try:
                 log = self._api.log(batch.token)
@@ -194,14 +211,21 @@ class JobLogs(Workspace):
                 package.deliver(batch, 0, job, log)
 
     def fence(self, claims: Sequence[Claim]) -> list[bool]:
+        """Fences members here, after taking at Ray the ids of submits that may yet arrive."""
         closed = [not claim.unseen or self._close(claim.batch.token) for claim in claims]
-        return [
-            ours and super(JobLogs, self).fence([c])[0]
-            for c, ours in zip(claims, closed, strict=True)
-        ]
+        fenced = []
+        for claim, is_closed in zip(claims, closed, strict=True):
+            if is_closed:
+                fenced += super().fence([claim])
+            else:
+                fenced.append(False)
+        return fenced
 
     def _close(self, token: str) -> bool:
-        """Ray takes an id only once, so a submit that is still on its way will be refused."""
+        """Submits an empty job under a token. Returns whether the real job can no longer run.
+
+        Ray takes an id only once, so a submit that is still on its way will be refused.
+        """
         try:
             self._api.submit({"submission_id": token, "entrypoint": _FENCE})
         except Exists:

@@ -11,7 +11,10 @@ from prefect_sweep.core.jobs.request import Request
 
 
 def needs(request: Request) -> dict[str, Any]:
-    """By the names of Ray's remote options. With no CPU, all jobs would run at once."""
+    """Returns a request's resources under the names of Ray's remote options.
+
+    It always asks for a CPU, since without one all jobs would run at once.
+    """
     if (request.nodes or 1) > 1:
         raise Rejected(f"it asks for {request.nodes} nodes, and a Ray job has one")
     labels = stated(request, "label_selector")
@@ -20,7 +23,7 @@ def needs(request: Request) -> dict[str, Any]:
     asked = {
         "num_cpus": request.cores,
         "num_gpus": request.gpus,
-        "memory": request.memory and request.memory * 2**20,
+        "memory": request.memory * 2**20 if request.memory else None,
         "resources": stated(request, "resources"),
         "label_selector": labels,
     }
@@ -28,11 +31,16 @@ def needs(request: Request) -> dict[str, Any]:
 
 
 def stated(request: Request, name: str) -> dict[str, Any]:
+    """Returns one of the mappings that `RayConfig.complete_request` has put in a request."""
     return dict(json.loads(dict(request.options).get(name, "{}")))
 
 
 def prepared(api: JobsApi, environment: Mapping[str, Any]) -> dict[str, Any]:
-    """Checked and uploaded by Ray's client, which knows its rules on what to leave out."""
+    """Returns a runtime environment that is checked, and whose local files are uploaded.
+
+    Ray's client does that, since it knows Ray's rules on what to leave out. For variables alone it
+    is not imported. Raises Rejected if it fails.
+    """
     variables = environment.get("env_vars", {})
     plain = isinstance(variables, dict) and all(isinstance(v, str) for v in variables.values())
     if plain and environment.keys() <= {"env_vars"}:

@@ -1,13 +1,35 @@
-"""What travels to a Ray node, and what comes back in the job's log."""
+"""What travels to a Ray node, and what comes back in the job's log.
+
+Ray's nodes share no disk with us, and its Jobs API can upload files but not download any.
+
+**On the way out**, a job's *package* is a zip file with the node's scripts, the snapshots of its
+inputs and, for a retry, its checkpoint. It is named after what it holds, so jobs with the same
+inputs share one upload and one unpacked copy on each node. What differs from job to job, the job's
+file and its secrets, travels in environment variables. `render` describes each member in a
+`Ticket`, and stores those in the batch's directory for `submit` to read.
+
+**On the way back**, the entrypoint (node/scripts/ray.sh) prints the job's files into its log:
+
+    --- TOKEN output
+    the job's standard output as it comes, unless the job has secrets
+    --- TOKEN files
+    KIND CONTENT NAME
+    --- TOKEN end
+
+There is one such line for each entry. KIND is `d` for a directory, `f` for a file and `x` for a
+program. CONTENT is in Base64, and so is an unusual NAME, after a `=`. `deliver` writes them to the
+run's directory, where the driver reads them as if the node had. A log without the last line gives
+no files, so one that was cut short never passes for a result.
+"""
 
 import base64
 import hashlib
 import io
 import json
+import math
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -27,7 +49,7 @@ class Ticket:
 
     job: int
     entrypoint: str
-    package: str
+    package: str  # the name of its zip file
     folders: dict[str, str]  # those of the run's directory in the package, by their names there
     plain_variables: list[str] = field(default_factory=list)  # any other may be a secret
 
@@ -37,6 +59,7 @@ def _scripts() -> dict[str, str]:
 
 
 def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
+    """Returns a batch's files: its tickets, and a `submit.sh` that shows their entrypoints."""
     tickets = [_ticket(batch, index, member) for index, member in enumerate(members)]
     return {
         "submit.sh": "".join(f"{ticket.entrypoint}\n" for ticket in tickets),
@@ -45,6 +68,7 @@ def render(batch: Batch, members: Sequence[Member]) -> dict[str, str]:
 
 
 def _ticket(batch: Batch, index: int, member: Member) -> Ticket:
+    """Chooses what goes into a member's package, and names the package after that."""
     folders = {}
     # A node keeps a package unpacked. If that copy has lost files, a retry must get another.
     identity = [*_scripts().values(), str(member.attempt)]
@@ -61,12 +85,17 @@ def _ticket(batch: Batch, index: int, member: Member) -> Ticket:
 
 
 def tickets(batch: Batch) -> list[Ticket]:
-    return [Ticket(**each) for each in json.loads((batch.directory / _TICKETS).read_text())]
+    """Reads the tickets that `render` made for a batch."""
+    return [Ticket(**fields) for fields in json.loads((batch.directory / _TICKETS).read_text())]
 
 
 def variables(
     batch: Batch, member: int, ticket: Ticket, given: Mapping[str, str]
 ) -> dict[str, str]:
+    """Returns the variables that carry a member's job file and the `given` variables to ray.sh.
+
+    They are in Base64, since Ray would expand a `$` in a value.
+    """
     exports = export_lines(given)
     secret = {"SWEEP_HAS_SECRETS": "yes"} if given.keys() - ticket.plain_variables else {}
     return secret | {
@@ -76,20 +105,29 @@ def variables(
 
 
 def _contents(batch: Batch, ticket: Ticket) -> dict[str, Path]:
-    return {
-        str(name / path.relative_to(top)): path
-        for name, top in ((Path(n), Path(batch.root, f)) for n, f in ticket.folders.items())
-        for path in (top, *top.rglob("*"))
-    }
+    """Returns the files and directories of a ticket's folders, by their names in the package."""
+    contents = {}
+    for name, folder in ticket.folders.items():
+        top = Path(batch.root, folder)
+        for path in (top, *top.rglob("*")):
+            contents[str(name / path.relative_to(top))] = path
+    return contents
 
 
 def build(batch: Batch, ticket: Ticket, most: int) -> bytes:
-    contents, packed = _contents(batch, ticket), io.BytesIO()
+    """Returns a member's package as a zip file. Raises Unsent if it takes over `most` bytes."""
+    contents = _contents(batch, ticket)
+    packed = io.BytesIO()
     # No input compresses so well that it would be worth finding out.
     if sum(path.stat().st_size for path in contents.values()) > 20 * most:
         raise too_large(batch, ticket, most)
     with zipfile.ZipFile(
-        packed, "w", zipfile.ZIP_DEFLATED, False, 1, strict_timestamps=False
+        packed,
+        "w",
+        zipfile.ZIP_DEFLATED,
+        allowZip64=False,
+        compresslevel=1,
+        strict_timestamps=False,
     ) as zipped:
         for name, text in _scripts().items():
             zipped.writestr(name, text)
@@ -101,7 +139,7 @@ def build(batch: Batch, ticket: Ticket, most: int) -> bytes:
         contents = {renamed.get(name, name): path for name, path in contents.items()}
         # Unpacking forgets which files may be run.
         programs = (
-            n for n, path in contents.items() if path.is_file() and os.access(path, os.X_OK)
+            name for name, path in contents.items() if path.is_file() and os.access(path, os.X_OK)
         )
         zipped.writestr("executables", "".join(f"{name}\0" for name in programs))
         for name, path in contents.items():
@@ -112,9 +150,11 @@ def build(batch: Batch, ticket: Ticket, most: int) -> bytes:
 
 
 def too_large(batch: Batch, ticket: Ticket, most: int) -> Unsent:
-    sizes = {name: p.stat().st_size for name, p in _contents(batch, ticket).items() if p.is_file()}
+    """Returns the error for a package of over `most` bytes, which names its largest files."""
+    contents = _contents(batch, ticket)
+    sizes = {name: path.stat().st_size for name, path in contents.items() if path.is_file()}
     largest = ", ".join(
-        f"{name.split('/', 2)[-1]} ({format_size(-(-sizes[name] >> 20))})"
+        f"{name.split('/', 2)[-1]} ({format_size(math.ceil(sizes[name] / 2**20))})"
         for name in sorted(sizes, key=sizes.__getitem__, reverse=True)[:5]
     )
     return Unsent(
@@ -125,17 +165,22 @@ def too_large(batch: Batch, ticket: Ticket, most: int) -> Unsent:
 
 
 def _files(log: str, token: str) -> list[archive.Entry] | None:
+    """Returns the files at the end of a log, or None if that part is missing, cut or damaged."""
     _, found, rest = log.rpartition(f"\n--- {token} files\n")
     lines, whole, _ = rest.partition(f"--- {token} end\n")
-    with suppress(TypeError, ValueError):  # something else wrote to the log meanwhile
-        return (
-            [_entry(*line.split(" ")) for line in lines.splitlines()] if found and whole else None
-        )
-    return None
+    if not (found and whole):
+        return None
+    try:
+        return [_entry(*line.split(" ")) for line in lines.splitlines()]
+    except (TypeError, ValueError):  # something else wrote to the log meanwhile
+        return None
 
 
 def log_in(log: str, token: str, name: str) -> bytes | None:
-    """One of the attempt's own logs. Until the end, there is only standard output."""
+    """Returns the attempt's log file `name` out of a Ray job's log.
+
+    Until the job has ended, only its standard output is there, and any other gives None.
+    """
     for entry in _files(log, token) or ():
         if entry.content and entry.name.split("/")[4:] == [name]:
             return entry.content.read()
@@ -146,16 +191,19 @@ def log_in(log: str, token: str, name: str) -> bytes | None:
 def deliver(batch: Batch, member: int, job: int, log: str) -> None:
     """Writes the files that a log holds. Of a log without them, the end is kept to explain why."""
     (batch.directory / f"{member}.0.{layout.CLAIM}").mkdir(parents=True, exist_ok=True)
-    own = (workspace.scheduler_log(batch, member), workspace.exit_record(batch, member, 0))
+    scheduler_log = workspace.scheduler_log(batch, member)
+    record = workspace.exit_record(batch, member, 0)
     if (entries := _files(log, batch.token)) is None:
         said = log.partition(f"\n--- {batch.token} files\n")[0][-8192:]
-        own[0].write_text(said, "utf-8", "replace")
+        scheduler_log.write_text(said, "utf-8", "replace")
         return
-    asked = [layout.job_directory(".", job), *(str(p.relative_to(batch.root)) for p in own)]
+    asked = [layout.job_directory(".", job)]
+    asked += [str(path.relative_to(batch.root)) for path in (scheduler_log, record)]
     archive.write(entries, Path(batch.root), asked)
 
 
 def _entry(kind: str, content: str, name: str) -> archive.Entry:
+    """Decodes the three words of one line of a log's files."""
     if name.startswith("="):
         name = os.fsdecode(base64.b64decode(name[1:], validate=True))
     data = None if kind == "d" else io.BytesIO(base64.b64decode(content, validate=True))

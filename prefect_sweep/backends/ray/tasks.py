@@ -24,7 +24,8 @@ from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.verdict import CANCELLED_THERE, Presence, SchedulerStatus
 from prefect_sweep.files.writing import writing_to
 
-_LARGEST_BATCH, _MOST_PENDING = 100, 1000
+_LARGEST_BATCH = 100
+_MOST_PENDING = 1000
 _LARGEST_PACKAGE = 2**30
 _GONE = SchedulerStatus(
     Presence.ENDED, outcome=failure(Cause.LOST, "it ended with its driver"), handed_back=True
@@ -33,6 +34,8 @@ _GONE = SchedulerStatus(
 
 @dataclass(frozen=True)
 class Launched:
+    """A Ray task that has been started for a job."""
+
     reference: Any  # Ray's, to the task's result
     log_in: Callable[[Any], str]  # finds the entrypoint's log in that result
 
@@ -42,11 +45,13 @@ Launcher = Callable[[int, Order, Any, Mapping[str, Any]], Launched]
 # By run directory. A flow puts its own here, which makes Prefect tasks.
 launchers: dict[str, Launcher] = {}
 
+# The backend that has joined a cluster, if any. A process can join only one.
 _joined: list["RayTasks"] = []
 
 
 @contextmanager
 def _connected(address: str) -> Iterator[None]:
+    """Turns a lost connection to Ray into an error that says what to do."""
     try:
         yield
     except ConnectionError as error:
@@ -57,7 +62,11 @@ def _connected(address: str) -> Iterator[None]:
 
 
 def _join(address: str, runtime_env: dict[str, Any], tries: int = 3) -> None:
-    """For `ray://` the head forks a server for each client, and now and then that dies at once."""
+    """Connects this process to a cluster.
+
+    For `ray://` the head forks a server for each client, and now and then that dies at once. Only
+    that failure is tried again.
+    """
     import ray
 
     try:
@@ -77,6 +86,7 @@ def _join(address: str, runtime_env: dict[str, Any], tries: int = 3) -> None:
 
 
 def _plain_task(job: int, order: Order, packed: Any, remote: Mapping[str, Any]) -> Launched:
+    """The default `Launcher`, which starts a Ray task that Prefect does not know of."""
     import ray
 
     task = ray.remote(worker.run).options(name=f"sweep job {job}", **remote)
@@ -92,9 +102,12 @@ class _Task:
 
 
 class RayTasks(Backend):
+    """The `Backend` for `mode: tasks`. A member that this process did not submit has ended."""
+
     def __init__(self, address: str, token: str | None, runtime_env: Mapping[str, Any]) -> None:
         self.address = address
-        self._token, self._runtime_env = token, dict(runtime_env)
+        self._token = token
+        self._runtime_env = dict(runtime_env)
         self._tasks: dict[MemberKey, _Task] = {}
         self._packages: dict[str, Any] = {}
         self._lock = threading.RLock()
@@ -106,7 +119,10 @@ class RayTasks(Backend):
         self.attach()
 
     def attach(self) -> None:
-        """Only a process that submits needs Ray itself."""
+        """Joins the cluster, unless this process has done so. Raises Unsent if it cannot.
+
+        Only a process that submits needs this, and with it Ray itself.
+        """
         if self._token:
             os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=self._token)
         # Ray would take over SIGTERM, by which Prefect cancels a flow run.
@@ -148,7 +164,8 @@ class RayTasks(Backend):
         # Ray would run a task again by itself, and the store alone grants retries.
         remote = options.needs(batch.request) | {"max_retries": 0}
         self.attach()
-        tickets, launch = package.tickets(batch), launchers.get(batch.root, _plain_task)
+        tickets = package.tickets(batch)
+        launch = launchers.get(batch.root, _plain_task)
         with _connected(self.address):
             packed = [self._put(batch, ticket) for ticket in tickets]
         ids = [f"{batch.token}.{member}" for member in range(batch.size)]
@@ -165,6 +182,7 @@ class RayTasks(Backend):
         return Receipt(ids)
 
     def _put(self, batch: Batch, ticket: package.Ticket) -> Any:
+        """Returns the reference to a package in Ray's object store, and puts it there once."""
         import ray
 
         if ticket.package not in self._packages:
@@ -176,7 +194,9 @@ class RayTasks(Backend):
         wanted = [(batch.token, member) for batch in members for member in members[batch]]
         with self._lock:
             asked = set(wanted)
-            self._tasks = {key: t for key, t in self._tasks.items() if t.launched or key in asked}
+            self._tasks = {
+                key: task for key, task in self._tasks.items() if task.launched or key in asked
+            }
             active = {
                 key: task for key, task in self._tasks.items() if task.launched and key in asked
             }
@@ -188,6 +208,7 @@ class RayTasks(Backend):
             )
 
     def _catch_up(self, batches: Mapping[str, Batch], active: Mapping[MemberKey, _Task]) -> None:
+        """Notes which tasks have started or ended, and delivers the files of the ended ones."""
         import ray
         from ray.experimental import internal_kv
 
@@ -208,7 +229,11 @@ class RayTasks(Backend):
 
     def cancel(self, members: Members) -> None:
         with self._lock:
-            found = [self._tasks.get((b.token, member)) for b in members for member in members[b]]
+            found = [
+                self._tasks.get((batch.token, member))
+                for batch in members
+                for member in members[batch]
+            ]
             for task in found:
                 if task and task.launched and not task.cancelled:
                     import ray
@@ -235,7 +260,7 @@ def _collect(batch: Batch, member: int, task: _Task, launched: Launched) -> Outc
         if isinstance(error, exceptions.TaskCancelledError):
             return CANCELLED_THERE
         cause = next(
-            (c for kind, c in causes.items() if isinstance(error, kind)), Cause.NODE_FAILURE
+            (cause for kind, cause in causes.items() if isinstance(error, kind)), Cause.NODE_FAILURE
         )
         return failure(cause, f"Ray: {last_words(str(error))}")
     with writing_to(batch.root):

@@ -5,14 +5,17 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+from prefect_sweep.core.switches import read_switch
 
 # The statuses of a Ray job that has ended.
 FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
 
 
 def split_password(address: str) -> tuple[str, str | None]:
-    """The address without its login, and that login as the value of an Authorization header."""
+    """Returns an address without its login, and that login as an Authorization header's value.
+
+    Raises ValueError for a text that is no address.
+    """
     match = re.fullmatch(
         r"(\w[\w+.-]*://)?(?:(.*)@)?([\w.:\[\]-]+(?:/[\w./~%-]*)?)", address.strip()
     )
@@ -20,30 +23,46 @@ def split_password(address: str) -> tuple[str, str | None]:
     if not match or (port and not (port[1].isdigit() and int(port[1]) < 2**16)):
         # The text is not repeated, since it may hold a password.
         raise ValueError("must look like http://head:8265")
-    login = match[2] and "Basic " + base64.b64encode(unquote(match[2]).encode()).decode()
-    return f"{match[1] or ''}{match[3].rstrip('/')}", login or None
+    scheme, login, location = match.groups(default="")
+    header = None
+    if login:
+        header = "Basic " + base64.b64encode(unquote(login).encode()).decode()
+    return scheme + location.rstrip("/"), header
 
 
 def to_verify(item: object) -> bool | str:
     """Whether to check a server's certificate, or the path of the authorities to check it by."""
-    return _TRUTH.get(str(item).lower(), str(item))
+    switch = read_switch(item, digits=True)
+    return str(item) if switch is None else switch
 
 
 def head_address(text: str) -> str:
-    """Given anything else, `ray.init` might start a cluster of its own."""
+    """Returns the text if it is the address of a head, or raises ValueError.
+
+    Given anything else, `ray.init` might start a cluster of its own.
+    """
     if not re.fullmatch(r"ray://[\w.\[\]:-]+|[\w.\[\]:-]+:[0-9]{1,5}", text):
         raise ValueError("must be the head's host:port or ray://host:port, and not its dashboard")
     return text
 
 
 def typed_runtime_env(environment: dict[str, Any]) -> dict[str, Any]:
-    """A spec's scalars are all text, but Ray wants numbers and switches in some places."""
+    """Checks a runtime environment, and turns its whole numbers, `true` and `false` into values.
+
+    A spec's scalars are all text, but Ray wants numbers and booleans for some keys. Versions and
+    `env_vars` stay text.
+    """
 
     def typed(item: Any) -> Any:
         if isinstance(item, dict):
-            return {key: v if key.endswith("version") else typed(v) for key, v in item.items()}
-        if isinstance(item, str) and re.fullmatch("-?[0-9]+|true|false", item):
-            return item == "true" if item.isalpha() else int(item)
+            return {
+                key: value if key.endswith("version") else typed(value)
+                for key, value in item.items()
+            }
+        if item in ("true", "false"):
+            return item == "true"
+        if isinstance(item, str) and re.fullmatch("-?[0-9]+", item):
+            return int(item)
         return item
 
     if "working_dir" in environment:
@@ -51,14 +70,20 @@ def typed_runtime_env(environment: dict[str, Any]) -> dict[str, Any]:
     variables = environment.get("env_vars") or {}
     if not isinstance(variables, dict):
         raise ValueError("`env_vars` must map names to values")
-    texts = {name: str(value) for name, value in variables.items()}
-    return dict(typed(environment)) | ({"env_vars": texts} if texts else {})
+    result = dict(typed(environment))
+    if variables:
+        result["env_vars"] = {name: str(value) for name, value in variables.items()}
+    return result
 
 
 def masked(item: Any, key: str = "backend") -> Any:
-    """A backend, or a spec that holds one, without the secrets that were written as values."""
+    """Returns an unchecked value with `***` for each of Ray's secrets that is written out in it.
+
+    `key` says what the value is: a `spec`, a `backend`, its `address`, `token` or `headers`, or
+    `overrides` of the form `key=value`.
+    """
     if isinstance(item, list | tuple) and key in ("spec", "overrides"):
-        return [masked(each, key) for each in item]
+        return [masked(element, key) for element in item]
     if isinstance(item, str) and key == "overrides":
         secret = re.match(
             r"backend\.(token|headers)[^=]*=(?!\{(env|block):)|backend=(?=.*(token|headers|@))",

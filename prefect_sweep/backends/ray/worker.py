@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Order:
+    """What a task needs to run one attempt, besides the content of its package."""
+
     entrypoint: str
     package: str
     started_key: str  # set in Ray's own key-value store, since a task's state is not to be had
@@ -18,11 +20,13 @@ class Order:
 
 
 def run(order: Order, package: bytes) -> tuple[int, str]:
-    """The entrypoint's exit status and its log."""
+    """Runs an order's entrypoint in its unpacked package, and returns its exit status and log."""
     from ray.experimental.internal_kv import _internal_kv_put
 
     _internal_kv_put(order.started_key, b"")
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")
+    }
     with tempfile.TemporaryFile() as log:
         # If this worker is killed, the entrypoint sees that and ends its job.
         status = subprocess.call(
@@ -38,7 +42,7 @@ def run(order: Order, package: bytes) -> tuple[int, str]:
 
 
 def _unpacked(name: str, package: bytes) -> str:
-    """Once for each node, among the files of Ray's session."""
+    """Returns the directory of a package, which is unpacked once for each node and Ray session."""
     from ray._private.worker import global_worker
 
     assert global_worker.node
@@ -48,7 +52,7 @@ def _unpacked(name: str, package: bytes) -> str:
 
 
 def unpack(package: bytes, path: str) -> None:
-    """Adds the files that are not there: all at first, and later what a cleaner has removed."""
+    """Extracts the files that `path` lacks: all at first, and later what a cleaner has removed."""
     zipped = zipfile.ZipFile(io.BytesIO(package))
     missing = [name for name in zipped.namelist() if not os.path.exists(os.path.join(path, name))]
     if not missing:

@@ -1,4 +1,8 @@
-"""Runs each batch as a Slurm job array, named after its token."""
+"""Runs each batch as a Slurm job array, named after its token.
+
+`observe` asks `squeue` for all the user's jobs. It asks `sacct` only about members that have left
+the queue, or that the queue calls FAILED, behind which there may be a memory kill.
+"""
 
 import time
 from collections import defaultdict
@@ -8,7 +12,7 @@ from dataclasses import replace
 from functools import cache
 
 from prefect_sweep.backends.base import Backend, Fact, Observation, Receipt, Unreachable
-from prefect_sweep.backends.batch import Batch, Member, Members
+from prefect_sweep.backends.batch import Batch, Member, MemberKey, Members
 from prefect_sweep.backends.environment import (
     Address,
     Environment,
@@ -30,14 +34,26 @@ from prefect_sweep.core.spec.backend import SSH, ssh_of
 _LARGEST_ARRAY = 1001
 # These change what Slurm's commands do and print, or describe a job that the driver runs inside.
 _DROPPED = (
-    *("SLURM_", "SLURMD_", "SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_"),
-    *("SRUN_", "SALLOC_", "PMI_", "PMIX_"),
-    *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
+    "SLURM_",
+    "SLURMD_",
+    "SBATCH_",
+    "SQUEUE_",
+    "SACCT_",
+    "SCANCEL_",
+    "SCONTROL_",
+    "SRUN_",
+    "SALLOC_",
+    "PMI_",
+    "PMIX_",
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
 )
 _KEPT = (*SlurmConfig.address_variables, "SLURM_JWT")
 
 
 def connect(config: SlurmConfig, captured: Mapping[str, str], secrets: SecretSource) -> Backend:
+    """Returns the process's one backend for this login node, Slurm configuration and cluster."""
     return _shared(ssh_of(config), address_of(config, captured), config.options.get("clusters"))
 
 
@@ -47,6 +63,8 @@ def _shared(ssh: SSH | None, address: Address, cluster: str | None) -> Backend:
 
 
 class Slurm(Backend):
+    """The `Backend` for Slurm. A member's id is `ARRAY_INDEX`, as in `123_4`."""
+
     programs = ("sbatch", "squeue", "scontrol", "scancel")
 
     def __init__(
@@ -62,7 +80,8 @@ class Slurm(Backend):
 
     def _read_site(self) -> Site:
         config = self._ask(self._cluster, "scontrol", "show", "config").stdout
-        name, size = (replies.setting(config, key) for key in ("ClusterName", "MaxArraySize"))
+        name = replies.setting(config, "ClusterName")
+        size = replies.setting(config, "MaxArraySize")
         if not name or not size:
             raise Unreachable("`scontrol show config` did not name the cluster")
         largest = min(int(size), int(replies.setting(config, "max_array_tasks") or size))
@@ -90,7 +109,7 @@ class Slurm(Backend):
         return {"submit.sh": script.render(batch.there)}
 
     def enforces(self, limit: int) -> bool:
-        return limit % 60 == 0
+        return limit % 60 == 0  # Slurm counts in whole minutes
 
     def submit(self, batch: Batch, environment: Environment) -> Receipt:
         # A variable would override the script's own line, so it must go where the spec speaks.
@@ -111,31 +130,36 @@ class Slurm(Backend):
         clusters: dict[str | None, dict[Batch, Collection[int]]] = defaultdict(dict)
         for batch in members:
             clusters[batch.cluster or self._cluster][batch] = members[batch]
+        if not clusters:  # the user's other jobs may still have to be counted
+            clusters[self._cluster] = {}
         observation = Observation()
-        for cluster, batches in (clusters or {self._cluster: {}}).items():
+        for cluster, batches in clusters.items():
             self._observe_cluster(cluster, batches, observation)
         return observation
 
     def _observe_cluster(
         self, cluster: str | None, batches: Mapping[Batch, Collection[int]], into: Observation
     ) -> None:
+        """Adds to `into` the statuses of one cluster's members, and the user's jobs there."""
         # Asking by user, not by id, is immune to ids that were purged or reused.
         listing = ("--me", "--all", "--array", "--states=all", "--noheader")
         reply = self._ask(cluster, "squeue", *listing, f"--Format={replies.QUEUE_FORMAT}")
         rows = list(replies.queue_rows(reply.stdout))
         for row in rows:
             if row.status.presence is Presence.ACTIVE:
-                into.active[row.name] += len(row.members or [0])
+                into.active[row.name] += len(row.members) if row.members else 1
         wanted = {(batch.token, member) for batch in batches for member in batches[batch]}
-        seen = _sightings(rows, wanted)
-        unexplained = [
-            b for b in batches if any(_vague(seen.get((b.token, m))) for m in batches[b])
-        ]
+        queued = _rows_by_member(rows, wanted)
+        seen = _statuses(queued)
+        # Of these, accounting may know more than the queue.
+        vague = {key for key in wanted if key not in queued or queued[key].has_failed}
+        vague_tokens = {token for token, _ in vague}
+        unexplained = [batch for batch in batches if batch.token in vague_tokens]
         if unexplained:
             for key, status in self._accounted(cluster, unexplained, wanted).items():
                 if key not in seen:
                     seen[key] = status
-                elif _vague(seen[key]) and _is_out_of_memory(status):
+                elif key in vague and _is_out_of_memory(status):
                     seen[key] = replace(seen[key], outcome=status.outcome)
         # A pending member that is cancelled gets no line of its own.
         known = {row.name for row in rows}
@@ -143,9 +167,13 @@ class Slurm(Backend):
         into.statuses.update(dropped | seen)
 
     def _accounted(
-        self, cluster: str | None, batches: Collection[Batch], wanted: set[tuple[str, int]]
-    ) -> dict[tuple[str, int], SchedulerStatus]:
-        """Endings that accounting knows. It may be off, down or behind, so silence is no news."""
+        self, cluster: str | None, batches: Collection[Batch], wanted: set[MemberKey]
+    ) -> dict[MemberKey, SchedulerStatus]:
+        """Returns the status of each wanted member that has ended according to `sacct`.
+
+        Accounting may be off, down or behind, so its failure gives an empty answer and no error. If
+        a step of a job ran out of memory, that becomes the job's outcome.
+        """
         age = time.time() - min(batch.created_at for batch in batches)
         arguments = ["--noheader", "--parsable2", f"--format={replies.ACCOUNTING_FORMAT}"]
         arguments.append(f"--starttime=now-{round(age) + 3600}seconds")
@@ -156,7 +184,7 @@ class Slurm(Backend):
         except SweepError:
             return {}
         jobs = [row for row in rows if not row.is_step and row.status.presence is Presence.ENDED]
-        ended = _sightings(jobs, wanted)
+        ended = _statuses(_rows_by_member(jobs, wanted))
         steps = [row for row in rows if row.is_step and _is_out_of_memory(row.status)]
         killed = {f"{row.array}_{row.members[0]}": row.status for row in steps if row.members}
         for key, status in ended.items():
@@ -169,15 +197,17 @@ class Slurm(Backend):
             # The name keeps a reused id from hitting another job.
             command = ["scancel", "--me", f"--name={batch.token}"]
             if len(native_ids) < batch.size:
-                command += filter(None, native_ids.values())
-                if not any(native_ids.values()):
-                    continue
+                known = [native_id for native_id in native_ids.values() if native_id]
+                if not known:
+                    continue  # without ids, the whole array would be cancelled
+                command += known
             self._ask(batch.cluster or self._cluster, *command)
 
     def diagnose(self, log: str) -> Outcome | None:
         return replies.logged_ending(log)
 
     def _ask(self, cluster: str | None, program: str, *arguments: str) -> Reply:
+        """Runs one of Slurm's commands. Raises Unreachable if it fails."""
         named = [f"--clusters={cluster}"] if cluster else []
         reply = self._transport.run([program, *named, *arguments], self._environment)
         if reply.status != 0 and not (program == "scancel" and replies.only_gone(reply)):
@@ -185,20 +215,24 @@ class Slurm(Backend):
         return reply
 
 
-def _sightings(
-    rows: Iterable[replies.Row], wanted: set[tuple[str, int]]
-) -> dict[tuple[str, int], SchedulerStatus]:
+def _rows_by_member(
+    rows: Iterable[replies.Row], wanted: set[MemberKey]
+) -> dict[MemberKey, replies.Row]:
+    """Returns the last row about each wanted member. One row may be about many."""
     return {
-        (row.name, member): replace(row.status, native_id=f"{row.array}_{member}")
+        (row.name, member): row
         for row in rows
         for member in row.members or ()
         if (row.name, member) in wanted
     }
 
 
-def _vague(status: SchedulerStatus | None) -> bool:
-    """Whether accounting may know more than the queue."""
-    return status is None or (status.words or "").startswith("FAILED")
+def _statuses(rows: Mapping[MemberKey, replies.Row]) -> dict[MemberKey, SchedulerStatus]:
+    """Returns the status in each member's row, with that member's own id."""
+    return {
+        (token, member): replace(row.status, native_id=f"{row.array}_{member}")
+        for (token, member), row in rows.items()
+    }
 
 
 def _is_out_of_memory(status: SchedulerStatus) -> bool:

@@ -19,6 +19,10 @@ _RESERVED = {
 
 
 def by_long_names(options: dict[str, str]) -> dict[str, str]:
+    """Returns the options under sbatch's spelling of their names, without leading dashes.
+
+    Raises SpecIssue for a short option, for one that we set ourselves, and for several clusters.
+    """
     named = {}
     for key, value in options.items():
         name = key.lstrip("-").replace("_", "-")

@@ -84,10 +84,14 @@ class Row:
     members: list[int] | None
     status: SchedulerStatus
     is_step: bool = False
+    has_failed: bool = False  # whether the queue gives its state as FAILED
 
 
 def submitted(reply: Reply) -> tuple[str, str | None]:
-    """The job's id and its cluster. Sites print notices around them, with numbers inside."""
+    """Returns the job's id and its cluster from sbatch's reply, or raises the refusal.
+
+    Sites print notices around them, with numbers inside.
+    """
     pattern = r"^(?:Submitted batch job )?([0-9]+)(?:(?:;| on cluster )(\S+))?[ \t\r]*$"
     ids = set(re.findall(pattern, reply.stdout, re.MULTILINE))
     if reply.status != 0 or len(ids) != 1:
@@ -97,7 +101,9 @@ def submitted(reply: Reply) -> tuple[str, str | None]:
 
 
 def _refusal(reply: Reply) -> SweepError:
+    """Returns the error for an sbatch that gave no id. In doubt, the job may be queued."""
     said = reply.complaint
+    # From 124 on, the status is that of `timeout`, of the shell or of a signal, and not sbatch's.
     if reply.status <= 0 or reply.status in range(124, 160) or _UNCLEAR.search(said):
         return Unreachable(f"sbatch gave no clear answer: {said}")
     return Full(said) if _LIMIT.search(said) else Rejected(said)
@@ -111,58 +117,66 @@ def only_gone(reply: Reply) -> bool:
 
 
 def setting(config: str, name: str) -> str | None:
+    """Returns one value from the output of `scontrol show config`."""
     match = re.search(rf"\b{name} *= *([^\s,]+)", config)
     return match[1] if match else None
 
 
 def account_limits(listing: str) -> Iterator[str]:
+    """Yields a phrase for each line `account|most jobs|longest time` of `sacctmgr`."""
     for account, jobs, time in re.findall(r"^([^|\n]+)\|(.*)\|(.*)$", listing, re.MULTILINE):
-        each = f", each up to {time}" if time else ""
-        yield f"account {account}: {jobs or 'any number of'} queued jobs{each}"
+        time_limit = f", each up to {time}" if time else ""
+        yield f"account {account}: {jobs or 'any number of'} queued jobs{time_limit}"
 
 
 def logged_ending(log: str) -> Outcome | None:
+    """Returns the ending that Slurm has announced in a job's log, if any."""
     return next((outcome for pattern, outcome in _LOGGED if pattern.search(log)), None)
 
 
 def queue_rows(text: str) -> Iterator[Row]:
+    """Parses the output of `squeue` in `QUEUE_FORMAT`, and skips any other line."""
     for line in text.splitlines():
         fields = [field.strip() for field in line.removesuffix("|").split("|", 7)]
         if len(fields) == 8 and (match := _ID.fullmatch(fields[0])):
             _, state, exit_status, restarts, host, partitions, reason, name = fields
-            code, number = divmod(int(exit_status) if exit_status.isdigit() else 0, 256)
-            status = _status(state, code, number, host, reason, restarts)
+            code, signal = divmod(int(exit_status) if exit_status.isdigit() else 0, 256)
+            status = _status(state, code, signal, host, reason, restarts)
             # The reason is about one partition, and another may still take the job.
             if "," in partitions and state == "PENDING" and _NEVER.fullmatch(reason):
                 status = replace(status, outcome=None)
-            yield Row(name, match[1], _members(match), status)
+            yield Row(name, match[1], _members(match), status, has_failed=state == "FAILED")
 
 
 def accounting_rows(text: str) -> Iterator[Row]:
+    """Parses the output of `sacct` in `ACCOUNTING_FORMAT`, and skips any other line."""
     for line in text.splitlines():
         fields = line.split("|", 4)
         if len(fields) == 5 and (match := _ID.fullmatch(fields[0])):
             _, state, exit_status, host, name = fields
-            code, number = map(int, [*re.findall("[0-9]+", exit_status), 0, 0][:2])
-            status = _status(state, code, number, host, "", "0")
+            numbers = [int(number) for number in re.findall("[0-9]+", exit_status)]  # CODE:SIGNAL
+            code = numbers[0] if numbers else 0
+            signal = numbers[1] if len(numbers) > 1 else 0
+            status = _status(state, code, signal, host, "", "0")
             yield Row(name, match[1], _members(match), status, is_step=bool(match[4]))
 
 
 def _members(match: re.Match[str]) -> list[int] | None:
-    """Pending members come folded, as in `123_[4-9,12%2]`."""
-    ranges = re.findall(
-        r"([0-9]+)(?:-([0-9]+))?(?::([0-9]+))?", (match[2] or match[3] or "").partition("%")[0]
-    )
-    return [
-        member
-        for first, last, step in ranges
-        for member in range(int(first), int(last or first) + 1, int(step or 1))
-    ] or None
+    """Returns the array indexes in a match of `_ID`, or None if it has none.
+
+    Pending members come folded, as in `123_[4-9,12%2]`.
+    """
+    indexes = (match[2] or match[3] or "").partition("%")[0]
+    members: list[int] = []
+    for first, last, step in re.findall(r"([0-9]+)(?:-([0-9]+))?(?::([0-9]+))?", indexes):
+        members += range(int(first), int(last or first) + 1, int(step or 1))
+    return members or None
 
 
 def _status(
-    text: str, code: int, number: int, node: str, reason: str, restarts: str
+    text: str, code: int, signal: int, node: str, reason: str, restarts: str
 ) -> SchedulerStatus:
+    """Translates the fields of one line of `squeue` or `sacct`. `text` is Slurm's state."""
     # A state may come with a suffix (`CANCELLED by 1000`) or cut short (`OUT_OF_ME+`).
     state = text.partition(" ")[0]
     if state.endswith("+"):
@@ -170,7 +184,7 @@ def _status(
     host = None if node in ("", "n/a", "None assigned") else node
     count = int(restarts) if restarts.isdigit() else 0
     if state in ENDINGS:
-        words = f"{state}, exit code {code}, signal {number}"
+        words = f"{state}, exit code {code}, signal {signal}"
         outcome = ENDINGS[state]
         if state == "FAILED" and _NEVER.fullmatch(reason):
             outcome = failure(Cause.REJECTED, f"Slurm cannot run it: {reason}")

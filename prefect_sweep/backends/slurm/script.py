@@ -6,6 +6,7 @@ import re
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.switches import read_switch
 from prefect_sweep.node.templates import template
 
 # A native option on the left replaces the one that we would derive from `resources`.
@@ -26,6 +27,7 @@ _SWITCHES = re.compile(
 
 
 def render(batch: Batch) -> str:
+    """Returns the text of a batch's `submit.sh`, with an #SBATCH line for each option."""
     if re.search(r"[\\\x00-\x1f]", batch.root):
         raise UsageError(
             f"Slurm cannot write logs under {batch.root!r}, which holds a backslash or a control "
@@ -39,20 +41,23 @@ def render(batch: Batch) -> str:
     }
     directives = [_directive(name, str(value)) for name, value in options.items()]
     return template("backends/slurm/slurm.sh.j2").render(
-        batch=batch, directives=filter(None, directives)
+        batch=batch, directives=[directive for directive in directives if directive]
     )
 
 
 def _options(request: Request) -> dict[str, object]:
-    """Only what the user asked for: some sites reject `--mem` or a default partition."""
+    """Returns sbatch's options for a request: those from `resources`, then the native ones.
+
+    It sets only what the user asked for, since some sites reject `--mem` or a default partition.
+    """
     native = dict(request.options)
     model = f"{request.gpu_model}:" if request.gpu_model else ""
     derived = {
         "cpus-per-task": request.cpus,
-        "mem": request.memory and f"{request.memory}M",
-        "tmp": request.disk and f"{request.disk}M",
-        "time": request.time and math.ceil(request.time / 60),
-        "gres": request.gpus and f"gpu:{model}{request.gpus}",
+        "mem": f"{request.memory}M" if request.memory else None,
+        "tmp": f"{request.disk}M" if request.disk else None,
+        "time": math.ceil(request.time / 60) if request.time else None,
+        "gres": f"gpu:{model}{request.gpus}" if request.gpus else None,
         "nodes": request.nodes,
         "ntasks": request.tasks,
         "ntasks-per-node": request.tasks_per_node,
@@ -61,12 +66,17 @@ def _options(request: Request) -> dict[str, object]:
     if derived["gres"] and "gres" in native and "gpu" not in native["gres"]:
         native["gres"] += f",{derived['gres']}"
     replaced = {_REPLACES.get(name) for name in native}
-    return {**{name: v for name, v in derived.items() if v and name not in replaced}, **native}
+    kept = {name: value for name, value in derived.items() if value and name not in replaced}
+    return {**kept, **native}
 
 
 def _directive(name: str, value: str) -> str | None:
-    if _SWITCHES.fullmatch(name) and value.lower() in ("true", "yes", "false", "no"):
-        return f"--{name}" if value.lower() in ("true", "yes") else None
+    """Returns an option as it stands in an #SBATCH line, or None for a switch that is off."""
+    # Digits stay values, as in `--nice=1`. And `--no-kill=off` is sbatch's own spelling.
+    if _SWITCHES.fullmatch(name) and (name, value.lower()) != ("no-kill", "off"):
+        is_on = read_switch(value)
+        if is_on is not None:
+            return f"--{name}" if is_on else None
     if re.fullmatch(r"[\w@%+=:,./-]+", value, re.ASCII):
         return f"--{name}={value}"
     escaped = re.sub(r'["\\]', r"\\\g<0>", value)

@@ -20,11 +20,12 @@ from prefect_sweep.node.untrusted import open_from_node
 
 T = TypeVar("T")
 # Linux takes 128 KiB in one argument, and at the least as much in all of them.
-_PART_BYTES, _PART_WORDS = 50_000, 500
+_PART_BYTES = 50_000
+_PART_WORDS = 500
 
 
 def in_parts(words: Iterable[str]) -> Iterator[list[str]]:
-    """Splits what grows with a sweep, so that each part fits on a command line."""
+    """Splits words, whose number grows with a sweep, into parts that fit on a command line."""
     part: list[str] = []
     size = 0
     for word in words:
@@ -39,6 +40,7 @@ def in_parts(words: Iterable[str]) -> Iterator[list[str]]:
 
 
 def missing_directory(path: Path, host: str | None = None) -> SweepError:
+    """Returns the error for a directory that a command was to run in, here or on `host`."""
     where = f" on {host}" if host else ""
     return SweepError(
         f"the directory {path} does not exist{where}. See that `workdir` is mounted and that "
@@ -48,6 +50,8 @@ def missing_directory(path: Path, host: str | None = None) -> SweepError:
 
 @dataclass(frozen=True)
 class Reply:
+    """The exit status and output of a command that has ended."""
+
     status: int
     stdout: str
     stderr: str
@@ -55,6 +59,7 @@ class Reply:
 
     @property
     def complaint(self) -> str:
+        """The error output, or else the standard output, on one line and without repeated lines."""
         lines = printable(self.stderr or self.stdout).split("\n")
         said = "; ".join(dict.fromkeys(line.strip() for line in lines if line.strip()))
         return said[-1000:] or f"exit status {self.status}"
@@ -70,21 +75,33 @@ class Transport(Protocol):
         cwd: Path = Path("/"),
         stdin: str = "",
     ) -> Reply:
-        """Raises Unreachable unless the command is known to have ended."""
+        """Runs a command and returns its reply, whatever its exit status.
+
+        Raises Unreachable unless the command is known to have ended, and SweepError if the program
+        or `cwd` does not exist.
+        """
 
     def read(self, offsets: Mapping[Path, int], most: int) -> dict[Path, bytes]:
-        """What each file holds from its offset on. One that cannot be read is left out."""
+        """Returns up to `most` bytes of each file, from its offset on.
+
+        A file that cannot be read is left out.
+        """
 
 
 class AskedOnce(Generic[T]):
-    """An answer that is kept. Callers who queued behind a question that failed share that too."""
+    """Asks a scheduler a question at its first use, and keeps the answer.
+
+    A failure is not kept. But threads that waited while the question failed get the same
+    `Unreachable`, so that they do not sit through one time-out each.
+    """
 
     def __init__(self, ask: Callable[[], T]) -> None:
         self._ask = cache(ask)
         self._lock = threading.Lock()
-        self._silence: tuple[float, Unreachable] | None = None
+        self._silence: tuple[float, Unreachable] | None = None  # the latest failure, with its time
 
     def answer(self) -> T:
+        """Returns the kept answer, or asks for it."""
         asked = time.monotonic()
         with self._lock:
             if self._silence and self._silence[0] > asked:
@@ -97,6 +114,8 @@ class AskedOnce(Generic[T]):
 
 
 class LocalTransport:
+    """The `Transport` for a scheduler whose commands are on this machine."""
+
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
 

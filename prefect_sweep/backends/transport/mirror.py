@@ -1,4 +1,34 @@
-"""Keeps a run's directory here in step with the one on the cluster, in a few round trips."""
+"""Keeps a local copy of a run's directory that lies on a cluster behind SSH.
+
+The driver always reads a directory on this machine. Behind SSH that is a *mirror*: `batch.root` is
+the copy and `batch.there.root` the original, which is the only one that nodes see. Each round trip
+runs one of the `ssh_*.sh.j2` scripts for many jobs at once.
+
+| When | What travels |
+|---|---|
+| `write`, before a submit | Up: the batch's files, the node's scripts, snapshots not yet there |
+| `sync`, before each look | Down: the names of the claims and exit records of all live batches |
+| `sync`, for ended attempts | Down: their directories, the scheduler's logs and the exit records |
+| `fence` | Nothing: the fences are made on the cluster |
+
+A file over `fetch_limit` stays on the cluster, and is listed in the attempt's `elsewhere.txt`. Of
+such a log or metric file, the end is fetched all the same.
+
+**The mirror is always late.** Nodes go on writing after each listing, so a file that is here exists
+on the cluster, but one that is missing here may exist there too. The driver therefore asks the
+scheduler first and syncs afterwards: a job that had ended by then has written its record. And an
+exit record is unpacked after the attempt's other files, so a record here means that they have come.
+
+**Claims are taken on the cluster.** A fence works only because the driver and the node race to
+create one name on one file system (see workspace.py). A fence in the mirror would stop no node.
+Claims in the mirror are mere copies, which tell the driver that a job has begun.
+
+**A round trip that fails** raises Unreachable, or SweepError if the script itself reports trouble.
+Its work may be undone, done in part or done, so each script can be repeated. An upload is unpacked
+aside, and its parts are renamed into place. A download that broke off has left no exit record
+without its files, so the next `sync` fetches those attempts again. The error must reach the driver,
+which then judges no job: going on with a stale mirror would call finished jobs lost.
+"""
 
 import io
 import os
@@ -22,10 +52,12 @@ from prefect_sweep.node.templates import template
 
 _LOGS = (layout.STDOUT, layout.STDERR, layout.STEPS)
 _TAKEN = re.compile(rf"([0-9]+\.0\.{layout.TAKEN}) (.*)")
-_THINNED = 77  # an exit status of the upload
+_THINNED = 77  # the upload's exit status if a snapshot on the cluster has lost files
 
 
 class Mirror(Workspace):
+    """The workspace of all runs behind one SSH connection."""
+
     fetches = True
 
     def __init__(self, connection: Connection) -> None:
@@ -35,6 +67,7 @@ class Mirror(Workspace):
         self._full: dict[str, bool] = {}  # by run directory, as of the latest download
 
     def _script(self, name: str, roots: Iterable[str] = (), **values: object) -> list[str]:
+        """Runs a script's template on the cluster and returns its lines, or raises if it fails."""
         with self._connection.call(_render(name, roots, **values)) as answer:
             reply = answer.reply()
         if reply.status != 0:
@@ -50,6 +83,7 @@ class Mirror(Workspace):
     def write(
         self, batch: Batch, members: Sequence[Member], limits: Limits, files: Mapping[str, str]
     ) -> None:
+        """Writes a batch here and uploads it, with any snapshots that the cluster lacks."""
         super().write(batch, members, limits, files)
         snapshots = _snapshots(batch, members)
         known = {path for path in snapshots if batch.there.root / path in self._sent}
@@ -57,20 +91,26 @@ class Mirror(Workspace):
             self._upload(batch, members, snapshots, set())
         self._sent.update(batch.there.root / path for path in snapshots)
         if batch.notice:
-            batch.notice.rmdir()
+            batch.notice.rmdir()  # workers see, and remove, only the one on the cluster
 
     def _upload(
         self, batch: Batch, members: Sequence[Member], snapshots: dict[Path, int], known: set[Path]
     ) -> bool:
-        """False, with nothing written, if one of the `known` snapshots has lost files since."""
+        """Sends a batch's files as one tar. `snapshots` has the number of files in each snapshot.
+
+        The `known` ones were sent before, and are only counted there. If one of them has lost files
+        since, it uploads nothing and returns False.
+        """
         root, remote = Path(batch.root), Path(batch.there.root)
         unknown = {path: files for path, files in snapshots.items() if path not in known}
         if unknown:
             whole = self._script("ssh_present.sh.j2", root=remote, snapshots=unknown)
-            present = {path for at, path in enumerate(unknown) if str(at) in whole}
+            present = {path for index, path in enumerate(unknown) if str(index) in whole}
             unknown = {path: files for path, files in unknown.items() if path not in present}
         mendable = unknown | {batch.scripts.relative_to(root): len(script_files.for_jobs())}
-        parts = [*mendable, *(p.relative_to(root) for p in (batch.directory, batch.notice) if p)]
+        parts = [*mendable, batch.directory.relative_to(root)]
+        if batch.notice:
+            parts.append(batch.notice.relative_to(root))
 
         def pack(file: IO[bytes]) -> None:
             with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT) as packed:
@@ -94,23 +134,28 @@ class Mirror(Workspace):
             return answer.status == 0
 
     def discard(self, batch: Batch) -> None:
+        """Removes a batch that no scheduler took, here and if possible on the cluster."""
         super().discard(batch)
         with suppress(SweepError):  # it holds nothing that could run
             self._script("ssh_remove.sh.j2", directory=batch.there.directory, marker="submit.sh")
 
     def remove(self, remote: str) -> None:
+        """Deletes a run's directory on the cluster, provided that it carries our mark."""
         self._script("ssh_remove.sh.j2", directory=remote, marker=ownership.MARKER)
 
     def fence(self, claims: Sequence[Claim]) -> list[bool]:
+        """Does what `Workspace.fence` does, but on the cluster and in one round trip."""
         if not claims:
             return []
         roots = {claim.batch.there.root for claim in claims}
         return [line == "taken" for line in self._script("ssh_fence.sh.j2", roots, claims=claims)]
 
     def is_full(self, batch: Batch) -> bool:
+        """Returns whether the cluster's disk was full at the run's latest download."""
         return self._full.get(batch.root, False)
 
     def sync(self, awaited: Mapping[Batch, Sequence[Awaited]], largest: int) -> None:
+        """Lists the batches on the cluster, and downloads the attempts that have ended since."""
         listed: dict[str, set[str]] = {batch.token: set() for batch in awaited}
         for line in self._script("ssh_list.sh.j2", batches=awaited):
             token, _, name = line.partition(" ")
@@ -126,37 +171,49 @@ class Mirror(Workspace):
         listed: Mapping[str, set[str]],
         largest: int,
     ) -> None:
+        """Copies one run's new claims, and downloads its attempts that have ended.
+
+        `listed` holds the names in each batch's directory on the cluster, by token.
+        """
         attempts: dict[str, Awaited] = {}
         files: list[str] = []
         for batch, members in batches.items():
             batch.directory.mkdir(parents=True, exist_ok=True)
-            directory, known = batch.directory.relative_to(root), self.listing(batch)
+            directory = batch.directory.relative_to(root)
+            known = self.listing(batch)
             there = workspace.listing_of(listed[batch.token])
             _copy_claims(batch, listed[batch.token], there.claims - known.claims)
-            for each in members:
-                restarts = list(_news(batch, each, there, known))
+            for awaited in members:
+                restarts = list(_restarts_to_fetch(batch, awaited, there, known))
                 for restart in restarts:
-                    path = layout.attempt_directory(".", each.job, each.first_attempt + restart)
-                    attempts[str(Path(path))] = each
-                    if (each.member, restart) in there.exits:
-                        files.append(f"{directory}/{each.member}.{restart}.{layout.EXIT}")
+                    number = awaited.first_attempt + restart
+                    path = layout.attempt_directory(".", awaited.job, number)
+                    attempts[str(Path(path))] = awaited
+                    if (awaited.member, restart) in there.exits:
+                        files.append(f"{directory}/{awaited.member}.{restart}.{layout.EXIT}")
                 if restarts:
-                    files.append(f"{directory}/{each.member}.{layout.LOG}")
+                    files.append(f"{directory}/{awaited.member}.{layout.LOG}")
         if attempts:
             self._download(next(iter(batches)), attempts, files, largest)
 
     def _download(
-        self, of: Batch, attempts: Mapping[str, Awaited], files: Sequence[str], largest: int
+        self, batch: Batch, attempts: Mapping[str, Awaited], files: Sequence[str], largest: int
     ) -> None:
-        root, asked = Path(of.root), [*attempts, *files]
-        script = _render("ssh_download.sh.j2", [of.there.root], root=of.there.root, largest=largest)
+        """Downloads attempts' directories and single files, by their paths in a run's directory.
+
+        `batch` is any batch of that run. The script answers with a line that says whether the disk
+        is full, a line with the length of the list of large files, that list, and a tar.
+        """
+        root, remote = Path(batch.root), batch.there.root
+        asked = [*attempts, *files]
+        script = _render("ssh_download.sh.j2", [remote], root=remote, largest=largest)
         names = "".join(f"{name}\0" for name in asked).encode()
         with self._connection.call(script, lambda file: file.write(names), root) as answer:
             if answer.status != 0:
                 raise self._trouble(answer.stderr.strip() or f"exit status {answer.status}")
-            self._full[of.root] = answer.file.readline() == b"full\n"
+            self._full[batch.root] = answer.file.readline() == b"full\n"
             large = os.fsdecode(answer.file.read(int(answer.file.readline())))
-            self._note_large(of, attempts, large.split("\0")[:-1])
+            self._note_large(batch, attempts, large.split("\0")[:-1])
             try:
                 archive.unpack(answer.file, root, asked)
             except tarfile.TarError as error:
@@ -164,8 +221,13 @@ class Mirror(Workspace):
                     f"the files from {self._connection.host} are damaged: {error}"
                 ) from None
 
-    def _note_large(self, of: Batch, attempts: Mapping[str, Awaited], large: Iterable[str]) -> None:
-        """Lists the files that stay. Of logs and metric files the end comes all the same."""
+    def _note_large(
+        self, batch: Batch, attempts: Mapping[str, Awaited], large: Iterable[str]
+    ) -> None:
+        """Lists the files that stay on the cluster, and fetches the ends of logs and metric files.
+
+        Each entry of `large` is `SIZE PATH`. The first four parts of a path name its attempt.
+        """
         left: dict[str, list[str]] = {}
         ends: dict[Path, int] = {}
         for entry in large:
@@ -175,28 +237,30 @@ class Mirror(Workspace):
             if attempt not in attempts or ".." in parts:
                 continue
             measured = (Path(layout.WORK, file) for file in attempts[attempt].metric_files())
-            read = inside in map(Path, _LOGS) or inside in measured
-            if read:
-                ends[Path(name)] = max(0, int(size) - SEARCHED_BYTES) // 4 * 4
-            if inside.is_relative_to(layout.WORK) and not (read and ends[Path(name)] == 0):
+            comes_whole = False
+            if inside in map(Path, _LOGS) or inside in measured:
+                # A multiple of four does not split a code unit of UTF-16 or UTF-32.
+                offset = max(0, int(size) - SEARCHED_BYTES) // 4 * 4
+                ends[Path(name)] = offset
+                comes_whole = offset == 0
+            if inside.is_relative_to(layout.WORK) and not comes_whole:
                 left.setdefault(attempt, []).append(str(inside.relative_to(layout.WORK)))
         for attempt, names in left.items():
-            _put(Path(of.root, attempt, layout.ELSEWHERE), elsewhere_listing(names))
+            _put(Path(batch.root, attempt, layout.ELSEWHERE), elsewhere_listing(names))
         for file, offset in ends.items():
-            remote = Path(of.there.root, file)
+            remote = Path(batch.there.root, file)
             end = self._connection.read({remote: offset}, SEARCHED_BYTES + 4)
-            _put(Path(of.root, file), end.get(remote, b""))
+            _put(Path(batch.root, file), end.get(remote, b""))
 
 
 def _render(name: str, roots: Iterable[str | Path], **values: object) -> str:
-    """`roots` are the directories of runs that the script may have to make."""
-    return template("backends/transport/ssh_files.sh.j2").render(roots=roots) + template(
-        f"backends/transport/{name}"
-    ).render(**values)
+    """Returns the text of a script. `roots` are the runs' directories that it may have to make."""
+    preamble = template("backends/transport/ssh_files.sh.j2").render(roots=roots)
+    return preamble + template(f"backends/transport/{name}").render(**values)
 
 
 def _snapshots(batch: Batch, members: Sequence[Member]) -> dict[Path, int]:
-    """How many files each has, by its path in the run's directory."""
+    """Returns the number of files in each of the members' snapshots, by its relative path."""
     counts = {
         digest: member.recipe.file_counts.get(digest)
         for member in members
@@ -212,11 +276,13 @@ def _snapshots(batch: Batch, members: Sequence[Member]) -> dict[Path, int]:
 
 
 def _copy_claims(batch: Batch, listed: Iterable[str], new: Iterable[tuple[int, int]]) -> None:
+    """Repeats in the mirror the `new` claims on the cluster, and the names of packs' takers."""
     for member, restart in new:
         with suppress(FileExistsError):
             (batch.directory / f"{member}.{restart}.{layout.CLAIM}").mkdir()
-    for match in filter(None, map(_TAKEN.fullmatch, listed)):
-        _put(batch.directory / match[1], match[2].encode())
+    for line in listed:
+        if match := _TAKEN.fullmatch(line):
+            _put(batch.directory / match[1], match[2].encode())
 
 
 def _put(path: Path, content: bytes) -> None:
@@ -224,15 +290,15 @@ def _put(path: Path, content: bytes) -> None:
     archive.replace_file(path, io.BytesIO(content))
 
 
-def _news(
+def _restarts_to_fetch(
     batch: Batch, member: Awaited, there: workspace.BatchListing, known: workspace.BatchListing
 ) -> Iterator[int]:
-    """The restarts of a member whose files are whole by now, and not here yet."""
+    """Yields the restarts of a member that have ended, and whose files are not all here yet."""
     if batch.request.transfer and not member.over:
-        return
+        return  # the scheduler may be in the middle of bringing its files back
     for restart in range(max(member.restart, there.restarts.get(member.member, 0)) + 1):
         key = member.member, restart
-        if (member.incomplete or key not in known.exits) and (
-            key in there.exits or (member.over and restart == member.restart)
-        ):
+        is_wanted = member.incomplete or key not in known.exits
+        has_ended = key in there.exits or (member.over and restart == member.restart)
+        if is_wanted and has_ended:
             yield restart

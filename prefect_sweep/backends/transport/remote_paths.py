@@ -1,4 +1,4 @@
-"""Paths of a spec that lie on the cluster."""
+"""Resolves the paths in a spec that lie on the cluster. A bad one raises ValueError."""
 
 import os
 import re
@@ -20,15 +20,18 @@ def _variable(connection: Connection, name: str) -> str:
 
 
 def expand(connection: Connection, text: str) -> Path:
-    """With `~` and variables as a login has them. A relative path starts at the home there."""
+    """Returns a path with `~` and variables expanded as a login on the cluster has them.
+
+    A relative path starts at the home directory there.
+    """
     filled = _VARIABLE.sub(lambda match: _variable(connection, match[1] or match[2]), text)
-    return Path(
-        os.path.normpath(Path(_variable(connection, "HOME"), re.sub("^~(/|$)", "", filled)))
-    )
+    path = Path(_variable(connection, "HOME"), re.sub("^~(/|$)", "", filled))
+    return Path(os.path.normpath(path))
 
 
 @cache
 def existing(connection: Connection, text: str) -> Path:
+    """Returns the expanded path, which must exist on the cluster."""
     path = expand(connection, text)
     if connection.run(["test", "-e", str(path)], Environment({})).status != 0:
         raise ValueError(
@@ -39,6 +42,7 @@ def existing(connection: Connection, text: str) -> Path:
 
 @cache
 def program(connection: Connection, name: str) -> Path:
+    """Returns the path of a program on the PATH of a login on the cluster."""
     reply = connection.run(["bash", "-c", 'type -P -- "$0"', name], Environment({}))
     if reply.status != 0:
         raise ValueError(f"`{name}` is not on PATH on {connection.host}")

@@ -10,14 +10,17 @@ from prefect_sweep.settings import read_settings
 
 
 def transport_to(ssh: SSH | None) -> Transport:
+    """Returns the way to run a scheduler's commands: on a login node or, with None, here."""
     return connection_to(ssh) if ssh else LocalTransport(read_settings().command_timeout)
 
 
 @cache
 def connection_to(ssh: SSH) -> Connection:
+    """Returns the process's one connection to a login node. It logs in at its first call."""
     return Connection(ssh, read_settings().command_timeout)
 
 
 @cache
 def mirror_of(ssh: SSH) -> Mirror:
+    """Returns the process's one workspace for the runs behind a login node."""
     return Mirror(connection_to(ssh))

@@ -1,4 +1,10 @@
-"""Runs bash scripts on a login node, through the system's OpenSSH and one shared connection."""
+"""Runs bash scripts on a login node, through the system's OpenSSH and one shared connection.
+
+Each call is one `ssh HOST bash -s`, whose standard input is the script and then the script's own
+input. A login may print banners, and a connection may break at any byte. So the script prints a
+random mark before its output, and again with its exit status after it (ssh_call.sh.j2). Only an
+answer with both marks counts; anything else raises Unreachable.
+"""
 
 import hashlib
 import mmap
@@ -26,9 +32,9 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.spec.backend import SSH
 from prefect_sweep.node.templates import template
 
-_NO_DIRECTORY, _NOT_FOUND = 125, 127
+_NO_DIRECTORY, _NOT_FOUND = 125, 127  # exit statuses of ssh_command.sh.j2
 _REFUSED = re.compile(r"Permission denied \(|authentication failures")
-_LOGIN_EVERY = 600.0
+_LOGIN_EVERY = 600.0  # in seconds: the pause after a login was refused
 _UNATTENDED = {
     "BatchMode": "yes",
     "ConnectTimeout": "20",
@@ -52,11 +58,14 @@ class Answer:
     size: int
 
     def reply(self) -> Reply:
+        """Reads the script's output into memory."""
         raw = self.file.read(self.size)
         return Reply(self.status, raw.decode(errors="replace"), self.stderr, raw)
 
 
 class Connection:
+    """The `Transport` to a login node, which can also run whole scripts there."""
+
     def __init__(self, ssh: SSH, timeout: float) -> None:
         """A call is given up when no byte has moved for `timeout` seconds."""
         self.host = ssh.host
@@ -68,7 +77,11 @@ class Connection:
 
     @cached_property
     def _sharing(self) -> dict[str, str]:
-        """What we add to the user's configuration. A connection that they share is used."""
+        """The options that we add to the user's SSH configuration.
+
+        They make calls share one connection, the user's own if one is configured, and refuse a host
+        whose key is unknown unless the user has chosen `accept-new`.
+        """
         try:
             listing = subprocess.run(
                 ["ssh", *self._config, "-G", self.host],
@@ -96,6 +109,7 @@ class Connection:
         return options
 
     def command(self, options: Mapping[str, str], *arguments: str) -> list[str]:
+        """Returns the command line of `ssh` to the host, with `options` laid over our own."""
         flags = [f"-o{name}={value}" for name, value in (self._sharing | dict(options)).items()]
         return ["ssh", *self._config, *flags, self.host, *arguments]
 
@@ -106,18 +120,19 @@ class Connection:
         feed: Callable[[IO[bytes]], object] | None = None,
         scratch: Path | None = None,
     ) -> Iterator[Answer]:
-        """`feed` writes the script's input. What is on its way is kept in `scratch`."""
+        """Runs a bash script on the host, and gives its answer for the length of the block.
+
+        `feed` writes the script's standard input. Input and output are kept in temporary files in
+        the directory `scratch`. Raises Unreachable unless the script is known to have ended.
+        """
         mark = secrets.token_hex(16)
         with ExitStack() as stack:
             # Files, since the shared connection's process may keep a pipe open for minutes.
             stdin, stdout, stderr = (
                 stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for _ in range(3)
             )
-            stdin.write(
-                os.fsencode(
-                    template("backends/transport/ssh_call.sh.j2").render(mark=mark, script=script)
-                )
-            )
+            framed = template("backends/transport/ssh_call.sh.j2").render(mark=mark, script=script)
+            stdin.write(os.fsencode(framed))
             if feed:
                 feed(stdin)
             stdin.seek(0)
@@ -133,10 +148,14 @@ class Connection:
                 raise failure
             start, size, status = frame
             stdout.seek(start)
-            yield Answer(status, [*said.split(f"{mark}\n"), ""][1], stdout, size)
+            after_banner = said.partition(f"{mark}\n")[2]
+            yield Answer(status, after_banner.partition(f"{mark}\n")[0], stdout, size)
 
     def _spare_login(self) -> None:
-        """Sites lock out a user whose logins keep failing."""
+        """Raises a recent refusal again instead of logging in, unless a shared connection is open.
+
+        Sites lock out a user whose logins keep failing.
+        """
         if self._refusal and time.monotonic() - self._refusal[0] < _LOGIN_EVERY:
             program, *arguments = self.command({})
             if subprocess.run([program, "-Ocheck", *arguments], capture_output=True).returncode:
@@ -144,6 +163,7 @@ class Connection:
         self._refusal = None
 
     def _exchange(self, stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]) -> None:
+        """Runs `ssh` on these files until it ends, or until no byte has moved for the time-out."""
         # With no terminal and no graphical prompt, not even a jump host can ask for a password.
         process = subprocess.Popen(
             self.command(_UNATTENDED, "bash -s"),
@@ -153,8 +173,13 @@ class Connection:
             env=os.environ | {"SSH_ASKPASS_REQUIRE": "never", "DISPLAY": ""},
             start_new_session=True,
         )
-        moved = None
-        while moved != (moved := [os.lseek(f.fileno(), 0, os.SEEK_CUR) for f in (stdin, stdout)]):
+        # The process shares the files' offsets with us, so they show its progress.
+        before = None
+        while True:
+            offsets = [os.lseek(file.fileno(), 0, os.SEEK_CUR) for file in (stdin, stdout)]
+            if offsets == before:
+                break
+            before = offsets
             with suppress(subprocess.TimeoutExpired):
                 process.wait(self._timeout)
                 return
@@ -163,25 +188,23 @@ class Connection:
         raise Unreachable(f"{self.host} gave no answer in {self._timeout:g}s")
 
     def _failure(self, said: str) -> Unreachable:
+        """Returns the error for a call that failed, given what `ssh` wrote to its error output."""
         advice = ""
         if "HOST IDENTIFICATION HAS CHANGED" in said:
-            said, advice = (
-                "its host key has changed",
-                "Ask the site why before you trust the new one",
-            )
+            said = "its host key has changed"
+            advice = "Ask the site why before you trust the new one"
         elif "Host key verification failed" in said:
             plain = shlex.join(["ssh", *self._config, self.host])
-            said, advice = (
-                "its host key is unknown",
-                f"Check and accept the key once, with: {plain}",
-            )
+            said = "its host key is unknown"
+            advice = f"Check and accept the key once, with: {plain}"
         elif _REFUSED.search(said):
             by_hand = shlex.join(self.command({"ControlPersist": "12h"}, "true"))
             advice = f"Use a key or a ticket, or open the shared connection yourself: {by_hand}"
         why = Reply(0, "", said).complaint if said.strip() else "the connection was lost"
-        return Unreachable(
-            f"SSH to {self.host} failed: {why.rstrip('.')}" + f". {advice}" * bool(advice)
-        )
+        message = f"SSH to {self.host} failed: {why.rstrip('.')}"
+        if advice:
+            message += f". {advice}"
+        return Unreachable(message)
 
     def run(
         self,
@@ -190,6 +213,7 @@ class Connection:
         cwd: Path = Path("/"),
         stdin: str = "",
     ) -> Reply:
+        """Does `Transport.run` on the host, in a shell that has read the user's profile."""
         script = template("backends/transport/ssh_command.sh.j2").render(
             command=command, environment=environment, cwd=cwd, no_directory=_NO_DIRECTORY
         )
@@ -209,6 +233,7 @@ class Connection:
         return reply
 
     def read(self, offsets: Mapping[Path, int], most: int) -> dict[Path, bytes]:
+        """Does `Transport.read` on the host, in one round trip."""
         if not offsets:
             return {}
         mark = secrets.token_hex(16)
@@ -217,20 +242,29 @@ class Connection:
         )
         with self.call(script) as answer:
             parts = answer.file.read(answer.size).split(mark.encode())[1:]
+        # The part of a file that could be read begins with a `+`, and any other is empty.
         return {path: data[1:] for path, data in zip(offsets, parts, strict=True) if data}
 
 
 def _frame(stdout: IO[bytes], mark: bytes) -> tuple[int, int, int] | None:
-    """Where a script's output starts, its size and the script's status, if all of it came."""
+    """Returns where a script's output starts, its size and the script's exit status.
+
+    Returns None unless both marks have come.
+    """
     with suppress(ValueError), mmap.mmap(stdout.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start, end = data.find(mark + b"\n") + len(mark) + 1, data.rfind(mark + b" ")
-        if len(mark) < start <= end:
+        opening = data.find(mark + b"\n")
+        start = opening + len(mark) + 1
+        end = data.rfind(mark + b" ")
+        if opening >= 0 and start <= end:
             return start, end - start, int(data[end + len(mark) : end + len(mark) + 4])
     return None
 
 
 def _socket_directory() -> Path:
-    """A socket's path must be short, and the same from a terminal as from cron."""
+    """Returns a private directory for the sockets of shared connections.
+
+    It is in /tmp, since a socket's path must be short, and the same from a terminal as from cron.
+    """
     directory = Path(f"/tmp/prefect-sweep-{os.getuid()}")
     directory.mkdir(mode=0o700, exist_ok=True)
     status = directory.lstat()

@@ -26,7 +26,7 @@ from prefect_sweep.core.spec.fields import Section, Size, Text, Wait, dump
 from prefect_sweep.core.units import parse_wait
 from prefect_sweep.core.values import Parameters
 
-QUERY_INTERVAL = 10.0
+QUERY_INTERVAL = 10.0  # in seconds; the default of `BackendConfig.query_interval`
 
 
 def _positive_wait(text: str) -> str:
@@ -44,6 +44,7 @@ def _host_name(text: str) -> str:
 HostName = Annotated[Text, AfterValidator(_host_name)]
 
 
+# The keys of a login node, which the Prefect block for SSH inherits.
 class SSHSettings(BaseModel):
     host: HostName = Field(description="What you type after ssh: a host, user@host or an alias.")
     config: Text | None = Field(
@@ -51,6 +52,7 @@ class SSHSettings(BaseModel):
     )
 
 
+# A spec's `backend.ssh`.
 class SSH(Section, SSHSettings):
     pass
 
@@ -63,9 +65,12 @@ def to_ssh(item: object, context: object = None) -> SSH | str | None:
         item = {"host": item.host, "config": item.config}
     if not isinstance(item, str | dict):
         raise ValueError("must be a host, {host, config} or a block's ssh-connection/NAME")
-    return SSH.model_validate({"host": item} if isinstance(item, str) else item, context=context)
+    if isinstance(item, str):
+        item = {"host": item}
+    return SSH.model_validate(item, context=context)
 
 
+# The keys of every backend.
 class BackendSettings(BaseModel):
     max_jobs: int | None = Field(
         default=None,
@@ -83,6 +88,7 @@ class BackendSettings(BaseModel):
     )
 
 
+# The keys of every backend whose jobs run on other machines.
 class ClusterSettings(BackendSettings):
     max_outage: Wait = Field(
         default="1h", description="How long to wait for the scheduler when it does not answer."
@@ -96,6 +102,7 @@ class ClusterSettings(BackendSettings):
     )
 
 
+# The keys of a backend that can also run its jobs inside workers.
 class PackingSettings(ClusterSettings):
     workers: Workers | None = Field(
         default=None, description="Run the jobs one after another inside a few allocations."
@@ -168,7 +175,10 @@ class BackendConfig(Section, BackendSettings):
 
     @property
     def query_interval(self) -> float:
-        """The least seconds between two questions to the scheduler. Attached ones cost nothing."""
+        """The least seconds between two questions to the scheduler.
+
+        It is 0 where jobs are attached, since asking about those costs nothing.
+        """
         if self.is_attached:
             return 0
         return parse_wait(self.poll_interval) if self.poll_interval else QUERY_INTERVAL
@@ -236,6 +246,6 @@ def workers_of(config: BackendConfig) -> Workers | None:
 
 
 def host_of_target(target: str) -> str | None:
-    """The host of a target like `local:laptop`. A cluster, like `slurm@login`, has none."""
+    """Returns the host of a target like `local:laptop`. A cluster, like `slurm@login`, has none."""
     name, _, host = target.partition(":")
     return host if host and "@" not in name else None

@@ -109,3 +109,20 @@ def test_native_options_replace_the_ones_they_conflict_with():
 def test_a_directory_that_slurm_cannot_log_to_is_refused():
     with pytest.raises(UsageError, match="backslash"):
         directives(Request(), "/a\\b")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "directives"),
+    [
+        ("hold", "Yes", ["--hold"]),
+        ("hold", "on", ["--hold"]),
+        ("hold", "false", []),
+        ("hold", "off", []),
+        ("nice", "1", ["--nice=1"]),
+        ("no-kill", "off", ["--no-kill=off"]),
+        ("comment", "true", ["--comment=true"]),
+    ],
+)
+def test_only_a_switch_reads_the_words_for_true_and_false(name, value, directives):
+    batch = Batch("sweep-1", "/work", Request(options=((name, value),)), 1, 0)
+    assert [word for word in script.render(batch).split() if f"--{name}" in word] == directives
