@@ -16,19 +16,22 @@ from jinja2.utils import Namespace
 
 MOST_STEPS = 5_000_000
 CHARACTERS_PER_STEP = 20
-MOST_DIGITS = 4300  # Python prints no longer number
+MOST_DIGITS = 4300  # Python refuses to print a longer integer
 _BITS_PER_DIGIT = 3.3219
 _FIELD_SIZES = re.compile(r"[%)][-+ #0]*+([0-9.*]+)")
 _TABS_AND_LINE_BREAKS = "\t\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
 
 
 class Budget:
+    """The steps that one rendering may still take."""
+
     __slots__ = ("_left",)
 
     def __init__(self) -> None:
         self._left = MOST_STEPS
 
     def spend(self, steps: int) -> None:
+        """Takes steps from the budget. Raises OverflowError once it is used up."""
         self._left -= steps
         if self._left < 0:
             raise OverflowError(
@@ -63,11 +66,13 @@ class Budget:
 
 
 def check_bits(bits: float) -> None:
+    """Raises OverflowError if an integer of so many bits would have too many digits."""
     if bits > MOST_DIGITS * _BITS_PER_DIGIT:
         raise OverflowError(f"it gives a number of more than {MOST_DIGITS:,} digits")
 
 
 def _contents(value: object) -> Iterable[object]:
+    """Returns what a container holds, with a mapping's keys, or nothing for any other value."""
     if isinstance(value, Namespace):
         value = value._Namespace__attrs
     if isinstance(value, dict):
@@ -77,6 +82,11 @@ def _contents(value: object) -> Iterable[object]:
 
 @dataclass(slots=True)
 class _Call:
+    """A call that is about to be made, as the functions in `_COSTS` see it.
+
+    The subject is the value before the `|` of a filter, or the owner of a method.
+    """
+
     subject: object
     arguments: Sequence[object]  # with those given by keyword, so their order says nothing
     subject_steps: int
@@ -91,7 +101,8 @@ class _Call:
         return len(self.subject) if isinstance(self.subject, Collection) else 1
 
     @property
-    def largest(self) -> int:
+    def largest_number(self) -> int:
+        """The largest integer argument, which is taken for the width, count or precision."""
         return max((abs(item) for item in self.arguments if isinstance(item, int)), default=0)
 
 
@@ -100,25 +111,26 @@ def _text(value: object) -> str:
 
 
 def _padding(call: _Call) -> int:
-    return call.largest // CHARACTERS_PER_STEP
+    return call.largest_number // CHARACTERS_PER_STEP
 
 
 def _padding_of_each_line(call: _Call) -> int:
-    places = 1 + sum(map(call.text.count, _TABS_AND_LINE_BREAKS))
-    return places * (_padding(call) + call.argument_steps)
+    breaks = 1 + sum(map(call.text.count, _TABS_AND_LINE_BREAKS))
+    return breaks * (_padding(call) + call.argument_steps)
 
 
 def _grouping(call: _Call) -> int:
-    return call.items + call.largest * call.argument_steps
+    """Estimates `batch` and `slice`, which may add as many fillers as their count says."""
+    return call.items + call.largest_number * call.argument_steps
 
 
 def _each_item(call: _Call) -> int:
-    """For what makes an object of each item, or of each character of a text."""
+    """Estimates a call that makes an object of each item, or of each character of a text."""
     return call.items
 
 
 def _joining(call: _Call) -> int:
-    """The separator is the method's subject, and the filter's argument."""
+    """Estimates the copies of a separator: the method's subject, or the filter's argument."""
     if isinstance(call.subject, str | bytes):
         given = sum(len(item) for item in call.arguments if isinstance(item, Collection))
         return given * call.subject_steps + call.items * call.argument_steps
@@ -126,17 +138,18 @@ def _joining(call: _Call) -> int:
 
 
 def _replacing(call: _Call) -> int:
+    """Estimates the text that is added, trying each argument as the old text and as the new."""
     texts = [_text(item) for item in call.arguments[:3]]
     growths = (
         call.text.count(old) * len(new)
-        for at, old in enumerate(texts)
-        for new in texts[:at] + texts[at + 1 :]
+        for index, old in enumerate(texts)
+        for new in texts[:index] + texts[index + 1 :]
     )
     return max(growths, default=0) // CHARACTERS_PER_STEP
 
 
 def _formatting(call: _Call) -> int:
-    """Each of the `%` fields may hold any argument, padded to its width or precision."""
+    """Estimates `%`: each field may hold any argument, padded to its width or precision."""
     text = call.text
     fields = text.count("%")
     if fields + text.count(")") > MOST_STEPS:
@@ -144,17 +157,20 @@ def _formatting(call: _Call) -> int:
     padding = 0
     for size in _FIELD_SIZES.findall(text):
         for part in size.split("."):
-            padding += call.largest if "*" in part else int(part.lstrip("0")[:20] or 0)
+            padding += call.largest_number if "*" in part else int(part.lstrip("0")[:20] or 0)
     uses = fields if "%(" in text else 1  # only a field with a name can be used again
     return fields + padding // CHARACTERS_PER_STEP + uses * call.argument_steps
 
 
 def _rounding(call: _Call) -> int:
-    check_bits(min(call.largest, MOST_STEPS) * _BITS_PER_DIGIT)  # it computes 10 ** precision
-    return call.largest
+    check_bits(
+        min(call.largest_number, MOST_STEPS) * _BITS_PER_DIGIT
+    )  # it computes 10 ** precision
+    return call.largest_number
 
 
 def _product(call: _Call) -> int:
+    """Estimates a call that may compare each part of its subject with each part of its argument."""
     return call.subject_steps * call.argument_steps
 
 
@@ -163,16 +179,17 @@ def _translating(call: _Call) -> int:
 
 
 def _square(call: _Call) -> int:
-    """For what takes quadratic time on some texts, or indents by depth."""
-    return call.subject_steps * (call.subject_steps + call.argument_steps + call.largest)
+    """Estimates a call that takes quadratic time on some texts, or indents by depth."""
+    return call.subject_steps * (call.subject_steps + call.argument_steps + call.largest_number)
 
 
 def _steep_square(call: _Call) -> int:
+    """Estimates a call that may be quadratic in characters, and not only in steps."""
     return _square(call) * CHARACTERS_PER_STEP**2
 
 
 def _wrapping(call: _Call) -> int:
-    """It may break after each character, and copies the rest of a long word at each break."""
+    """Estimates `wordwrap`, which may break after each character and copy a long word each time."""
     if call.items > MOST_STEPS:
         return call.items
     longest = max(map(len, call.text.split()), default=0)
@@ -180,24 +197,27 @@ def _wrapping(call: _Call) -> int:
 
 
 def _summing(call: _Call) -> int:
-    """A sum of lists copies all that came before, for each."""
+    """Estimates `sum`. A sum of lists copies all that came before, for each of them."""
     if any(isinstance(item, list | tuple) for item in call.arguments):
         return call.items * (call.subject_steps + call.argument_steps) // CHARACTERS_PER_STEP
     return call.items
 
 
 def _serialising(call: _Call) -> int:
-    """Each item is indented once for each level of nesting."""
-    depth, level = 0, [call.subject]
+    """Estimates `tojson`, which indents each item once for each level of nesting."""
+    depth = 0
+    level = [call.subject]
     while level := [item for value in level for item in _contents(value)]:
         depth += 1
     return call.subject_steps * (1 + depth * (_padding(call) + call.argument_steps))
 
 
 def _paragraphs(call: _Call) -> int:
-    return (call.largest + 100) ** 2
+    return (call.largest_number + 100) ** 2
 
 
+# The steps that a filter, test or method costs beyond one pass over its operands, by its name.
+# Each function gives an upper estimate.
 _COSTS: dict[str, Callable[[_Call], int]] = {
     name: cost
     for names, cost in {

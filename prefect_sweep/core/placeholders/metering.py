@@ -1,7 +1,7 @@
 """Rewrites a template's tree so that all its work goes through filters, which can count it.
 
 Jinja compiles loops, operators, comparisons and slices straight to Python, with no hook on the way.
-`sandbox.py` defines the filters that take their place.
+`sandbox.py` defines the filters that replace them.
 """
 
 from collections import Counter
@@ -23,15 +23,17 @@ SLICE = "to slice"
 
 
 def rewrite(tree: nodes.Template) -> None:
+    """Changes the tree in place, so that rendering it pays for its work."""
     _Metering(tree).visit(tree)
 
 
 def _filtered(node: nodes.Node, name: str, *arguments: nodes.Expr) -> nodes.Filter:
+    """Returns the node for `node | name(*arguments)`."""
     return nodes.Filter(node, name, list(arguments), [], None, None, lineno=node.lineno)
 
 
 def _steps(*parts: nodes.Node) -> nodes.Const:
-    """What one evaluation of these takes, apart from the sizes of its values."""
+    """Returns the steps of evaluating these nodes once, apart from the sizes of their values."""
     steps = 1
     for part in parts:
         for node in (part, *part.find_all(nodes.Node)):
@@ -43,6 +45,8 @@ def _steps(*parts: nodes.Node) -> nodes.Const:
 
 
 class _Metering(NodeTransformer):
+    """Replaces operators and slices by filters, and adds payments to loops and comparisons."""
+
     def __init__(self, tree: nodes.Template) -> None:
         self._literal_names: set[str] = set()
         self._note_literal_names(tree)
@@ -117,6 +121,7 @@ def _is_joined_text(node: nodes.Node) -> bool:
 
 
 def _pay_for_each_round(node: nodes.For | nodes.Macro | nodes.CallBlock | nodes.Block) -> None:
+    """Makes the body of a loop, macro or block begin by paying for one pass through it."""
     repeated: list[nodes.Node] = list(node.body)
     if isinstance(node, nodes.For):
         repeated += node.else_

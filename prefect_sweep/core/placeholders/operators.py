@@ -27,7 +27,10 @@ _SMALL = 2**64  # below this, the size of a number adds nothing to the work
 
 
 def compute(left: Any, right: Any, symbol: str, means_text: bool) -> Any:
-    """`means_text` says that the template shows an operand to be meant as text."""
+    """Returns the result of the operator `symbol`, and pays for it.
+
+    `means_text` says that the template shows an operand to be meant as text.
+    """
     rendering = CURRENT.get()
     if isinstance(left, _NUMBERS) and isinstance(right, _NUMBERS):
         return _arithmetic(rendering, left, right, symbol)
@@ -46,6 +49,7 @@ def compute(left: Any, right: Any, symbol: str, means_text: bool) -> Any:
 
 
 def _arithmetic(rendering: Rendering, left: float, right: float, symbol: str) -> float:
+    """Computes with two numbers. Refuses a result that is complex, overflows or is too long."""
     if symbol == "**" and isinstance(left, int) and isinstance(right, int) and abs(left) > 1:
         check_bits(math.log2(abs(left)) * max(0, min(right, 10**9)))
     result: float = OPERATORS[symbol](left, right)
@@ -60,6 +64,7 @@ def _arithmetic(rendering: Rendering, left: float, right: float, symbol: str) ->
 
 
 def _refuse_text(left: object, right: object, symbol: str) -> None:
+    """Raises ValueError where text such as `4k` seems to be used as a number."""
     if isinstance(left, str) and isinstance(right, str):
         if symbol == "+" and looks_numeric(left) and looks_numeric(right):
             raise ValueError(

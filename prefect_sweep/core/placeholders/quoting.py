@@ -2,12 +2,13 @@
 
 A plain word is written as it is, where it cannot be taken for syntax. Any other value is put in a
 variable at the top of the script, and only the variable is named, in the form that suits the
-quoting around it. The shell thus never parses the value. Two kinds of place take no variable: a
+quoting around it. The shell thus never parses the value. Two kinds of hole take no variable: a
 here-document with a quoted delimiter, and a name such as that in `${name}`. And where bash
 evaluates a word after expanding it, as in arithmetic, no quoting helps, so the value is checked.
 
-`shell_syntax.py` says what each place is. Where several spellings are right, `released_quoting.py`
-chooses among them, because the script's text is part of a job's digest.
+`shell_syntax.py` says what surrounds each hole. Where several spellings are right, the *guess* of
+`released_quoting.py` chooses among them, because the script's text is part of a job's digest. So
+no change here may alter the text of a script that is rendered rightly.
 """
 
 import hashlib
@@ -18,27 +19,29 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from prefect_sweep.core.placeholders import released_quoting
-from prefect_sweep.core.placeholders.released_quoting import Context
-from prefect_sweep.core.placeholders.shell_syntax import (
+from prefect_sweep.core.placeholders.holes import (
     HOLE,
     HereDocument,
     Hole,
     Quoting,
     Word,
     WordRole,
-    parse,
 )
+from prefect_sweep.core.placeholders.released_quoting import Context
+from prefect_sweep.core.placeholders.shell_syntax import parse
 from prefect_sweep.core.values import Value, excerpt, show, to_number
 
 # Parsing takes some seconds for each million characters. No real command comes near it.
 LONGEST_SCRIPT = 1_000_000
 MOST_VALUES = 100_000
 
+# A word that needs no quotes, and that does not look like an assignment.
 _PLAIN = re.compile(r"(?![A-Za-z_]\w*\+?=)[\w@%+=:./-]+", re.ASCII)
 _KEYWORD = re.compile(
     "if|then|else|elif|fi|case|esac|for|select|while|until|do|done|in|function|time|coproc"
 )
 _TEST_OPERATOR = re.compile("-[a-hknoprstuvwxzGLNORS]")
+# How to name a variable within each kind of quoting, so that it expands in double quotes.
 _REFERENCES = {
     Quoting.BARE: '"${%s}"',
     Quoting.DOUBLE: "${%s}",
@@ -71,34 +74,40 @@ _LOOK_BACK = 100
 
 @dataclass(frozen=True)
 class _HoleRules:
-    """A place, with all else about it that is the same for every value."""
+    """All that decides how one hole is filled, apart from the value. Points share it."""
 
-    place: Hole
-    guess: Context
+    hole: Hole
+    guess: Context  # the quoting that `released_quoting.py` assumes here
     prefers_variable: bool  # even for a plain word
     delimiters: frozenset[str]  # of all the script's here-documents
-    before: str
-    after: str
+    before: str  # the template's text since the previous hole
+    after: str  # and up to the next one
 
 
 def fill(pieces: Sequence[str], values: Sequence[Value]) -> str:
-    """The script that has the values between the pieces."""
+    """Returns the script that has the values, safely written, between the pieces of template text.
+
+    There is one more piece than there are values. Raises ValueError, naming the line, for a value
+    that cannot be written so that it arrives as it was typed.
+    """
     analyse = _analyse_short if len(values) < 500 else _analyse_long
-    slots, documents = analyse(tuple(pieces))
+    all_rules, documents = analyse(tuple(pieces))
     writer = _Writer(pieces[0])
-    for at, (slot, value) in enumerate(zip(slots, values, strict=True)):
+    for index, (rules, value) in enumerate(zip(all_rules, values, strict=True)):
         try:
-            writer.add(slot, value)
+            writer.add(rules, value)
         except ValueError as error:
-            raise ValueError(f"{_describe_line(pieces, at)}: {error}") from None
+            raise ValueError(f"{_describe_line(pieces, index)}: {error}") from None
     for document in documents:
         holes = document.holes
-        if problem := _damage(document, writer.parts[2 * holes.start : 2 * holes.stop + 1]):
+        parts = writer.parts[2 * holes.start : 2 * holes.stop + 1]
+        if problem := _document_problem(document, parts):
             raise ValueError(f"{_describe_line(pieces, holes.start)}: {problem}")
     return writer.script()
 
 
 def _analyse(pieces: tuple[str, ...]) -> tuple[list[_HoleRules], list[HereDocument]]:
+    """Parses the script. Returns the rules of each hole, and the here-documents that have holes."""
     skeleton = HOLE.join(pieces)
     if len(skeleton) > LONGEST_SCRIPT or len(pieces) - 1 > MOST_VALUES:
         raise ValueError(
@@ -109,14 +118,16 @@ def _analyse(pieces: tuple[str, ...]) -> tuple[list[_HoleRules], list[HereDocume
     may_have_document = released_quoting.may_have_document(skeleton)
     guesses = released_quoting.contexts(skeleton)
     delimiters = frozenset(document.delimiter for document in script.documents)
-    slots = []
-    for at, (place, guess) in enumerate(zip(script.places, guesses, strict=True)):
-        after = pieces[at + 1]
+    all_rules = []
+    for index, (hole, guess) in enumerate(zip(script.holes, guesses, strict=True)):
+        after = pieces[index + 1]
         prefers_variable = after.startswith(("<", ">")) or (
             may_have_document and guess is Context.DOUBLE
         )
-        slots.append(_HoleRules(place, guess, prefers_variable, delimiters, pieces[at], after))
-    return slots, script.documents
+        all_rules.append(
+            _HoleRules(hole, guess, prefers_variable, delimiters, pieces[index], after)
+        )
+    return all_rules, script.documents
 
 
 # The pieces are mostly the same for every point, so they are parsed once.
@@ -125,132 +136,148 @@ _analyse_long = lru_cache(maxsize=4)(_analyse)
 
 
 def _describe_line(pieces: Sequence[str], hole: int) -> str:
-    before, after = "{{ }}".join(pieces[: hole + 1]), "{{ }}".join(pieces[hole + 1 :])
+    """Returns the number and an excerpt of the line that holds the hole with this index."""
+    before = "{{ }}".join(pieces[: hole + 1])
+    after = "{{ }}".join(pieces[hole + 1 :])
     number = before.count("\n") + 1
     line = before.rpartition("\n")[2][-40:] + "{{ }}" + after.partition("\n")[0][:40]
     return f"in line {number} of the shell text, `{line.strip()}`"
 
 
 class _Writer:
+    """Builds a script from left to right, one value at a time."""
+
     def __init__(self, first_piece: str) -> None:
-        self.parts = [first_piece]  # pieces of the template, and between them what fills each slot
+        self.parts = [first_piece]  # pieces of the template, and between them what fills each hole
         self._variables: dict[str, str] = {}
-        self._tail = first_piece[-_LOOK_BACK:]
+        self._tail = first_piece[-_LOOK_BACK:]  # the end of what has been written so far
 
     def script(self) -> str:
+        """Returns the finished text, with the assignments of its variables at the top."""
         assignments = [f"{name}={shlex.quote(text)}\n" for name, text in self._variables.items()]
         return "".join(assignments + self.parts)
 
-    def add(self, slot: _HoleRules, value: Value) -> None:
-        if slot.place.dangling:
-            self._escape_dangling(slot.place)
+    def add(self, rules: _HoleRules, value: Value) -> None:
+        """Appends a value, and the template's text that follows it."""
+        if rules.hole.dangling:
+            self._escape_dangling(rules.hole)
         if isinstance(value, str):
-            filling = self._word(slot, value)
-        elif _is_split_by_bash(slot, value):
+            filling = self._word(rules, value)
+        elif _is_split_by_bash(rules, value):
             filling = self._variable(show(value), Quoting.DOUBLE)
-        elif _is_written_by_item(slot, value):
-            filling = " ".join([self._word(slot, item) for item in value])
+        elif _is_written_by_item(rules, value):
+            filling = " ".join([self._word(rules, item) for item in value])
         else:
-            filling = self._word(slot, show(value))
-        self.parts += [filling, slot.after]
-        self._tail = (self._tail + filling + slot.after)[-_LOOK_BACK:]
+            filling = self._word(rules, show(value))
+        self.parts += [filling, rules.after]
+        self._tail = (self._tail + filling + rules.after)[-_LOOK_BACK:]
 
-    def _escape_dangling(self, place: Hole) -> None:
-        if place.in_backticks and place.word.role is not WordRole.COMMENT:
+    def _escape_dangling(self, hole: Hole) -> None:
+        """Puts a backslash before the `$` or backslash that stands just before the hole."""
+        if hole.in_backticks and hole.word.role is not WordRole.COMMENT:
             raise ValueError(
-                f"within backticks a value cannot follow `{place.dangling}`; "
+                f"within backticks a value cannot follow `{hole.dangling}`; "
                 f"use $(...), or {_USE_ENV}"
             )
-        self.parts[-1] = self.parts[-1][:-1] + "\\" + place.dangling
-        self._tail = self._tail[:-1] + "\\" + place.dangling
+        self.parts[-1] = self.parts[-1][:-1] + "\\" + hole.dangling
+        self._tail = self._tail[:-1] + "\\" + hole.dangling
 
-    def _word(self, slot: _HoleRules, text: str) -> str:
-        place, role = slot.place, slot.place.word.role
-        if place.quoting is Quoting.LITERAL:
-            _check_literal(place, text)
+    def _word(self, rules: _HoleRules, text: str) -> str:
+        """Returns what to write for one text: the text itself, or a variable that holds it."""
+        hole, role = rules.hole, rules.hole.word.role
+        if hole.quoting is Quoting.LITERAL:
+            _check_literal(hole, text)
             return text
         if role is not WordRole.ARGUMENT and role is not WordRole.TEXT:
-            _check_role(place, text, self._tail)
+            _check_role(hole, text, self._tail)
         if role is WordRole.NAME:
             return text
-        if role is WordRole.ARITHMETIC and not place.follows_name:
+        if role is WordRole.ARITHMETIC and not hole.follows_name:
             # `count-` and `-1` would make the operator `--`.
             decrements = re.search(r"(?<![$\w])[A-Za-z_]\w* *([-+])\Z", self._tail)
             return f" {text}" if decrements and text.startswith(decrements[1]) else text
-        if _looks_plain(slot, text, self._tail) and not _becomes_syntax(slot, text, self._tail):
+        if _looks_plain(rules, text, self._tail) and not _becomes_syntax(rules, text, self._tail):
             return text
         if role is WordRole.UNKNOWN:
             raise ValueError(
                 f"the bash at or before this line cannot be read, so `{excerpt(text)}` cannot be "
                 f"quoted; close any open quote or bracket, or {_USE_ENV}"
             )
-        return self._variable(text, _form(slot, text))
+        return self._variable(text, _quoting_of_variable(rules, text))
 
     def _variable(self, text: str, quoting: Quoting) -> str:
+        """Defines a variable that holds the text, and returns a reference for this quoting."""
         name = "_sweep_" + hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:10]
         self._variables[name] = text
         return _REFERENCES[quoting] % name
 
 
-def _is_split_by_bash(slot: _HoleRules, items: tuple[str, ...]) -> bool:
-    """Whether a list is left in a variable without quotes, which gives the same words."""
-    place, word = slot.place, slot.place.word
-    if slot.guess is not Context.DOUBLE or place.quoting is not Quoting.BARE:
+def _is_split_by_bash(rules: _HoleRules, items: tuple[str, ...]) -> bool:
+    """Returns whether a list goes into one unquoted variable, for bash to split.
+
+    Release 0.1.0 does that where it wrongly guesses double quotes. It is kept wherever the
+    splitting gives exactly the items.
+    """
+    hole, word = rules.hole, rules.hole.word
+    if rules.guess is not Context.DOUBLE or hole.quoting is not Quoting.BARE:
         return False
     if word.role is not WordRole.ARGUMENT or not word.can_be_several or len(items) == 1:
         return False
     return not any(_is_active(word, item) for item in items)
 
 
-def _is_written_by_item(slot: _HoleRules, items: tuple[str, ...]) -> bool:
-    """Whether a list is written as its items with spaces between, or else as one text."""
-    place, word = slot.place, slot.place.word
-    if place.quoting is Quoting.LITERAL or word.role in (WordRole.NAME, WordRole.ARITHMETIC):
+def _is_written_by_item(rules: _HoleRules, items: tuple[str, ...]) -> bool:
+    """Returns whether a list is written item by item with spaces between, and not as one text."""
+    hole, word = rules.hole, rules.hole.word
+    if hole.quoting is Quoting.LITERAL or word.role in (WordRole.NAME, WordRole.ARITHMETIC):
         return False
-    if not items and _needs_empty_variable(slot):
+    if not items and _needs_empty_variable(rules):
         return False
-    if place.quoting is not Quoting.BARE or word.role is WordRole.COMMENT:
-        return slot.guess is Context.BARE
+    if hole.quoting is not Quoting.BARE or word.role is WordRole.COMMENT:
+        return rules.guess is Context.BARE
     if word.can_be_several:
         return True
-    return slot.guess is Context.BARE and (word.in_brackets or len(items) <= 1)
+    return rules.guess is Context.BARE and (word.in_brackets or len(items) <= 1)
 
 
-def _needs_empty_variable(slot: _HoleRules) -> bool:
+def _needs_empty_variable(rules: _HoleRules) -> bool:
     """Whether writing nothing for an empty list would change the syntax around it."""
-    place, word = slot.place, slot.place.word
-    if place.follows_name and re.match(r"\w", slot.after):
+    hole, word = rules.hole, rules.hole.word
+    if hole.follows_name and re.match(r"\w", rules.after):
         return True
-    if place.quoting is not Quoting.BARE or word.role is WordRole.COMMENT:
+    if hole.quoting is not Quoting.BARE or word.role is WordRole.COMMENT:
         return False
     if word.in_brackets:
-        return word.role is WordRole.SEARCH and slot.before.endswith("/")
+        return word.role is WordRole.SEARCH and rules.before.endswith("/")
     if word.text.startswith((HOLE + "#", HOLE + "~")):
         return True
     return not word.can_be_several and not word.text.strip(HOLE)
 
 
-def _looks_plain(slot: _HoleRules, text: str, tail: str) -> bool:
-    """Whether the value is to be written as it is, should that be right."""
+def _looks_plain(rules: _HoleRules, text: str, tail: str) -> bool:
+    """Returns whether release 0.1.0 writes the text as it is, without a variable.
+
+    `_becomes_syntax` then checks that this is safe. `tail` is the end of the script so far.
+    """
     if not _PLAIN.fullmatch(text):
         return False
-    if slot.guess is Context.ARITHMETIC or slot.guess is Context.LITERAL:
+    if rules.guess is Context.ARITHMETIC or rules.guess is Context.LITERAL:
         return not _KEYWORD.fullmatch(text)
-    if slot.prefers_variable or _KEYWORD.fullmatch(text):
+    if rules.prefers_variable or _KEYWORD.fullmatch(text):
         return False
     return not re.search(r"[$\\]\w+\Z|~\Z", tail)
 
 
-def _becomes_syntax(slot: _HoleRules, text: str, tail: str) -> bool:
+def _becomes_syntax(rules: _HoleRules, text: str, tail: str) -> bool:
     """Whether a plain word would join what is around it, or mean something of its own there."""
-    place, word = slot.place, slot.place.word
-    if place.follows_name:
+    hole, word = rules.hole, rules.hole.word
+    if hole.follows_name:
         return bool(re.match(r"\w", text))
-    if place.in_document:
-        line = tail.rpartition("\n")[2] + text + slot.after.partition("\n")[0]
-        if line.lstrip("\t") in slot.delimiters:
+    if hole.in_document:
+        line = tail.rpartition("\n")[2] + text + rules.after.partition("\n")[0]
+        if line.lstrip("\t") in rules.delimiters:
             return True
-    if place.quoting is not Quoting.BARE or word.role is WordRole.COMMENT:
+    if hole.quoting is not Quoting.BARE or word.role is WordRole.COMMENT:
         return False
     if word.in_brackets:
         return _changes_operator(word.role, text, tail)
@@ -258,21 +285,31 @@ def _becomes_syntax(slot: _HoleRules, text: str, tail: str) -> bool:
         return "." in text or "+" in text
     if word.starts_test and _TEST_OPERATOR.fullmatch(word.text.replace(HOLE, text)):
         return True
-    if word.is_command and word.text != HOLE:
-        start = re.split(r"[^\w]", tail)[-1]
-        if _KEYWORD.fullmatch(start + text + word.text.rpartition(HOLE)[2]):
-            return True
-        if "=" in text and re.fullmatch(r"[\w\0]+", word.text.rpartition(HOLE)[0]):
-            return True
-    if slot.after.startswith(("<", ">", "\\\n<", "\\\n>")):
+    if word.is_command and word.text != HOLE and _completes_keyword_or_assignment(word, text, tail):
+        return True
+    return _joins_what_follows(text, tail, rules.after)
+
+
+def _completes_keyword_or_assignment(word: Word, text: str, tail: str) -> bool:
+    """Returns whether the text, as a part of a command's first word, makes it no command."""
+    before, _, after = word.text.rpartition(HOLE)
+    start = re.split(r"[^\w]", tail)[-1]
+    if _KEYWORD.fullmatch(start + text + after):
+        return True
+    return "=" in text and bool(re.fullmatch(r"[\w\0]+", before))
+
+
+def _joins_what_follows(text: str, tail: str, after: str) -> bool:
+    """Returns whether the text makes syntax together with the template's text `after` it."""
+    if after.startswith(("<", ">", "\\\n<", "\\\n>")):
         return text.isdigit()  # a file descriptor
-    if slot.after.startswith("("):
+    if after.startswith("("):
         return text.endswith(("@", "+"))  # an extended glob
-    return ".." in text and tail.endswith("{") and slot.after.startswith("}")
+    return ".." in text and tail.endswith("{") and after.startswith("}")  # a range, as in {1..3}
 
 
 def _changes_operator(role: WordRole, text: str, tail: str) -> bool:
-    """The same, for a word within ${...}."""
+    """Returns whether a plain word within ${...} would change the operator or act as a pattern."""
     if role is WordRole.SEARCH:
         return "/" in text or (
             tail.endswith("/") and not tail.endswith("//") and text.startswith("%")
@@ -287,10 +324,10 @@ def _changes_operator(role: WordRole, text: str, tail: str) -> bool:
     return role is WordRole.SUBSCRIPT and text == "@" and tail.endswith("[")
 
 
-def _form(slot: _HoleRules, text: str) -> Quoting:
-    """The quoting for which the variable is to be named."""
-    actual, word = slot.place.quoting, slot.place.word
-    guessed = _GUESSED_QUOTING.get(slot.guess, actual)
+def _quoting_of_variable(rules: _HoleRules, text: str) -> Quoting:
+    """Returns the key in `_REFERENCES` for a variable: the guess if harmless, or else the truth."""
+    actual, word = rules.hole.quoting, rules.hole.word
+    guessed = _GUESSED_QUOTING.get(rules.guess, actual)
     if word.role is WordRole.COMMENT:
         return guessed
     if {actual, guessed} != {Quoting.BARE, Quoting.DOUBLE}:
@@ -311,9 +348,12 @@ def _is_active(word: Word, text: str) -> bool:
     return bool(active and active.search(text))
 
 
-def _check_role(place: Hole, text: str, tail: str) -> None:
-    """Refuses a value that bash would evaluate. In arithmetic, `a[$(command)]` runs the command."""
-    role = place.word.role
+def _check_role(hole: Hole, text: str, tail: str) -> None:
+    """Raises ValueError for a value that bash would evaluate, whatever its quoting.
+
+    In arithmetic, for one, `a[$(command)]` runs the command.
+    """
+    role = hole.word.role
     if role is WordRole.ARITHMETIC:
         is_refused = to_number(text) is None
     elif role is WordRole.NUMBER:
@@ -332,44 +372,59 @@ def _check_role(place: Hole, text: str, tail: str) -> None:
         )
     if role is WordRole.TARGET and re.search(r"""[$`'"\\*?[{( \t\n]|\A~""", text):
         raise ValueError(f"`>&` would expand `{excerpt(text)}` again; write `&>`")
-    if _is_parsed_again(place, text, tail):
+    if _is_parsed_again(hole, text, tail):
         raise ValueError(
             f"bash would run `{excerpt(text)}` as code in a variable's name or an array; "
             "assign it with a plain `name=value`"
         )
 
 
-def _is_parsed_again(place: Hole, text: str, tail: str) -> bool:
-    if place.word.role is WordRole.ARRAY:
+def _is_parsed_again(hole: Hole, text: str, tail: str) -> bool:
+    """Returns whether bash could find code in the text, on reading it as an array or a name.
+
+    `declare -a name=value` parses a value in parentheses once more. `unset`, `read` and `declare`
+    expand the subscript of a name such as `a[...]`.
+    """
+    if hole.word.role is WordRole.ARRAY:
         return text.startswith("(") or (
-            "(" in place.word.text.partition(HOLE)[0] and not _PLAIN.fullmatch(text)
+            "(" in hole.word.text.partition(HOLE)[0] and not _PLAIN.fullmatch(text)
         )
-    if place.word.role is not WordRole.VARIABLE:
+    if hole.word.role is not WordRole.VARIABLE:
         return False
-    if "=(" in place.word.text.partition(HOLE)[0]:
+    if "=(" in hole.word.text.partition(HOLE)[0]:
         return not _PLAIN.fullmatch(text)
-    if tail.rfind("[") > max(tail.rfind("]"), tail.rfind("\n")) and "[" in place.word.text:
+    if tail.rfind("[") > max(tail.rfind("]"), tail.rfind("\n")) and "[" in hole.word.text:
         return bool(re.search(r"""[][$`'"\\]""", text))
-    is_in_name = "=" not in place.word.text.partition(HOLE)[0][1:]
+    is_in_name = "=" not in hole.word.text.partition(HOLE)[0][1:]
     return is_in_name and bool(re.match(r"[^=]*\[.*[$`]", text, re.DOTALL))
 
 
-def _check_literal(place: Hole, text: str) -> None:
-    """Backticks, or a here-document around this one, are unescaped before this one is read."""
-    if place.in_backticks and re.search(r"`|\\([$`\\\n\"]|\Z)", text):
+def _check_literal(hole: Hole, text: str) -> None:
+    """Raises ValueError for a value that would be changed in a quoted here-document.
+
+    Nothing expands in such a document, but backticks or another here-document around it are
+    unescaped before it is read.
+    """
+    if hole.in_backticks and re.search(r"`|\\([$`\\\n\"]|\Z)", text):
         raise ValueError(f"backticks would change `{excerpt(text)}`; use $(...), or {_USE_ENV}")
-    if place.in_document and re.search(r"\\(\n|\Z)", text):
+    if hole.in_document and re.search(r"\\(\n|\Z)", text):
         raise ValueError(f"the outer here-document would change `{excerpt(text)}`; {_USE_ENV}")
 
 
-def _damage(document: HereDocument, parts: list[str]) -> str | None:
-    """What the values do to a here-document. `parts` starts and ends with the template's text."""
-    parts[0], parts[-1] = parts[0].rpartition("\n")[2], parts[-1].partition("\n")[0]
+def _document_problem(document: HereDocument, parts: list[str]) -> str | None:
+    """Returns a message if the values would end a here-document early, or lose their tabs in it.
+
+    `parts` alternates between the template's text and values, and starts and ends with the former.
+    """
+    parts[0] = parts[0].rpartition("\n")[2]
+    parts[-1] = parts[-1].partition("\n")[0]
     if any(map(document.ends_at, "".join(parts).split("\n"))):
         return f"a value would end the here-document `{document.delimiter}`; rename that word"
+    if not document.strips_tabs:
+        return None
     starts_line = True
-    for at, part in enumerate(parts if document.strips_tabs else ()):
-        is_value = at % 2 == 1
+    for index, part in enumerate(parts):
+        is_value = index % 2 == 1
         if is_value and ("\n\t" in part or (starts_line and part.startswith("\t"))):
             return "`<<-` would remove a value's tabs; use `<<`"
         if kept := part.rstrip("\t"):

@@ -10,10 +10,12 @@ trusted to it.
 import re
 from enum import Enum, auto
 
-from prefect_sweep.core.placeholders.shell_syntax import HOLE
+from prefect_sweep.core.placeholders.holes import HOLE
 
 
 class Context(Enum):
+    """The quoting that the scanner takes a placeholder to be in."""
+
     BARE = auto()
     SINGLE = auto()  # '...'
     DOUBLE = auto()  # "..." and here-documents that expand variables
@@ -46,11 +48,12 @@ _OPENERS = {
 
 
 def contexts(script: str) -> tuple[Context, ...]:
-    """The context of each HOLE, in order."""
+    """Returns the guessed context of each HOLE in the script, in order."""
     return tuple(_scan(script, Context.BARE))
 
 
 def may_have_document(script: str) -> bool:
+    """Returns whether anything looks like the opening of a here-document, even `1 << 2`."""
     return bool(_HEREDOC.search(script))
 
 
@@ -58,7 +61,8 @@ def _unquoted(word: str) -> str:
     return re.sub(r"['\"\\]", "", word)
 
 
-def _scan(text: str, outermost: Context) -> list[Context]:
+def _scan(text: str, outermost: Context) -> list[Context]:  # noqa: C901 - kept as released
+    """Returns the context of each HOLE, by keeping a stack of the open quotes and brackets."""
     found: list[Context] = []
     stack = [(outermost, "")]
     heredocs: list[re.Match[str]] = []
@@ -99,6 +103,7 @@ def _scan(text: str, outermost: Context) -> list[Context]:
 
 
 def _scan_heredoc(text: str, start: int, heredoc: re.Match[str], found: list[Context]) -> int:
+    """Adds the contexts in a here-document's text to `found`. Returns the position after it."""
     delimiter = _unquoted(heredoc[2])
     indent = "\t*" if heredoc[1] else ""
     end = re.compile(f"^{indent}{re.escape(delimiter)}$\n?", re.MULTILINE).search(text, start)

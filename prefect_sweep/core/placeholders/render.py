@@ -54,7 +54,7 @@ def _compile(template: str) -> Compiled:
 
 
 def _split(template: str, parameters: Parameters) -> tuple[list[str], list[Value]]:
-    """The template's own text, and the values that go between its pieces."""
+    """Runs a template. Returns the pieces of its own text, and the values that go between them."""
     if "{{" not in template and "{%" not in template:
         return [template], []
     compiled = _compile(template)
@@ -73,13 +73,14 @@ def _split(template: str, parameters: Parameters) -> tuple[list[str], list[Value
 
 
 def render_text(template: str, parameters: Parameters, escape: Callable[[str], str] = str) -> str:
+    """Fills a template that is not for the shell. `escape` is applied to each value."""
     pieces, values = _split(template, parameters)
     filled = (escape(show(value)) + piece for value, piece in zip(values, pieces[1:], strict=True))
     return pieces[0] + "".join(filled)
 
 
 def render_percent(template: str, parameters: Parameters) -> str:
-    """Fills `%(name)s` and `%(name).3f`, as Python does."""
+    """Fills `%(name)s` and `%(name).3f`, as Python's `%` operator does."""
     budget = Budget()
 
     def fill(match: re.Match[str]) -> str:
@@ -104,6 +105,7 @@ def render_percent(template: str, parameters: Parameters) -> str:
 
 
 def holds(condition: str, parameters: Parameters) -> bool:
+    """Returns whether a Jinja expression, with or without `{{ }}`, is true for these parameters."""
     expression = re.sub(r"(?s)\A\s*\{\{(.*)\}\}\s*\Z", r"\1", condition)
     try:
         return bool(render_text(f"{{% if {expression} %}}yes{{% endif %}}", parameters))
@@ -114,6 +116,7 @@ def holds(condition: str, parameters: Parameters) -> bool:
 
 
 def render_shell(template: str, parameters: Parameters) -> str:
+    """Fills a template of bash, so that each value arrives as it was typed and never as code."""
     pieces, values = _split(template, parameters)
     if not values:
         return pieces[0]

@@ -21,8 +21,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
 
 from prefect_sweep.core.placeholders import metering
 from prefect_sweep.core.placeholders.budget import CHARACTERS_PER_STEP
+from prefect_sweep.core.placeholders.holes import HOLE
 from prefect_sweep.core.placeholders.operators import compute
-from prefect_sweep.core.placeholders.shell_syntax import HOLE
 from prefect_sweep.core.placeholders.state import CURRENT, Rendering
 from prefect_sweep.core.values import Value, excerpt, is_switch, ordered, show, spell
 
@@ -37,15 +37,17 @@ _STEPS_OF_A_CALL = 10
 
 @dataclass(frozen=True)
 class Compiled:
+    """A template that is ready to be rendered, with what is known of it beforehand."""
+
     template: Template
     names: frozenset[str]  # the parameters that it needs
     # Such as `range`, where it is not called: a parameter of that name hides Jinja's function.
     optional_names: frozenset[str]
     captures: bool  # whether text that it writes can come back to it as a value
-    literals: frozenset[str]
+    literals: frozenset[str]  # the texts in quotes in its expressions
 
     def render(self, variables: dict[str, object]) -> tuple[list[str], list[Value]]:
-        """The template's own text, and the values that go between its pieces."""
+        """Runs the template. Returns the pieces of its own text, and the values between them."""
         rendering = Rendering(self.captures, self.literals)
         reset = CURRENT.set(rendering)
         try:
@@ -57,6 +59,7 @@ class Compiled:
 
 
 def compile_template(text: str) -> Compiled:
+    """Parses a template, rewrites it so that its work is counted, and compiles it."""
     _check_length(text)
     tree = _JINJA.parse(text)
     constants = (node.value for node in tree.find_all(nodes.Const))
@@ -73,6 +76,7 @@ def compile_template(text: str) -> Compiled:
 
 
 def _check_length(text: str) -> None:
+    """Raises ValueError for a template that would take too long to compile."""
     if len(text) < MOST_STATEMENTS:
         return
     kinds = (kind for _, kind, _ in _JINJA.lex(text) if kind != "whitespace")
@@ -85,12 +89,12 @@ def _check_length(text: str) -> None:
 
 
 class _Raw(str):
-    pass
+    """Text from the `raw` filter, which is written as the template's own and never quoted."""
 
 
 @pass_context  # which keeps Jinja from computing constants while it compiles
 def _write(_: Context, item: object) -> str:
-    """What `{{ item }}` puts in the text."""
+    """Returns what `{{ item }}` puts in the text. For a value, that is a mark (`state.py`)."""
     rendering = CURRENT.get()
     if isinstance(item, (int, float)) and len(text := str(item)) < CHARACTERS_PER_STEP:
         return rendering.set_aside(text)  # the commonest case
@@ -128,7 +132,8 @@ def _listed(result: Any) -> Any:
     """Makes a list of a generator, whose size would otherwise not be known."""
     if not hasattr(result, "__next__") or isinstance(result, LoopContext):
         return result
-    rendering, items = CURRENT.get(), []
+    rendering = CURRENT.get()
+    items = []
     for item in result:
         rendering.spend_on(item)
         items.append(item)
@@ -136,7 +141,7 @@ def _listed(result: Any) -> Any:
 
 
 def _paying(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """A filter or a test that pays. Jinja gives some of them its context or environment first."""
+    """Wraps a filter or a test so that it pays. Jinja passes some of them its context first."""
 
     def plain(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _call(name, function, subject, args, kwargs)
@@ -148,7 +153,10 @@ def _paying(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _strict(name: str, convert: Callable[..., Any]) -> Callable[..., Any]:
-    """Jinja's `int` and `float` give 0 for what they cannot read."""
+    """Wraps Jinja's `int` or `float` to raise, not give 0, for what it cannot read.
+
+    A default that the template gives is still honoured.
+    """
 
     def strict(value: Any, *args: Any, **kwargs: Any) -> Any:
         if args or "default" in kwargs:
@@ -164,6 +172,8 @@ def _strict(name: str, convert: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Formatter(SandboxedFormatter):
+    """A `str.format` that pays for each field and its padding."""
+
     def format_field(self, value: Any, format_spec: str) -> Any:
         rendering = CURRENT.get()
         padding = sum(map(int, re.findall(r"\d+", format_spec)))
@@ -173,6 +183,8 @@ class _Formatter(SandboxedFormatter):
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
+    """Jinja's sandbox, in which calls, attributes and subscripts are paid for."""
+
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         sandboxed_call = super().call
         if isinstance(function, (Macro, LoopContext, Undefined)):
@@ -183,7 +195,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         kwargs.pop("_block_vars", None)
         rendering = CURRENT.get()
         rendering.spend(_STEPS_OF_A_CALL)
-        name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+        name = getattr(function, "__name__", "")
+        owner = getattr(function, "__self__", None)
         if isinstance(owner, str):
 
             def method(text: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -228,6 +241,7 @@ def _spend(value: object, steps: int) -> object:
 
 
 def _compared(value: object) -> object:
+    """Pays for one side of a comparison, and returns it in the form in which it is compared."""
     rendering = CURRENT.get()
     rendering.spend_on(value)
     return ordered(rendering.resolved(value))
@@ -242,6 +256,7 @@ def _slice(whole: Any, start: Any, stop: Any, step: Any) -> Any:
 
 
 def _environment() -> _Sandbox:
+    """Builds the one Jinja environment, with every filter and test wrapped so that it pays."""
     # Jinja's comments start with `{#`, which bash needs for `${#array[@]}`.
     jinja = _Sandbox(
         undefined=StrictUndefined,

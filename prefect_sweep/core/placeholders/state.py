@@ -1,7 +1,7 @@
 """The state of one rendering of a template: its budget, and the values that it has written.
 
 A value is not written into the text at once, since its quoting depends on what follows it too. It
-is set aside, and a numbered mark takes its place. Text that `{% set %}`, `{% filter %}` or a macro
+is set aside, and a numbered mark stands in for it. Text that `{% set %}`, `{% filter %}` or a macro
 captures thus holds marks, and a filter that is applied to it would see those and not the values.
 `Rendering.apply` makes sure that this changes no result.
 """
@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from prefect_sweep.core.placeholders.budget import Budget
-from prefect_sweep.core.placeholders.shell_syntax import HOLE
+from prefect_sweep.core.placeholders.holes import HOLE
 from prefect_sweep.core.values import Value, show, spell
 
 _MARK = re.compile(f"{HOLE}([0-9]+){HOLE}")
@@ -25,42 +25,50 @@ _CAPTURED = (
 
 
 class Rendering(Budget):
+    """The budget of one rendering, and the values that it has set aside."""
+
     __slots__ = ("_literals", "_values", "captures")
 
     def __init__(self, captures: bool, literals: Collection[str]) -> None:
-        """`literals` are the texts in the template's expressions."""
+        """`captures` and `literals` are those of the template; see `sandbox.Compiled`."""
         super().__init__()
-        self.captures, self._literals = captures, literals
+        self.captures = captures
+        self._literals = literals
         self._values: list[Value] = []
 
     def set_aside(self, value: Value) -> str:
-        """Returns the value's mark."""
+        """Stores a value, and returns the mark that stands for it in the text."""
         self._values.append(value)
         return f"{HOLE}{len(self._values) - 1}{HOLE}"
 
     def split(self, text: str) -> tuple[list[str], list[Value]]:
-        """The template's own text, and the values that go between its pieces."""
+        """Splits a text at its marks. Returns the pieces, and the values that go between them."""
         parts = _MARK.split(text)
-        if text.count(HOLE) != len(parts) - 1:
+        if text.count(HOLE) != len(parts) - 1:  # an operation has cut a mark in two
             raise ValueError(_CAPTURED)
         values = [self._values[int(number)] for number in parts[1::2]]
         if self.captures:
             self.spend_on(values)  # one mark may have been copied many times
         if not text.isascii():
-            spell(text.replace(HOLE, ""))
+            spell(text.replace(HOLE, ""))  # raises for a broken character
         return parts[::2], values
 
     def resolved(self, item: Any) -> Any:
-        """With the values in place of their marks."""
+        """Returns a text, list or tuple with each mark replaced by its value."""
         if not self._has_mark(item):
             return item
         if not isinstance(item, str):
-            return _each(self.resolved, item)
+            return _map_items(self.resolved, item)
         pieces, values = self.split(item)
-        return pieces[0] + "".join(show(v) + p for v, p in zip(values, pieces[1:], strict=True))
+        filled = (show(value) + piece for value, piece in zip(values, pieces[1:], strict=True))
+        return pieces[0] + "".join(filled)
 
     def apply(self, name: str, operation: Callable[..., Any], *operands: Any) -> Any:
-        """Refuses an operation on captured text if the values would have given another result."""
+        """Returns `operation(*operands)`, where the operands may be captured text with marks in it.
+
+        It is then run twice, on the marks and on their values. If the results differ, as they would
+        for `upper`, it raises ValueError.
+        """
         if not self.captures or name in _LAYOUT or not self._has_mark(operands):
             return operation(*operands)
         expected = operation(*self.resolved(operands))
@@ -80,18 +88,21 @@ class Rendering(Budget):
         return isinstance(item, str) and HOLE in item
 
     def _protected(self, item: Any) -> Any:
-        """Captured text is code, so a value that is joined to it must be set aside too."""
+        """Returns an operand with each text set aside, unless the template itself spells it out.
+
+        Captured text is written as code, so a value that is joined to it needs a mark too.
+        """
         if isinstance(item, list | tuple):
-            return _each(self._protected, item)
+            return _map_items(self._protected, item)
         if isinstance(item, str) and HOLE not in item and item not in self._literals:
             return self.set_aside(item)
         return item
 
 
-def _each(change: Callable[[Any], Any], items: list[Any] | tuple[Any, ...]) -> Any:
+def _map_items(change: Callable[[Any], Any], items: list[Any] | tuple[Any, ...]) -> Any:
     changed = [change(item) for item in items]
     return tuple(changed) if isinstance(items, tuple) else changed
 
 
-# Each thread has its own.
+# The rendering under way, where filters can find it. Each thread has its own.
 CURRENT: ContextVar[Rendering] = ContextVar("rendering")

@@ -1,7 +1,7 @@
 """Makes up bash around a placeholder, together with what it must print.
 
 Each script comes twice: with `{{ x }}`, and with an expansion of the environment's `$V` that a
-person quoted for that very place. Bash's output for the second is the right output for the first.
+person quoted for that position. Bash's output for the second is the right output for the first.
 """
 
 import os
@@ -181,7 +181,9 @@ def _commands(random, depth):
         block = random.choice(BLOCKS).replace("#\n'$(", f"{depth}\n'$(")
         block = block.replace("OUTER#", f"OUTER{depth}")
         text = block.replace("…", _commands(random, depth - 1))
-        return text.rstrip("\n") + "\n" + _commands(random, 0) * random.randint(0, 1)
+        text = text.rstrip("\n") + "\n"
+        another = _commands(random, 0)
+        return text + another if random.randint(0, 1) else text
     text = random.choice(COMMANDS + ["say …"] * len(COMMANDS))
     while "…" in text:
         text = text.replace("…", random.choice(WORDS), 1)

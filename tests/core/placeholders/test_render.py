@@ -9,7 +9,7 @@ from prefect_sweep.core.placeholders.render import FaultInTemplate, render_shell
 from prefect_sweep.core.values import label, to_value
 
 SAY = "printf '%s\\0' "
-PLACES = {
+TEMPLATES = {
     SAY + "{{ x }}": "{}",
     SAY + "'a {{ x }} b'": "a {} b",
     SAY + '"a {{ x }} b"': "a {} b",
@@ -50,8 +50,8 @@ def words(script):
 @example("E")
 @example("a=b")
 def test_a_value_arrives_as_typed_in_every_kind_of_quoting(value):
-    script = "\n".join(render_shell(template, {"x": value}) for template in PLACES)
-    assert words(script) == [expected.format(value) for expected in PLACES.values()]
+    script = "\n".join(render_shell(template, {"x": value}) for template in TEMPLATES)
+    assert words(script) == [expected.format(value) for expected in TEMPLATES.values()]
 
 
 @pytest.mark.parametrize(
