@@ -12,7 +12,7 @@ UTF-16 puts a NUL after each letter, and a limit cuts it short. Three ideas cove
    the rest of it may be. Shorter secrets must match whole.
 
 All this needs the secret's value. A mask that lacks one is not `sure`, and then passes none of
-the job's free text. backends/fingerprints.py decides which kind of mask a job gets.
+the job's free text. backends/secret_fingerprints.py decides which kind of mask a job gets.
 """
 
 import base64
@@ -48,15 +48,16 @@ _WIDEST_GAP = 80  # between the two parts of a wrapped secret
 # In characters of the text: what a stream remembers, which is enough for a piece full of noise.
 _CONTEXT = 512
 
-Span = tuple[int, int]
+Span = tuple[int, int]  # a start and an end, as in a slice
 
 
 def _skeleton(text: str) -> str:
+    """Returns the text in lower case, without escape sequences, blanks, quotes and the like."""
     return _lower(_NOISES.sub("", text))
 
 
 def _lower(text: str) -> str:
-    """Of ASCII only, since some other letters change their length."""
+    """Puts only ASCII letters in lower case, since some others would change the text's length."""
     return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
 
 
@@ -66,6 +67,7 @@ def _positions(text: str) -> list[int]:
 
 
 def _spellings(secret: str) -> Iterator[str]:
+    """Yields the secret in each encoding in which a job may print it."""
     data = secret.encode(errors="surrogateescape")
     yield secret
     yield json.dumps(secret)
@@ -102,14 +104,15 @@ def number_of(secret: str) -> float | None:
 
 
 def _occurrences(wanted: Iterable[str], text: str) -> Iterator[Span]:
-    for each in wanted:
-        start = text.find(each)
+    for part in wanted:
+        start = text.find(part)
         while start >= 0:
-            yield start, start + len(each)
-            start = text.find(each, start + 1)
+            yield start, start + len(part)
+            start = text.find(part, start + 1)
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:
+    """Returns the spans in order, with those that touch or overlap joined."""
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start <= merged[-1][1]:
@@ -120,7 +123,7 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def _replaced(text: str, spans: Iterable[Span], start: int, end: int) -> str:
-    """That part of the text, with a mask for each of the merged spans that reaches into it."""
+    """Returns `text[start:end]`, with a mask for each of the merged spans that reaches into it."""
     pieces = []
     for first, last in spans:
         if first < end and last > start and start < end:
@@ -138,7 +141,10 @@ class Mask:
         sure: bool = True,
         is_secret: Callable[[str], bool] = lambda text: False,
     ) -> None:
-        """`is_secret` can tell an unknown secret, or the `repr` of its number, when it sees one."""
+        """`sure` says that `secrets` are all that the job had.
+
+        `is_secret` recognises a secret whose value is not among them, or the `repr` of its number.
+        """
         self.sure = sure
         self._is_secret = is_secret
         self._secrets = {secret.strip() for secret in secrets} - {""}
@@ -146,32 +152,41 @@ class Mask:
 
     @property
     def hides_nothing(self) -> bool:
+        """Whether the job is known to have had no secrets."""
         return self.sure and not self._secrets
 
     @cached_property
     def _skeletons(self) -> set[str]:
+        """The skeletons of all spellings and parts of the secrets, but for the very short."""
         texts = [text for s in self._secrets for text in (*_spellings(s), *_parts(s))]
         return {skeleton for skeleton in map(_skeleton, texts) if len(skeleton) >= _SHORTEST}
 
     @cached_property
     def _short(self) -> list[str]:
+        """The skeletons that are shorter than a piece, and so must match whole."""
         return [skeleton for skeleton in self._skeletons if len(skeleton) < _PIECE]
 
     @cached_property
     def _pieces(self) -> set[str]:
-        return {s[at : at + _PIECE] for s in self._skeletons for at in range(len(s) - _PIECE + 1)}
+        """Every run of `_PIECE` characters in any of the skeletons."""
+        return {
+            skeleton[start : start + _PIECE]
+            for skeleton in self._skeletons
+            for start in range(len(skeleton) - _PIECE + 1)
+        }
 
     @cached_property
     def _wraps(self) -> list[re.Pattern[str]]:
-        """For a secret that is wrapped near either end, with a logger's columns in between.
+        """Patterns for a secret that is wrapped near either end, with a logger's columns between.
 
         What is left on one of the lines is then too short to be known by itself.
         """
         patterns = []
-        for each in map(_skeleton, self._secrets):
-            for at in range(_AT_EDGE, len(each) - _AT_EDGE + 1):
-                if min(at, len(each) - at) < _PIECE:
-                    left, right = each[max(0, at - _PIECE) : at], each[at : at + _PIECE]
+        for skeleton in map(_skeleton, self._secrets):
+            for cut in range(_AT_EDGE, len(skeleton) - _AT_EDGE + 1):
+                if min(cut, len(skeleton) - cut) < _PIECE:
+                    left = skeleton[max(0, cut - _PIECE) : cut]
+                    right = skeleton[cut : cut + _PIECE]
                     gap = f".{{1,{_WIDEST_GAP}}}?"
                     patterns.append(re.compile(f"({re.escape(left)}){gap}({re.escape(right)})"))
         return patterns
@@ -183,17 +198,19 @@ class Mask:
         return _replaced(text, _merged([*self.find(text), *self._at_edges(text)]), 0, len(text))
 
     def quote(self, text: str) -> str:
-        """A job's free text, for a message."""
+        """Returns a job's free text for a message: masked, or left out if the mask is not sure."""
         return self.hide(text) if self.sure else f"(left out, since {UNSURE})"
 
     def find(self, text: str) -> list[Span]:
-        """Where the text holds a secret or a piece of one."""
-        skeleton, pieces = _skeleton(text), self._pieces
+        """Returns the spans of the text that hold a secret or a piece of one, in order."""
+        skeleton = _skeleton(text)
+        pieces = self._pieces
         starts = range(len(skeleton) - _PIECE + 1)
-        found = [(at, at + _PIECE) for at in starts if skeleton[at : at + _PIECE] in pieces]
+        found = [(i, i + _PIECE) for i in starts if skeleton[i : i + _PIECE] in pieces]
         found += _occurrences(self._short, skeleton)
         for wrap in self._wraps:
             found += [match.span(half) for match in wrap.finditer(skeleton) for half in (1, 2)]
+        # `found` counts in characters of the skeleton, and `spans` in those of the text.
         spans = list(_occurrences(self._secrets, text))
         if found:
             positions = _positions(text)
@@ -201,11 +218,14 @@ class Mask:
         return _merged(spans)
 
     def _at_edges(self, text: str) -> Iterator[Span]:
-        """The end of a secret at the text's start, and the start of one at its end."""
+        """Yields the spans of a secret's end at the text's start, and of its start at the end.
+
+        The text may have been cut there, leaving less than a piece.
+        """
         head = text[:_CONTEXT]
         skeleton = _skeleton(head)
         for size in range(_AT_EDGE, min(_PIECE, len(skeleton) + 1)):
-            if any(each.endswith(skeleton[:size]) for each in self._skeletons):
+            if any(secret.endswith(skeleton[:size]) for secret in self._skeletons):
                 yield 0, _positions(head)[size - 1] + 1
         if (start := self.begun_at(text)) is not None:
             yield start, len(text.rstrip("\n'\""))
@@ -215,7 +235,7 @@ class Mask:
         tail = text[-_CONTEXT:]
         skeleton = _skeleton(tail)
         for size in reversed(range(_AT_EDGE, min(_PIECE, len(skeleton) + 1))):
-            if any(each[:-1].startswith(skeleton[-size:]) for each in self._skeletons):
+            if any(secret[:-1].startswith(skeleton[-size:]) for secret in self._skeletons):
                 return len(text) - len(tail) + _positions(tail)[-size]
         return None
 
@@ -238,10 +258,11 @@ class Mask:
         return not any(map(self._is_secret, parts))
 
     def _holds_known_secret(self, name: str) -> bool:
+        """Returns whether a name holds a whole secret, or `_PIECE_IN_NAME` characters of one."""
         if name in self._secrets or any(s in name for s in self._secrets if len(s) >= _SHORTEST):
             return True
         found = [_skeleton(name[start:end]) for start, end in self.find(name)]
-        return any(len(each) >= _PIECE_IN_NAME or each in self._skeletons for each in found)
+        return any(len(part) >= _PIECE_IN_NAME or part in self._skeletons for part in found)
 
     def allows_number(self, number: float) -> bool:
         """Whether a value is neither a secret nor a long row of digits from one."""
@@ -262,24 +283,31 @@ class MaskedStream:
 
     def __init__(self, mask: Mask) -> None:
         self._mask = mask
-        self._passed = ""
-        self._held = ""
+        self._passed = ""  # the end of what has been shown, before it was masked
+        self._held = ""  # what has come, but cannot be shown yet
 
     def add(self, chunk: str, last: bool = False) -> str:
-        """The text that can be shown now."""
+        """Takes a chunk, and returns the masked text that can be shown now. `last` flushes it."""
         if self._mask.hides_nothing:
             return chunk
-        text, start = self._passed + self._held + chunk, len(self._passed)
+        text = self._passed + self._held + chunk
+        start = len(self._passed)
         spans = self._mask.find(text)
         end = len(text) if last else max(start, self._safe_end(text, spans))
-        self._passed, self._held = text[:end][-_CONTEXT:], text[end:]
+        self._passed = text[:end][-_CONTEXT:]
+        self._held = text[end:]
         return _replaced(text, spans, start, end)
 
     def _safe_end(self, text: str, spans: list[Span]) -> int:
+        """Returns how much of the text can be shown without parting a secret from its rest."""
         earliest = max(0, len(text) - _CONTEXT)
         end = max(earliest, *(text.rfind(blank) + 1 for blank in " \t\r\n"))
         begun = self._mask.begun_at(text[:end])
         if begun is not None:
             end = begun
         # A secret that is still arriving gets one mask, not one for each chunk.
-        return next((first for first, last in spans if earliest <= first < end < last), end)
+        for first, last in spans:
+            straddles_end = first < end < last
+            if straddles_end and first >= earliest:
+                return first
+        return end

@@ -66,7 +66,9 @@ class Winner:
     ties: list[dict[str, Plain]]  # the points that cannot be told apart from it
     level: Speedup | None  # the geometric mean of what is compared, with its interval
     speedup: Speedup | None
-    confirmed: bool | None  # by fresh samples, from which alone those two then come; None without
+    # Whether fresh samples bore the win out, or None if there are none. If there are, `level` and
+    # `speedup` come from them alone.
+    confirmed: bool | None
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class SweepResult:
 
     @property
     def succeeded(self) -> bool:
+        """Whether every job of the run has succeeded."""
         return self.counts[State.SUCCEEDED] == sum(self.counts.values())
 
 
@@ -117,7 +120,11 @@ class SweepFailed(SweepError):
 
 
 def metric_names(plan: StoredPlan, measured: Iterable[Iterable[str]]) -> list[str]:
-    """The spec's own first, then whatever else was recorded or returned."""
+    """Returns the names of a run's metrics, in the order in which they are shown.
+
+    The built-in ones come first, then the spec's, then any other in `measured`, which holds the
+    names that each point has.
+    """
     others = sorted({name for names in measured for name in names})
     return list(dict.fromkeys([*BUILT_IN_METRICS, *plan.metrics, *others]))
 
@@ -125,7 +132,7 @@ def metric_names(plan: StoredPlan, measured: Iterable[Iterable[str]]) -> list[st
 def flat(
     result: SweepResult, parameters: Sequence[str], metrics: Sequence[str]
 ) -> tuple[list[str], list[list[object]]]:
-    """Headings, and a row for each point."""
+    """Returns a result as headings and a row for each point. A missing figure is None."""
     columns = [(metric, part) for metric in metrics for part in ("mean", "sd", "n")]
     headings = [*parameters, "state", *(f"{metric}_{part}" for metric, part in columns)]
     rows: list[list[object]] = [
@@ -134,7 +141,8 @@ def flat(
             str(point.state),
             *(getattr(point.metrics.get(metric), part, None) for metric, part in columns),
             *(getattr(point.speedup, part, None) for part in ("value", "low", "high")),
-            *(point.efficiency, point.rank),
+            point.efficiency,
+            point.rank,
         ]
         for point in result.points
     ]
@@ -142,9 +150,11 @@ def flat(
 
 
 def job_label(job: JobResult, repeats: int) -> str:
+    """Names a job by its parameters, with the number of its repeat if there are several."""
     name = label(job.parameters) or "job"
     return f"{name} #{job.repeat}" if repeats > 1 or job.repeat > 1 else name
 
 
 def point_state(states: Collection[State]) -> State:
+    """Returns the state of a point whose jobs are in these states."""
     return next(state for state in _PRECEDENCE if state in states)

@@ -24,7 +24,7 @@ def traced(secret):
 
 
 def wrapped(text, width, between="\n"):
-    return between.join(text[at : at + width] for at in range(0, len(text), width))
+    return between.join(text[start : start + width] for start in range(0, len(text), width))
 
 
 RESPELLINGS = {
@@ -71,10 +71,10 @@ def test_what_a_cut_leaves_of_a_secret_is_masked(kept):
     assert mask.hide(f"{secret[-kept:]} refused") == "*** refused"
 
 
-@pytest.mark.parametrize("at", range(3, 10))
-def test_a_secret_is_masked_on_both_sides_of_a_loggers_columns(at):
+@pytest.mark.parametrize("cut", range(3, 10))
+def test_a_secret_is_masked_on_both_sides_of_a_loggers_columns(cut):
     secret = "s3cr3t-Xy9Qz"
-    text = f"INFO {secret[:at]}   main.py:12\n[rank0] {secret[at:]} refused"
+    text = f"INFO {secret[:cut]}   main.py:12\n[rank0] {secret[cut:]} refused"
     assert Mask([secret]).hide(text) == "INFO ***   main.py:12\n[rank0] *** refused"
 
 
@@ -92,7 +92,7 @@ def test_other_text_stays_as_it_is():
 def test_a_stream_is_masked_wherever_its_chunks_end(secret, spelling, size):
     text = f"before {RESPELLINGS[spelling](secret)} after"
     stream = MaskedStream(Mask([secret]))
-    shown = [stream.add(text[at : at + size]) for at in range(0, len(text), size)]
+    shown = [stream.add(text[start : start + size]) for start in range(0, len(text), size)]
     letters = "".join(filter(str.isalnum, printable("".join(shown) + stream.add("", last=True))))
     assert letters.startswith("before")
     assert letters.endswith("after")

@@ -1,7 +1,8 @@
 """Finds numbers in a job's output. Each function raises Unreadable, saying why not.
 
-These run in the process of node/time_limit.py, so this module imports no other package. Where a
-function takes `cut`, that says that the text is only the end of a larger file.
+These run in the child process of node/time_limit.py, which starts without `site`. So this module
+may import only the standard library and core/wording.py. Where a function takes `cut`, that says
+that the text is only the end of a larger file.
 """
 
 import json
@@ -24,7 +25,10 @@ MOST_REGIONS = 100_000
 
 
 class Unreadable(ValueError):
-    """The job's own text is kept apart from the reason, since it may hold a secret."""
+    """A number could not be read. `reason` says why, and `quoted` is the text at fault.
+
+    The two are kept apart, since the job's own text may hold a secret.
+    """
 
     def __init__(self, reason: str, quoted: str = "") -> None:
         super().__init__(reason, quoted[:_LONGEST_QUOTE])
@@ -35,6 +39,7 @@ class Unreadable(ValueError):
 
 
 def read_number(text: str) -> float:
+    """Returns the finite number that a text spells, allowing for blanks around it."""
     text = text.strip()
     if not text:
         raise Unreadable("not a finite number: it is empty")
@@ -46,12 +51,15 @@ def read_number(text: str) -> float:
 
 
 def extract(regex: str, text: str, cut: bool = False) -> float:
-    """The number in the last match."""
+    """Returns the number in the regex's last match: in its last group, or else the whole match."""
     return _number_in(_last_match(regex, _plain_lines(text), 0), cut)
 
 
 def keeps_to_lines(regex: str) -> bool:
-    """Whether its last match can be found without the lines far above. In doubt, it cannot."""
+    """Returns whether a regex's last match can be found without the lines far above it.
+
+    In doubt, the answer is no.
+    """
     return not _SPANS_LINES.search(regex)
 
 
@@ -62,15 +70,18 @@ def extract_from_end(regex: str, text: str, cut: bool) -> float:
     searched only if there is no match below it.
     """
     lines = _plain_lines(text)
-    match, size = None, 256
+    match = None
+    size = 256
     while not match and size < len(lines):
-        if start := lines.find("\n", len(lines) - size) + 1:
-            match = _last_match(regex, lines, start)
+        line_break = lines.find("\n", len(lines) - size)
+        if line_break >= 0:
+            match = _last_match(regex, lines, line_break + 1)
         size *= 2
     return _number_in(match or _last_match(regex, lines, 0), cut)
 
 
 def _plain_lines(text: str) -> str:
+    """Returns the text without terminal escapes, and with each carriage return as a line's end."""
     return printable(text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
@@ -88,7 +99,10 @@ def _number_in(match: re.Match[str] | None, cut: bool) -> float:
 
 
 def extract_json(key: str, text: str, cut: bool = False) -> float:
-    """From the text as one document or else from the last of its lines that has the key."""
+    """Returns the number under a dotted key in JSON text.
+
+    The text is read as one document, or else the last of its lines that has the key is.
+    """
     lines = reversed(text.splitlines())
     if cut:  # an indented line is a part of a document whose beginning is lost
         candidates = [line for line in lines if line.startswith("{")]
@@ -97,7 +111,8 @@ def extract_json(key: str, text: str, cut: bool = False) -> float:
     is_json = False
     for candidate in candidates:
         with suppress(json.JSONDecodeError, RecursionError, LookupError):
-            document, is_json = json.loads(candidate), True
+            document = json.loads(candidate)
+            is_json = True
             found = _follow(document, key)
             return read_number(found if isinstance(found, str) else json.dumps(found))
     if cut:
@@ -106,7 +121,10 @@ def extract_json(key: str, text: str, cut: bool = False) -> float:
 
 
 def _follow(item: Any, path: str) -> Any:
-    """Keys and list positions are joined by dots, and a key may hold dots itself."""
+    """Returns the part of a JSON document at a path, or raises LookupError.
+
+    Keys and list positions are joined by dots, and a key may hold dots itself.
+    """
     if isinstance(item, dict) and path in item:
         return item[path]
     step, _, rest = path.partition(".")
@@ -118,7 +136,10 @@ def _follow(item: Any, path: str) -> Any:
 
 
 def extract_regions(separator: str, text: str) -> dict[str, float]:
-    """The seconds of each label. A label that comes again is a region that ran again."""
+    """Reads lines of a label, the separator and seconds. Returns the seconds of each label.
+
+    A label that comes again is a region that ran again, so its times are added.
+    """
     seconds: dict[str, float] = {}
     for number, line in enumerate(text.splitlines(), 1):
         if not line.strip():

@@ -1,7 +1,13 @@
-"""Which point is best, which others cannot be told apart from it, and what to measure next."""
+"""Which point is best, which others cannot be told apart from it, and what to measure next.
+
+A point's *cost* is the `Logs` of its samples, with the sign chosen so that lower is better. The
+*leader* is the point with the lowest mean cost. Noise alone always makes some point the leader, so
+it is said to *beat* another only if the gap between them exceeds the margin of error
+(`statistics.py`). Points are named by keys of any type.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -10,22 +16,34 @@ from prefect_sweep.core.analysis.statistics import CONFIDENCE, Logs, margin
 K = TypeVar("K")
 # How often a round may take a point for a clear loser that is as good as the leader.
 _LOSER_RISK = 0.01
-_GROWTH = 1.5
+_GROWTH = 1.5  # each round multiplies the number of a point's samples by this
 
 
 @dataclass(frozen=True)
 class Ranking(Generic[K]):
+    """The leader, and the points that it does not clearly beat, the best of them first."""
+
     best: K
     ties: list[K]
 
 
 def _beats(leader: Logs, other: Logs, risk: float) -> bool:
-    doubt = margin([leader, other], 1 - risk)
-    return doubt is not None and other.mean - leader.mean > doubt
+    """Returns whether the leader is clearly better, by a one-sided Welch's t-test.
+
+    `risk` is the chance of a yes for two given points that are in truth equally good. With a single
+    sample on either side, the answer is no.
+    """
+    half_width = margin([leader, other], 1 - risk)
+    return half_width is not None and other.mean - leader.mean > half_width
 
 
 def rank(costs: Mapping[K, Logs]) -> Ranking[K]:
-    """Lower is better. A tie is a point whose interval against the best includes no difference."""
+    """Returns the point with the lowest mean cost, and those that tie with it.
+
+    A point ties if the 95% interval of its ratio to the leader includes 1. Each is tested on its
+    own, with no correction for the number of tests: to be the sole winner, the leader must pass
+    them all.
+    """
     best, *others = sorted(costs, key=lambda key: costs[key].mean)
     risk = (1 - CONFIDENCE) / 2
     return Ranking(best, [key for key in others if not _beats(costs[best], costs[key], risk)])
@@ -34,42 +52,65 @@ def rank(costs: Mapping[K, Logs]) -> Ranking[K]:
 def next_round(
     costs: Mapping[K, Logs], baseline: K | None, most: int, precision: float
 ) -> dict[K, int]:
-    """How many more samples each point needs. None at all means that the leader is settled."""
+    """Returns how many more samples each point needs. An empty result ends the sampling.
+
+    This is *racing*: no more jobs are spent on a point that the leader clearly beats. Each of the
+    others gets half as many samples again, up to `most` in all, while its interval is wider than
+    `precision` (0.02 for 2%). With a baseline, that interval is the speedup's, which depends on the
+    baseline's samples too. So the baseline gets more whenever any point is too imprecise.
+    """
     leader = min(costs.values(), key=lambda cost: cost.mean)
-    against = costs.get(baseline) if baseline is not None else None
-
-    def is_vague(key: K) -> bool:
-        sides = [costs[key], *([against] if against and key != baseline else [])]
-        return _too_wide(sides, precision)
-
-    vague = [
-        k for k, cost in costs.items() if not _beats(leader, cost, _LOSER_RISK) and is_vague(k)
-    ]
-    if vague and against and baseline is not None:
-        vague.append(baseline)
-    wanted = {key: min(most, math.ceil(costs[key].n * _GROWTH)) - costs[key].n for key in vague}
-    return {key: more for key, more in wanted.items() if more > 0}
+    baseline_cost = None if baseline is None else costs.get(baseline)
+    imprecise = []
+    for key, cost in costs.items():
+        if _beats(leader, cost, _LOSER_RISK):
+            continue
+        sides = [cost, baseline_cost] if baseline_cost and key != baseline else [cost]
+        if _too_wide(sides, precision):
+            imprecise.append(key)
+    if imprecise and baseline_cost and baseline is not None:
+        imprecise.append(baseline)
+    wanted = {}
+    for key in imprecise:
+        total = min(most, math.ceil(costs[key].n * _GROWTH))
+        if total > costs[key].n:
+            wanted[key] = total - costs[key].n
+    return wanted
 
 
 def confirmations(costs: Mapping[K, Logs], pair: Sequence[K], most: int, precision: float) -> int:
-    """How many fresh samples the winner and its baseline get. It is fixed before any is seen.
+    """Returns how many fresh samples the leader and its baseline are each to get.
 
-    Their own spread may look small only because sampling stopped when it did, so the spread of
-    all points counts too.
+    `pair` is the leader, followed by the baseline if that is another point. The number is the
+    smallest that should give an interval within `precision`, but at least as many as the leader
+    has, and at most `most`. It is fixed before any fresh sample is seen, since stopping as soon as
+    an interval looks good makes it hold the truth less often than it claims.
+
+    The pair's own spread may look small only because sampling stopped when it did. So each is
+    taken to be at least as noisy as all points are on average.
     """
-    known = [cost for cost in costs.values() if cost.sd is not None]
-    squares = sum((cost.sd or 0) ** 2 * (cost.n - 1) for cost in known)
-    pooled = math.sqrt(squares / (sum(cost.n - 1 for cost in known) or 1))
+    pooled = _pooled_sd(costs.values())
     spreads = [max(costs[key].sd or 0, pooled) for key in pair]
-    least = min(most, max(2, *(costs[key].n for key in pair[:1])))
-    enough = (
-        n
-        for n in range(least, most)
-        if not _too_wide([Logs(0, sd, n) for sd in spreads], precision)
-    )
-    return next(enough, most)
+    least = max(2, costs[pair[0]].n)
+    for n in range(least, most):
+        if not _too_wide([Logs(0, sd, n) for sd in spreads], precision):
+            return n
+    return most
+
+
+def _pooled_sd(costs: Iterable[Logs]) -> float:
+    """Returns one standard deviation for all points, in which those with more samples count more.
+
+    It is 0 if no point has two samples.
+    """
+    known = [(cost.sd, cost.n - 1) for cost in costs if cost.sd is not None]
+    if not known:
+        return 0.0
+    squares = sum(sd**2 * degrees for sd, degrees in known)
+    return math.sqrt(squares / sum(degrees for _, degrees in known))
 
 
 def _too_wide(sides: Sequence[Logs], precision: float) -> bool:
-    doubt = margin(sides)
-    return doubt is None or doubt > math.log1p(precision)
+    """Returns whether the 95% interval is unknown, or reaches past a factor of 1 + `precision`."""
+    half_width = margin(sides)
+    return half_width is None or half_width > math.log1p(precision)

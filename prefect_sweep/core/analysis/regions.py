@@ -1,4 +1,8 @@
-"""Per-loop timings: comparing them, and choosing the best point for each."""
+"""Compares the times of regions, and chooses the best point for each.
+
+A *region* is a labelled part of a source file, such as a loop, that the job's program times on its
+own. Different points can be best for different regions.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +17,11 @@ from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain
 
 RegionKey = tuple[str, str]  # a source file and a label in it
+# What is known of one region at one point:
+#   measured          it has times, and a speedup if there is a baseline
+#   dead_code         the point recorded no time for it
+#   missing_data      the point has times for it, but its baseline has none
+#   below_resolution  the point or its baseline has a time of 0, which allows no ratio
 Status = Literal["measured", "dead_code", "missing_data", "below_resolution"]
 
 
@@ -22,12 +31,14 @@ class Timed:
 
     parameters: dict[str, Plain]
     seconds: dict[RegionKey, list[float]] = field(default_factory=dict)
-    totals: list[float] = field(default_factory=list)
-    invalid: bool = False
+    totals: list[float] = field(default_factory=list)  # each job's time as a whole
+    invalid: bool = False  # if so, it is shown but never chosen
 
 
 @dataclass(frozen=True)
 class RegionResult:
+    """One region at one point. `seconds` is the arithmetic mean of its times."""
+
     parameters: dict[str, Plain]
     file: str
     region: str | None  # none for an expected file of which no label is known
@@ -38,6 +49,8 @@ class RegionResult:
 
 @dataclass(frozen=True)
 class Choice:
+    """The best point for one region, and the points that cannot be told apart from it."""
+
     file: str
     region: str
     parameters: dict[str, Plain]
@@ -56,7 +69,10 @@ class Combination:
 
 
 def source_of(name: str, regions: Regions) -> str | None:
-    """The source file that a file of timings is about."""
+    """Returns the source file that a file of timings is about, or None if it is no such file.
+
+    What the `*` of `regions.files` matches in the name goes in for the `*` of `regions.source`.
+    """
     before, _, after = regions.files.partition("*")
     stem = name[len(before) : len(name) - len(after)]
     if stem and name == f"{before}{stem}{after}":
@@ -65,10 +81,17 @@ def source_of(name: str, regions: Regions) -> str | None:
 
 
 def _in_order(key: RegionKey) -> tuple[str, int, str]:
-    return key[0], len(key[1]) if key[1].isdigit() else 10**3, key[1]
+    """Sorts by file, with numbered regions first and in the order of their numbers."""
+    file, label = key
+    digits = len(label) if label.isdigit() else 10**3
+    return file, digits, label
 
 
 def _keys(regions: Regions, points: Sequence[Timed]) -> list[RegionKey]:
+    """Returns every region that was timed or is expected, in order.
+
+    An expected file of which no region is known gets one, with an empty label.
+    """
     expect = {file.removeprefix("./"): labels for file, labels in regions.expect.items()}
     keys = {key for point in points for key in point.seconds}
     keys |= {(file, label) for file, labels in expect.items() for label in labels}
@@ -77,7 +100,9 @@ def _keys(regions: Regions, points: Sequence[Timed]) -> list[RegionKey]:
 
 
 def _result(point: Timed, base: Timed | None, key: RegionKey) -> RegionResult:
-    ours, theirs = point.seconds.get(key), base.seconds.get(key) if base else None
+    """Compares one region of a point with the same region of its baseline."""
+    ours = point.seconds.get(key)
+    theirs = base.seconds.get(key) if base else None
     status: Status = "measured"
     speedup = None
     if not ours:
@@ -89,22 +114,27 @@ def _result(point: Timed, base: Timed | None, key: RegionKey) -> RegionResult:
     elif base:
         status = "missing_data"
     seconds = fmean(ours) if ours else None
-    return RegionResult(point.parameters, key[0], key[1] or None, status, seconds, speedup)
+    file, label = key
+    return RegionResult(point.parameters, file, label if label else None, status, seconds, speedup)
 
 
 def compare(
     plan: StoredPlan, points: Sequence[Timed]
 ) -> tuple[list[RegionResult], list[Combination]]:
-    """`points` are those that have a valid job."""
+    """Returns a row for each point and region, and the best choices of each group of points.
+
+    `points` are those that have a valid job.
+    """
     keys = _keys(plan.regions or Regions(), points)
     rows: dict[int, dict[RegionKey, RegionResult]] = {}
     combinations = []
     for group in groups(plan, [point.parameters for point in points]):
         base = None if group.baseline is None else points[group.baseline]
         for index in group.members:
-            rows[index] = {k: _result(points[index], base, k) for k in keys}
-        choices = {key: c for key in keys if (c := _choose(points, group, rows, key))}
-        estimate = _estimate(base, {k: c.speedup for k, c in choices.items()}) if base else None
+            rows[index] = {key: _result(points[index], base, key) for key in keys}
+        choices = {key: choice for key in keys if (choice := _choose(points, group, rows, key))}
+        gains = {key: choice.speedup for key, choice in choices.items() if choice.speedup}
+        estimate = _estimate(base, gains) if base else None
         combinations.append(Combination(group.within, list(choices.values()), estimate))
     return [row for index in sorted(rows) for row in rows[index].values()], combinations
 
@@ -115,27 +145,33 @@ def _choose(
     rows: Mapping[int, Mapping[RegionKey, RegionResult]],
     key: RegionKey,
 ) -> Choice | None:
-    costs = {
-        index: cost
-        for index in group.members
-        if rows[index][key].status == "measured" and not points[index].invalid
-        if (cost := logs_of(points[index].seconds[key]))
-    }
+    """Ranks a group's valid points by their times for one region. None if none was measured."""
+    costs = {}
+    for index in group.members:
+        if rows[index][key].status != "measured" or points[index].invalid:
+            continue
+        if cost := logs_of(points[index].seconds[key]):
+            costs[index] = cost
     if not costs:
         return None
     ranking = rank(costs)
-    row, ties = rows[ranking.best][key], [points[index].parameters for index in ranking.ties]
+    row = rows[ranking.best][key]
+    ties = [points[index].parameters for index in ranking.ties]
     return Choice(*key, row.parameters, row.seconds or 0, row.speedup, ties)
 
 
-def _estimate(base: Timed, gains: Mapping[RegionKey, Speedup | None]) -> float | None:
-    """As if regions neither overlapped nor affected each other, and the rest stayed as it is."""
-    spent = {key: geometric_mean(base.seconds[key]) for key, gain in gains.items() if gain}
+def _estimate(base: Timed, gains: Mapping[RegionKey, Speedup]) -> float | None:
+    """Estimates the whole program's speedup if each region had its gain, or returns None.
+
+    This is Amdahl's law: each region's time in the baseline is divided by its gain, and the rest of
+    the time stays. It assumes that regions neither overlap nor affect each other.
+    """
+    spent = {key: geometric_mean(base.seconds[key]) for key in gains}
     if not spent or logs_of(base.totals) is None:
         return None
     total = geometric_mean(base.totals)
     rest = total - sum(spent.values())
-    if rest < -0.05 * total:  # they do overlap
+    if rest < -0.05 * total:  # the regions add up to more than the whole, so they do overlap
         return None
-    best = sum(spent[key] / gain.value for key, gain in gains.items() if gain)
+    best = sum(spent[key] / gain.value for key, gain in gains.items())
     return (max(0, rest) + sum(spent.values())) / (max(0, rest) + best)

@@ -1,4 +1,10 @@
-"""Repeats the points that could still win, and then confirms the winner on fresh samples."""
+"""Repeats the points that could still win, and then confirms the winner on fresh samples.
+
+Each group of points goes through two phases. First, round after round, the points that the leader
+does not clearly beat get more samples, until they are precise enough or at the limit. Then the
+leader and the baseline get one round of *fresh* samples, which played no part in the choice.
+`analysis/ranking.py` has the statistics of both.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,20 +26,21 @@ class AdaptiveRepeats:
         self._precision = parse_percent(settings.precision)
 
     def propose(self, points: Sequence[Measured]) -> Proposal | None:
+        """Returns the next round of jobs for all groups, or None once none needs more."""
         repeats: list[MoreRepeats] = []
         for group in groups_of(self._plan, points):
             if costs := costs_in(self._plan, points, group):
                 repeats += self._narrow(points, group, costs) or self._confirm(points, group, costs)
         if not repeats:
             return None
-        if all(each.confirms for each in repeats):
+        if all(repeat.confirms for repeat in repeats):
             return Proposal(repeats, "to confirm the winner")
         return Proposal(repeats, "for more precision")
 
     def _narrow(
         self, points: Sequence[Measured], group: Group, costs: Mapping[int, Logs]
     ) -> list[MoreRepeats]:
-        """More samples for the contenders whose intervals are still too wide."""
+        """Asks for more samples of the contenders whose intervals are still too wide."""
         wanted = next_round(costs, group.baseline, self._most, self._precision)
         return [
             MoreRepeats(point, jobs, confirms=False)
@@ -44,7 +51,7 @@ class AdaptiveRepeats:
     def _confirm(
         self, points: Sequence[Measured], group: Group, costs: Mapping[int, Logs]
     ) -> list[MoreRepeats]:
-        """One round of fresh samples for the leader and the baseline.
+        """Asks for fresh samples of the leader and the baseline, unless they have had them.
 
         The leader was chosen for its good samples, so those flatter it.
         """

@@ -6,7 +6,7 @@ from prefect_sweep.core.stored_plan import StoredPlan
 
 
 def strategy_of(plan: StoredPlan) -> Strategy | None:
-    """None for a sweep whose jobs are all known from the start."""
+    """Returns the plan's strategy, or None if all of its jobs are known from the start."""
     if plan.adaptive:
         return AdaptiveRepeats(plan, plan.adaptive)
     return None

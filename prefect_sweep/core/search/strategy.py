@@ -12,6 +12,8 @@ from prefect_sweep.core.analysis.speedups import Measured
 
 
 class MoreRepeats(NamedTuple):
+    """A number of further jobs for one point."""
+
     point: int  # its index among the points that the strategy was given
     jobs: int
     confirms: bool  # whether they are fresh samples of a winner that was chosen without them
@@ -19,10 +21,14 @@ class MoreRepeats(NamedTuple):
 
 @dataclass(frozen=True)
 class Proposal:
+    """One round of jobs that a strategy wants added to a run."""
+
     repeats: Sequence[MoreRepeats]
     reason: str  # ends a line in the log, as in "12 more jobs for 4 points, for more precision"
 
 
 class Strategy(Protocol):
+    """Decides, from the samples so far, which jobs a sweep still needs."""
+
     def propose(self, points: Sequence[Measured]) -> Proposal | None:
-        """The jobs to add now that all others have ended, or None if the sweep is done."""
+        """Returns the jobs to add now that all others have ended, or None if the sweep is done."""

@@ -13,6 +13,7 @@ from tests.harness import FULL
 
 
 def draw(random, centre, spread, count):
+    """Returns samples around `centre`, whose logarithms have the standard deviation `spread`."""
     return [centre * math.exp(random.gauss(0, spread)) for _ in range(count)]
 
 
@@ -50,14 +51,17 @@ def test_a_point_that_is_clearly_best_is_a_sole_winner():
 
 
 def adapt(random, spec, centres):
+    """Plays an adaptive sweep over points with these true values, and returns its samples."""
     points = [Measured({"n": n}, draw(random, c, 0.05, 3)) for n, c in enumerate(centres)]
     while proposal := strategy_of(spec).propose(points):
         for index, more, confirms in proposal.repeats:
             point = points[index]
-            (point.fresh if confirms else point.samples).extend(
-                draw(random, centres[index], 0.05, more)
-            )
-            point.confirming += more * confirms
+            samples = draw(random, centres[index], 0.05, more)
+            if confirms:
+                point.fresh += samples
+                point.confirming += more
+            else:
+                point.samples += samples
     return points
 
 

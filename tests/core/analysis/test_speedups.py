@@ -12,7 +12,7 @@ SPEC = Sweep(command="x", parameters={"threads": [1, 2, 4]}, baseline={"threads"
 
 def points(*samples):
     return [
-        Measured({"threads": n}, list(each)) for n, each in zip((1, 2, 4), samples, strict=True)
+        Measured({"threads": n}, list(values)) for n, values in zip((1, 2, 4), samples, strict=True)
     ]
 
 
@@ -37,7 +37,7 @@ def test_a_leader_that_fresh_samples_refute_is_no_winner():
     assert (winner.confirmed, winner.ties) == (False, [{"threads": 1}])
 
 
-def test_a_value_of_zero_does_not_hand_the_win_to_a_worse_point():
+def test_a_value_of_zero_does_not_give_the_win_to_a_worse_point():
     found = points([8], [4], [0])
     assert analyse(SPEC, found)[1] == []
     assert "cannot be ranked" in " ".join(cautions(SPEC, found, []))
