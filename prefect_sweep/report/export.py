@@ -16,23 +16,26 @@ Flat = tuple[list[str], list[list[object]]]  # headings and rows
 
 
 def to_json(data: object) -> str:
+    """Returns indented JSON. Raises ValueError for NaN or infinity, which JSON does not have."""
     return json.dumps(data, indent=2, allow_nan=False)
 
 
 def results_json(result: SweepResult) -> str:
+    """Returns a JSON list with an object for each point."""
     return to_json([asdict(point) for point in result.points])
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet would run such text as a formula, unless an apostrophe leads it."""
+    """Puts an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if risky and to_number(text) is None else text
 
 
 def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    r"""Returns a table as CSV. A byte of a file's name that is not UTF-8 is written like `\xe9`."""
     file = io.StringIO()
     cells = (
-        [_inert(show(c)) if isinstance(c, str | list) else c for c in row]
+        [_inert(show(cell)) if isinstance(cell, str | list) else cell for cell in row]
         for row in (headings, *rows)
     )
     csv.writer(file).writerows(cells)
@@ -40,29 +43,29 @@ def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def spell(table: Flat, form: str, sweep: str) -> str:
+    """Returns a table as CSV if `form` is "csv", and otherwise as TFS with the sweep's name."""
     return to_csv(*table) if form == "csv" else to_tfs(*table, sweep)
 
 
 def results_table(plan: StoredPlan, result: SweepResult) -> Flat:
+    """Returns headings and a row for each point, with every metric that the run has."""
     metrics = metric_names(plan, (point.metrics for point in result.points))
     return flat(result, list(plan.parameters), metrics)
 
 
 def regions_table(plan: StoredPlan, rows: Sequence[RegionResult] | Sequence[Choice]) -> Flat:
-    """A choice is a region that was measured, so both have the same columns."""
+    """Returns headings and rows for regions. A choice is written as a region that was measured."""
     headings = ["file", "region", *plan.parameters, "status", "seconds"]
-    return (
-        [*headings, "speedup", "speedup_low", "speedup_high"],
+    headings += ["speedup", "speedup_low", "speedup_high"]
+    cells: list[list[object]] = [
         [
-            [
-                *(
-                    row.file,
-                    row.region,
-                    *(row.parameters.get(name, "") for name in plan.parameters),
-                ),
-                *(getattr(row, "status", "measured"), row.seconds),
-                *(getattr(row.speedup, part, None) for part in ("value", "low", "high")),
-            ]
-            for row in rows
-        ],
-    )
+            row.file,
+            row.region,
+            *(row.parameters.get(name, "") for name in plan.parameters),
+            row.status if isinstance(row, RegionResult) else "measured",
+            row.seconds,
+            *(getattr(row.speedup, part, None) for part in ("value", "low", "high")),
+        ]
+        for row in rows
+    ]
+    return headings, cells

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -17,78 +18,120 @@ from prefect_sweep.store.runs import Run
 _NOT_A_PROGRAM = (126, 127)  # the shell's statuses for "cannot execute" and "not found"
 
 
+class Problem(NamedTuple):
+    """One thing that went wrong in a run, in lines of text without indentation."""
+
+    heading: str
+    details: list[str]
+
+
 def headline(name: str, counts: dict[State, int]) -> str:
+    """Returns one line that says how many jobs failed or were cancelled, or else succeeded."""
     total = count(sum(counts.values()), "job")
     failed, cancelled = counts[State.FAILED], counts[State.CANCELLED]
+    if failed and cancelled:
+        return f"{name}: {failed:,} of {total} failed, {cancelled:,} cancelled"
     if failed:
-        return f"{name}: {failed:,} of {total} failed" + f", {cancelled:,} cancelled" * bool(
-            cancelled
-        )
+        return f"{name}: {failed:,} of {total} failed"
     if cancelled:
         return f"{name}: {cancelled:,} of {total} cancelled"
     return f"{name}: {counts[State.SUCCEEDED]:,} of {total} succeeded"
 
 
 def summary(connection: Connection, run: Run) -> list[str]:
-    """The headline, and under it whatever went wrong."""
+    """Returns the lines of a run's headline and, indented under it, of its problems."""
     counts = views.counts(connection, run.id, run.pinned_call)
-    return [headline(run.name, counts), *_explain(connection, run)]
+    lines = [headline(run.name, counts)]
+    for problem in problems(connection, run):
+        lines.append(f"  {problem.heading}")
+        lines += [f"    {detail}" for detail in problem.details]
+    return lines
 
 
-def _explain(connection: Connection, run: Run) -> list[str]:
-    groups: dict[str, list[JobResult]] = defaultdict(list)
+def problems(connection: Connection, run: Run) -> list[Problem]:
+    """Returns a problem for each cause of failure, the commonest first.
+
+    After those comes one for each message that jobs have although they succeeded.
+    """
+    by_cause: dict[str, list[JobResult]] = defaultdict(list)
     for job in views.list_jobs(
         connection, run.id, states=[State.FAILED, State.CANCELLED], call=run.pinned_call
     ):
-        groups[job.cause or job.state].append(job)
-    lines, is_latest = [], runs.find(connection, run.owner, run.name).id == run.id
-    which = () if is_latest else ("--run", run.number)
-    for cause, jobs in sorted(groups.items(), key=lambda group: -len(group[1])):
-        attempts = views.attempts_of(connection, run.id, jobs[0].id)
-        last = attempts[-1] if attempts and cause != State.CANCELLED else None
-        lines.append(f"  {cause}  {count(len(jobs), 'job')}{_in_common(run, jobs)}")
-        messages = Counter(job.message for job in jobs if job.message).most_common(3)
-        lines += [f"    {message}" + f" ({n})" * (n < len(jobs)) for message, n in messages]
-        if last and last.log_tail:
-            lines += [f"    | {line}" for line in last.log_tail.splitlines()[-6:]]
-        if last and cause != Cause.REJECTED:
-            lines.append(f"    See the log:  {command('logs', run.name, jobs[0].id, *which)}")
-        if is_latest:
-            again = _next_command(run, jobs[0], last.request if last else None)
-            lines.append(f"    Try again:    {again}")
+        by_cause[job.cause or job.state].append(job)
+    is_latest = runs.find(connection, run.owner, run.name).id == run.id
+    found = []
+    for cause, jobs in sorted(by_cause.items(), key=lambda group: -len(group[1])):
+        heading = f"{cause}  {count(len(jobs), 'job')}{_in_common(run, jobs)}"
+        found.append(Problem(heading, _details(connection, run, cause, jobs, is_latest)))
     for message, number in views.messages(connection, run.id, [State.SUCCEEDED], run.pinned_call):
-        lines.append(f"  {count(number, 'job')} succeeded with {message}")
+        found.append(Problem(f"{count(number, 'job')} succeeded with {message}", []))
+    return found
+
+
+def _details(
+    connection: Connection, run: Run, cause: str, jobs: Sequence[JobResult], is_latest: bool
+) -> list[str]:
+    """Returns the jobs' commonest messages, the end of the first one's log, and what to run next.
+
+    `is_latest` says whether this is the sweep's latest run, for which alone a retry is suggested.
+    """
+    lines = []
+    for message, number in Counter(job.message for job in jobs if job.message).most_common(3):
+        lines.append(f"{message} ({number})" if number < len(jobs) else message)
+    attempts = views.attempts_of(connection, run.id, jobs[0].id)
+    last = attempts[-1] if attempts and cause != State.CANCELLED else None
+    if last and last.log_tail:
+        lines += [f"| {line}" for line in last.log_tail.splitlines()[-6:]]
+    if last and cause != Cause.REJECTED:
+        run_option = () if is_latest else ("--run", run.number)
+        lines.append(f"See the log:  {command('logs', run.name, jobs[0].id, *run_option)}")
+    if is_latest:
+        again = _next_command(run, jobs[0], last.request if last else None)
+        lines.append(f"Try again:    {again}")
     return lines
 
 
 def _in_common(run: Run, jobs: Sequence[JobResult]) -> str:
-    varied = run.plan.varied
+    """Returns a phrase like ", all with threads=4" for the varied values that the jobs share."""
     first = jobs[0].parameters
     shared = {
-        n: first.get(n) for n in varied if all(j.parameters.get(n) == first.get(n) for j in jobs)
+        name: first.get(name)
+        for name in run.plan.varied
+        if all(job.parameters.get(name) == first.get(name) for job in jobs)
     }
-    return f", {'all ' * (len(jobs) > 1)}with {one_line(label(shared))}" if shared else ""
+    if not shared:
+        return ""
+    values = one_line(label(shared))
+    return f", all with {values}" if len(jobs) > 1 else f", with {values}"
 
 
 def _next_command(run: Run, job: JobResult, request: Request | None) -> str:
-    """It repeats the run's own options: without them it would be another sweep, or go elsewhere."""
-    again, cause = run.arguments, job.cause
-    if again and request and cause == Cause.OUT_OF_MEMORY:
+    """Returns the command that tries a job again, with twice the memory or time if that ran out.
+
+    It repeats the run's own options: without them it would be another sweep, or go elsewhere.
+    """
+    arguments = run.arguments
+    cause = job.cause
+    if arguments and request and cause == Cause.OUT_OF_MEMORY:
         memory = format_size(2 * request.memory) if request.memory else "4GB"
-        return command("run", *_setting(again, "resources.memory", memory))
-    if again and request and cause == Cause.TIME_LIMIT:
+        return command("run", *_setting(arguments, "resources.memory", memory))
+    if arguments and request and cause == Cause.TIME_LIMIT:
         time = format_duration(2 * request.time) if request.time else "1d"
-        return command("run", *_setting(again, "resources.time", time))
+        return command("run", *_setting(arguments, "resources.time", time))
     cannot_start = cause == Cause.EXIT_CODE and job.exit_code in _NOT_A_PROGRAM
-    if again and (cannot_start or cause in (Cause.REJECTED, Cause.BUILD)):
-        return f"mend the spec, then {command('run', *again)}"
+    if arguments and (cannot_start or cause in (Cause.REJECTED, Cause.BUILD)):
+        return f"mend the spec, then {command('run', *arguments)}"
     if run.pinned_call:  # `retry` is about the jobs of the latest call
-        return command("run", *again) if again else "repeat the call"
+        return command("run", *arguments) if arguments else "repeat the call"
     return command("retry", run.name)
 
 
 def _setting(arguments: Sequence[str], key: str, value: str) -> list[str]:
-    plan, *options = arguments
+    """Returns the arguments of `run` with `--set key=value` last, and no other setting of the key.
+
+    The arguments are the spec's path, followed by pairs of an option and its value.
+    """
+    spec, *options = arguments
     pairs = zip(options[::2], options[1::2], strict=True)
     kept = [word for pair in pairs if not pair[1].startswith(f"{key}=") for word in pair]
-    return [plan, *kept, "--set", f"{key}={value}"]
+    return [spec, *kept, "--set", f"{key}={value}"]

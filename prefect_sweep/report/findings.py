@@ -12,15 +12,18 @@ from prefect_sweep.core.values import Plain, label, plain
 from prefect_sweep.core.wording import count, one_line
 from prefect_sweep.report.table import Table, comparison, figure, interval, ratio_text
 
-_MOST_WINNERS, _MOST_TIES = 10, 3
+_MOST_WINNERS = 10
+_MOST_TIES = 3
 
 
 def _named(plan: StoredPlan, parameters: Mapping[str, Plain], within: Mapping[str, Plain]) -> str:
+    """Names a point by the parameters that tell it from the others in its group."""
     shown = {*plan.varied, *(plan.baseline or {})} - within.keys()
     return one_line(label({name: v for name, v in parameters.items() if name in shown}))
 
 
 def _scope(plan: StoredPlan, within: Mapping[str, Plain]) -> str:
+    """Returns a phrase like " for size=2" that names a group, or "" if no varied value does."""
     varied = {name: v for name, v in within.items() if name in plan.varied}
     return f" for {one_line(label(varied))}" if varied else ""
 
@@ -30,7 +33,7 @@ def _is_baseline(plan: StoredPlan, parameters: Mapping[str, Plain]) -> bool:
 
 
 def answer(plan: StoredPlan, result: SweepResult) -> list[str]:
-    """A sentence or two for each winner."""
+    """Returns a line for each of the first winners, and one that counts any others."""
     lines = [_sentence(plan, winner) for winner in result.winners[:_MOST_WINNERS]]
     if (more := len(result.winners) - _MOST_WINNERS) > 0:
         lines.append(f"... and {count(more, 'more winner')}, marked in the JSON output.")
@@ -38,37 +41,40 @@ def answer(plan: StoredPlan, result: SweepResult) -> list[str]:
 
 
 def _sentence(plan: StoredPlan, winner: Winner) -> str:
-    text = f"Best{_scope(plan, winner.within)}: {_named(plan, winner.parameters, winner.within)}"
-    speedup, level = winner.speedup, winner.level
-    if speedup and _is_baseline(plan, winner.parameters):
-        text += ", the baseline"
-    elif speedup:
-        text += f", a speedup of {ratio_text(speedup.value)} ({_doubt(speedup)})"
-    elif level:
-        bounds = (
-            f" (95% interval {figure(level.low)} to {figure(level.high)})"
-            if level.low and level.high
-            else ""
-        )
-        text += f", with {plan.compare} {figure(level.value)}{bounds}"
+    """Says which point won, by how much, and how sure that is."""
+    name = _named(plan, winner.parameters, winner.within)
+    claim = f"{_scope(plan, winner.within)}: {name}{_figures(plan, winner)}"
     if winner.confirmed is False:
-        return f"No clear winner. {text.replace('Best', 'The leader', 1)} on fresh samples."
-    text += ", confirmed on fresh samples." if winner.confirmed else "."
+        return f"No clear winner. The leader{claim} on fresh samples."
+    text = f"Best{claim}, confirmed on fresh samples." if winner.confirmed else f"Best{claim}."
     if not winner.ties:
         return text
-    names = [_named(plan, tie, winner.within) for tie in winner.ties[:_MOST_TIES]]
-    more = f"; and {len(winner.ties) - _MOST_TIES:,} more" * (len(winner.ties) > _MOST_TIES)
-    others = "; ".join(names) + more
-    if level and level.low is None:
+    others = "; ".join(_named(plan, tie, winner.within) for tie in winner.ties[:_MOST_TIES])
+    if len(winner.ties) > _MOST_TIES:
+        others += f"; and {len(winner.ties) - _MOST_TIES:,} more"
+    if winner.level and winner.level.low is None:
         return f"{text} One sample cannot tell it apart from {others}. Raise `repeats`."
     return f"{text} It cannot be told apart from {others}."
 
 
-def _doubt(speedup: Speedup) -> str:
-    return "one sample" if speedup.low is None else f"95% interval {interval(speedup)}"
+def _figures(plan: StoredPlan, winner: Winner) -> str:
+    """Returns a phrase with a winner's speedup or, failing that, its value of the metric."""
+    speedup, level = winner.speedup, winner.level
+    if speedup and _is_baseline(plan, winner.parameters):
+        return ", the baseline"
+    if speedup:
+        bounds = "one sample" if speedup.low is None else f"95% interval {interval(speedup)}"
+        return f", a speedup of {ratio_text(speedup.value)} ({bounds})"
+    if not level:
+        return ""
+    text = f", with {plan.compare} {figure(level.value)}"
+    if level.low and level.high:
+        text += f" (95% interval {figure(level.low)} to {figure(level.high)})"
+    return text
 
 
 def regions_table(plan: StoredPlan, rows: Sequence[RegionResult]) -> Table:
+    """Returns a table for people, with a row for each region at each point."""
     headings = [*plan.parameters, "file", "region", "status", "seconds", "speedup", "95% interval"]
     cells = [
         [
@@ -83,19 +89,35 @@ def regions_table(plan: StoredPlan, rows: Sequence[RegionResult]) -> Table:
 
 
 def choices(plan: StoredPlan, combinations: Sequence[Combination]) -> Iterator[str]:
-    for each in combinations:
-        if each.choices:
-            yield f"Best for each region{_scope(plan, each.within)}:"
-        for choice in each.choices:
-            gain = f", {ratio_text(choice.speedup.value)}" if choice.speedup else ""
-            ties = f" ({count(len(choice.ties), 'other point')} as good)" * bool(choice.ties)
-            where = one_line(f"{choice.file} {choice.region}")
-            yield f"  {where}: {_named(plan, choice.parameters, each.within)}{gain}{ties}"
-        if each.estimated_speedup:
-            yield (
-                f"Estimated speedup of combining them: {ratio_text(each.estimated_speedup)}. "
-                "This is an estimate; measure it with a sweep over the choices."
-            )
+    """Yields the lines that name the best point for each region, and the gain from using all."""
+    for combination in combinations:
+        if combination.choices:
+            yield choices_heading(plan, combination)
+        for choice in combination.choices:
+            region = one_line(f"{choice.file} {choice.region}")
+            line = f"  {region}: {_named(plan, choice.parameters, combination.within)}"
+            if choice.speedup:
+                line += f", {ratio_text(choice.speedup.value)}"
+            if choice.ties:
+                line += f" ({count(len(choice.ties), 'other point')} as good)"
+            yield line
+        if sentence := estimate_sentence(combination):
+            yield sentence
+
+
+def choices_heading(plan: StoredPlan, combination: Combination) -> str:
+    """Returns the line that stands above one group's best points for its regions."""
+    return f"Best for each region{_scope(plan, combination.within)}:"
+
+
+def estimate_sentence(combination: Combination) -> str | None:
+    """Returns a sentence on the speedup of combining the choices, if there is an estimate."""
+    if not combination.estimated_speedup:
+        return None
+    return (
+        f"Estimated speedup of combining them: {ratio_text(combination.estimated_speedup)}. "
+        "This is an estimate; measure it with a sweep over the choices."
+    )
 
 
 def _percent(ratio: float) -> str:
@@ -103,20 +125,23 @@ def _percent(ratio: float) -> str:
 
 
 def changes_table(plan: StoredPlan, changes: Sequence[Change]) -> Table:
+    """Returns a table for people of how each point has changed between two runs."""
     names = list(dict.fromkeys(name for change in changes for name in change.parameters))
     rows = []
     for change in changes:
         row = [one_line(change.parameters.get(name, "")) for name in names]
-        row += [
-            change.verdict,
-            *("" if x is None else figure(x) for x in (change.before, change.after)),
-        ]
-        worse = change.slowdown
-        row.append(_percent(worse.value) if worse else "")
-        sure = worse and worse.low is not None and worse.high is not None
-        row.append(
-            f"{_percent(worse.low or 0)} to {_percent(worse.high or 0)}" if worse and sure else ""
-        )
+        row.append(change.verdict)
+        row += ["" if level is None else figure(level) for level in (change.before, change.after)]
+        row += _slowdown_cells(change.slowdown)
         rows.append(row)
     headings = [*names, "verdict", "before", "after", "slowdown", "95% interval"]
     return Table(headings, rows, len(names) + 1, f"Geometric means of {plan.compare}.")
+
+
+def _slowdown_cells(slowdown: Speedup | None) -> list[str]:
+    """Returns the cells for a slowdown and its interval, in per cent."""
+    if slowdown is None:
+        return ["", ""]
+    if slowdown.low is None or slowdown.high is None:
+        return [_percent(slowdown.value), ""]
+    return [_percent(slowdown.value), f"{_percent(slowdown.low)} to {_percent(slowdown.high)}"]

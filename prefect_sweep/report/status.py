@@ -13,30 +13,34 @@ from prefect_sweep.store import leases, queue, views
 from prefect_sweep.store.runs import Run
 
 _QUEUED = (State.WAITING, State.SUBMITTED, State.HELD)
-_MANY_JOBS, _SHORT_SECONDS = 50, 30
+# Packing is suggested once this many jobs have run, with a median time below this.
+_MANY_JOBS = 50
+_SHORT_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class Status:
+    """What the `status` command shows of one run."""
+
     name: str
     run: int
     counts: dict[State, int]
     target: str
     priority: int
     driven: bool  # whether a process is working on it now
-    reasons: dict[str, int]
+    reasons: dict[str, int]  # why jobs are waiting, and how many for each reason
     seconds_left: float | None
 
 
 def read_status(connection: Connection, run: Run, now: float) -> Status:
+    """Reads a run's counts and reasons for waiting, and estimates the time that is left."""
     counts = views.counts(connection, run.id)
     reasons = dict(views.messages(connection, run.id, _QUEUED))
     left = None
     if run.has_jobs_left:
         if others := views.count_for_other_calls(connection, run.id):
-            reasons["they are for an earlier call, with other values, and not counted here"] = (
-                others
-            )
+            reason = "they are for an earlier call, with other values, and not counted here"
+            reasons[reason] = others
         left = _estimate(connection, run, counts, now)
     driven = leases.is_driven(run, now)
     return Status(
@@ -47,32 +51,39 @@ def read_status(connection: Connection, run: Run, now: float) -> Status:
 def _estimate(
     connection: Connection, run: Run, counts: dict[State, int], now: float
 ) -> float | None:
-    """If the rest take as long as recent jobs did, and as many run at once as do now."""
+    """Estimates the seconds until a run ends, or returns None if no job's time is known yet.
+
+    It assumes that the rest take as long as recent jobs did, and that as many run at once as do
+    now.
+    """
     durations = views.recent_durations(connection, run.id)
     if not durations:
         return None
     typical = fmean(durations)
     live = queue.live_attempts(connection, run.id)
-    running = [
+    remaining = [
         max(0, typical - (now - attempt.started_at))
         for attempt in live
         if attempt.state == State.RUNNING and attempt.started_at
     ]
     queued = sum(counts[state] for state in _QUEUED)
-    spread = (sum(running) + queued * typical) / (
-        len(running) or queue.count_slots(connection, run.id) or 1
-    )
-    return round(max(spread, typical if queued else 0, *running), 1)
+    work = sum(remaining) + queued * typical
+    at_once = len(remaining) if remaining else max(1, queue.count_slots(connection, run.id))
+    # However many run at once, the run cannot end before its longest single job does.
+    return round(max(work / at_once, typical if queued else 0, *remaining), 1)
 
 
 def packing_hint(connection: Connection, run: Run) -> list[str]:
-    """For jobs so short that their scheduler spends longer on each than they do."""
+    """Returns a line that suggests workers, or no line.
+
+    It is for jobs so short that their scheduler spends longer on each than they do.
+    """
     if not isinstance(run.backend, PackingSettings) or run.backend.workers:
         return []
     spans = queue.latest_spans(connection, run.id, 200)
     if len(spans) < _MANY_JOBS or median(spans) >= _SHORT_SECONDS:
         return []
-    typical = format_duration(math.ceil(median(spans)) or 1)
+    typical = format_duration(max(1, math.ceil(median(spans))))
     return [
         f"A typical job took under {typical}. Packed into a few allocations, such jobs end "
         "sooner and spare the scheduler: --set backend.workers=16"

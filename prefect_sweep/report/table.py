@@ -18,6 +18,8 @@ _UNSHOWN = ("cpu_time", PEAK_MEMORY)  # unless they are compared
 
 @dataclass(frozen=True)
 class Table:
+    """Cells of text that are ready to be shown, in a terminal, as Markdown or as HTML."""
+
     headings: list[str]
     rows: list[list[str]]
     first_number: int  # the columns from here on hold numbers
@@ -25,66 +27,105 @@ class Table:
 
 
 def figure(number: float, digits: int = 4) -> str:
+    """Writes a number to so many significant digits, with an exponent only if it is extreme.
+
+    Otherwise, digits before the decimal point are never dropped, and a whole number has no
+    decimals.
+    """
     if not number or not 1e-4 <= abs(number) < 1e15:
         return f"{number:.{digits}g}"
     if number == round(number):
         return f"{number:,.0f}"
-    return f"{number:,.{max(0, digits - 1 - math.floor(math.log10(abs(number))))}f}"
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(number))))
+    return f"{number:,.{decimals}f}"
 
 
 def _measurement(summary: Summary | None) -> str:
     if summary is None:
         return ""
-    return figure(summary.mean) + (f" ± {figure(summary.sd, 2)}" if summary.sd else "")
+    if not summary.sd:
+        return figure(summary.mean)
+    return f"{figure(summary.mean)} ± {figure(summary.sd, 2)}"
 
 
 def ratio_text(value: float) -> str:
+    """Writes a ratio with two decimals or, if it is extreme, with two significant digits."""
     return f"{value:.2f}" if 0.1 <= value < 1e4 else f"{value:.2g}"
 
 
 def interval(speedup: Speedup) -> str:
+    """Writes a speedup's interval, as in "1.90 to 2.10", or says why it has none."""
     if speedup.low is None or speedup.high is None:
         return "one sample"
     return f"{ratio_text(speedup.low)} to {ratio_text(speedup.high)}"
 
 
 def comparison(speedup: Speedup | None, is_baseline: bool) -> list[str]:
-    doubt = "baseline" if is_baseline else interval(speedup) if speedup else ""
-    return [ratio_text(speedup.value) if speedup else "", doubt]
+    """Returns the cells of the columns "speedup" and "95% interval"."""
+    value = ratio_text(speedup.value) if speedup else ""
+    if is_baseline:
+        return [value, "baseline"]
+    return [value, interval(speedup) if speedup else ""]
 
 
 def unit_of(plan: StoredPlan, metric: str) -> str:
+    """Returns the unit of a metric, or "" if none is known."""
     if metric in plan.metrics:
         return plan.metrics[metric].unit or ""
     return _UNITS.get(metric, "")
 
 
 def results_table(plan: StoredPlan, result: SweepResult) -> Table:
+    """Returns a table for people, with a row for each point and only the columns that apply."""
     points = result.points
-    names = metric_names(plan, (point.metrics for point in points))
-    metrics = [n for n in names if n not in _UNSHOWN or n == plan.compare or n in plan.metrics]
+    metrics = [
+        name
+        for name in metric_names(plan, (point.metrics for point in points))
+        if name not in _UNSHOWN or name == plan.compare or name in plan.metrics
+    ]
     with_state = any(point.state is not State.SUCCEEDED for point in points)
     with_efficiency = any(point.efficiency for point in points)
-    headings = [*plan.parameters, *["state"] * with_state]
+
+    headings = list(plan.parameters)
+    if with_state:
+        headings.append("state")
     first_number = len(headings)
     headings.append("samples" if "n" in (*plan.parameters, *metrics) else "n")
-    headings += [*(f"{n} ({unit})" if (unit := unit_of(plan, n)) else n for n in metrics)]
-    headings += ["speedup", "95% interval"] * bool(plan.baseline) + ["efficiency"] * with_efficiency
-    bases, rows = baselines(plan, [point.parameters for point in points]), []
+    headings += [_metric_heading(plan, name) for name in metrics]
+    if plan.baseline:
+        headings += ["speedup", "95% interval"]
+    if with_efficiency:
+        headings.append("efficiency")
+
+    bases = baselines(plan, [point.parameters for point in points])
+    rows = []
     for index, point in enumerate(points):
         row = [one_line(point.parameters.get(name, "")) for name in plan.parameters]
-        row += [str(point.state)] * with_state
+        if with_state:
+            row.append(str(point.state))
         row.append(str(max((summary.n for summary in point.metrics.values()), default=0)))
         row += [_measurement(point.metrics.get(name)) for name in metrics]
-        row += comparison(point.speedup, index == bases[index]) * bool(plan.baseline)
-        rows.append(row + [f"{point.efficiency:.0%}" if point.efficiency else ""] * with_efficiency)
+        if plan.baseline:
+            row += comparison(point.speedup, index == bases[index])
+        if with_efficiency:
+            row.append(f"{point.efficiency:.0%}" if point.efficiency else "")
+        rows.append(row)
     caption = _caption(plan, points, [None if base is None else points[base] for base in bases])
-    return Table([one_line(h) for h in headings], rows, first_number, caption)
+    return Table([one_line(heading) for heading in headings], rows, first_number, caption)
+
+
+def _metric_heading(plan: StoredPlan, metric: str) -> str:
+    unit = unit_of(plan, metric)
+    return f"{metric} ({unit})" if unit else metric
 
 
 def _caption(
     plan: StoredPlan, points: Sequence[PointResult], bases: Sequence[PointResult | None]
 ) -> str:
+    """Says how to read the table, and why any speedups are missing.
+
+    `bases` holds each point's baseline.
+    """
     spread = any(summary.sd for point in points for summary in point.metrics.values())
     caption = "Mean ± standard deviation." if spread else ""
     if not plan.baseline:

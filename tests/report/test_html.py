@@ -46,7 +46,8 @@ def browse(user):
 
     def browse(path):
         options = [*QUIET, f"--user-data-dir={tempfile.mkdtemp(dir=user.directory)}"]
-        options += ["--no-sandbox"] * (os.geteuid() == 0)
+        if os.geteuid() == 0:
+            options.append("--no-sandbox")
         return Page(user.call(chromium, "--headless", *options, "--dump-dom", path.as_uri()).stdout)
 
     return browse
@@ -69,7 +70,7 @@ def fill(store, user, ending, **keys):
         batch = {"token": "t", "root": "r", "request": jobs[0].request, "size": len(jobs)}
         batch_id = queue.add_batch(connection, run_id=run.id, created_at=START, **batch)
         shared = {"run_id": run.id, "batch_id": batch_id, "number": 1, "directory": "d"}
-        rows = [shared | {"job_id": job.id, "member": at} for at, job in enumerate(jobs)]
+        rows = [shared | {"job_id": job.id, "member": index} for index, job in enumerate(jobs)]
         queue.add_attempts(connection, 1, rows)
         for attempt in queue.live_attempts(connection, run.id):
             if (end := ending(attempt.job)) is not None:
@@ -81,7 +82,8 @@ def fill(store, user, ending, **keys):
 
 def _end(connection, attempt, end):
     cause, seconds = (end, 5) if isinstance(end, Cause) else (None, end)
-    state, start = State.FAILED if cause else State.SUCCEEDED, START + 1 + attempt.member
+    state = State.FAILED if cause else State.SUCCEEDED
+    start = START + 1 + attempt.member
     facts = {"started_at": start, "ended_at": start + seconds, "log_tail": "last words"}
     queue.change_attempt(connection, attempt.id, live=False, state=state, cause=cause, **facts)
     queue.move_jobs(connection, state, [{"job": attempt.job_id, "cause": cause}])
@@ -106,8 +108,14 @@ def test_a_real_sweeps_report_loads_nothing_and_keeps_users_text_as_text(user, b
     assert "Warning" not in user.sweep("report", "s", "--output", "r.html").stderr
     seen = browse(user.directory / "r.html")
     assert [title for title in seen.sections if not title.startswith("Memory")] == [
-        *("Speedups", "Scaling", "Heat map", "Regions", "Timeline"),
-        *("Time requested and used", "Failures", "Results"),
+        "Speedups",
+        "Scaling",
+        "Heat map",
+        "Regions",
+        "Timeline",
+        "Time requested and used",
+        "Failures",
+        "Results",
     ]
     assert seen.tags.count("svg") == len(seen.sections) - 3
     assert not {"script", "img", "i"} & set(seen.tags)

@@ -16,20 +16,28 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from prefect_sweep.core.wording import one_line
 
-INK, MUTED, RULE = "#1c2430", "#667085", "#e4e7ec"
-BLUE, GREEN, AMBER, RED, GREY = "#2f6fd0", "#0b8a5f", "#d98a00", "#cf3a3a", "#b4bcc9"
+INK = "#1c2430"  # text
+MUTED = "#667085"  # labels of axes, and reference lines
+RULE = "#e4e7ec"  # grid lines
+BLUE = "#2f6fd0"
+GREEN = "#0b8a5f"
+AMBER = "#d98a00"
+RED = "#cf3a3a"
+GREY = "#b4bcc9"
 SERIES = (BLUE, AMBER, GREEN, RED, "#8456c9", "#1ba3b8", "#c2579a", "#7a5c3e")
 _WIDTH = 9.6  # inches
 
 
 @dataclass(frozen=True)
 class Chart:
+    """A drawn figure, with its title and caption."""
+
     title: str
     figure: Figure
     note: str  # how to read it, and what it leaves out
 
     def svg(self) -> str:
-        """An element to put straight into a page."""
+        """Returns the figure as an `<svg>` element, to be put straight into a page."""
         out = io.StringIO()
         nothing = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         self.figure.savefig(out, format="svg", dpi=130, metadata=nothing)
@@ -39,18 +47,25 @@ class Chart:
         return re.sub(r"\n\s+", "\n", re.sub(r"(?s)<!--.*?-->", "", text))
 
     def png_url(self) -> str:
+        """Returns the figure as a PNG image in a `data:` URL."""
         out = io.BytesIO()
         self.figure.savefig(out, format="png", dpi=80)
         return f"data:image/png;base64,{base64.b64encode(out.getvalue()).decode()}"
 
 
 def shortened(text: str, most: int) -> str:
-    """Without its middle, since names that are alike tend to differ at one end."""
+    """Cuts a text to `most` characters, by dropping its middle.
+
+    Names that are alike tend to differ at one end.
+    """
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
 def literal(value: object, most: int = 44) -> str:
-    """Users' text for a chart: short, never mathematics, and with no letter that the font lacks."""
+    """Makes a user's text fit to be drawn: short, and with escapes for letters that the font lacks.
+
+    A `$` is escaped too, since Matplotlib would take it for the start of mathematics.
+    """
     font = get_font(findfont(FontProperties()))
     text = "".join(
         letter if font.get_char_index(ord(letter)) else letter.encode("unicode_escape").decode()
@@ -60,7 +75,10 @@ def literal(value: object, most: int = 44) -> str:
 
 
 def panels(*heights: float) -> tuple[Figure, list[Axes]]:
-    """A figure with axes one above the other, which share their horizontal scale."""
+    """Returns a new figure, and a stack of axes in it that share their horizontal scale.
+
+    Their heights are in inches.
+    """
     figure = Figure(figsize=(_WIDTH, sum(heights)), layout="constrained", facecolor="white")
     figure.subplots(len(heights), sharex=True, height_ratios=heights)
     for axes in figure.axes:
@@ -75,15 +93,17 @@ def panels(*heights: float) -> tuple[Figure, list[Axes]]:
 
 
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int = 5) -> None:
-    # Some releases of Matplotlib drop a label that begins with an underscore.
-    handles, labels = [entry[0] for entry in entries], [f" {entry[1]}" for entry in entries]
+    """Puts a legend above the figure. Each entry is something drawn, and its name."""
+    handles = [artist for artist, _ in entries]
+    # The space is for those releases of Matplotlib that drop a label that begins with `_`.
+    labels = [f" {name}" for _, name in entries]
     figure.legend(
         handles, labels, loc="outside upper right", ncols=columns, frameon=False, fontsize=9
     )
 
 
 def ratio_ticks(axis: Axis, low: float, high: float) -> None:
-    """Plain numbers on a logarithmic axis, however narrow or wide it is."""
+    """Labels a logarithmic axis from `low` to `high` with plain numbers, however wide it is."""
     decades = math.log10(high) - math.log10(low)
     if decades < 0.8:
         axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
@@ -94,5 +114,5 @@ def ratio_ticks(axis: Axis, low: float, high: float) -> None:
 
 
 def every(items: int, most: int) -> range:
-    """The positions of at most so many items, evenly spaced."""
+    """Returns the indices of at most `most` of so many items, evenly spaced."""
     return range(0, items, math.ceil(items / most))

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import Colormap, LogNorm, Normalize
+from matplotlib.figure import Figure
 
 from prefect_sweep.core.analysis.speedups import groups, scaling_parameter
 from prefect_sweep.core.results import PointResult, SweepResult
@@ -16,8 +17,11 @@ from prefect_sweep.report.html import canvas
 from prefect_sweep.report.html.canvas import Chart, literal
 from prefect_sweep.report.table import figure, ratio_text, unit_of
 
-_MOST_ROWS, _MOST_WINNERS, _MOST_CELLS_ACROSS = 30, 10, 120
+_MOST_ROWS = 30
+_MOST_WINNERS = 10
+_MOST_CELLS_ACROSS = 120
 _LARGEST = 1e100  # an axis cannot span much more
+# The colour and the marker of each kind of point, by its name in the legend.
 _ROLES = {
     "best": (canvas.GREEN, "D"),
     "not told apart from the best": (canvas.AMBER, "o"),
@@ -27,6 +31,8 @@ _ROLES = {
 
 
 class _Mark(NamedTuple):
+    """One point as it is drawn: a value, with an error bar from `low` to `high`."""
+
     point: PointResult
     value: float
     low: float
@@ -37,33 +43,45 @@ class _Mark(NamedTuple):
 
     @property
     def role(self) -> str:
+        """Its key in `_ROLES`."""
         if self.point.rank:
             return "best" if self.point.rank == "best" else "not told apart from the best"
         return "baseline" if self.is_baseline else "other"
 
 
 def varied(plan: StoredPlan) -> list[str]:
-    """The parameters that tell points apart. A baseline may lie outside the grid."""
+    """Returns the names of the parameters that tell points apart.
+
+    One with a single value counts if the baseline names it, as a baseline may lie outside the grid.
+    """
     base = plan.baseline or {}
     return [name for name, values in plan.listed.items() if len(values) > 1 or name in base]
 
 
 def named(parameters: Mapping[str, Plain], names: Collection[str]) -> str:
+    """Labels a point by only those of its parameters that are in `names`."""
     return label({name: value for name, value in parameters.items() if name in names})
 
 
 def _marks(plan: StoredPlan, result: SweepResult) -> tuple[list[_Mark], bool]:
-    """Speedups, and True; or, where there are none, the means of what is compared."""
-    points, marks = result.points, []
+    """Returns a mark for each point that can be drawn, and whether their values are ratios.
+
+    They are speedups if any point has one, and otherwise the means of the compared metric.
+    """
+    points = result.points
+    marks = []
     ratios = any(point.speedup for point in points)
     for number, group in enumerate(groups(plan, [point.parameters for point in points])):
         for index in group.members:
             point = points[index]
-            if (gain := point.speedup) and 1 / _LARGEST < gain.value < _LARGEST:
+            gain = point.speedup
+            summary = point.metrics.get(plan.compare)
+            if gain and 1 / _LARGEST < gain.value < _LARGEST:
                 value, cost = gain.value, -gain.value
                 low, high = gain.low or value, gain.high or value
-            elif not ratios and (summary := point.metrics.get(plan.compare)):
-                value, spread = summary.mean, min(summary.sd or 0, _LARGEST)
+            elif not ratios and summary:
+                value = summary.mean
+                spread = min(summary.sd or 0, _LARGEST)
                 low, high = value - spread, value + spread
                 cost = -value if plan.higher_is_better else value
             else:
@@ -74,54 +92,43 @@ def _marks(plan: StoredPlan, result: SweepResult) -> tuple[list[_Mark], bool]:
 
 
 def _quantity(plan: StoredPlan, ratios: bool) -> str:
+    """Returns the label of the axis that shows the marks' values."""
+    if ratios:
+        return literal(f"speedup in {plan.compare}")
     unit = unit_of(plan, plan.compare)
-    return literal(f"speedup in {plan.compare}" if ratios else plan.compare) + (
-        f" ({literal(unit, 16)})" if unit and not ratios else ""
-    )
+    return f"{literal(plan.compare)} ({literal(unit, 16)})" if unit else literal(plan.compare)
 
 
 def _chosen(marks: Sequence[_Mark]) -> list[_Mark]:
-    """The leading winners with their baselines, then the best of the rest."""
+    """Picks the marks to draw: the leading winners and their baselines, then the best others."""
     ranked = sorted(marks, key=lambda mark: mark.cost)
     leading = [mark.group for mark in ranked if mark.role == "best"][:_MOST_WINNERS]
-    ranked.sort(key=lambda m: not (m.group in leading and (m.is_baseline or m.role == "best")))
+
+    def comes_first(mark: _Mark) -> bool:
+        return mark.group in leading and (mark.is_baseline or mark.role == "best")
+
+    ranked.sort(key=comes_first, reverse=True)  # stable, so each part stays in order of cost
     return sorted(ranked[:_MOST_ROWS], key=lambda mark: (mark.group, mark.cost))
 
 
 def ranking(plan: StoredPlan, result: SweepResult) -> Chart | None:
-    """The main chart: a row for each point, with its error bar."""
+    """Draws the main chart: a row for each point, with its error bar. None for fewer than two."""
     marks, ratios = _marks(plan, result)
     if len(marks) < 2:
         return None
-    shown, names = _chosen(marks), varied(plan)
+    shown = _chosen(marks)
     drawing, [axes] = canvas.panels(1.1 + 0.27 * len(shown))
-    entries: list[tuple[Artist, str]] = []
-    for role, (colour, marker) in _ROLES.items():
-        if rows := [row for row, mark in enumerate(shown) if mark.role == role]:
-            lows, highs = [shown[row].low for row in rows], [shown[row].high for row in rows]
-            axes.hlines(rows, lows, [min(h, _LARGEST) for h in highs], colour, lw=2.2, alpha=0.55)
-            [dots] = axes.plot([shown[row].value for row in rows], rows, marker, color=colour)
-            entries.append((dots, role))
-    if len(entries) > 1:
-        canvas.legend(drawing, entries)
-    labels = [
-        "(baseline) " * mark.is_baseline + literal(named(mark.point.parameters, names))
-        for mark in shown
-    ]
-    axes.set_yticks(range(len(shown)), labels)
-    axes.set_ylim(len(shown) - 0.4, -0.6)
-    axes.grid(False, axis="y")
-    for row, mark in enumerate(shown):
-        text = f"{ratio_text(mark.value)}\N{MULTIPLICATION SIGN}" if ratios else figure(mark.value)
-        axes.text(1.015, row, text, transform=axes.get_yaxis_transform(), va="center", size=9)
-        if row and mark.group != shown[row - 1].group:
-            axes.axhline(row - 0.5, color=canvas.RULE, linewidth=0.8)
+    _draw_marks(drawing, axes, shown)
+    _label_rows(axes, shown, varied(plan), ratios)
     better = "higher" if ratios or plan.higher_is_better else "lower"
-    axes.set_xlabel(_quantity(plan, ratios) + f", {better} is better" * plan.seeks_winner)
+    quantity = _quantity(plan, ratios)
+    axes.set_xlabel(f"{quantity}, {better} is better" if plan.seeks_winner else quantity)
     note = "Means, with bars of one standard deviation."
     if ratios:
         note = "Bars are 95% intervals, on a logarithmic scale."
-        note += " Some run past the edge." * _scale_ratios(axes, shown)
+        is_cut_off = _scale_ratios(axes, shown)
+        if is_cut_off:
+            note += " Some run past the edge."
     if any(mark.low == mark.high and not mark.is_baseline for mark in shown):
         note += " A point with one sample, or with no spread, has no bar."
     if len(shown) < len(marks):
@@ -132,8 +139,41 @@ def ranking(plan: StoredPlan, result: SweepResult) -> Chart | None:
     return Chart("Speedups" if ratios else "Measurements", drawing, note)
 
 
+def _draw_marks(drawing: Figure, axes: Axes, shown: Sequence[_Mark]) -> None:
+    """Draws a dot and an error bar in each row, and a legend if their roles differ."""
+    entries: list[tuple[Artist, str]] = []
+    for role, (colour, marker) in _ROLES.items():
+        if rows := [row for row, mark in enumerate(shown) if mark.role == role]:
+            lows, highs = [shown[row].low for row in rows], [shown[row].high for row in rows]
+            axes.hlines(rows, lows, [min(h, _LARGEST) for h in highs], colour, lw=2.2, alpha=0.55)
+            [dots] = axes.plot([shown[row].value for row in rows], rows, marker, color=colour)
+            entries.append((dots, role))
+    if len(entries) > 1:
+        canvas.legend(drawing, entries)
+
+
+def _label_rows(axes: Axes, shown: Sequence[_Mark], names: Collection[str], ratios: bool) -> None:
+    """Writes each row's point on its left and its value on its right, and rules off the groups."""
+    labels = []
+    for mark in shown:
+        name = literal(named(mark.point.parameters, names))
+        labels.append(f"(baseline) {name}" if mark.is_baseline else name)
+    axes.set_yticks(range(len(shown)), labels)
+    axes.set_ylim(len(shown) - 0.4, -0.6)
+    axes.grid(False, axis="y")
+    for row, mark in enumerate(shown):
+        text = f"{ratio_text(mark.value)}\N{MULTIPLICATION SIGN}" if ratios else figure(mark.value)
+        axes.text(1.015, row, text, transform=axes.get_yaxis_transform(), va="center", size=9)
+        if row and mark.group != shown[row - 1].group:
+            axes.axhline(row - 0.5, color=canvas.RULE, linewidth=0.8)
+
+
 def _scale_ratios(axes: Axes, marks: Sequence[_Mark]) -> bool:
-    """Whether a bar is cut off: two samples can give one so long that it would squash the rest."""
+    """Sets up a logarithmic axis for speedups, and returns whether a bar is cut off.
+
+    Two samples can give a bar so long that it would squash the rest. So bars are shown only to a
+    factor of 3 beyond the values.
+    """
     values = [1.0, *(mark.value for mark in marks)]
     least, most = min(1, *(m.low for m in marks)), max(1, *(m.high for m in marks))
     low, high = max(least, min(values) / 3), min(most, max(values) * 3)
@@ -146,18 +186,9 @@ def _scale_ratios(axes: Axes, marks: Sequence[_Mark]) -> bool:
 
 
 def scaling(plan: StoredPlan, result: SweepResult) -> Chart | None:
+    """Draws the gain against the count of threads or nodes. None if there is no such curve."""
     name = scaling_parameter(plan) or ""
-    others = [other for other in varied(plan) if other != name]
-    found: dict[str, dict[float, float]] = {}
-    for point in result.points:
-        count, efficiency = point.parameters.get(name), point.efficiency or 0
-        if isinstance(count, int | float) and 1 / _LARGEST < efficiency < _LARGEST:
-            found.setdefault(named(point.parameters, others), {})[count] = efficiency
-    curves = {
-        key: {count: curve[count] * count / least for count in sorted(curve)}
-        for key, curve in found.items()
-        if len(curve) > 1 and (least := min(curve))
-    }
+    curves = _curves(plan, result, name)
     if not curves:
         return None
     keys = sorted(curves, key=lambda key: -max(curves[key].values()))[: len(canvas.SERIES)]
@@ -183,17 +214,40 @@ def scaling(plan: StoredPlan, result: SweepResult) -> Chart | None:
     return Chart("Scaling", drawing, note)
 
 
+def _curves(plan: StoredPlan, result: SweepResult, name: str) -> dict[str, dict[float, float]]:
+    """Returns the gain at each count of the parameter `name`, for each curve of two or more points.
+
+    A curve is keyed by the label of its other parameters.
+    """
+    others = [other for other in varied(plan) if other != name]
+    efficiencies: dict[str, dict[float, float]] = {}
+    for point in result.points:
+        count = point.parameters.get(name)
+        efficiency = point.efficiency or 0
+        if isinstance(count, int | float) and 1 / _LARGEST < efficiency < _LARGEST:
+            efficiencies.setdefault(named(point.parameters, others), {})[count] = efficiency
+    curves = {}
+    for key, curve in efficiencies.items():
+        least = min(curve)
+        if len(curve) > 1 and least:
+            curves[key] = {count: curve[count] * count / least for count in sorted(curve)}
+    return curves
+
+
 def heat_map(plan: StoredPlan, result: SweepResult) -> Chart | None:
+    """Draws a grid over the two parameters with the most values. None unless two are varied."""
     marks, ratios = _marks(plan, result)
     names = plan.varied
     if len(names) < 2 or len(marks) < 2:
         return None
     across, down, *rest = sorted(names, key=lambda name: -len(plan.listed[name]))
+    # The best comes last, so it is the one that stays where several points share a cell.
     cells = {
         (repr(mark.point.parameters.get(across)), repr(mark.point.parameters.get(down))): mark.value
         for mark in sorted(marks, key=lambda mark: -mark.cost)
     }
-    (columns, wide), (rows, tall) = _side(result, across), _side(result, down)
+    columns, wide = _side(result, across)
+    rows, tall = _side(result, down)
     grid = [[cells.get((repr(x), repr(y)), math.nan) for x in columns] for y in rows]
     values = [value for line in grid for value in line if not math.isnan(value)]
     if not values:
@@ -214,13 +268,8 @@ def heat_map(plan: StoredPlan, result: SweepResult) -> Chart | None:
     axes.set_yticks(ys, [literal(rows[y], 24) for y in ys])
     axes.set(xlabel=literal(across), ylabel=literal(down, 20))
     axes.grid(False)
-    for y, line in enumerate(grid if len(columns) <= 12 else []):
-        for x, value in enumerate(line):
-            if not math.isnan(value):
-                red, green, blue, _ = image.cmap(norm(value))
-                ink = "white" if 0.3 * red + 0.6 * green + 0.1 * blue < 0.55 else canvas.INK
-                text = ratio_text(value) if ratios else figure(value, 3)
-                axes.text(x, y, text, ha="center", va="center", size=9, color=ink)
+    if len(columns) <= 12:
+        _write_cells(axes, image.cmap, norm, grid, ratios)
     note = f"Darker is {'higher' if rising else 'lower'}. A white cell has no result."
     if rest:
         note += f" Each cell is the {'highest' if rising else 'lowest'} over {', '.join(rest)}."
@@ -229,8 +278,23 @@ def heat_map(plan: StoredPlan, result: SweepResult) -> Chart | None:
     return Chart("Heat map", drawing, note)
 
 
+def _write_cells(
+    axes: Axes, colours: Colormap, norm: Normalize, grid: list[list[float]], ratios: bool
+) -> None:
+    """Writes each value in its cell of the heat map, in white where the cell is dark."""
+    for y, line in enumerate(grid):
+        for x, value in enumerate(line):
+            if not math.isnan(value):
+                red, green, blue, _ = colours(norm(value))
+                brightness = 0.3 * red + 0.6 * green + 0.1 * blue
+                ink = "white" if brightness < 0.55 else canvas.INK
+                text = ratio_text(value) if ratios else figure(value, 3)
+                axes.text(x, y, text, ha="center", va="center", size=9, color=ink)
+
+
 def _side(result: SweepResult, name: str) -> tuple[list[Plain | None], int]:
     """The values to draw along one side of the heat map, and how many there are in all."""
     found = (point.parameters.get(name) for point in result.points)
     values = list({repr(value): value for value in found}.values())
-    return [values[at] for at in canvas.every(len(values), _MOST_CELLS_ACROSS)], len(values)
+    drawn = [values[index] for index in canvas.every(len(values), _MOST_CELLS_ACROSS)]
+    return drawn, len(values)

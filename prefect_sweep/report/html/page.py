@@ -18,11 +18,13 @@ from prefect_sweep.report.html import comparisons, resources
 from prefect_sweep.report.html.canvas import shortened
 from prefect_sweep.report.html.timeline import timeline
 from prefect_sweep.report.table import Table, figure, interval, ratio_text, results_table
-from prefect_sweep.store import measurements, results
+from prefect_sweep.store import measurements, results, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.timeline import Span, spans
 
-_MOST_ROWS, _MOST_COMBINATIONS, _MOST_REGIONS = 500, 10, 100
+_MOST_ROWS = 500
+_MOST_COMBINATIONS = 10
+_MOST_REGIONS = 100
 _JINJA = Environment(
     autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
@@ -35,7 +37,8 @@ class Contents:
 
     run: Run
     result: SweepResult
-    summary: list[str]
+    headline: str
+    problems: list[failures.Problem]
     spans: list[Span]
     regions: list[RegionResult]
     combinations: list[Combination]
@@ -43,22 +46,34 @@ class Contents:
 
 @dataclass(frozen=True)
 class _Choices:
+    """The part of the page that lists one group's best point for each region."""
+
     heading: str
     table: Table
     estimate: str | None
 
 
 def read(connection: Connection, run: Run) -> Contents:
-    regions = measurements.compare_regions(connection, run) if run.plan.regions else ([], [])
-    result, summary = results.read(connection, run), failures.summary(connection, run)
-    return Contents(run, result, summary, spans(connection, run.id), *regions)
+    """Reads from the store all that `render` needs."""
+    regions, combinations = (
+        measurements.compare_regions(connection, run) if run.plan.regions else ([], [])
+    )
+    return Contents(
+        run=run,
+        result=results.read(connection, run),
+        headline=failures.headline(run.name, views.counts(connection, run.id, run.pinned_call)),
+        problems=failures.problems(connection, run),
+        spans=spans(connection, run.id),
+        regions=regions,
+        combinations=combinations,
+    )
 
 
 def render(contents: Contents, now: float) -> str:
+    """Returns the whole page as HTML. `now` dates it, and ends the bars of unfinished attempts."""
     run, plan, result = contents.run, contents.run.plan, contents.result
-    headline, *problems = contents.summary
     charts = (comparisons.ranking, comparisons.scaling, comparisons.heat_map)
-    combinations = [each for each in contents.combinations if each.choices]
+    combinations = [group for group in contents.combinations if group.choices]
     table, ranks = _results(run, result)
     source = files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8")
     return _JINJA.from_string(source).render(
@@ -66,15 +81,15 @@ def render(contents: Contents, now: float) -> str:
         written=f"{datetime.fromtimestamp(now, UTC):%Y-%m-%d %H:%M} UTC",
         points=count(len(result.points), "point"),
         counts={state: number for state, number in result.counts.items() if number},
-        answer=findings.answer(plan, result) or [f"{headline}."],
+        answer=findings.answer(plan, result) or [f"{contents.headline}."],
         has_winner=bool(result.winners),
         cautions=_cautions(run, result),
         charts=[chart for draw in charts if (chart := draw(plan, result))],
-        choices=[_choices(plan, each) for each in combinations[:_MOST_COMBINATIONS]],
+        choices=[_choices(plan, group) for group in combinations[:_MOST_COMBINATIONS]],
         regions_note=_regions_note(run, contents.regions, len(combinations)),
         timeline=timeline(contents.spans, now),
         usage=resources.usage(plan, contents.spans),
-        problems=_by_cause(problems),
+        problems=contents.problems,
         results=table,
         ranks=ranks,
     )
@@ -89,32 +104,23 @@ def _cautions(run: Run, result: SweepResult) -> list[str]:
     return cautions
 
 
-def _by_cause(lines: Sequence[str]) -> list[tuple[str, list[str]]]:
-    """The terminal's account of failures, in which details are indented under their cause."""
-    causes: list[tuple[str, list[str]]] = []
-    for line in lines:
-        if line.startswith("    "):
-            causes[-1][1].append(line[4:])
-        else:
-            causes.append((line.strip(), []))
-    return causes
-
-
 def _results(run: Run, result: SweepResult) -> tuple[Table, list[str | None]]:
-    table, points = results_table(run.plan, result), result.points
-    kept = sorted(sorted(range(len(points)), key=lambda at: points[at].rank != "best")[:_MOST_ROWS])
+    """Returns the results table, cut to `_MOST_ROWS`, and the rank of each of its rows."""
+    table = results_table(run.plan, result)
+    points = result.points
+    winners_first = sorted(range(len(points)), key=lambda index: points[index].rank != "best")
+    kept = sorted(winners_first[:_MOST_ROWS])
     caption = table.caption
     if len(kept) < len(points):
         caption += (
             f" Of {len(points):,} points, only {len(kept)} are listed: any winners, and the first."
             f" For all of them: {command('results', run.name, '--run', run.number)}"
         )
-    rows = [table.rows[at] for at in kept]
-    return replace(table, rows=rows, caption=caption), [points[at].rank for at in kept]
+    rows = [table.rows[index] for index in kept]
+    return replace(table, rows=rows, caption=caption), [points[index].rank for index in kept]
 
 
 def _choices(plan: StoredPlan, combination: Combination) -> _Choices:
-    heading, *_, last = findings.choices(plan, [combination])
     names = set(comparisons.varied(plan)) - combination.within.keys()
     rows = [
         [
@@ -129,13 +135,17 @@ def _choices(plan: StoredPlan, combination: Combination) -> _Choices:
         for choice in combination.choices[:_MOST_REGIONS]
     ]
     total = len(combination.choices)
-    caption = f"These are the first {len(rows)} of {total:,} regions." * (len(rows) < total)
+    caption = f"These are the first {len(rows)} of {total:,} regions." if len(rows) < total else ""
     headings = ["file", "region", "best point", "seconds", "speedup", "95% interval", "ties"]
-    estimate = last if combination.estimated_speedup else None
-    return _Choices(heading, Table(headings, rows, 3, caption), estimate)
+    return _Choices(
+        heading=findings.choices_heading(plan, combination),
+        table=Table(headings, rows, 3, caption),
+        estimate=findings.estimate_sentence(combination),
+    )
 
 
 def _regions_note(run: Run, rows: Sequence[RegionResult], combinations: int) -> str:
+    """Counts the regions by status, if there are any, and names the command that lists them."""
     if not rows:
         return ""
     tally = Counter(row.status for row in rows).most_common()

@@ -15,18 +15,21 @@ from prefect_sweep.report.html.canvas import Chart
 from prefect_sweep.report.table import Table, figure
 from prefect_sweep.store.timeline import Span
 
-_MOST_REQUESTS, _DENSE = 8, 150
+_MOST_REQUESTS = 8
+_DENSE = 150  # more dots than this are drawn as a bitmap, which keeps the page small
 
 
 @dataclass(frozen=True)
 class _Resource:
+    """What differs between memory and time, in the chart and the table of their use."""
+
     name: str
     unit: str
     amounts: Callable[[Span], tuple[int | None, float | None]]  # requested, and used
-    spell: Callable[[int], str]
-    exhausted: Cause
-    margin: float
-    step: int
+    spell: Callable[[int], str]  # writes an amount as a spec would
+    exhausted: Cause  # of a job that ran out of it
+    margin: float  # the share that a suggestion adds to the most that was used
+    step: int  # a suggestion is a multiple of this
     caveat: str
 
 
@@ -55,21 +58,25 @@ _TIME = _Resource(
 
 @dataclass
 class _Use:
-    """The attempts that made one request."""
+    """The attempts that requested the same amount: what they used, and how many ran out."""
 
     requested: int | None
     used: list[float]
     ran_out: int = 0
 
     def suggestion(self, resource: _Resource) -> int | None:
+        """Returns the amount to request next time, or None if that cannot be told."""
         if self.ran_out and not self.requested:
             return None  # it met a limit that we do not know
         needed = max(self.used, default=0) * (1 + resource.margin)
         rounded = resource.step * max(1, math.ceil(needed / resource.step))
-        return max(rounded, 2 * (self.requested or 0) if self.ran_out else 0)
+        if self.ran_out and self.requested:
+            return max(rounded, 2 * self.requested)
+        return rounded
 
 
 def usage(plan: StoredPlan, spans: Sequence[Span]) -> list[tuple[Chart, Table]]:
+    """Returns a chart and a table for memory and for time, where attempts tell of their use."""
     # A metric of the user's own by that name may be in any unit.
     resources = [_TIME] if PEAK_MEMORY in plan.metrics else [_MEMORY, _TIME]
     return [
@@ -80,7 +87,7 @@ def usage(plan: StoredPlan, spans: Sequence[Span]) -> list[tuple[Chart, Table]]:
 
 
 def _uses(resource: _Resource, spans: Sequence[Span]) -> list[_Use]:
-    """Requests that ran out come first, then the largest."""
+    """Groups attempts by their request. Requests that ran out come first, then the largest."""
     found: dict[int | None, _Use] = {}
     for span in spans:
         requested, used = resource.amounts(span)
@@ -92,13 +99,14 @@ def _uses(resource: _Resource, spans: Sequence[Span]) -> list[_Use]:
 
 
 def _chart(resource: _Resource, uses: Sequence[_Use]) -> Chart:
+    """Draws a row for each request: a dot for each attempt, the request and the suggestion."""
     shown = uses[:_MOST_REQUESTS]
     drawing, [axes] = canvas.panels(1.15 + 0.36 * len(shown))
     dense = sum(len(use.used) for use in shown) > _DENSE
     entries: dict[str, Artist] = {}
     for row, use in enumerate(shown):
         if use.used:
-            heights = [row + (at * 0.618 + 0.5) % 1 / 2 - 0.25 for at in range(len(use.used))]
+            heights = [_dot_height(row, index) for index in range(len(use.used))]
             [entries["used"]] = axes.plot(
                 use.used, heights, ".", color=canvas.BLUE, alpha=0.6, mew=0, ms=8, rasterized=dense
             )
@@ -121,6 +129,15 @@ def _chart(resource: _Resource, uses: Sequence[_Use]) -> Chart:
         note += f" Of {len(uses):,} different requests, only {len(shown)} are shown:"
         note += " those that ran out, then the largest."
     return Chart(f"{resource.name.capitalize()} requested and used", drawing, note)
+
+
+def _dot_height(row: int, index: int) -> float:
+    """Spreads the dots of a row over half its height, so that equal values do not hide each other.
+
+    Steps of the golden ratio fill a range evenly, however many are taken.
+    """
+    fraction = (index * 0.618 + 0.5) % 1
+    return row + fraction / 2 - 0.25
 
 
 def _table(resource: _Resource, uses: Sequence[_Use]) -> Table:

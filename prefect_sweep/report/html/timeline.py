@@ -15,10 +15,13 @@ from prefect_sweep.store.timeline import Span
 
 _COLOURS = {"queued": canvas.GREY, "running": canvas.BLUE, "ran and failed": canvas.RED}
 _UNITS = {"days": 86400, "hours": 3600, "minutes": 60}
-_MOMENTS, _DENSE = 500, 150
+_MOMENTS = 500  # how many steps the counts of jobs are drawn in
+_DENSE = 150  # more attempts than this are drawn as a bitmap, which keeps the page small
 
 
 class _Bar(NamedTuple):
+    """A stretch of time in one attempt's row. `kind` is a key of `_COLOURS`."""
+
     row: int
     kind: str
     start: float
@@ -26,10 +29,16 @@ class _Bar(NamedTuple):
 
 
 def _bars(spans: Sequence[Span], now: float) -> list[_Bar]:
+    """Returns a bar for each attempt's time in the queue, and one for its run if it started."""
     bars = []
     for row, span in enumerate(spans, 1):
         last = span.started or span.submitted
-        end = span.ended or (max(now, last) if span.state in UNFINISHED else last)
+        if span.ended:
+            end = span.ended
+        elif span.state in UNFINISHED:
+            end = max(now, last)
+        else:
+            end = last
         bars.append(_Bar(row, "queued", span.submitted, span.started or end))
         if span.started:
             kind = "ran and failed" if span.state is State.FAILED else "running"
@@ -38,11 +47,13 @@ def _bars(spans: Sequence[Span], now: float) -> list[_Bar]:
 
 
 def _at_once(bars: Sequence[_Bar], moments: Sequence[float]) -> list[int]:
+    """Returns, for each moment, how many of the bars have started and not yet ended."""
     starts, ends = sorted(bar.start for bar in bars), sorted(bar.end for bar in bars)
     return [bisect_right(starts, moment) - bisect_right(ends, moment) for moment in moments]
 
 
 def timeline(spans: Sequence[Span], now: float) -> Chart | None:
+    """Draws how many jobs were queued and running, above a row for each attempt, if any."""
     if not (bars := _bars(spans, now)):
         return None
     first = min(bar.start for bar in bars)
@@ -53,10 +64,13 @@ def timeline(spans: Sequence[Span], now: float) -> Chart | None:
     drawing, [queued, running, rows] = canvas.panels(0.9, 0.9, height)
     moments = [first + length * step / _MOMENTS for step in range(_MOMENTS + 1)]
     times = [(moment - first) / scale for moment in moments]
-    for axes, name in ((queued, "queued"), (running, "running")):
-        jobs = _at_once(
-            [bar for bar in bars if (bar.kind == "queued") == (axes is queued)], moments
-        )
+    queued_bars = [bar for bar in bars if bar.kind == "queued"]
+    running_bars = [bar for bar in bars if bar.kind != "queued"]
+    for axes, name, counted in (
+        (queued, "queued", queued_bars),
+        (running, "running", running_bars),
+    ):
+        jobs = _at_once(counted, moments)
         axes.fill_between(times, jobs, color=_COLOURS[name], step="post", linewidth=0)
         axes.set(ylabel=name, ylim=(0, 1.1 * max(1, *jobs)))
     entries = []
@@ -85,4 +99,6 @@ def timeline(spans: Sequence[Span], now: float) -> Chart | None:
         f"Above, how many jobs at once; below, {count(len(spans), 'attempt')} as submitted. "
         "Time spent waiting to be submitted is not drawn."
     )
-    return Chart("Timeline", drawing, note + " Neighbouring rows overlap." * (len(spans) > 250))
+    if len(spans) > 250:
+        note += " Neighbouring rows overlap."
+    return Chart("Timeline", drawing, note)
