@@ -10,6 +10,7 @@ from prefect_sweep.core.spec.document import MOST_VALUES
 from prefect_sweep.core.spec.fields import Size
 
 
+# Each field is read from PREFECT_SWEEP_ and its name in capitals.
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="PREFECT_SWEEP_", env_ignore_empty=True)
 
@@ -30,6 +31,7 @@ class Settings(BaseSettings):
 
 
 def read_settings() -> Settings:
+    """Reads the settings anew. A bad value raises a UsageError that names its variable."""
     try:
         return Settings()
     except ValidationError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-# The keys and list positions that lead to one place in a spec.
+# The keys and list positions that lead to one value in a spec, such as ("inputs", 2).
 Location = tuple[str | int, ...]
 
 
@@ -27,11 +27,17 @@ class SpecIssue(ValueError):
         self.location = location
 
 
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    """Asks whether the nearest known word was meant. It is None if no word is near."""
+    close = get_close_matches(word, known, n=1)
+    return f"did you mean `{close[0]}`?" if close else None
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, or all of them."""
     names = list(known)
-    if close := get_close_matches(word, names, n=1):
-        return f"did you mean `{close[0]}`?"
+    if hint := did_you_mean(word, names):
+        return hint
     if not names:
         return "there are none"
     return "choose from " + ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")

@@ -24,7 +24,7 @@ _SECONDS: dict[str, float] = {
 
 
 def parse_size(text: str) -> int:
-    """Mebibytes, rounded up."""
+    """Reads a size such as `4GB` as mebibytes, rounded up. A bare number is refused."""
     if re.fullmatch(_NUMBER, text.strip()):
         raise ValueError(f"`{text}` has no unit; write {text}MB or {text}GB")
     match = re.fullmatch(_NUMBER + r"\s*([kmgtp])i?b?", text.strip().lower())
@@ -34,7 +34,10 @@ def parse_size(text: str) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds. Spellings that schedulers and people read differently are refused."""
+    """Reads a duration such as `1h30m`, `1:30:00` or `2-00:00:00` as seconds.
+
+    Spellings that schedulers and people read differently, like `90` and `1:30`, are refused.
+    """
     lowered = text.strip().lower()
     if re.fullmatch(_NUMBER, lowered):
         raise ValueError(f"`{text}` is ambiguous; write {text}s, {text}m or {text}h")
@@ -54,18 +57,19 @@ def parse_duration(text: str) -> float:
 
 
 def parse_limit(text: str) -> int:
-    """A time limit in whole seconds, rounded up."""
+    """Reads a time limit as whole seconds, rounded up. Zero is refused."""
     if seconds := math.ceil(parse_duration(text)):
         return seconds
     raise ValueError("must be longer than zero; leave it out for no limit")
 
 
 def parse_wait(text: str) -> float:
-    """A pause or an interval, where a bare number can only mean seconds."""
+    """Reads a pause or an interval as seconds, which is all that a bare number can mean here."""
     return float(text) if re.fullmatch(_NUMBER, text.strip()) else parse_duration(text)
 
 
 def parse_count(text: str) -> int:
+    """Reads a whole number of 1 or more. `4.0` counts, since a placeholder's division gives it."""
     match = re.fullmatch(r"([0-9]{1,9})(\.0*)?", text.strip())
     if not match or not int(match[1]):
         raise ValueError(f"`{text}` is not a whole number of 1 or more")
@@ -73,7 +77,7 @@ def parse_count(text: str) -> int:
 
 
 def parse_gpus(text: str) -> tuple[str | None, int]:
-    """The model, if one is named, and how many."""
+    """Reads `2` or `a100:2` as the model, if one is named, and the number of GPUs."""
     match = re.fullmatch(r"(?:([\w.-]+):)?([0-9]{1,4})", text.strip(), re.ASCII)
     if not match:
         raise ValueError(f"`{text}` is not a number of GPUs; write one like 2 or a100:2")
@@ -81,10 +85,12 @@ def parse_gpus(text: str) -> tuple[str | None, int]:
 
 
 def format_size(mebibytes: int) -> str:
+    """Writes a size in GB if that is exact, and else in MB."""
     return f"{mebibytes // 1024}GB" if mebibytes % 1024 == 0 else f"{mebibytes}MB"
 
 
 def format_duration(seconds: float) -> str:
+    """Writes a duration to the nearest second, as in `1h30m`."""
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
@@ -93,7 +99,7 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_percent(text: str) -> float:
-    """As a share of 1. A bare number could mean either, so it is refused."""
-    if not (match := re.fullmatch(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*%\s*", text)):
+    """Reads `2%` as 0.02. A bare number could be a share or a percentage, so it is refused."""
+    if not (match := re.fullmatch(rf"\s*{_NUMBER}\s*%\s*", text)):
         raise ValueError(f"`{text}` is not a percentage, such as 2%")
     return float(match[1]) / 100

@@ -1,4 +1,9 @@
-"""Parameter values. They are kept as the text that was typed, so `3.10` never becomes `3.1`."""
+"""Parameter values. They are kept as the text that was typed, so `3.10` never becomes `3.1`.
+
+A value takes two other forms. `plain` gives what users get in JSON and Python. `computable` gives
+what a placeholder's expression works with: subclasses of the built-in types that compute as the
+value reads, but still print as it was typed.
+"""
 
 import json
 import math
@@ -8,19 +13,21 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Self
 
-Value = str | tuple[str, ...]
+from prefect_sweep.core.switches import read_switch
+
+Value = str | tuple[str, ...]  # one word, or a list of words
 Parameters = Mapping[str, Value]
 Plain = str | int | float | list[str | int | float]
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,300}")
 _DECIMAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+# Text that reads as an amount but is no plain number, such as `16k`, `1:30` or `1,5`.
 _QUANTITY = re.compile(
     r"(?P<sign>[-+]?)\.?[0-9]{1,30}([.,:_/ dDeE]-?[0-9]{1,30}){0,9} ?(?P<unit>[^\W\d_]{0,5}|%)"
 )
 # U+DC80 to U+DCFF are usable: in a file's name, they stand for bytes that are not UTF-8.
 _UNUSABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def spell(item: object) -> str:
@@ -38,12 +45,14 @@ def spell(item: object) -> str:
 
 
 def to_value(item: object) -> Value:
+    """A parameter's value from YAML or Python: a tuple of texts for a list, and else one text."""
     if isinstance(item, list | tuple):
         return tuple(spell(part) for part in item)
     return spell(item)
 
 
 def to_number(text: str) -> int | float | None:
+    """The finite decimal number that the text spells, or None."""
     if _INTEGER.fullmatch(text):
         return int(text)
     if _DECIMAL.fullmatch(text) and math.isfinite(number := float(text)):
@@ -52,7 +61,7 @@ def to_number(text: str) -> int | float | None:
 
 
 def alike(one: Value, other: Value) -> bool:
-    """Whether they are spelled the same, or are the same number."""
+    """Whether two values are spelt the same, or are the same number, like `1` and `1.0`."""
     number = to_number(show(one))
     return show(one) == show(other) or (number is not None and number == to_number(show(other)))
 
@@ -71,6 +80,7 @@ def plain(parameters: Parameters) -> dict[str, Plain]:
 
 
 def show(value: object) -> str:
+    """A value as one text. A list's items are joined by spaces."""
     return " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
@@ -85,7 +95,7 @@ def excerpt(text: str, length: int = 80) -> str:
 
 
 def _escaped(text: str) -> str:
-    """With `\\n` for a line break, `\\xe9` for a byte that is not UTF-8, and so on."""
+    """The text with unprintable characters, and bytes that are not UTF-8, written as escapes."""
 
     def escape(match: re.Match[str]) -> str:
         code = ord(match[0])
@@ -99,7 +109,7 @@ class _Spelled:
 
     text: str
 
-    def _spelled(self, text: str) -> Self:
+    def _with_text(self, text: str) -> Self:
         self.text = text
         return self
 
@@ -109,6 +119,7 @@ class _Spelled:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, str):
             return self.text == other
+        # The `+` makes a plain number of another `_Spelled`, which would call this method again.
         return isinstance(other, int | float) and to_number(self.text) == +other
 
     def __ne__(self, other: object) -> bool:
@@ -130,7 +141,7 @@ class _Switch(str):
     """`no`, `off` and `false` stay as typed, yet count as false in a condition."""
 
     def __bool__(self) -> bool:
-        return _TRUTH[self.lower()]
+        return read_switch(self) is True
 
     def __eq__(self, other: object) -> bool:
         return bool(self) is other if isinstance(other, bool) else str.__eq__(self, other)
@@ -142,6 +153,7 @@ class _Switch(str):
 
 
 def is_switch(item: object) -> bool:
+    """Whether `computable` made this of a word for true or false."""
     return isinstance(item, _Switch)
 
 
@@ -149,6 +161,7 @@ class _Quantity(str):
     """Text such as `16k`, which refuses an alphabetical order that its number contradicts."""
 
     def _check(self, other: object) -> None:
+        """Raises TypeError if both are amounts, and the alphabet might order them wrongly."""
         mine = _QUANTITY.fullmatch(self)
         theirs = _QUANTITY.fullmatch(other) if isinstance(other, str) else None
         if not mine or not theirs:
@@ -178,7 +191,7 @@ class _Quantity(str):
         return super().__ge__(other)
 
     def lower(self) -> str:
-        """Jinja's `sort`, `min` and `max` compare what this gives."""
+        """Keeps the check on the lowered text, which Jinja's `sort`, `min` and `max` compare."""
         return _Quantity(super().lower())
 
 
@@ -192,12 +205,12 @@ def looks_numeric(text: str) -> bool:
 
 
 def ordered(item: object) -> object:
-    """Ready to be compared."""
+    """Wraps text such as `16k` so that ordering it wrongly raises. Anything else is unchanged."""
     return _Quantity(item) if type(item) is str and _QUANTITY.fullmatch(item) else item
 
 
 class _Words(list[object]):
-    """Equal to the text that its items make, so that a flag compares with how it is typed."""
+    """A list value. It equals its items joined by spaces, so a flag compares with its text."""
 
     def __eq__(self, other: object) -> bool:
         return show(self) == other if isinstance(other, str) else list.__eq__(self, other)
@@ -217,9 +230,12 @@ def computable(value: Value) -> object:
 def _computable_item(value: str) -> object:
     number = to_number(value)
     if number is None:
-        return _Switch(value) if value.lower() in _TRUTH else ordered(value)
-    return (_Integer(number) if isinstance(number, int) else _Decimal(number))._spelled(value)
+        return ordered(value) if read_switch(value) is None else _Switch(value)
+    if isinstance(number, int):
+        return _Integer(number)._with_text(value)
+    return _Decimal(number)._with_text(value)
 
 
 def decode_parameters(text: str) -> Parameters:
+    """Reads a point's parameters from the JSON in the store."""
     return {name: to_value(value) for name, value in json.loads(text).items()}

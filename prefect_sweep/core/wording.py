@@ -16,6 +16,7 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun, as in `1 job` and `1,200 jobs`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -44,8 +45,10 @@ def _spell_surrogate(match: re.Match[str]) -> str:
 
 
 def one_line(value: object) -> str:
+    """A value as one line of printable text, for a table's cell or a message."""
     return printable(show(value)).replace("\n", "\\n").replace("\t", " ")
 
 
 def describe(counts: Mapping[State, int]) -> str:
+    """Sums up how many jobs are in each state, as in `3 succeeded, 1 failed`."""
     return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "no jobs"

@@ -11,7 +11,7 @@ from prefect_sweep.core.errors import SpecIssue, suggest
 from prefect_sweep.core.placeholders.render import MOST_CONDITIONS, holds
 from prefect_sweep.core.values import Parameters, Value, show, to_number
 
-# Two values are alike if this is equal.
+# What a value is looked up by: its number if it is one, so that `1.0` finds `1`, else its text.
 _Key = str | int | float
 
 
@@ -22,7 +22,10 @@ def _key(value: Value) -> _Key:
 
 
 class _Wanted:
-    """For a value that is not a list itself, a list stands for any of its items."""
+    """The value that a rule gives for one parameter.
+
+    A list matches a list value as a whole, and a single value by any of its items.
+    """
 
     def __init__(self, wanted: Value) -> None:
         self._whole = _key(wanted)
@@ -37,62 +40,68 @@ _Rule = dict[str, _Wanted]
 
 
 class Exclusions:
+    """The items of `exclude`: conditions, and mappings of values that must all match."""
+
     def __init__(self, rules: Sequence[str | Mapping[str, Value]], names: Set[str]) -> None:
         self._conditions: list[tuple[int, str]] = []
-        # Each rule is filed under one of its names, and there under each value that it wants.
-        self._filed: dict[str, dict[_Key, list[tuple[int, _Rule]]]] = {}
+        # Each mapping is indexed under one of its names, and there under each value that it wants.
+        self._index: dict[str, dict[_Key, list[tuple[int, _Rule]]]] = {}
         self._excludes_all = False
-        for at, rule in enumerate(rules):
+        for position, rule in enumerate(rules):
             if isinstance(rule, str):
-                self._conditions.append((at, rule))
+                self._conditions.append((position, rule))
                 continue
-            for name in sorted(name for name in rule if name not in names):
+            if unknown := [name for name in rule if name not in names]:
+                name = min(unknown)
                 hint = suggest(name, names)
-                raise SpecIssue(f"`{name}` is not a parameter; {hint}", ("exclude", at))
-            self._file(at, {name: _Wanted(value) for name, value in rule.items()})
+                raise SpecIssue(f"`{name}` is not a parameter; {hint}", ("exclude", position))
+            self._add_to_index(position, {name: _Wanted(value) for name, value in rule.items()})
         if len(self._conditions) > MOST_CONDITIONS:
             message = f"takes at most {MOST_CONDITIONS:,} conditions; write them as {{name: value}}"
             raise SpecIssue(message, ("exclude",))
 
-    def _file(self, at: int, rule: _Rule) -> None:
+    def _add_to_index(self, position: int, rule: _Rule) -> None:
+        """Indexes a rule under that one of its names whose values the fewest rules share."""
         if not rule:
             self._excludes_all = True
             return
 
-        def crowding(name: str) -> int:
-            filed = self._filed.get(name, {})
-            return max(len(filed.get(key, ())) for key in rule[name].keys)
+        def rules_sharing(name: str) -> int:
+            by_key = self._index.get(name, {})
+            return max(len(by_key.get(key, ())) for key in rule[name].keys)
 
-        name = min(rule, key=crowding)
-        by_key = self._filed.setdefault(name, defaultdict(list))
+        name = min(rule, key=rules_sharing)
+        by_key = self._index.setdefault(name, defaultdict(list))
         for key in rule[name].keys:
-            by_key[key].append((at, rule))
+            by_key[key].append((position, rule))
 
     @property
     def checks_per_point(self) -> int:
-        """At most."""
-        crowds = (max(map(len, by_key.values())) for by_key in self._filed.values())
-        return len(self._conditions) + sum(crowds)
+        """The most rules and conditions that `keeps` tries for one point."""
+        longest_lists = (max(map(len, by_key.values())) for by_key in self._index.values())
+        return len(self._conditions) + sum(longest_lists)
 
     def keeps(self, point: Parameters) -> bool:
+        """Whether no item of `exclude` leaves this point out."""
         if self._excludes_all:
             return False
         first_match = self._first_match(point)
-        for at, condition in self._conditions:
-            if first_match is not None and first_match < at:
+        for position, condition in self._conditions:
+            if first_match is not None and first_match < position:
                 break  # an earlier item may be there to keep such points from this condition
             try:
                 if holds(condition, point):
                     return False
             except ValueError as error:
-                raise SpecIssue(str(error), ("exclude", at)) from None
+                raise SpecIssue(str(error), ("exclude", position)) from None
         return first_match is None
 
     def _first_match(self, point: Parameters) -> int | None:
+        """The position in `exclude` of the first mapping that matches the point, if any."""
         matches = [
-            at
-            for name, by_key in self._filed.items()
-            for at, rule in by_key.get(_key(point[name]), ())
+            position
+            for name, by_key in self._index.items()
+            for position, rule in by_key.get(_key(point[name]), ())
             if all(wanted.includes(point[other]) for other, wanted in rule.items())
         ]
         return min(matches, default=None)

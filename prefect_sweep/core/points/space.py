@@ -1,4 +1,10 @@
-"""A sweep's points: every combination of the rows of a few axes, less those it excludes."""
+"""A sweep's points: every combination of the rows of a few axes, less those it excludes.
+
+An *axis* is a group of parameters whose values come in rows. A parameter of its own is an axis with
+one column. A group in `together`, the list in `points`, a table, a sample and a followed sweep are
+each one axis with several. An axis states its size apart from its rows, so a sweep that is too
+large is refused before its points are made.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,12 +24,12 @@ KEPT = 1000
 # this many for each job that a sweep may have.
 WORDS_PER_JOB = 20
 _USUAL_MOST_JOBS = 1_000_000
-_COUNTLESS = 10**100
+_COUNTLESS = 10**100  # a sweep's size is not worked out beyond this
 
 
 @dataclass(frozen=True)
 class Axis:
-    """Parameters whose values come in rows."""
+    """Parameters whose values come in rows. `location` is the key of the spec that gives them."""
 
     names: tuple[str, ...]
     size: int
@@ -33,11 +39,16 @@ class Axis:
 
     @staticmethod
     def of(names: Iterable[str], rows: Sequence[Row], location: Location) -> "Axis":
+        """An axis whose rows are made already."""
         return Axis(tuple(names), len(rows), lambda: rows, location)
 
 
 def axes_of(spec: Sweep, files: Mapping[str, list[Value]]) -> list[Axis]:
-    """Those that need nothing but the spec, given what its `files` have matched."""
+    """The axes of the spec's `points`, `sample` and `parameters`, in that order.
+
+    `files` holds the matches of each parameter that is a glob. The axes of a table and of a
+    followed sweep need I/O, so planning adds them.
+    """
     axes = [_listed(spec.points)] if spec.points else []
     if sample := spec.sample:
         drawn = sample.count * len(sample.parameters)
@@ -48,23 +59,24 @@ def axes_of(spec: Sweep, files: Mapping[str, list[Value]]) -> list[Axis]:
         location = ("parameters", name)
         try:
             size = len(values) if isinstance(values, list) else values.size
-        except SpecIssue as mistake:
-            raise SpecIssue(str(mistake), location) from None
-        made = partial(iter, values) if isinstance(values, list) else values.values
+        except SpecIssue as issue:
+            raise SpecIssue(str(issue), location) from None
+        make_values = partial(iter, values) if isinstance(values, list) else values.values
         words = values.words if isinstance(values, Combinations) else size
-        single[name] = Axis((name,), size, partial(_column, made), location, words)
+        single[name] = Axis((name,), size, partial(_column, make_values), location, words)
     groups = [_joined(names, single) for names in spec.together]
     joined = {name: axis for axis in groups for name in axis.names}
     if len(joined) < sum(map(len, spec.together)):
         raise SpecIssue("names a parameter twice", ("together",))
+    # A joined axis stands once, where the first of its parameters stood.
     chosen = (joined.get(name, axis) for name, axis in single.items())
     return axes + list({axis.names[0]: axis for axis in chosen}.values())
 
 
 def is_among(value: Value, wanted: Value) -> bool:
-    """For a value that is not a list itself, a list stands for any of its items."""
+    """Whether a value matches what `exclude` wants. A list matches a single value by any item."""
     any_of = wanted if isinstance(wanted, tuple) and isinstance(value, str) else (wanted,)
-    return any(alike(value, each) for each in any_of)
+    return any(alike(value, item) for item in any_of)
 
 
 def _column(values: Callable[[], Iterable[Value]]) -> Iterable[Row]:
@@ -72,19 +84,24 @@ def _column(values: Callable[[], Iterable[Value]]) -> Iterable[Row]:
 
 
 def _listed(points: Sequence[Parameters]) -> Axis:
-    names, rows = tuple(points[0]), dict[Row, None]()
-    for at, point in enumerate(points):
-        for name in sorted(point.keys() ^ set(names)):
-            said = "lacks" if name in names else "has"
-            raise SpecIssue(f"this one {said} `{name}`, unlike the first", ("points", at))
-        if (row := tuple(point[name] for name in names)) in rows:
+    """The axis of the spec's `points`, which must all name the same parameters."""
+    names = tuple(points[0])
+    rows: dict[Row, None] = {}  # a set that keeps its order
+    for index, point in enumerate(points):
+        if differing := point.keys() ^ set(names):
+            name = min(differing)
+            verb = "lacks" if name in names else "has"
+            raise SpecIssue(f"this one {verb} `{name}`, unlike the first", ("points", index))
+        row = tuple(point[name] for name in names)
+        if row in rows:
             message = f"lists {label(point)} twice; use `repeats` to run a point again"
-            raise SpecIssue(message, ("points", at))
+            raise SpecIssue(message, ("points", index))
         rows[row] = None
     return Axis.of(names, list(rows), ("points",))
 
 
 def _joined(names: Sequence[str], single: Mapping[str, Axis]) -> Axis:
+    """One axis for a group in `together`, whose parameters' values are paired in order."""
     for name in names:
         if name not in single:
             raise SpecIssue(
@@ -104,9 +121,17 @@ def _joined(names: Sequence[str], single: Mapping[str, Axis]) -> Axis:
     return Axis(tuple(part.names[0] for part in parts), parts[0].size, rows, ("together",), words)
 
 
+def _baseline_of(row: Row, axis: Axis, baseline: Parameters) -> Row:
+    """The row with the baseline's values for the parameters that the baseline names."""
+    return tuple(map(baseline.get, axis.names, row))
+
+
 class Space:
+    """The product of a sweep's axes. `is_allowed` says whether it keeps within `most_jobs`."""
+
     def __init__(self, spec: Sweep, axes: Sequence[Axis], most_jobs: int) -> None:
-        self._spec, self._axes = spec, axes
+        self._spec = spec
+        self._axes = axes
         self.is_allowed = self.size * spec.first_repeats <= most_jobs
         sources: dict[str, Axis] = {}
         for axis in axes:
@@ -123,7 +148,7 @@ class Space:
             self._check_effort(WORDS_PER_JOB * max(most_jobs, _USUAL_MOST_JOBS))
 
     def _check_effort(self, most: int) -> None:
-        """Few enough points can still be too much to make."""
+        """Refuses a sweep with few enough points, whose values or exclusions cost too much."""
         advice = "to allow that, raise PREFECT_SWEEP_MAX_SWEEP_SIZE"
         words = sum(axis.words for axis in self._axes)
         if words > most:
@@ -137,7 +162,7 @@ class Space:
 
     @cached_property
     def size(self) -> int:
-        """Before exclusions, and without any baseline that lies outside."""
+        """How many points there are, before exclusions and without baselines that lie outside."""
         size = 1
         for axis in self._axes:
             size = min(size * axis.size, _COUNTLESS)
@@ -145,6 +170,7 @@ class Space:
 
     @cached_property
     def _rows(self) -> list[list[Row]]:
+        """All rows of each axis. They are made only for a sweep that `is_allowed`."""
         found = [list(axis.rows()) for axis in self._axes]
         for axis, rows in zip(self._axes, found, strict=True):
             if len(set(rows)) < len(rows):
@@ -152,40 +178,51 @@ class Space:
         return found
 
     def values(self) -> dict[str, list[Value]]:
-        """The first few of each parameter's and, if all may be looked at, its baseline's."""
+        """Each parameter's first `KEPT` distinct values, and its baseline's if that comes later."""
+        baseline = self._spec.baseline or {}
         found: dict[str, list[Value]] = {}
-        whole = self.is_allowed
-        few = KEPT if len(self._axes) <= 100 else 2
-        for at, axis in enumerate(self._axes):
-            small = whole or axis.location != ("sample",)
-            rows = self._rows[at] if whole else list(islice(axis.rows() if small else (), few))
+        for index, axis in enumerate(self._axes):
+            rows = self._rows[index] if self.is_allowed else self._first_rows(axis)
             for column, name in enumerate(axis.names):
                 distinct = list(dict.fromkeys(row[column] for row in rows)) or ["?"]
-                base = (self._spec.baseline or {}).get(name)
-                later = distinct[KEPT:] if base is not None else []
-                found[name] = distinct[:KEPT] + [v for v in later if alike(v, base or "")]
+                found[name] = distinct[:KEPT]
+                if name in baseline:
+                    base = baseline[name]
+                    found[name] += [value for value in distinct[KEPT:] if alike(value, base)]
         return found
 
+    def _first_rows(self, axis: Axis) -> list[Row]:
+        """As many of an axis's rows as are cheap to make, for a sweep that is too large."""
+        if axis.location == ("sample",):
+            return []  # a sample is drawn whole, or not at all
+        return list(islice(axis.rows(), KEPT if len(self._axes) <= 100 else 2))
+
     def rest_of_row(self, baseline: Parameters) -> Parameters:
-        """Where rows have nothing in common to compare within, naming one makes it the baseline."""
+        """The values that complete a baseline which names only part of one row of an axis.
+
+        As a rule, points are compared with a baseline that shares their other values. Where no two
+        rows share their other values, as in a table with a label for each row, that would give each
+        row a baseline of its own. So the one row that fits becomes the baseline for all.
+        """
+        if not (baseline and self.is_allowed):
+            return {}
         rest: dict[str, Value] = {}
-        for axis, rows in zip(
-            self._axes, self._rows if baseline and self.is_allowed else (), strict=False
-        ):
-            others = [at for at, name in enumerate(axis.names) if name not in baseline]
-            named = [row for row in rows if row == tuple(map(baseline.get, axis.names, row))]
-            if (
-                len(named) == 1
-                and len({tuple(row[at] for at in others) for row in rows}) == len(rows) > 1
-            ):
-                rest |= {axis.names[at]: named[0][at] for at in others}
+        for axis, rows in zip(self._axes, self._rows, strict=True):
+            fitting = [row for row in rows if row == _baseline_of(row, axis, baseline)]
+            if len(fitting) != 1 or len(rows) == 1:
+                continue
+            others = [column for column, name in enumerate(axis.names) if name not in baseline]
+            other_values = {tuple(row[column] for column in others) for row in rows}
+            if len(other_values) == len(rows):
+                rest |= {axis.names[column]: fitting[0][column] for column in others}
         return rest
 
     def count_outside(self, baseline: Parameters) -> int:
+        """How many points are added only to serve as baselines, before exclusions."""
         return sum(1 for _ in self._outside(baseline)) if self.is_allowed else 0
 
     def points(self, baseline: Parameters) -> Iterator[Parameters]:
-        """Baselines that are not among the others come first."""
+        """Every point that is not excluded. Baselines that lie outside the product come first."""
         every = chain(self._outside(baseline), self._product(self._rows))
         kept = filter(self._exclusions.keeps, every)
         if (first := next(kept, None)) is None:
@@ -197,12 +234,14 @@ class Space:
             yield dict(zip(self.names, chain(*parts), strict=True))
 
     def _outside(self, baseline: Parameters) -> Iterator[Parameters]:
+        """The baselines that points need, and that are not points of the product themselves."""
         if not baseline:
             return
-        own, bases = [set(rows) for rows in self._rows], []
-        for axis, rows in zip(self._axes, self._rows, strict=True):
-            moved = (tuple(map(baseline.get, axis.names, row)) for row in rows)
-            bases.append(list(dict.fromkeys(moved)))
-        for parts, point in zip(product(*bases), self._product(bases), strict=True):
-            if not all(map(set.__contains__, own, parts)):
+        own_rows = [set(rows) for rows in self._rows]
+        base_rows = [
+            list(dict.fromkeys(_baseline_of(row, axis, baseline) for row in rows))
+            for axis, rows in zip(self._axes, self._rows, strict=True)
+        ]
+        for parts, point in zip(product(*base_rows), self._product(base_rows), strict=True):
+            if not all(part in rows for part, rows in zip(parts, own_rows, strict=True)):
                 yield point

@@ -10,6 +10,8 @@ from prefect_sweep.core.values import Value, alike
 
 
 class DerivedSettings:
+    """Properties that are worked out from a spec's keys, as a mixin for both classes."""
+
     if TYPE_CHECKING:  # the keys that both classes have, and that are read here
         parameters: Mapping[str, object]
         metrics: Mapping[str, Metric]
@@ -21,28 +23,41 @@ class DerivedSettings:
 
     @property
     def listed(self) -> dict[str, list[Value]]:
-        """The parameters with a list of values. Once loaded: all, with their first values."""
-        return {name: of for name, of in self.parameters.items() if isinstance(of, list)}
+        """The parameters whose values are a plain list, not a range or another series.
+
+        After planning that is every parameter, each with at most its first `space.KEPT` values and
+        its baseline's.
+        """
+        return {
+            name: values for name, values in self.parameters.items() if isinstance(values, list)
+        }
 
     @property
     def varied(self) -> list[str]:
+        """The names of the listed parameters that have more than one value."""
         return [name for name, values in self.listed.items() if len(values) > 1]
 
     @property
     def adaptive(self) -> Adaptive | None:
+        """The settings for adaptive repeats, or None if the number of repeats is fixed."""
         return self.repeats if isinstance(self.repeats, Adaptive) else None
 
     @property
     def first_repeats(self) -> int:
+        """How many jobs each point starts with. Adaptive repeats may add more."""
         return self.repeats.min if isinstance(self.repeats, Adaptive) else self.repeats
 
     @property
     def higher_is_better(self) -> bool:
+        """Whether a larger value of the `compare` metric is the better one."""
         return self.compare in self.metrics and self.metrics[self.compare].better == "higher"
 
     @property
     def seeks_winner(self) -> bool:
-        """Many sweeps only compute things, and their fastest point means nothing."""
+        """Whether the spec shows a wish to compare points, so that a best one is named.
+
+        Many sweeps only compute things, and their fastest point means nothing.
+        """
         return bool(self.baseline or self.adaptive or self.exclusive or self.compare != "wall_time")
 
     @property
@@ -62,7 +77,10 @@ class DerivedSettings:
 
 
 def baseline_values(spec: DerivedSettings) -> dict[str, Value]:
-    """The baseline in the grid's own spelling, so that `1.0` finds `1`. It may lie outside."""
+    """The baseline's values, spelt as the parameters spell them, so that `1.0` finds `1`.
+
+    A value that is not among the parameter's own stays as it was typed.
+    """
     found = {}
     for name, wanted in (spec.baseline or {}).items():
         if name not in spec.parameters:

@@ -21,7 +21,11 @@ from prefect_sweep.core.values import spell
 # As the context of a validation: the data may come from a newer release, with more keys.
 FROM_THE_STORE = object()
 
+Validator = Callable[[object], object]
 
+
+# A subclass that can also be written as one value, like `table: points.csv`, has a validator named
+# `_short_form`, which the JSON Schema looks for. A subclass's docstring goes into that schema.
 class Section(BaseModel):
     """A mapping in a spec. A key with no value counts as absent; an unknown key is a mistake."""
 
@@ -39,7 +43,21 @@ class Section(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
 
+# The validators that `short_form` has marked.
+SHORT_FORMS: set[Validator] = set()
+
+
+def short_form(validator: Validator) -> Validator:
+    """Marks a `BeforeValidator` that takes a scalar or a list in place of its field's own type.
+
+    The JSON Schema then lets those through, so that editors do not flag them.
+    """
+    SHORT_FORMS.add(validator)
+    return validator
+
+
 def _text(item: object) -> str:
+    """The text of a scalar. A `timedelta` from Python becomes seconds, with their unit."""
     return f"{item.total_seconds():f}s" if isinstance(item, timedelta) else spell(item)
 
 
@@ -53,7 +71,7 @@ def readable_by(parse: Callable[[str], object]) -> AfterValidator:
     return AfterValidator(check)
 
 
-def listed(item: object) -> object:
+def listed(item: object) -> list[object]:
     """Lets a single item stand where a list of them may."""
     if hasattr(item, "tolist"):  # a NumPy array or a pandas series
         item = item.tolist()
@@ -67,6 +85,7 @@ def _identifier(name: str) -> str:
 
 
 def dump(item: object) -> object:
+    """Serializes a field that holds either a section or a plain value."""
     return item.model_dump(mode="json") if isinstance(item, Section) else item
 
 

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.spec.fields import Section, Text, Texts, listed, readable_by
+from prefect_sweep.core.spec.fields import Section, Text, Texts, listed, readable_by, short_form
+from prefect_sweep.core.switches import read_switch
 from prefect_sweep.core.units import parse_percent
 
 Percent = Annotated[Text, readable_by(parse_percent)]
@@ -23,6 +24,7 @@ class Metric(Section):
 
     @property
     def is_read(self) -> bool:
+        """Whether the metric is read from a job's output, and not returned by a function."""
         return self.regex is not None or self.key is not None
 
     @model_validator(mode="before")
@@ -48,6 +50,7 @@ class Metric(Section):
         return self
 
 
+# `repeats` as a mapping: a point is repeated until its result is precise enough.
 class Adaptive(Section):
     min: int = Field(default=3, ge=2)
     max: int = Field(default=30, le=10_000)
@@ -61,6 +64,7 @@ class Adaptive(Section):
 
 
 def to_repeats(item: object) -> int | Adaptive:
+    """Reads the spec's `repeats`: a whole number, or a mapping for adaptive repeats."""
     if isinstance(item, dict | Adaptive):
         return Adaptive.model_validate(item)
     if not re.fullmatch("[0-9]+", str(item).strip()):
@@ -71,11 +75,25 @@ def to_repeats(item: object) -> int | Adaptive:
 
 
 def switchable(item: object) -> object:
-    """Lets `true` stand for a section with its defaults, and `false` for none."""
-    word = str(item).lower()
-    return {} if word in ("true", "yes") else None if word in ("false", "no") else item
+    """Lets a word for true stand for a section with its defaults, and one for false for none."""
+    switch = read_switch(item, digits=True)
+    if switch is None:
+        return item
+    return {} if switch else None
 
 
+def switchable_or_files(item: object) -> object:
+    """Like `switchable`, for `match_baseline`, where any other text names a file to compare.
+
+    `on`, `off`, `1` and `0` name files there. Released specs can rely on that, and to read such a
+    name as a switch would silently check something else, or nothing.
+    """
+    if str(item).lower() in ("on", "off", "1", "0"):
+        return item
+    return switchable(item)
+
+
+# The spec's `match_baseline`: the outputs that must equal the baseline's, and how closely.
 class Match(Section):
     files: Texts = Field(default_factory=list)  # none stands for standard output
     rtol: float = Field(default=0, ge=0, allow_inf_nan=False)
@@ -95,13 +113,21 @@ class Match(Section):
         return files
 
 
+@short_form
 def _labels(item: object) -> object:
-    """A count stands for the labels from 1 up to it."""
+    """Reads the labels of a file's regions. A count stands for the labels from 1 up to it."""
     if isinstance(item, str | int) and re.fullmatch("[0-9]{1,5}", str(item)):
         return list(range(1, int(item) + 1))
     return [] if item is None else listed(item)
 
 
+@short_form
+def _labels_by_file(item: object) -> object:
+    """Lets a list of files stand for a mapping that names no labels for them."""
+    return item if isinstance(item, dict) else {file: [] for file in listed(item)}
+
+
+# The spec's `regions`: the files in which a job leaves the timings of its loops.
 class Regions(Section):
     files: Text = "*_run_time_result.txt"
     source: Text = "*.c"
@@ -109,9 +135,7 @@ class Regions(Section):
     separator: Text = Field(default=":", min_length=1)
     expect: Annotated[
         dict[Text, Annotated[list[Text], BeforeValidator(_labels)]],
-        BeforeValidator(
-            lambda item: item if isinstance(item, dict) else {f: [] for f in listed(item)}
-        ),
+        BeforeValidator(_labels_by_file),
     ] = Field(default_factory=dict)
 
     @field_validator("files", "source")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from prefect_sweep.core import units
 from prefect_sweep.core.spec.fields import Section, Text
 
+# The parser of each key. It runs for each point, once the placeholders are filled in.
 PARSERS: Mapping[str, Callable[[str], object]] = {
     "cpus": units.parse_count,
     "memory": units.parse_size,
@@ -17,6 +18,7 @@ PARSERS: Mapping[str, Callable[[str], object]] = {
 }
 
 
+# Every key is text, since it may hold a placeholder.
 class Resources(Section):
     cpus: Text | None = None
     memory: Text | None = None

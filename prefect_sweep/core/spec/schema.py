@@ -4,11 +4,13 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from prefect_sweep.core.spec.fields import listed
-from prefect_sweep.core.spec.measuring import switchable
+from prefect_sweep.core.spec.fields import SHORT_FORMS, listed
+from prefect_sweep.core.spec.measuring import switchable, switchable_or_files
 from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.values import to_value
 
 _SCALAR = ["string", "number", "boolean"]
+# What an editor shows for each top-level key. Every key of `Sweep` needs an entry.
 _MEANINGS = {
     "name": "The sweep's name. The default is the file's stem.",
     "parameters": "Names, each with its values. Every combination is a point.",
@@ -51,6 +53,8 @@ _MEANINGS = {
 
 
 class _AsWritten(GenerateJsonSchema):
+    """Describes what a user may type, which is more than the types that the models hold."""
+
     def str_schema(self, schema: Any) -> dict[str, Any]:
         return {"type": _SCALAR}
 
@@ -58,19 +62,22 @@ class _AsWritten(GenerateJsonSchema):
         return {"type": ["number", "string"]}  # YAML 1.1 reads 1e-9 as text
 
     def function_before_schema(self, schema: Any) -> dict[str, Any]:
-        inner, reader = super().function_before_schema(schema), schema["function"]["function"]
-        name = getattr(reader, "__name__", "")
-        if reader is listed:
+        """Adds the forms that a field's `BeforeValidator` takes to those of the field's type."""
+        inner = super().function_before_schema(schema)
+        validator = schema["function"]["function"]
+        if validator is listed:
             return {"anyOf": [inner, inner.get("items", {})]}
-        if reader is switchable:
+        if validator in (switchable, switchable_or_files):
             return {"anyOf": [inner, {"type": "boolean"}]}
-        if name == "to_value":
+        if validator is to_value:
             return {"type": [*_SCALAR, "array", "null"]}
-        if name in ("<lambda>", "_labels", "_groups", "_switch"):  # each takes some shorter form
+        # Slurm's `options` have a lambda, which lets an option stand without a value.
+        if validator in SHORT_FORMS or validator.__name__ == "<lambda>":
             return {"anyOf": [inner, {"type": [*_SCALAR, "array", "null"]}]}
         return inner
 
     def model_schema(self, schema: Any) -> dict[str, Any]:
+        """Forbids unknown keys. A scalar or a list may stand for a section with a `_short_form`."""
         inner = super().model_schema(schema) | {"additionalProperties": False}
         if hasattr(schema["cls"], "_short_form"):
             inner["type"] = ["object", "array", *_SCALAR]
@@ -81,6 +88,7 @@ class _AsWritten(GenerateJsonSchema):
 
 
 def spec_schema() -> dict[str, Any]:
+    """The JSON Schema that `prefect-sweep schema` prints, and docs/sweep.schema.json holds."""
     schema = Sweep.model_json_schema(schema_generator=_AsWritten)
     for key, part in schema["properties"].items():
         part["description"] = _MEANINGS[key]

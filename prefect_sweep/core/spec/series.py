@@ -1,4 +1,8 @@
-"""The short ways to write a parameter's values. Each knows their number without making them."""
+"""The short ways to write a parameter's values: ranges, flags, combinations and globs.
+
+Each of the first three gives its `size` without making its `values`, so that a sweep that is too
+large is refused at once.
+"""
 
 import math
 import re
@@ -15,13 +19,14 @@ from prefect_sweep.core.spec.fields import Section, Text, Texts, listed
 from prefect_sweep.core.values import Value, excerpt, show, to_number, to_value
 
 
-def _some(values: list[Value]) -> list[Value]:
+def _not_empty(values: list[Value]) -> list[Value]:
     if not values:
         raise ValueError("has no values; list at least one, as in [1, 2, 4]")
     return values
 
 
 def distinct(values: list[Value]) -> list[Value]:
+    """Returns the values, or raises ValueError if one is listed twice."""
     value, count = Counter(values).most_common(1)[0]
     if count > 1:
         raise ValueError(f"lists `{show(value)}` twice; use `repeats` to run a point again")
@@ -29,6 +34,7 @@ def distinct(values: list[Value]) -> list[Value]:
 
 
 def _number(text: str) -> str:
+    """Returns the text if it is a number whose length and exponent are safe to compute with."""
     is_short = len(text) <= 400 and not re.search("[eE][-+]?0*[1-9][0-9]{3}", text)
     if not is_short or to_number(text) is None or abs(Decimal(text).adjusted()) > 300:
         raise ValueError(f"`{excerpt(text)}` is not a number")
@@ -36,12 +42,13 @@ def _number(text: str) -> str:
 
 
 AnyValue = Annotated[Value, BeforeValidator(to_value)]
-Values = Annotated[list[AnyValue], BeforeValidator(listed), AfterValidator(_some)]
+Values = Annotated[list[AnyValue], BeforeValidator(listed), AfterValidator(_not_empty)]
 Number = Annotated[Text, AfterValidator(_number)]
 
 
 def spell_decimal(number: Decimal) -> str:
-    number = number.normalize() + 0
+    """Writes a number without trailing zeros, and with an exponent only if it is tiny or huge."""
+    number = number.normalize() + 0  # adding zero turns -0 into 0
     return f"{number:f}" if -6 <= number.adjusted() < 16 else f"{number.normalize():e}"
 
 
@@ -58,7 +65,8 @@ class Range(Section):
     @model_validator(mode="after")
     def _has_an_end(self) -> Self:
         start, end = self.ends
-        if [self.step, self.factor, self.count].count(None) < 2:
+        spacings = [key for key in (self.step, self.factor, self.count) if key is not None]
+        if len(spacings) > 1:
             raise ValueError("takes only one of `step`, `factor` and `count`")
         if self.log and self.step:
             raise SpecIssue("needs `count` or `factor`, and not `step`", ("log",))
@@ -69,7 +77,7 @@ class Range(Section):
         if self.step and (not Decimal(self.step) or (end - start) / Decimal(self.step) < 0):
             raise SpecIssue(f"never leads from {self.start} to {self.to}", ("step",))
         if self.factor and (
-            Decimal(self.factor) <= 0 or Decimal(self.factor) == 1 or self._doublings() < 0
+            Decimal(self.factor) <= 0 or Decimal(self.factor) == 1 or self._factor_steps() < 0
         ):
             raise SpecIssue(f"never leads from {self.start} to {self.to}", ("factor",))
         return self
@@ -80,30 +88,40 @@ class Range(Section):
 
     @property
     def is_spaced(self) -> bool:
+        """Whether the spec says how far apart the values lie."""
         return bool(self.step or self.factor or self.count)
 
-    def _doublings(self) -> Decimal:
+    def _factor_steps(self) -> Decimal:
+        """How many times `factor` leads from one end to the other, to nine decimals.
+
+        Without the rounding, an error in the logarithms could lose the last value.
+        """
         start, end = self.ends
         return round((end / start).ln() / Decimal(self.factor or 2).ln() * 10**9) / Decimal(10**9)
 
     def _step(self) -> Decimal:
+        """The `step`, or else 1 in the direction of the range."""
         start, end = self.ends
         return Decimal(self.step or (1 if end >= start else -1))
 
     @property
     def size(self) -> int:
+        """How many values there are. Raises SpecIssue if a spacing is needed but not given."""
         start, end = self.ends
         if self.count:
             return self.count
         if not self.is_spaced and (self.log or any(n != n.to_integral_value() for n in self.ends)):
             raise SpecIssue("say how its values are spaced, with `step`, `factor` or `count`")
-        return int(self._doublings() if self.factor else (end - start) / self._step()) + 1
+        steps = self._factor_steps() if self.factor else (end - start) / self._step()
+        return int(steps) + 1
 
     def between(self, share: Decimal) -> Decimal:
+        """The number at this share of the way from one end to the other, on the range's scale."""
         start, end = self.ends
         return start * (end / start) ** share if self.log else start + (end - start) * share
 
     def value(self, index: int) -> str:
+        """The text of the value at this index, from 0."""
         start = self.ends[0]
         if self.count:
             return spell_decimal(Decimal(f"{self.between(index / Decimal(self.count - 1)):.12g}"))
@@ -119,6 +137,7 @@ class Range(Section):
         return map(self.value, range(self.size))
 
 
+# A flag that a command gets or does not get: its two values are no words, and its words.
 class Flag(Section):
     """Absent, then present. As lists, the two give no word and its words."""
 
@@ -132,8 +151,9 @@ class Flag(Section):
         return iter([(), tuple(self.flag)])
 
 
+# Every choice of `at_least` to `up_to` items, in which an item may recur and order does not count.
 class Combinations(Section):
-    combinations: Annotated[Texts, AfterValidator(_some), AfterValidator(distinct)]
+    combinations: Annotated[Texts, AfterValidator(_not_empty), AfterValidator(distinct)]
     up_to: int = Field(ge=1, le=1000)
     at_least: int = Field(default=1, ge=0)
 
@@ -154,10 +174,11 @@ class Combinations(Section):
         return uses_of_each * sum(1 + len(item) // 100 for item in self.combinations)
 
     def _count_up_to(self, length: int) -> int:
-        """With the empty combination."""
+        """How many combinations have at most `length` items, the empty one included."""
         return math.comb(len(self.combinations) + length, length) if length >= 0 else 0
 
     def _uses_up_to(self, length: int) -> int:
+        """How often any one item occurs in all the combinations of at most `length` items."""
         return math.comb(len(self.combinations) + length, length - 1) if length > 0 else 0
 
     def values(self) -> Iterator[Value]:
@@ -165,6 +186,7 @@ class Combinations(Section):
             yield from combinations_with_replacement(self.combinations, length)
 
 
+# One value for each file that a glob matches. `planning/axes.py` looks for them.
 class Files(Section):
     """The loader finds them."""
 
@@ -172,8 +194,10 @@ class Files(Section):
 
 
 Series = Range | Flag | Combinations | Files
+# The keys by which each kind of series is recognised.
 _KINDS: dict[str, type[Series]] = {
-    **dict.fromkeys(["from", "to"], Range),
+    "from": Range,
+    "to": Range,
     "flag": Flag,
     "combinations": Combinations,
     "files": Files,
@@ -182,12 +206,14 @@ _LIST: TypeAdapter[list[Value]] = TypeAdapter(Values)
 
 
 def to_series(item: object) -> list[Value] | Series:
+    """Reads one parameter's values: a list, a single value, or the mapping of a series."""
     if isinstance(item, Series):
         return item
     if not isinstance(item, dict):
         return _LIST.validate_python(item)
-    if kind := next((_KINDS[key] for key in item if key in _KINDS), None):
-        return kind.model_validate(item)
+    for key in item:
+        if key in _KINDS:
+            return _KINDS[key].model_validate(item)
     raise ValueError(
         "must be a list, {from: 1, to: 8}, {flag: --fast}, {combinations: [a, b], up_to: 2} or "
         "{files: '*.csv'}; put it in quotes if it is meant as text"

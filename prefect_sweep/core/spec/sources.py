@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.spec.fields import Name, Section, Text, dump, listed
+from prefect_sweep.core.spec.fields import Name, Section, Text, dump, listed, short_form
 from prefect_sweep.core.spec.series import Files, Range, Series, Values, spell_decimal, to_series
 from prefect_sweep.core.values import Value
 
@@ -19,15 +19,19 @@ Parameter = Annotated[
 ]
 
 
+@short_form
+def _headings_by_name(item: object) -> object:
+    """Lets a list of headings stand for parameters of the same names."""
+    return item if isinstance(item, dict) else {str(name): name for name in listed(item)}
+
+
+# The spec's `table`: a file with a point in each row. `core/points/tables.py` reads it.
 class Table(Section):
     path: Text = Field(min_length=1)
     # The parameters to take, each with its heading.
-    columns: Annotated[
-        dict[Name, Text],
-        BeforeValidator(
-            lambda item: item if isinstance(item, dict) else {str(n): n for n in listed(item)}
-        ),
-    ] = Field(default_factory=dict)
+    columns: Annotated[dict[Name, Text], BeforeValidator(_headings_by_name)] = Field(
+        default_factory=dict
+    )
     header: int | None = Field(default=None, ge=1, le=10_000)  # the line of the headings
     decimal: Literal[".", ","] | None = None
 
@@ -37,6 +41,7 @@ class Table(Section):
         return data if isinstance(data, dict | Table) else {"path": data}
 
 
+# The spec's `follows`: an earlier sweep that gives points and files. See `planning/follows.py`.
 class Follows(Section):
     sweep: Text = Field(min_length=1)
     take: Literal["each", "best", "all"] = "each"
@@ -52,6 +57,7 @@ class Follows(Section):
         return data
 
 
+# The spec's `sample`: points that are drawn at random, the same ones for the same seed.
 class Sample(Section):
     count: int = Field(ge=1)
     seed: int = 0
@@ -69,19 +75,22 @@ class Sample(Section):
         return self
 
     def rows(self) -> Iterator[tuple[Value, ...]]:
-        """A point that is drawn again counts once."""
+        """The points that are drawn, as rows of values. One that is drawn again counts once."""
         columns = [self._column(name, values) for name, values in self.parameters.items()]
         return iter(dict.fromkeys(zip(*columns, strict=True)))
 
     def _column(self, name: str, values: list[Value] | Series) -> list[Value]:
+        """Draws one parameter's value for every point."""
         # Python promises the same numbers from `random` alone. Each name has its own, so that
         # more points or another parameter leave the earlier draws as they were.
         random = Random(f"{self.seed} {name}").random
         shares = [random() for _ in range(self.count)]
         if self.method == "latin":
+            # Each of `count` equal strata gets one draw, which keeps clear of its edges.
             strata = sorted(range(self.count), key=lambda _: random())
             shares = [
-                (at + 0.01 + 0.98 * s) / self.count for at, s in zip(strata, shares, strict=True)
+                (stratum + 0.01 + 0.98 * share) / self.count
+                for stratum, share in zip(strata, shares, strict=True)
             ]
         if isinstance(values, list):
             return [values[int(share * len(values))] for share in shares]
@@ -94,12 +103,14 @@ class Sample(Section):
         return [self._rounded(values, Decimal(share)) for share in shares]
 
     def _rounded(self, within: Range, share: Decimal) -> str:
-        """To about a millionth of the range, or a thousandth of a stratum if that is less."""
+        """The number at this share of a continuous range, without needless digits.
+
+        It is rounded to about a millionth of the range, or a thousandth of a stratum if that is
+        less.
+        """
         number = within.between(share)
-        stride = abs(
-            within.between(share + Decimal(1) / max(self.count * (self.method == "latin"), 1000))
-            - number
-        )
+        parts = max(self.count, 1000) if self.method == "latin" else 1000
+        stride = abs(within.between(share + Decimal(1) / parts) - number)
         if not stride or number.adjusted() - stride.adjusted() + 4 > getcontext().prec:
             return spell_decimal(number)  # it has no digits to spare
         return spell_decimal(round(number, 3 - stride.adjusted()))

@@ -21,7 +21,17 @@ from prefect_sweep.core.errors import SpecIssue, suggest
 from prefect_sweep.core.jobs.retry import RetryPolicy, default_policy
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.core.spec.derived import DerivedSettings, baseline_values
-from prefect_sweep.core.spec.fields import Limit, Name, Secret, Section, Text, Texts, dump, listed
+from prefect_sweep.core.spec.fields import (
+    Limit,
+    Name,
+    Secret,
+    Section,
+    Text,
+    Texts,
+    dump,
+    listed,
+    short_form,
+)
 from prefect_sweep.core.spec.measuring import (
     Adaptive,
     Match,
@@ -29,22 +39,26 @@ from prefect_sweep.core.spec.measuring import (
     Percent,
     Regions,
     switchable,
+    switchable_or_files,
     to_repeats,
 )
 from prefect_sweep.core.spec.resources import Resources
 from prefect_sweep.core.spec.series import AnyValue, distinct
 from prefect_sweep.core.spec.sources import Follows, Parameter, Sample, Table
+from prefect_sweep.core.switches import read_switch
 from prefect_sweep.core.values import Value, to_value
 
 BUILT_IN_METRICS = ("wall_time", "cpu_time")
 PEAK_MEMORY, TOTAL_RUNTIME = "peak_memory", "total_runtime"
 LONGEST_NAME = 100
+# The union of every backend's config and a block's name, for the JSON Schema.
 _ANY_BACKEND = reduce(operator.or_, [*config_classes().values(), str])
 # A placeholder's expression would read these as words of its own language.
 _KEYWORDS = {"true", "false", "none", "True", "False", "None", "not", "self"}
 
 
 def is_url(text: str) -> bool:
+    """Whether the text starts with a scheme, such as `https://` or `root://`."""
     return bool(re.match(r"[a-z][a-z0-9+.-]*://", text))
 
 
@@ -55,10 +69,12 @@ def _no_password(text: str) -> str:
 
 
 def has_placeholder(text: str | None) -> bool:
+    """Whether the text holds a `{{ ... }}` or a `{% ... %}` that must be filled in."""
     return bool(text and ("{{" in text or "{%" in text))
 
 
 def _url(text: str) -> str:
+    """Checks the URL of an input, which must name one file that any backend can fetch."""
     if has_placeholder(text):  # it is checked again for each point
         return _no_password(text)
     if not is_url(text) or not re.fullmatch(r"[^/]+//[^?#]*/[^/?#]*[^/?#.]", text):
@@ -82,12 +98,21 @@ def _function(text: str) -> str:
     return text
 
 
+@short_form
 def _switch(item: object) -> object:
-    return {"true": True, "yes": True, "false": False, "no": False}.get(str(item).lower(), item)
+    """Turns a word for true or false into a boolean, and leaves any other value to the field."""
+    switch = read_switch(item, digits=True)
+    return item if switch is None else switch
 
 
+@short_form
+def _signal_name(item: object) -> object:
+    return str(item).upper().removeprefix("SIG")
+
+
+@short_form
 def _groups(item: object) -> object:
-    """One list of names stands for a list of such lists."""
+    """Lets one list of names in `together` stand for a list of such lists."""
     return [item] if isinstance(item, list) and item and isinstance(item[0], str) else item
 
 
@@ -130,6 +155,7 @@ class Input(Section):
 
 
 def _rule(item: object) -> dict[str, Value] | str:
+    """Reads one item of `exclude`: a condition as text, or a mapping of values."""
     if not item or not isinstance(item, dict | str):
         raise ValueError("must be a condition such as `threads > 4`, or values such as {opt: -O0}")
     return item if isinstance(item, str) else {str(name): to_value(v) for name, v in item.items()}
@@ -139,10 +165,11 @@ def _env_value(item: object) -> Secret | Value:
     return Secret.model_validate(item) if isinstance(item, dict | Secret) else to_value(item)
 
 
+# The spec's `checkpoint`: the signal that warns a job, and how long before its time limit.
 class Checkpoint(Section):
     signal: Annotated[
         Literal["USR1", "USR2", "INT", "TERM", "HUP"],
-        BeforeValidator(lambda name: str(name).upper().removeprefix("SIG")),
+        BeforeValidator(_signal_name),
     ] = "USR1"
     before: Limit = "1m"
 
@@ -211,7 +238,7 @@ class Sweep(Section, DerivedSettings):
     metrics: dict[Annotated[Text, Field(max_length=100)], Metric] = Field(default_factory=dict)
     compare: Text = "wall_time"
     baseline: dict[str, AnyValue] | None = None
-    match_baseline: Annotated[Match | None, BeforeValidator(switchable)] = None
+    match_baseline: Annotated[Match | None, BeforeValidator(switchable_or_files)] = None
     repeats: Annotated[
         int | Adaptive,
         PlainValidator(to_repeats, json_schema_input_type=int | Adaptive),
@@ -243,46 +270,72 @@ class Sweep(Section, DerivedSettings):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
+        """Refuses keys that are each valid alone, but not together."""
+        self._check_what_runs()
+        self._check_metric_sources()
+        self._check_repeated_values()
+        self._check_metric_names()
+        self._check_needed_keys()
+        has_other_sources = self.points or self.table or self.sample or self.follows
+        if not has_other_sources and len(self.listed) == len(self.parameters):
+            self.check_names()
+        return self
+
+    def _check_what_runs(self) -> None:
         if not (self.command or self.function):
             raise SpecIssue("is required", ("command",))
         if self.command and self.function:
             raise SpecIssue("takes the place of `command`; keep one of them", ("function",))
+
+    def _check_metric_sources(self) -> None:
+        """Refuses a metric that is neither read from a job's output nor returned by a function."""
         for name, metric in self.metrics.items():
             if not metric.is_read and (metric.file or not self.function):
                 raise SpecIssue("is required", ("metrics", name, "regex"))
+
+    def _check_repeated_values(self) -> None:
+        """Refuses a value that is listed twice, unless `together` pairs it with others."""
         for name, values in self.listed.items():
+            if any(name in names for names in self.together):
+                continue
             try:
-                if not any(name in names for names in self.together):
-                    distinct(values)
+                distinct(values)
             except ValueError as error:
                 raise SpecIssue(str(error), ("parameters", name)) from None
-        for name in self.metrics.keys() & BUILT_IN_METRICS:
-            raise SpecIssue("is always recorded; give your metric another name", ("metrics", name))
-        known = [
-            *BUILT_IN_METRICS,
-            PEAK_MEMORY,
-            *[TOTAL_RUNTIME] * bool(self.regions),
-            *self.metrics,
-        ]
+
+    def _check_metric_names(self) -> None:
+        """Refuses a metric with a built-in name, and a `compare` that names no metric."""
+        for name in BUILT_IN_METRICS:
+            if name in self.metrics:
+                message = "is always recorded; give your metric another name"
+                raise SpecIssue(message, ("metrics", name))
+        known = [*BUILT_IN_METRICS, PEAK_MEMORY]
+        if self.regions:
+            known.append(TOTAL_RUNTIME)
+        known += self.metrics
+        # A function may return metrics that the spec does not list.
         if self.compare not in known and not self.function:
             raise SpecIssue(f"is not a metric; {suggest(self.compare, known)}", ("compare",))
+
+    def _check_needed_keys(self) -> None:
+        """Refuses a `checkpoint`, `destination` or `match_baseline` that could not work."""
         if self.checkpoint and not self.resources.time:
             raise SpecIssue("needs a time limit; set `resources.time`", ("checkpoint",))
-        if self.destination and not self.outputs:
-            raise SpecIssue("takes the files in `outputs`; list them there", ("destination",))
-        if is_url(self.destination or "") and not re.match("x?roots?://", self.destination or ""):
-            raise SpecIssue(
-                "must be a path, or a URI like root://server//eos/dir", ("destination",)
-            )
+        if self.destination:
+            if not self.outputs:
+                raise SpecIssue("takes the files in `outputs`; list them there", ("destination",))
+            if is_url(self.destination) and not re.match("x?roots?://", self.destination):
+                message = "must be a path, or a URI like root://server//eos/dir"
+                raise SpecIssue(message, ("destination",))
         if self.match_baseline and not self.baseline:
             raise SpecIssue("needs a `baseline` to match", ("match_baseline",))
-        elsewhere = self.points or self.table or self.sample or self.follows
-        if not elsewhere and len(self.listed) == len(self.parameters):
-            self.check_names()
-        return self
 
     def check_names(self) -> None:
-        """Once every parameter's values are known."""
+        """Checks the parameters' names, and that `scaling` and `baseline` name parameters.
+
+        It needs every parameter's values, so planning calls it where those come from a series,
+        `points`, a table, a sample or another sweep.
+        """
         for name in self.parameters.keys() & _KEYWORDS:
             raise SpecIssue("placeholders cannot use this name; rename it", ("parameters", name))
         if self.scaling and self.scaling not in self.parameters:
