@@ -11,21 +11,23 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from prefect_sweep.core.errors import SpecIssue, suggest
+from prefect_sweep.core.errors import SpecIssue, did_you_mean
 from prefect_sweep.core.spec.sweep import Input
 
 
 @dataclass(frozen=True)
 class InputFile:
+    """One file, directory, link or URL that a job finds in its directory."""
+
     name: Path  # where it appears in a job's directory
     source: Path
     link: bool = False
     url: str | None = None
-    content: bytes | None = None  # in place of the source's own
+    content: bytes | None = None  # what the job gets instead of the source's bytes, if set
 
     @property
     def copied(self) -> bool:
-        """The others are made on the node."""
+        """Whether it is copied into the snapshot. Links and URLs are set up on the node."""
         return not (self.link or self.url)
 
 
@@ -43,10 +45,15 @@ def find(
     skip: Collection[Path],
     on_cluster: Callable[[Input], Path] | None = None,
 ) -> list[InputFile]:
-    """All that a job is given. `skip` holds our own directories; `on_cluster` finds links there."""
+    """Lists every file, directory, link and URL that these inputs give a job, sorted by name.
+
+    `inputs` are keyed by their index in the spec, for errors. `skip` holds the directories that we
+    write, which are never copied. Over SSH, `on_cluster` gives the path there of a link or a
+    program.
+    """
     entries: dict[Path, InputFile] = {}
     skipped = {path.resolve() for path in skip}
-    for at, item in inputs.items():
+    for index, item in inputs.items():
         try:
             for found in _renamed(_sources(item, base, skip, on_cluster), item.name):
                 if found.copied and found.source.resolve() in skipped and found.source != base:
@@ -58,9 +65,9 @@ def find(
                         like = other.url or other.source
                         raise ValueError(f"would appear as `{entry.name}`, like {like}")
         except (ValueError, OSError) as error:
-            raise SpecIssue(str(error), ("inputs", at)) from None
+            raise SpecIssue(str(error), ("inputs", index)) from None
         except RecursionError:
-            raise SpecIssue("its directories are nested too deeply", ("inputs", at)) from None
+            raise SpecIssue("its directories are nested too deeply", ("inputs", index)) from None
     for link in (entry for entry in entries.values() if entry.link):
         if not link.name.name or any(link.name in name.parents for name in entries):
             raise SpecIssue(f"`{link.name}` is a link, so no input can lie inside it", ("inputs",))
@@ -68,6 +75,7 @@ def find(
 
 
 def _renamed(found: list[InputFile], name: str | None) -> list[InputFile]:
+    """Applies an input's `as`, if it has one."""
     if not name:
         return found
     if len(found) > 1:
@@ -78,12 +86,14 @@ def _renamed(found: list[InputFile], name: str | None) -> list[InputFile]:
 
 
 def name_of(source: Path, base: Path) -> Path:
+    """A file's path in a job's directory: its path below `base`, or its bare name if outside."""
     return source.relative_to(base) if source.is_relative_to(base) else Path(source.name)
 
 
 def _sources(
     item: Input, base: Path, skip: Collection[Path], on_cluster: Callable[[Input], Path] | None
 ) -> list[InputFile]:
+    """What one input names, without the contents of its directories."""
     if item.url:
         return [InputFile(Path(item.url.rpartition("/")[2]), Path(), url=item.url)]
     if item.program and on_cluster:
@@ -103,25 +113,34 @@ def _sources(
 
 
 def matches(text: str, base: Path, skip: Collection[Path]) -> list[Path]:
-    """A glob passes over what lies in our own directories, unless it leads straight there."""
+    """The paths that a path or a glob names. Raises ValueError if there are none.
+
+    A glob passes over what lies in the directories in `skip`, unless it starts inside one.
+    """
     path = expand_path(text, base)
     if path.exists():
         return [path]
     pattern = os.path.expanduser(os.path.expandvars(text))
     ours = [folder for folder in skip if not path.is_relative_to(folder)]
     found = (
-        Path(os.path.abspath(base / m))
-        for m in sorted(glob.glob(pattern, root_dir=base, recursive=True))
+        Path(os.path.abspath(base / name))
+        for name in sorted(glob.glob(pattern, root_dir=base, recursive=True))
     )
-    if kept := [each for each in found if set(ours).isdisjoint(each.parents)]:
+    if kept := [match for match in found if set(ours).isdisjoint(match.parents)]:
         return kept
     if "/" not in text and shutil.which(text):
         raise ValueError(f"{path} does not exist; for the one on PATH, write {{program: {text}}}")
-    hint = suggest(path.name, sorted(os.listdir(path.parent))) if path.parent.is_dir() else ""
-    raise ValueError(f"{path} does not exist" + (f"; {hint}" if "did you" in hint else ""))
+    siblings = sorted(os.listdir(path.parent)) if path.parent.is_dir() else []
+    if hint := did_you_mean(path.name, siblings):
+        raise ValueError(f"{path} does not exist; {hint}")
+    raise ValueError(f"{path} does not exist")
 
 
 def walk(entry: InputFile, skipped: set[Path]) -> Iterator[InputFile]:
+    """Yields an entry and, for a directory, all below it that is not in `skipped`.
+
+    Links are followed, except those that lead back to a directory on the way.
+    """
     real = entry.source.resolve()
     if not (real.is_dir() or real.is_file()) or not os.access(real, os.R_OK):
         raise ValueError(f"{entry.source} is not a file or directory that can be read")
@@ -134,19 +153,22 @@ def walk(entry: InputFile, skipped: set[Path]) -> Iterator[InputFile]:
 
 
 def links(entries: Sequence[InputFile]) -> dict[str, str]:
+    """The target of each link, by its name in the job's directory."""
     return {str(entry.name): str(entry.source) for entry in entries if entry.link}
 
 
 def urls(entries: Sequence[InputFile]) -> dict[str, str]:
+    """The URL of each file to fetch, by its name in the job's directory."""
     return {str(entry.name): entry.url for entry in entries if entry.url}
 
 
 def count_files(entries: Sequence[InputFile]) -> int:
     """How many regular files a snapshot of these holds."""
-    return sum(entry.copied and not entry.source.is_dir() for entry in entries)
+    return sum(1 for entry in entries if entry.copied and not entry.source.is_dir())
 
 
 def digest(entries: Sequence[InputFile]) -> str | None:
+    """Names a snapshot after its entries' names and contents. It is None without entries."""
     whole = hashlib.sha256()
     for entry in entries:
         whole.update(os.fsencode(f"{entry.name}\0{fingerprint(entry)}\0"))
@@ -154,7 +176,10 @@ def digest(entries: Sequence[InputFile]) -> str | None:
 
 
 def fingerprint(entry: InputFile) -> str:
-    """Equal for two entries that would give a job the same thing. It goes into stored digests."""
+    """A text that is equal for two entries that would give a job the same content and mode.
+
+    It goes into stored digests, so its form must not change.
+    """
     if entry.url:
         return entry.url
     if entry.link:
@@ -164,7 +189,7 @@ def fingerprint(entry: InputFile) -> str:
         return f"{hashlib.sha256(entry.content).hexdigest()} {bool(status.st_mode & stat.S_IXUSR)}"
     if stat.S_ISDIR(status.st_mode):
         return "directory"
-    # Timestamps are too coarse to tell two quick writes of a small file apart.
+    # A small file bypasses the cache: timestamps are too coarse to tell two quick writes apart.
     read = _hash_file if status.st_size > 2**22 else _hash_file.__wrapped__
     version = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return f"{read(entry.source, version)} {bool(status.st_mode & stat.S_IXUSR)}"
@@ -172,5 +197,6 @@ def fingerprint(entry: InputFile) -> str:
 
 @lru_cache(maxsize=4096)
 def _hash_file(path: Path, version: tuple[int, ...]) -> str:
+    """The SHA-256 of a file. `version` is only there to keep the cache current."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -12,19 +12,24 @@ _DIGITS = 17  # enough to give every float back as it was
 
 
 def to_tfs(headings: Sequence[str], rows: Sequence[Sequence[object]], title: str) -> str:
-    """A column holds numbers or text. TFS cannot hold a double quote or a line break."""
+    """The text of a TFS table with these rows, and `title` as its header `SWEEP`.
+
+    A column holds either numbers or text. TFS cannot hold a double quote or a line break, nor a
+    space in a heading, so those are replaced.
+    """
     import pandas
     import tfs
 
     logging.getLogger("tfs").setLevel(logging.ERROR)  # it warns of every missing number
     columns: dict[str, object] = {}
-    for at, heading in enumerate(headings):
-        cells, name = [row[at] for row in rows], "_".join(_text(heading).replace("'", "").split())
+    for index, heading in enumerate(headings):
+        cells = [row[index] for row in rows]
+        name = "_".join(_text(heading).replace("'", "").split())
         while name in columns:
             name += "_"
-        kind = _kind(cells)
+        dtype = _dtype(cells)
         columns[name] = pandas.Series(
-            [*map(_text, cells)] if kind == "object" else cells, dtype=kind
+            [*map(_text, cells)] if dtype == "object" else cells, dtype=dtype
         )
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "table.tfs")
@@ -38,7 +43,8 @@ def to_tfs(headings: Sequence[str], rows: Sequence[Sequence[object]], title: str
         return path.read_text()
 
 
-def _kind(cells: Sequence[object]) -> str:
+def _dtype(cells: Sequence[object]) -> str:
+    """The pandas type of a column. With an integer too large for a float, it is text."""
     if any(isinstance(cell, int) and abs(cell) > 2**53 for cell in cells):
         return "object"
     if all(isinstance(cell, int) for cell in cells):

@@ -16,7 +16,7 @@ _ADVICE = {
 
 @contextmanager
 def writing_to(directory: Path | str) -> Iterator[None]:
-    """Turns a full disk or a forbidden directory into one message."""
+    """Turns an OSError in the block, as from a full disk, into a SweepError with advice."""
     try:
         yield
     except OSError as error:
@@ -34,7 +34,7 @@ def make_private(directory: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a path to write a new file at, which then takes the place of `path` in one step.
+    """Gives a path to write a new file at, which then replaces `path` in one step.
 
     A reader sees the old file or the new one, never a part. After an error the old one stays.
     """

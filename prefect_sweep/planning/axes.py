@@ -15,6 +15,7 @@ from prefect_sweep.core.values import Value, spell
 from prefect_sweep.files import input_files
 from prefect_sweep.files.text import decode_text
 
+# How .xlsx and .ods files, which are zip files, and .xls files begin.
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -26,7 +27,7 @@ def matched_files(spec: Sweep, base: Path, skip: Collection[Path]) -> dict[str, 
             continue
         files = found[name] = {}
         try:
-            for path in sorted(input_files.matches(series.files, base, skip), key=_naturally):
+            for path in sorted(input_files.matches(series.files, base, skip), key=_natural_order):
                 value = spell(input_files.name_of(path, base))
                 if (other := files.setdefault(value, path)) != path:
                     raise ValueError(f"{other} and {path} would both appear as `{value}`")
@@ -35,14 +36,14 @@ def matched_files(spec: Sweep, base: Path, skip: Collection[Path]) -> dict[str, 
     return found
 
 
-def _naturally(path: Path) -> list[str | int]:
-    """So that run2 comes before run10."""
+def _natural_order(path: Path) -> list[str | int]:
+    """A sort key that compares runs of digits as numbers, so that run2 comes before run10."""
     parts = re.split("([0-9]{1,100})", str(path))
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def read_table(table: Table, base: Path, most: int) -> Axis:
-    """Raises TooManyRows past `most`, without reading much more than that."""
+    """Reads the spec's `table` as an axis. Raises TooManyRows if it has more than `most` rows."""
     try:
         path = input_files.expand_path(table.path, base)
         with path.open("rb") as file:
@@ -50,7 +51,9 @@ def read_table(table: Table, base: Path, most: int) -> Axis:
                 raise ValueError(f"{path} is a workbook; save its sheet as CSV UTF-8")
             lines = 0
             while chunk := file.read(2**20):
-                if (lines := lines + chunk.count(b"\n")) > most + max(most // 2, 100_000):
+                lines += chunk.count(b"\n")
+                # Not every line is a row, so this only stops a file that is far too long.
+                if lines > most + max(most // 2, 100_000):
                     raise tables.TooManyRows
         text = decode_text(path.read_bytes(), str(path))
         names, rows = tables.read(text, table.columns, table.decimal, table.header, most)

@@ -13,17 +13,21 @@ _WHAT_IT_DOES = {"setup", "build", "validation", "env", "pass_env", "inputs", "c
 
 
 def name_after_content(spec: Sweep, store: Callable[[], Store]) -> str:
-    """Two sweeps that do different things get different names, or they would share one run."""
-    command, rest = spec.command or spec.function or "", _rest_of(spec)
+    """A name like `sweep-1a2b3c4d`, from a digest of what the sweep's jobs do.
+
+    Two sweeps that do different things get different names, or they would share one run.
+    """
+    command = spec.command or spec.function or ""
+    other_keys = _other_keys(spec)
     after_command = _name(command)
-    if not rest:
+    if not other_keys:
         return after_command
     # A store may hold this very sweep under the name of its command alone, from an earlier release.
     with store().read() as connection:
         stored = runs.latest(connection, runs.current_owner(), after_command)
-    if stored and stored.is_readable and _rest_of(_as_written(stored.plan)) == rest:
+    if stored and stored.is_readable and _other_keys(_as_written(stored.plan)) == other_keys:
         return after_command
-    return _name(json.dumps([command, rest], sort_keys=True))
+    return _name(json.dumps([command, other_keys], sort_keys=True))
 
 
 def _as_written(plan: StoredPlan) -> Sweep:
@@ -32,7 +36,8 @@ def _as_written(plan: StoredPlan) -> Sweep:
     return Sweep.model_validate(keys)
 
 
-def _rest_of(spec: Sweep) -> dict[str, object]:
+def _other_keys(spec: Sweep) -> dict[str, object]:
+    """The keys besides the command that say what jobs do, where the spec sets them."""
     return spec.model_dump(mode="json", include=_WHAT_IT_DOES, exclude_defaults=True)
 
 

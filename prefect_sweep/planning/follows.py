@@ -1,4 +1,11 @@
-"""What a sweep takes from the one that it follows: points, and their outputs."""
+"""What a sweep takes from the one that it follows: points, and their outputs.
+
+| `take` | The follower's points | What a job finds in `earlier/` |
+|---|---|---|
+| `each` | One for each point that succeeded | The outputs of that point's first successful job |
+| `best` | The best point, or each baseline's | The same |
+| `all` | Only its own | Every job's outputs, and `jobs.csv` to list them |
+"""
 
 import csv
 import io
@@ -29,10 +36,15 @@ _FOLDER = "earlier"
 
 
 class FollowedSweep:
+    """The finished run that a spec's `follows` names, as a source of points and inputs."""
+
     def __init__(
         self, store: Store, follows: Follows, own_names: Collection[str], answered: Sequence[Run]
     ) -> None:
-        """A parameter that the follower sets itself is not taken from the best point."""
+        """Reads the run from the store. `answered` is as for `load`.
+
+        `own_names` are the follower's own parameters, which it does not take from a best point.
+        """
         self._take = follows.take
         with store.read() as connection:
             self._run = run = _finished_run(connection, follows, answered)
@@ -40,38 +52,49 @@ class FollowedSweep:
             rows = connection.execute(views.points_of(run.id, run.pinned_call))
             points = {point_id: decode_parameters(text) for point_id, text in rows}
             successes = results.successes(connection, run)
-        good = {repr(p.parameters) for p in result.points if p.state is State.SUCCEEDED}
+        succeeded = [point for point in result.points if point.state is State.SUCCEEDED]
+        # A result has its parameters in their plain form, so points are matched by that.
+        wanted = {repr(point.parameters) for point in succeeded}
         self.warnings = []
-        if left_out := len(result.points) - len(good):
+        if left_out := len(result.points) - len(wanted):
             self.warnings.append(
                 f"leaves out {count(left_out, 'point')} of {run.name} that did not succeed."
             )
         if self._take == "best" and len(result.points) > 1:
-            good = {repr(winner.parameters) for winner in result.winners}
+            wanted = {repr(winner.parameters) for winner in result.winners}
             if not run.plan.seeks_winner:
-                raise _mistake(f"{run.name} has no best point; give it a `baseline` or `compare`")
-        chosen = {at: point for at, point in points.items() if repr(plain(point)) in good}
+                raise _issue(f"{run.name} has no best point; give it a `baseline` or `compare`")
+        chosen = {
+            point_id: point for point_id, point in points.items() if repr(plain(point)) in wanted
+        }
         self._jobs = [(job, chosen[job.point_id]) for job in successes if job.point_id in chosen]
         if not self._jobs:
-            raise _mistake(
-                f"{run.name} has no {'best ' * (self._take == 'best')}point that succeeded"
-            )
-        taken = [n for n in run.plan.parameters if self._take == "each" or n not in own_names]
-        self._names = () if self._take == "all" else tuple(taken)
-        self._first: dict[Row, Success] = {}
-        first = {job.point_id: job for job, _ in reversed(self._jobs)}
-        for at, point in chosen.items():
-            self._first.setdefault(self._row(point), first[at])
+            noun = "best point" if self._take == "best" else "point"
+            raise _issue(f"{run.name} has no {noun} that succeeded")
+        self._names = self._taken_names(own_names)
+        first_of_point = {job.point_id: job for job, _ in reversed(self._jobs)}
+        self._first_jobs: dict[Row, Success] = {}
+        for point_id, point in chosen.items():
+            self._first_jobs.setdefault(self._row(point), first_of_point[point_id])
+
+    def _taken_names(self, own_names: Collection[str]) -> tuple[str, ...]:
+        """The earlier sweep's parameters that become the follower's."""
+        if self._take == "all":
+            return ()
+        if self._take == "best":
+            return tuple(name for name in self._run.plan.parameters if name not in own_names)
+        return tuple(self._run.plan.parameters)
 
     def _row(self, parameters: Parameters) -> Row:
         return tuple(parameters[name] for name in self._names)
 
     def axis(self) -> Axis:
-        return Axis.of(self._names, list(self._first), ("follows",))
+        """The points that are taken. With `take: all` that is one row without parameters."""
+        return Axis.of(self._names, list(self._first_jobs), ("follows",))
 
     def own(self, parameters: Parameters) -> list[InputFile]:
-        """The outputs of the first repeat of the point that this one comes from."""
-        job = self._first.get(self._row(parameters))
+        """The inputs of a follower's point: the outputs of the point that it comes from."""
+        job = self._first_jobs.get(self._row(parameters))
         return self._outputs(job, Path(_FOLDER)) if job and self._take != "all" else []
 
     def shared(self) -> list[InputFile]:
@@ -86,14 +109,16 @@ class FollowedSweep:
             folder = Path(_FOLDER, str(job.job // 1000), str(job.job))
             writer.writerow([folder, *(show(point[name]) for name in self._run.plan.parameters)])
             entries += self._outputs(job, folder)
-        mark = Path(self._run.directory, MARKER)  # lends its mode
+        marker = Path(self._run.directory, MARKER)  # the table is not on disk, and takes this mode
         return [
-            InputFile(Path(_FOLDER, "jobs.csv"), mark, content=os.fsencode(listing.getvalue())),
+            InputFile(Path(_FOLDER, "jobs.csv"), marker, content=os.fsencode(listing.getvalue())),
             *entries,
         ]
 
     def _outputs(self, job: Success, folder: Path) -> list[InputFile]:
-        work, entries = Path(job.directory, WORK), {}
+        """The files that match a job's `outputs`, as inputs below `folder`."""
+        work = Path(job.directory, WORK)
+        entries = {}
         try:
             patterns = Recipe.decode(job.recipe).outputs
             if patterns and is_purged(job.directory):
@@ -108,27 +133,28 @@ class FollowedSweep:
                     )
                 for name in names:
                     for entry in input_files.walk(InputFile(folder / name, work / name), set()):
-                        # A job's links must not hand other files of this machine to the next.
+                        # A job's links must not pass other files of this machine to the next.
                         if not entry.source.resolve().is_relative_to(work.resolve()):
                             raise ValueError(f"{entry.source} links outside its job's directory")
                         entries[entry.name] = entry
         except (ValueError, OSError) as error:
-            raise _mistake(f"job {job.job} of {self._run.name}: {error}") from None
+            raise _issue(f"job {job.job} of {self._run.name}: {error}") from None
         return [entries[name] for name in sorted(entries)]
 
 
 def _finished_run(connection: Connection, follows: Follows, answered: Sequence[Run]) -> Run:
+    """The run to follow: one that this caller has just waited for, or else the store's."""
     for run in reversed(answered):
         if run.name == follows.sweep and follows.run in (None, run.number):
             return calls.reread(connection, run)
     try:
         run = runs.find(connection, runs.current_owner(), follows.sweep, follows.run)
     except UsageError as error:
-        raise _mistake(f"{error}. Run that one first") from None
+        raise _issue(f"{error}. Run that one first") from None
     if run.unfinished or run.incomplete:
-        raise _mistake(f"{run.name} is not finished; see: {command('status', run.name)}")
+        raise _issue(f"{run.name} is not finished; see: {command('status', run.name)}")
     return run
 
 
-def _mistake(message: str) -> SpecIssue:
+def _issue(message: str) -> SpecIssue:
     return SpecIssue(message, ("follows",))

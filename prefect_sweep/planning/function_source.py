@@ -11,18 +11,23 @@ from prefect_sweep.core.errors import SpecIssue, suggest
 
 
 def beside(function: str, base: Path) -> Path | None:
-    """The module or package next to the spec, which then travels as an input."""
+    """The function's top-level module or package, if it lies in `base`, the spec's directory.
+
+    It then travels to the nodes as an input.
+    """
     module, _, name = function.partition(":")
     parts = module.split(".")
     for top in (base / parts[0], base / f"{parts[0]}.py"):
         files = (base.joinpath(*parts, "__init__.py"), base.joinpath(*parts).with_suffix(".py"))
-        if file := next((f for f in files if f.is_file() and f.is_relative_to(top)), None):
-            _check_name(file, name.partition(".")[0])
-            return top
+        for file in files:
+            if file.is_file() and file.is_relative_to(top):
+                _check_name(file, name.partition(".")[0])
+                return top
     return None
 
 
 def _check_name(file: Path, name: str) -> None:
+    """Raises SpecIssue if the module's text shows that it cannot have this name."""
     source = file.read_text(errors="replace")
     if not re.search(rf"\b{name}\b|import \*|__getattr__", source):
         known = re.findall(r"(?m)^(?:async )?def (\w+)", source)
@@ -30,7 +35,10 @@ def _check_name(file: Path, name: str) -> None:
 
 
 def installed_digest(function: str) -> str | None:
-    """Of a module that this Python has installed. One that only the nodes have goes unnoticed."""
+    """A digest of the function's module, if this Python has it installed.
+
+    A change to a module that only the nodes have goes unnoticed.
+    """
     file = installed_file(function)
     with suppress(OSError):
         return hashlib.sha256(file.read_bytes()).hexdigest()[:16] if file else None
@@ -38,11 +46,14 @@ def installed_digest(function: str) -> str | None:
 
 
 def installed_file(function: str) -> Path | None:
+    """The file that this Python would import the function's module from, if there is one."""
     top, *rest = function.partition(":")[0].split(".")
     with suppress(ImportError, ValueError, KeyError):
         found = importlib.util.find_spec(top)
         for part in rest:
-            found = found and PathFinder.find_spec(part, found.submodule_search_locations or [])
+            if found is None:
+                return None
+            found = PathFinder.find_spec(part, found.submodule_search_locations or [])
         if found and found.has_location and found.origin:
             return Path(found.origin)
     return None

@@ -39,59 +39,64 @@ def load(
     store: Callable[[], Store] = open_store,
     answered: Sequence[Run] = (),
 ) -> Plan:
-    """The store is opened only for a sweep that follows another, or that needs a name.
+    """Reads and checks a spec, and finds all that it names: files, blocks and earlier sweeps.
 
-    `answered` holds the runs that the same caller has just seen through. If the sweep follows one
-    of those, it gets that caller's own points, whatever other calls have asked for meanwhile.
+    `backend` and `overrides` are as `--backend` and `--set`. With `offline`, a cluster that cannot
+    be reached is no error. The store is opened only for a sweep that follows another, or that needs
+    a name.
+
+    `answered` holds the runs that the same caller has just waited for. If the sweep follows one of
+    those, it gets that caller's own points, whatever other calls have asked for meanwhile.
     """
-    spec, written, file = read_spec(source, blocks, backend, overrides)
+    spec, document, file = read_spec(source, blocks, backend, overrides)
     path = file.path if file else None
     base = path.parent if path else Path.cwd()
-    with written.locating():
+    with document.locating():
         assert not isinstance(spec.backend, str)
-        config = _with_login(spec.backend, blocks, base).resolved(base)
+        config = _with_resolved_ssh(spec.backend, blocks, base).resolved(base)
         spec = spec.model_copy(update={"backend": config})
-        name = spec.name or (printable(path.stem) if path else name_after_content(spec, store))
-        if not name.isprintable() or len(name) > LONGEST_NAME:
-            raise SpecIssue("the file's name cannot serve as the sweep's; add `name: ...`")
-        home, places = read_settings().home, PathResolver(config, base, offline)
-        workdir, remote_workdir = places.workdirs(home / "jobs")
+        name = _name(spec, path, store)
+        settings = read_settings()
+        paths = PathResolver(config, base, offline)
+        workdir, remote_workdir = paths.workdirs(settings.home / "jobs")
         if spec.follows and spec.follows.sweep == name:
             raise SpecIssue("a sweep cannot follow itself; give it another `name`", ("follows",))
-        spec = _with_folders(spec, base)
-        skip = [home, workdir, workdir / slug(name)]
-        skip += [Path(spec.job_folders.directory)] if spec.job_folders else []
+        spec = _with_absolute_job_folders(spec, base)
+        # The directories that we write, which no glob or input may take in.
+        skip = [settings.home, workdir, workdir / slug(name)]
+        if spec.job_folders:
+            skip.append(Path(spec.job_folders.directory))
+
+        # The points.
         files = matched_files(spec, base, skip)
         axes = axes_of(spec, {name: list(found) for name, found in files.items()})
-        axes = [*_table(spec, base, axes), *axes]
-        own_names = {name for axis in axes for name in axis.names}
-        earlier = (
-            FollowedSweep(store(), spec.follows, own_names, answered) if spec.follows else None
-        )
-        space = Space(
-            spec, [*([earlier.axis()] if earlier else []), *axes], read_settings().max_sweep_size
-        )
+        axes = [*_table_axes(spec, base, axes), *axes]
+        earlier = None
+        warnings = []
+        if spec.follows:
+            own_names = {name for axis in axes for name in axis.names}
+            earlier = FollowedSweep(store(), spec.follows, own_names, answered)
+            axes = [earlier.axis(), *axes]
+            warnings = [document.describe(("follows",), text) for text in earlier.warnings]
+        space = Space(spec, axes, settings.max_sweep_size)
         spec = _resolved(spec, space)
-        entries = places.inputs(spec, skip) + (earlier.shared() if earlier else [])
-        own = OwnInputs(spec, places, skip, entries, files, earlier.own if earlier else None)
+
+        # What their jobs are given.
+        entries = paths.inputs(spec, skip)
+        if earlier:
+            entries += earlier.shared()
+        own = OwnInputs(spec, paths, skip, entries, files, earlier.own if earlier else None)
         python_path = str(spec.env.get("PYTHONPATH", ""))
         code = own_code.find(spec.function, path, python_path, skip) if spec.function else None
-        staging = replace(places.staging(spec, entries), package=code.digest if code else None)
+        staging = replace(paths.staging(spec, entries), package=code.digest if code else None)
         if inputs := input_files.digest(entries):
             staging = replace(staging, file_counts={inputs: input_files.count_files(entries)})
-        left_out = [
-            written.describe(("follows",), w) for w in (earlier.warnings if earlier else ())
-        ]
         environment = capture(spec.pass_env)
-    arguments = []
-    if path and isinstance(backend, str | None):
-        arguments = [str(path), *(["--backend", backend] if backend else [])]
-        arguments += [word for item in overrides for word in ("--set", item)]
     return Plan(
         spec=spec,
         name=name,
         backend=config,
-        document=written,
+        document=document,
         file=file,
         own_code=code,
         workdir=workdir,
@@ -100,8 +105,8 @@ def load(
         entries=entries,
         inputs=inputs,
         environment=environment,
-        warnings=left_out + input_warnings(spec, written, base, entries, space),
-        arguments=arguments,
+        warnings=warnings + input_warnings(spec, document, base, entries, space),
+        arguments=_arguments(path, backend, overrides),
         space=space,
         own_inputs=own.of,
     )
@@ -117,11 +122,12 @@ def load_in_turn(
     store: Callable[[], Store],
     answered: Sequence[Run],
 ) -> Iterator[Plan]:
-    """Each may follow those before it, so it is loaded only when they have run.
+    """Yields a plan for each spec, loading it only when the caller asks for it.
 
-    The caller adds each of those runs to `answered`.
+    A spec may follow those before it, so the caller runs each plan and adds its run to `answered`
+    before it takes the next.
     """
-    for later in sources[1:]:  # so that a slip in the last does not wait for the first to run
+    for later in sources[1:]:  # so that a typo in the last does not wait for the first to run
         read_spec(later, blocks, backend, overrides)
     for source in sources:
         yield load(
@@ -129,7 +135,33 @@ def load_in_turn(
         )
 
 
-def _table(spec: Sweep, base: Path, others: Sequence[Axis]) -> list[Axis]:
+def _name(spec: Sweep, path: Path | None, store: Callable[[], Store]) -> str:
+    """The sweep's name: the spec's own, or else its file's, or else one made from its content."""
+    if spec.name:
+        name = spec.name
+    elif path:
+        name = printable(path.stem)
+    else:
+        name = name_after_content(spec, store)
+    if not name.isprintable() or len(name) > LONGEST_NAME:
+        raise SpecIssue("the file's name cannot serve as the sweep's; add `name: ...`")
+    return name
+
+
+def _arguments(path: Path | None, backend: object, overrides: Sequence[str]) -> list[str]:
+    """The arguments with which `run` would make the same plan. Empty if only Python can."""
+    if not path or not isinstance(backend, str | None):
+        return []
+    arguments = [str(path)]
+    if backend:
+        arguments += ["--backend", backend]
+    for override in overrides:
+        arguments += ["--set", override]
+    return arguments
+
+
+def _table_axes(spec: Sweep, base: Path, others: Sequence[Axis]) -> list[Axis]:
+    """The axis of the spec's `table`, if it has one. The other axes limit how long it may be."""
     if not spec.table:
         return []
     most = read_settings().max_sweep_size
@@ -141,14 +173,18 @@ def _table(spec: Sweep, base: Path, others: Sequence[Axis]) -> list[Axis]:
 
 
 def _resolved(spec: Sweep, space: Space) -> Sweep:
-    """As a run keeps it: with plain lists of values, from wherever those came."""
+    """The spec as a run keeps it: every parameter has a plain list of values, from any source.
+
+    The checks that need those values are made here, and a baseline that names part of a row is
+    completed.
+    """
     values = space.values()
     changes: dict[str, object] = {"parameters": values, "points": [], "together": []}
     spec = spec.model_copy(update=changes | dict.fromkeys(["table", "sample", "follows"]))
     spec.check_names()
     if spec.job_folders and spec.job_folders.id:
         try:
-            render_text(spec.job_folders.id, {name: of[0] for name, of in values.items()})
+            render_text(spec.job_folders.id, {name: listed[0] for name, listed in values.items()})
         except ValueError as error:
             raise SpecIssue(str(error), ("job_folders", "id")) from None
     if rest := space.rest_of_row(baseline_values(spec)):
@@ -156,7 +192,7 @@ def _resolved(spec: Sweep, space: Space) -> Sweep:
     return spec
 
 
-def _with_folders(spec: Sweep, base: Path) -> Sweep:
+def _with_absolute_job_folders(spec: Sweep, base: Path) -> Sweep:
     if not (folders := spec.job_folders):
         return spec
     try:
@@ -166,8 +202,11 @@ def _with_folders(spec: Sweep, base: Path) -> Sweep:
     return spec.model_copy(update={"job_folders": JobFolders(directory=directory, id=folders.id)})
 
 
-def _with_login(config: BackendConfig, blocks: BlockSource, base: Path) -> BackendConfig:
-    """A run keeps its own copy of an SSH block, and finds the configuration from any directory."""
+def _with_resolved_ssh(config: BackendConfig, blocks: BlockSource, base: Path) -> BackendConfig:
+    """The backend with its `ssh` block read, and the path of OpenSSH's config made absolute.
+
+    A run thus keeps its own copy of the block, and finds the config from any directory.
+    """
     if not (login := getattr(config, "ssh", None)):
         return config
     try:

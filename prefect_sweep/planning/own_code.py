@@ -1,8 +1,8 @@
 """Finds the user's own code around a spec's `function`, so that a change to it runs jobs again.
 
 That is the code and data of the function's top-level package, and of each module or package that
-it imports from a place of the user's own: a checkout, an editable install, `PYTHONPATH`. Python's
-library and other installed packages are left out, as a compiler is for a command.
+it imports from a directory of the user's own: a checkout, an editable install, `PYTHONPATH`.
+Python's library and other installed packages are left out, as a compiler is for a command.
 
 Nothing is imported. Import statements are found in the text, so one that is computed at run time
 goes unnoticed.
@@ -30,7 +30,11 @@ _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 @dataclass(frozen=True)
 class OwnCode:
-    """The files besides the function's own module, or besides its package if that is an input."""
+    """The digest of the user's code around a function, and when that code last changed.
+
+    It leaves out the function's own module, or its whole package if that is an input, since those
+    are in a job's digest already.
+    """
 
     digest: str
     changed_at: float  # the latest time of change among them
@@ -40,21 +44,25 @@ class OwnCode:
 def find(
     function: str, spec_file: Path | None, python_path: str, skip: Collection[Path]
 ) -> OwnCode | None:
-    """`python_path` is the job's own PYTHONPATH, and `skip` holds the directories that we write."""
+    """Finds and digests the user's code around a function. It is None if there is none.
+
+    `python_path` is the job's own PYTHONPATH, and `skip` holds the directories that we write.
+    """
     top = function.partition(":")[0].partition(".")[0]
     search = _Search(spec_file, python_path, skip)
     if beside := function_source.beside(function, spec_file.parent if spec_file else Path.cwd()):
-        module, files = beside, search.files_of(top, [beside])
-        known = set(files)
+        module = beside
+        files = search.files_of(top, [beside])
+        digested_elsewhere = set(files)
     elif top not in sys.stdlib_module_names and (locations := search.locations(top)):
         installed = function_source.installed_file(function)  # which has a digest of its own
         module = installed or locations[0]
         files = search.files_of(top, locations)
-        known = {name for name, path in files.items() if path == installed}
+        digested_elsewhere = {name for name, path in files.items() if path == installed}
     else:
         return None
     search.add_imported(files, {top, "prefect_sweep"})
-    if not (others := sorted(files.keys() - known)):
+    if not (others := sorted(files.keys() - digested_elsewhere)):
         return None
     whole = hashlib.sha256()
     for name in others:
@@ -64,6 +72,8 @@ def find(
 
 
 class _Search:
+    """Finds modules as a job would: on the job's PYTHONPATH first, then on this Python's path."""
+
     def __init__(self, spec_file: Path | None, python_path: str, skip: Collection[Path]) -> None:
         self._beside_spec = spec_file.parent.resolve() if spec_file else None
         self._python_path = list(filter(os.path.isabs, python_path.split(os.pathsep)))
@@ -72,17 +82,19 @@ class _Search:
     def locations(self, top: str) -> list[Path]:
         """The file of a top-level module, or the directories of a package."""
         with suppress(ImportError, ValueError):
-            if found := PathFinder.find_spec(top, self._python_path) or importlib.util.find_spec(
-                top
-            ):
-                if found.submodule_search_locations:
-                    return [Path(directory) for directory in found.submodule_search_locations]
-                if found.has_location and found.origin:
-                    return [Path(found.origin)]
+            found = PathFinder.find_spec(top, self._python_path) or importlib.util.find_spec(top)
+            if found and found.submodule_search_locations:
+                return [Path(directory) for directory in found.submodule_search_locations]
+            if found and found.has_location and found.origin:
+                return [Path(found.origin)]
         return []
 
     def add_imported(self, files: dict[str, Path], seen: set[str]) -> None:
-        """Any folder can pass for a package, so of one without `__init__.py` only code counts."""
+        """Adds to `files` the user's modules that they import, directly or not.
+
+        `seen` holds the top-level names to pass over. Any folder can pass for a package, so of one
+        without `__init__.py` only the code counts.
+        """
         unread = list(files.values())
         while unread:
             for name in _imported_by(unread.pop()) - seen - sys.stdlib_module_names:
@@ -94,7 +106,7 @@ class _Search:
                 unread += found.values()
 
     def files_of(self, top: str, locations: list[Path]) -> dict[str, Path]:
-        """Each by a name that does not depend on where it is installed."""
+        """A module's or package's files, by names that do not depend on where it is installed."""
         found = {}
         for location in locations:
             if location.is_file():
@@ -104,6 +116,7 @@ class _Search:
         return found
 
     def _files_under(self, directory: Path) -> Iterator[Path]:
+        """The readable code and data below a directory, without hidden files and caches."""
         visited = set(self._skip)
         for parent, folders, names in os.walk(directory, followlinks=True):
             if (real := Path(parent).resolve()) in visited:
@@ -114,22 +127,23 @@ class _Search:
             for file in (Path(parent, name) for name in names if not name.startswith(".")):
                 # Beside a spec lie other specs and their tables, which say what to run, not how.
                 is_data = real != self._beside_spec and file.suffix not in _NEVER_READ
-                if (
-                    (file.suffix in _CODE or is_data)
-                    and file.is_file()
-                    and os.access(file, os.R_OK)
-                ):
+                counts = file.suffix in _CODE or is_data
+                if counts and file.is_file() and os.access(file, os.R_OK):
                     yield file
 
     def _is_own(self, location: Path) -> bool:
-        """Python also finds what lies beside the running script, but a job does not."""
+        """Whether a module is the user's own, and lies where a job would find it.
+
+        Python also finds what lies beside the running script, but a job does not.
+        """
         if not _LIBRARY_FOLDERS.isdisjoint(location.parts):
             return False
-        elsewhere_too = (Path(each).absolute() for each in (*self._python_path, *sys.path[1:]))
+        elsewhere_too = (Path(entry).absolute() for entry in (*self._python_path, *sys.path[1:]))
         return location.parent != Path(sys.path[0]).absolute() or location.parent in elsewhere_too
 
 
 def _imported_by(file: Path) -> set[str]:
+    """The top-level names in a Python file's import statements."""
     if file.suffix != ".py":
         return set()
     names = set()

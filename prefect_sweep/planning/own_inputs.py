@@ -1,6 +1,11 @@
-"""The inputs that differ from point to point: chosen by a value, rendered, or handed down."""
+"""The inputs that differ from point to point.
+
+Those are the inputs with a placeholder in their path, templates, the files that a parameter's glob
+matches, and the outputs of a followed sweep's point.
+"""
 
 import glob
+import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -16,35 +21,43 @@ from prefect_sweep.core.spec.sweep import Input, Sweep
 from prefect_sweep.core.values import Parameters, Value, label
 from prefect_sweep.files import input_files
 from prefect_sweep.files.input_files import InputFile
-from prefect_sweep.files.text import encoding_of
 from prefect_sweep.planning.paths import PathResolver
 
 
 class OwnInputs:
+    """Lists the inputs that one point has besides those that all points share."""
+
     def __init__(
         self,
         spec: Sweep,
-        places: PathResolver,
+        paths: PathResolver,
         skip: Sequence[Path],
         shared: Sequence[InputFile],
         files: Mapping[str, Mapping[Value, Path]],
-        handed_down: Callable[[Parameters], list[InputFile]] | None,
+        earlier_outputs: Callable[[Parameters], list[InputFile]] | None,
     ) -> None:
-        """`files` holds, for each parameter that is a glob, the file behind each value."""
-        self._inputs = {at: item for at, item in enumerate(spec.inputs) if item.varies}
-        self._places, self._skip, self._files, self._handed_down = places, skip, files, handed_down
+        """Takes the `shared` inputs too, since a point's own must not clash with them.
+
+        `files` holds, for each parameter that is a glob, the file behind each value.
+        """
+        self._inputs = {index: item for index, item in enumerate(spec.inputs) if item.varies}
+        self._paths = paths
+        self._skip = skip
+        self._files = files
+        self._earlier_outputs = earlier_outputs
         self._shared = {entry.name: entry for entry in shared}
         self._text = cache(_read_template)
 
     def of(self, parameters: Parameters) -> list[InputFile]:
+        """One point's own inputs, sorted by name, with its templates rendered."""
         found: list[InputFile] = []
-        for at, item in self._inputs.items():
+        for index, item in self._inputs.items():
             try:
-                entries = self._places.find({at: _filled(item, parameters)}, self._skip)
+                entries = self._paths.find({index: _filled(item, parameters)}, self._skip)
                 found += [self._rendered(entry, item, parameters) for entry in entries]
             except (ValueError, OSError) as error:
-                said = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-                raise SpecIssue(f"{said} (with {label(parameters)})", ("inputs", at)) from None
+                cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+                raise SpecIssue(f"{cause} (with {label(parameters)})", ("inputs", index)) from None
         named = {entry.name for entry in found}
         for name, files in self._files.items():
             value = parameters[name]
@@ -55,10 +68,12 @@ class OwnInputs:
                     found += input_files.walk(InputFile(Path(str(value)), files[value]), set())
                 except ValueError as error:
                     raise SpecIssue(str(error), ("parameters", name)) from None
-        found += self._handed_down(parameters) if self._handed_down else []
-        return self._without_twins(found)
+        if self._earlier_outputs:
+            found += self._earlier_outputs(parameters)
+        return self._without_duplicates(found)
 
     def _rendered(self, entry: InputFile, item: Input, parameters: Parameters) -> InputFile:
+        """The entry with its placeholders filled in, if it is a file of a template input."""
         if not item.template or entry.source.is_dir():
             return entry
         render = render_percent if item.template == "percent" else render_text
@@ -68,11 +83,12 @@ class OwnInputs:
             raise ValueError(f"in {entry.source.name}: {error}") from None
         return replace(entry, content=text.encode(errors="surrogateescape"))
 
-    def _without_twins(self, found: Sequence[InputFile]) -> list[InputFile]:
+    def _without_duplicates(self, found: Sequence[InputFile]) -> list[InputFile]:
+        """Drops what is listed twice or is shared, and refuses two files under one name."""
         own: dict[Path, InputFile] = {}
         for entry in found:
             other = self._shared.get(entry.name) or own.setdefault(entry.name, entry)
-            # A template may lie in a folder that is an input too. It then takes its own place.
+            # A template may lie in a folder that is an input too. Its rendering then replaces it.
             if entry.content is not None and other.source == entry.source:
                 own[entry.name] = entry
             elif other != entry and not (other.source.is_dir() and entry.source.is_dir()):
@@ -82,16 +98,19 @@ class OwnInputs:
 
 
 def _filled(item: Input, parameters: Parameters) -> Input:
-    name = item.name and render_text(item.name, parameters)
+    """The input with a point's values filled into its path, URL and name."""
+    name = render_text(item.name, parameters) if item.name else None
     if item.url:
         return Input(url=render_text(item.url, parameters))
     text = item.path or ""
-    alone = bool(re.fullmatch(r"\{\{[^{}]*\}\}", text))
+    is_whole_path = bool(re.fullmatch(r"\{\{[^{}]*\}\}", text))
 
     def literal(value: str) -> str:
-        """A value names a file as it stands: it is no pattern, no variable and no way up."""
+        """Escapes a value, so that in a path it is no glob, no variable and no `~`."""
         parts = Path(value).parts
-        if (alone and parts[-1:] in ((), ("..",))) or (".." in parts and not alone):
+        has_no_name = not parts or parts[-1] == ".."
+        # A value that is the whole path may lead anywhere, but one inside a path may not lead up.
+        if (is_whole_path and has_no_name) or (not is_whole_path and ".." in parts):
             raise ValueError(f"the value `{value}` cannot name an input")
         escaped = glob.escape(value).replace("$", "[$]").replace("~", "[~]")
         if item.link and escaped != value:
@@ -102,9 +121,9 @@ def _filled(item: Input, parameters: Parameters) -> Input:
 
 
 def _read_template(path: Path) -> str:
-    """Bytes that are not UTF-8 pass through as they are."""
+    """A template's text, with this system's line ends. Bytes that are not UTF-8 pass through."""
     data = path.read_bytes()
-    text = data.decode(encoding_of(data[:4]), "surrogateescape").removeprefix("\ufeff")
+    text = data.decode(json.detect_encoding(data), "surrogateescape")
     if "\0" in text:
         raise ValueError("it is not a text file, so it cannot be a template")
     return text.replace("\r\n", os.linesep)

@@ -22,7 +22,8 @@ _REMOTE_WORKDIR = "~/.prefect-sweep/jobs"
 
 
 @contextmanager
-def _at(*location: str) -> Iterator[None]:
+def _blaming(*location: str) -> Iterator[None]:
+    """Turns a ValueError in the block into a SpecIssue at this key of the spec."""
     try:
         yield
     except ValueError as error:
@@ -30,12 +31,18 @@ def _at(*location: str) -> Iterator[None]:
 
 
 class PathResolver:
+    """Makes a spec's paths absolute, by asking the cluster for those that lie behind SSH."""
+
     def __init__(self, config: BackendConfig, base: Path, offline: bool) -> None:
         """`offline` lets a spec be looked at while its cluster cannot be reached."""
-        self._config, self._base, self._offline = config, base, offline
-        self._connection = (ssh := ssh_of(config)) and connection_to(ssh)
+        self._config = config
+        self._base = base
+        self._offline = offline
+        ssh = ssh_of(config)
+        self._connection = connection_to(ssh) if ssh else None
 
     def _path(self, text: str, must_exist: bool = False) -> Path:
+        """The absolute form of a path that jobs use, on the machine where they run."""
         if not self._connection:
             path = input_files.expand_path(text, self._base)
             if must_exist and not path.exists():
@@ -44,6 +51,7 @@ class PathResolver:
         return self._ask(remote_paths.existing if must_exist else remote_paths.expand, text)
 
     def _ask(self, question: Callable[[Connection, str], Path], text: str) -> Path:
+        """Asks the cluster for a path. Offline, no answer leaves the path as it was typed."""
         assert self._connection
         try:
             return question(self._connection, text)
@@ -53,22 +61,27 @@ class PathResolver:
             raise
 
     def workdirs(self, default: Path) -> tuple[Path, Path | None]:
-        """The one here, and the one on the cluster that it mirrors."""
+        """The local directory for runs and, over SSH, the one on the cluster that it mirrors."""
         stated = self._config.workdir
-        with _at("backend", "workdir"):
+        with _blaming("backend", "workdir"):
             if self._connection:
                 return default, self._path(stated or _REMOTE_WORKDIR)
-            return self._path(stated) if stated else default, None
+            workdir = self._path(stated) if stated else default
+            return workdir, None
 
     def inputs(self, spec: Sweep | StoredPlan, skip: Sequence[Path]) -> list[input_files.InputFile]:
-        """Those that are the same for every point."""
-        module = spec.function and function_source.beside(spec.function, self._base)
-        inputs = [*spec.inputs, *([Input(path=module.name)] if module else [])]
-        return self.find({at: item for at, item in enumerate(inputs) if not item.varies}, skip)
+        """The inputs that all points share, with a function's module if it lies beside the spec."""
+        inputs = list(spec.inputs)
+        if spec.function and (module := function_source.beside(spec.function, self._base)):
+            inputs.append(Input(path=module.name))
+        return self.find(
+            {index: item for index, item in enumerate(inputs) if not item.varies}, skip
+        )
 
     def find(
         self, inputs: Mapping[int, Input], skip: Sequence[Path]
     ) -> list[input_files.InputFile]:
+        """Lists the files of these inputs. Over SSH, links and programs are the cluster's."""
         on_cluster = self._on_cluster if self._connection else None
         return input_files.find(inputs, self._base, skip, on_cluster)
 
@@ -78,10 +91,12 @@ class PathResolver:
         return self._path(item.path or "", must_exist=True)
 
     def staging(self, spec: Sweep, entries: Sequence[input_files.InputFile]) -> Staging:
+        """What every job needs on its node besides the snapshot, given the shared inputs."""
         function = spec.function
-        installed = function and not function_source.beside(function, self._base)
+        module = None
+        if function and not function_source.beside(function, self._base):
+            module = function_source.installed_digest(function)
         same_python = self._config.shares_python and not (self._connection or spec.container)
-        module = function_source.installed_digest(function) if function and installed else None
         sources = [part for part in (module, self._config.node_environment) if part]
         return Staging(
             python=os.path.dirname(sys.executable) if function and same_python else None,
@@ -89,10 +104,10 @@ class PathResolver:
             links=input_files.links(entries),
             urls=input_files.urls(entries),
             has_programs=any(item.program for item in spec.inputs),
-            container=self._place("container", spec.container, must_exist=True),
-            destination=self._place("destination", spec.destination, must_exist=False),
+            container=self._path_or_url("container", spec.container, must_exist=True),
+            destination=self._path_or_url("destination", spec.destination, must_exist=False),
         )
 
-    def _place(self, key: str, text: str | None, must_exist: bool) -> str | None:
-        with _at(key):
+    def _path_or_url(self, key: str, text: str | None, must_exist: bool) -> str | None:
+        with _blaming(key):
             return text if not text or is_url(text) else str(self._path(text, must_exist))

@@ -35,8 +35,8 @@ class Plan:
     workdir: Path
     remote_workdir: Path | None
     staging: Staging
-    entries: list[input_files.InputFile]
-    inputs: str | None
+    entries: list[input_files.InputFile]  # the inputs that all points share
+    inputs: str | None  # their digest, which names their snapshot
     environment: dict[str, str]
     warnings: list[str]
     arguments: list[str]  # those with which the command line would make the same plan, if it can
@@ -55,9 +55,11 @@ class Plan:
         return StoredPlan.of(self.spec.model_copy(update={"name": self.name}))
 
     def point(self, parameters: Parameters) -> Point:
+        """Makes the point with these values: its own inputs, its commands and its request."""
         with self.document.locating():
             staging = self.staging
-            if digest := input_files.digest(own := self.own_inputs(parameters)):
+            own = self.own_inputs(parameters)
+            if digest := input_files.digest(own):
                 name = f"own-{digest[:2]}/{digest}"
                 staging = replace(
                     staging,
@@ -71,12 +73,16 @@ class Plan:
             )
 
     def make_home(self) -> None:
-        """Before the first directory inside it, so that a new home is private."""
-        if self.workdir.is_relative_to(home := read_settings().home):
+        """Makes PREFECT_SWEEP_HOME as a private directory, if the jobs' directories lie in it.
+
+        Call it before making any of those, which would make the home with the usual mode.
+        """
+        home = read_settings().home
+        if self.workdir.is_relative_to(home):
             make_private(home)
 
     def save_inputs(self, points: Iterable[Point], directory: Path) -> None:
-        """Keeps a copy of them in a run's directory."""
+        """Saves snapshots of the shared inputs, and of these points' own, in a run's directory."""
         if self.inputs:
             snapshot.save(self.entries, layout.inputs_directory(directory, self.inputs))
         for point in points:
@@ -85,11 +91,12 @@ class Plan:
                 snapshot.save(entries, layout.inputs_directory(directory, own))
 
     def remote_of(self, directory: Path) -> str | None:
-        """The directory on the cluster that a run's own mirrors."""
+        """The directory on the cluster that a run's local one mirrors. It is None without SSH."""
         remote = self.remote_workdir
         return str(remote.joinpath(*directory.parts[-2:])) if remote else None
 
     def points(self) -> Iterator[Point]:
+        """Makes every point of the sweep, one at a time. Raises SpecError if there are too many."""
         with self.document.locating():
             count = self.space.size * self.spec.first_repeats
             if not self.space.is_allowed:
@@ -99,8 +106,9 @@ class Plan:
     def one_point(self, given: Mapping[str, object]) -> Point:
         """The point with these values. A parameter that has only one may be left out."""
         known = self.spec.listed
-        for name in given.keys() - known.keys():
-            raise UsageError(f"`{name}` is not a parameter of {self.name}; {suggest(name, known)}")
+        if unknown := [name for name in given if name not in known]:
+            hint = suggest(unknown[0], known)
+            raise UsageError(f"`{unknown[0]}` is not a parameter of {self.name}; {hint}")
         parameters = {}
         for name, values in known.items():
             if name not in given and len(values) > 1:
@@ -113,6 +121,7 @@ class Plan:
 
 
 def too_many_jobs(count: str) -> SpecIssue:
+    """The error for a sweep that is over the limit on its size. `count` is its size, in words."""
     most = read_settings().max_sweep_size
     return SpecIssue(
         f"expands to {count} jobs; to allow more than {most:,}, raise PREFECT_SWEEP_MAX_SWEEP_SIZE"
@@ -120,4 +129,5 @@ def too_many_jobs(count: str) -> SpecIssue:
 
 
 def slug(name: str) -> str:
+    """A sweep's name in a form that is safe as the name of a directory."""
     return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "sweep"

@@ -24,15 +24,21 @@ BlockSource = Callable[[str], object]
 def read_spec(
     source: Spec, blocks: BlockSource, backend: object, overrides: Sequence[str]
 ) -> tuple[Sweep, Document, SpecFile | None]:
+    """Reads and validates a spec, without looking for the files that it names.
+
+    It returns the spec, the document that knows each key's line, and the file if there is one.
+    Overrides of the backend's keys are applied last, so that they can change a saved block's.
+    """
     written, file = _read(source)
     if backend is not None:
         _replace_backend(written, backend)
     with written.locating():
         _override(written, [item for item in overrides if not item.startswith("backend.")])
-        if isinstance(saved := written.data.get("backend"), str) and "/" in saved:
+        saved = written.data.get("backend")
+        if isinstance(saved, str) and "/" in saved:
             written.data["backend"] = blocks(saved)
         if adjustments := [item for item in overrides if item.startswith("backend.")]:
-            written.data["backend"] = _backend_fields(written)
+            written.data["backend"] = _backend_as_mapping(written)
             _override(written, adjustments)
         return Sweep.model_validate(written.data), written, file
 
@@ -47,6 +53,7 @@ def name_of(source: Spec, overrides: Sequence[str]) -> str:
 
 
 def _read(source: Spec) -> tuple[Document, SpecFile | None]:
+    """The unchecked data of a spec, and its file if it has one."""
     if isinstance(source, Sweep):
         # A dump would leave the backend's secrets out.
         return Document("spec", source.model_dump(mode="json") | {"backend": source.backend}), None
@@ -74,7 +81,7 @@ def _read(source: Spec) -> tuple[Document, SpecFile | None]:
     return written, describe(path, written.data)
 
 
-def _backend_fields(written: Document) -> object:
+def _backend_as_mapping(written: Document) -> object:
     """The backend as a mapping, so that single keys of a block can be overridden."""
     item = written.data.get("backend") or DEFAULT_BACKEND
     try:
@@ -85,25 +92,34 @@ def _backend_fields(written: Document) -> object:
 
 
 def _replace_backend(written: Document, backend: object) -> None:
-    """Naming the type that the spec has already keeps the spec's settings for it."""
+    """Applies `--backend`. Naming the type that the spec has already keeps its settings."""
     present = written.data.get("backend")
-    kind = (
-        present.get("type", DEFAULT_BACKEND)
-        if isinstance(present, dict)
-        else getattr(present, "type", None)
-    )
+    if isinstance(present, dict):
+        kind = present.get("type", DEFAULT_BACKEND)
+    else:
+        kind = getattr(present, "type", None)
     if kind != backend:
         written.override("backend", backend, "--backend")
 
 
+def _holds_secret(key: str, value: object) -> bool:
+    """Whether `--set` gives a backend's secret itself, and not a reference to it."""
+    parts = key.split(".")
+    if parts[0] != "backend" or len(parts) > 3:
+        return False
+    # The value of any one header is as secret as a token.
+    is_header = len(parts) == 3 and parts[1] == "headers"
+    return bool(without_secrets(value, "token" if is_header else parts[-1]) != value)
+
+
 def _override(written: Document, overrides: Sequence[str]) -> None:
+    """Applies each `KEY=VALUE` of `--set` to the document."""
     for item in overrides:
         key, equals, text = item.partition("=")
         if not equals or not key:
             raise UsageError(f"--set {item}: write KEY=VALUE, as in resources.memory=4GB")
-        value, parts = document.parse_value(key, text), key.split(".")
-        kind = "token" if parts[1:2] == ["headers"] and parts[2:] else parts[-1]
-        if parts[0] == "backend" and len(parts) < 4 and without_secrets(value, kind) != value:
+        value = document.parse_value(key, text)
+        if _holds_secret(key, value):
             raise UsageError(
                 f"--set {key}: options are recorded, so they cannot hold a secret. "
                 "Use Ray's own variables, a block, or {env: NAME}."

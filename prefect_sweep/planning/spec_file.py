@@ -12,6 +12,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class SpecFile:
+    """The file that a spec was read from, with what it takes to recognise it later."""
+
     path: Path
     digest: str  # of what it says, which its comments and its layout do not change
     # Differs between two files, also where containers each have a fresh clone at the same path.
@@ -21,31 +23,36 @@ class SpecFile:
 
 
 def describe(path: Path, content: object) -> SpecFile:
+    """Identifies the spec's file at `path`, whose parsed data is `content`."""
     real = path.resolve()
-    folder = real.parent.stat().st_ino
-    checkout = _checkout_of(real.parent, folder)
+    inode = real.parent.stat().st_ino
+    checkout = _checkout_of(real.parent, inode)
     return SpecFile(
         path,
         hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16],
-        f"{real} {folder}" if checkout else str(real),
-        checkout and checkout + real.name,
+        f"{real} {inode}" if checkout else str(real),
+        checkout + real.name if checkout else None,
     )
 
 
 @lru_cache(maxsize=64)
 def _checkout_of(directory: Path, inode: int) -> str | None:
-    """The remote, and the directory's path in the repository. `inode` keeps the cache current."""
-    if not any((each / ".git").exists() for each in (directory, *directory.parents)):
+    """`REMOTE#PATH` for a directory in a git checkout that has a remote, and else None.
+
+    `inode` is only there to keep the cache current.
+    """
+    if not any((parent / ".git").exists() for parent in (directory, *directory.parents)):
         return None
     remotes = _git(directory, "remote").split()
     if not remotes:
         return None
-    url = _git(directory, "config", f"remote.{'origin' if 'origin' in remotes else remotes[0]}.url")
+    remote = "origin" if "origin" in remotes else remotes[0]
+    url = _git(directory, "config", f"remote.{remote}.url")
     return f"{plain_remote(url)}#{_git(directory, 'rev-parse', '--show-prefix')}" if url else None
 
 
 def plain_remote(url: str) -> str:
-    """The same for each way to reach one repository, and without any token that the URL holds."""
+    """A git remote as `host/path`: the same by SSH and HTTPS, and without any token in it."""
     if match := re.fullmatch(r"[\w+.-]+://(?:.*@)?([^/:]*)(?::[0-9]*)?([^?]*).*", url):
         url = match[1].lower() + match[2]
     elif match := re.fullmatch(r"(?:[^/]*@)?([^/:]+):/?(.*)", url):  # as in git@host:path
@@ -54,7 +61,7 @@ def plain_remote(url: str) -> str:
 
 
 def _git(directory: Path, *arguments: str) -> str:
-    """Empty where there is no git, or where it refuses the checkout."""
+    """The output of a git command. It is empty if there is no git, or git refuses the checkout."""
     with suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run(["git", *arguments], cwd=directory, capture_output=True, timeout=30)
         return done.stdout.decode(errors="surrogateescape").removesuffix("\n")

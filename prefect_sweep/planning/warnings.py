@@ -17,61 +17,74 @@ from prefect_sweep.files import input_files
 
 def input_warnings(
     spec: Sweep,
-    written: Document,
+    document: Document,
     base: Path,
     entries: Sequence[input_files.InputFile],
     space: Space,
 ) -> list[str]:
+    """All the warnings about a valid spec, each with its file and line."""
     return [
-        *_forgotten_inputs(spec, written, base, entries),
-        *_stale_outputs(spec, written, entries),
-        *_outside_baseline(spec, written, space),
-        *_idle_exclusions(spec, written),
+        *_forgotten_inputs(spec, document, base, entries),
+        *_stale_outputs(spec, document, entries),
+        *_outside_baseline(spec, document, space),
+        *_unused_exclusions(spec, document),
     ]
 
 
-def _outside_baseline(spec: Sweep, written: Document, space: Space) -> Iterator[str]:
+def _outside_baseline(spec: Sweep, document: Document, space: Space) -> Iterator[str]:
+    """Warns that points are added to the sweep only to serve as baselines."""
     base = baseline_values(spec)
-    strangers = {name: value for name, value in base.items() if value not in spec.listed[name]}
-    for name, value in strangers.items():
+    unlisted = {name: value for name, value in base.items() if value not in spec.listed[name]}
+    for name, value in unlisted.items():
         text = f"`{show(value)}` is not among its values, so it runs for the baseline alone."
-        yield written.describe(("baseline", name), text)
-    if not strangers and (added := space.count_outside(base)):
+        yield document.describe(("baseline", name), text)
+    if not unlisted and (added := space.count_outside(base)):
         text = f"adds {count(added, 'point')}, so that all values of the others have a baseline."
-        yield written.describe(("baseline",), text)
+        yield document.describe(("baseline",), text)
 
 
-def _idle_exclusions(spec: Sweep, written: Document) -> Iterator[str]:
-    for at, rule in enumerate(spec.exclude[:100]):
-        for name, wanted in () if isinstance(rule, str) else rule.items():
+def _unused_exclusions(spec: Sweep, document: Document) -> Iterator[str]:
+    """Warns of a value in the first hundred items of `exclude` that no point has."""
+    for index, rule in enumerate(spec.exclude[:100]):
+        if isinstance(rule, str):
+            continue
+        for name, wanted in rule.items():
             values = spec.listed[name]
             if len(values) < KEPT and not any(is_among(value, wanted) for value in values):
-                yield written.describe(("exclude", at), f"`{name}` is never `{show(wanted)}`.")
+                yield document.describe(("exclude", index), f"`{name}` is never `{show(wanted)}`.")
 
 
 def _stale_outputs(
-    spec: Sweep, written: Document, entries: Sequence[input_files.InputFile]
+    spec: Sweep, document: Document, entries: Sequence[input_files.InputFile]
 ) -> Iterator[str]:
+    """Warns of an input that matches an output or a metric's file, and could pass for it."""
     patterns = [*spec.outputs, *(metric.file for metric in spec.metrics.values() if metric.file)]
     for pattern in dict.fromkeys(str(Path(pattern)) for pattern in patterns):
-        alike = (e.name for e in entries if len(e.name.parts) == len(Path(pattern).parts))
-        if name := next((name for name in alike if fnmatchcase(str(name), pattern)), None):
+        # To `fnmatchcase` a `*` also matches a slash, so only names of the same depth are tried.
+        depth = len(Path(pattern).parts)
+        names = (entry.name for entry in entries if len(entry.name.parts) == depth)
+        if name := next((name for name in names if fnmatchcase(str(name), pattern)), None):
             text = f"{name} is an input, so it would pass for a job's own `{pattern}`."
-            yield written.describe(("inputs",), text)
+            yield document.describe(("inputs",), text)
 
 
 def _forgotten_inputs(
-    spec: Sweep, written: Document, base: Path, entries: Sequence[input_files.InputFile]
+    spec: Sweep, document: Document, base: Path, entries: Sequence[input_files.InputFile]
 ) -> list[str]:
-    """Files beside the spec that the commands name, but that no job's directory will hold."""
-    scripts = {"setup": "\n".join(spec.setup), "build": spec.build, "command": spec.command}
-    scripts["validate"] = spec.validation
+    """Warns of files beside the spec that the commands name, but that no job will get."""
+    scripts = {
+        "setup": "\n".join(spec.setup),
+        "build": spec.build,
+        "command": spec.command,
+        "validate": spec.validation,
+    }
     given = {entry.name for entry in entries}
     given |= {Path(item.name or item.path or "") for item in spec.inputs if item.varies}
     linked = {entry.name for entry in entries if entry.link}
     made = {*spec.outputs, *(metric.file for metric in spec.metrics.values())}
     warnings = []
     for key, script in scripts.items():
+        # A name after `>` or `-o` is a file that the job writes itself.
         made |= set(re.findall(r"(?:>|-o)\s*(?:\./)?([\w./+-]+)", script or ""))
         for word in dict.fromkeys(re.findall(r"(?<![\w$~/.}+-])[\w.][\w./+-]*", script or "")):
             name = Path(word)
@@ -83,5 +96,5 @@ def _forgotten_inputs(
                         f"names {name}, which lies beside the spec but is not in `inputs`. "
                         f"Each job runs in a directory of its own, so add `inputs: [{name}]`."
                     )
-                    warnings.append(written.describe((key,), text))
+                    warnings.append(document.describe((key,), text))
     return warnings

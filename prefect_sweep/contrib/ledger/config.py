@@ -8,18 +8,18 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from prefect_sweep.contrib.ledger import files
-from prefect_sweep.core.errors import SpecError, SpecIssue
+from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.core.lines import LINE_BREAK
 from prefect_sweep.core.spec import document
 from prefect_sweep.core.spec.fields import Section, Texts
 
 TIMESTAMP = r"\d{4}-\d\d-\d\d_\d\d:\d\d:\d\d"
 ID_PATTERN = rf"(?P<group>.+)_(?P<environment>[^_]+-v\d+)_{TIMESTAMP}(?:_restore_{TIMESTAMP})*"
 RUN_ID_PATTERN = r"""Run ID:\s*['"`]?(\w(?:[\w./:+-]*\w)?)"""
-# The reader of YAML words these for a spec.
-_REWORDED = {
-    "a spec is a mapping of keys, at least `command: ...`": "must hold keys, such as `rules:`",
-    "a file holds one sweep": "a config is one document",
-}
+_CONFIG_FILE = document.FileKind(
+    not_a_mapping="must hold keys, such as `rules:`",
+    several_documents="a config is one document; remove the `---`",
+)
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
@@ -65,6 +65,7 @@ class IdRules(Section):
     )
 
     def rewrite(self, group: str) -> str:
+        """A group's name after each of the `rewrites`, in their order."""
         for pattern, replacement in self.rewrites.items():
             group = re.sub(pattern, replacement or "", group)
         return group
@@ -87,6 +88,7 @@ class Condition(Section):
         return self
 
     def holds(self, job_id: str, entrypoint: str) -> bool:
+        """Whether a job with this id and command meets the condition."""
         tests = (
             (self.id_contains, job_id, True),
             (self.id_lacks, job_id, False),
@@ -95,15 +97,17 @@ class Condition(Section):
         )
         return (
             all((part in text) == expected for part, text, expected in tests if part)
-            and all(each.holds(job_id, entrypoint) for each in self.all)
-            and (not self.any or any(each.holds(job_id, entrypoint) for each in self.any))
+            and all(condition.holds(job_id, entrypoint) for condition in self.all)
+            and (not self.any or any(condition.holds(job_id, entrypoint) for condition in self.any))
         )
 
 
+# A condition, with the ledger that the jobs which meet it go into.
 class Rule(Condition):
     ledger: Word
 
 
+# The whole file. `ledgers` holds the rules for ids that single ledgers have of their own.
 class Config(IdRules):
     rules: list[Rule] = Field(default_factory=list)
     default: Word | None = None
@@ -111,16 +115,21 @@ class Config(IdRules):
     ledgers: dict[str, IdRules | None] = Field(default_factory=dict)
 
     def destinations(self) -> list[Path]:
+        """Every ledger that `route` can choose."""
         named = [*(rule.ledger for rule in self.rules), self.default]
         return [Path(name) for name in named if name]
 
     def route(self, job_id: str, entrypoint: str) -> Path | None:
+        """The ledger for a new job: that of the first rule that holds, or else the default."""
         matching = (rule.ledger for rule in self.rules if rule.holds(job_id, entrypoint))
         name = next(matching, self.default)
         return Path(name) if name else None
 
-    def reading_for(self, ledger: Path) -> IdRules:
-        """A ledger's own keys replace the general ones, except that its rewrites come on top."""
+    def id_rules_for(self, ledger: Path) -> IdRules:
+        """The rules for one ledger's ids.
+
+        Its own keys replace the general ones, except that its rewrites are added after them.
+        """
         keys = {key: getattr(self, key) for key in IdRules.model_fields}
         for name, own in self.ledgers.items():
             if own and files.resolve(Path(name)) == files.resolve(ledger):
@@ -131,17 +140,11 @@ class Config(IdRules):
 
 
 def load_config(path: Path) -> Config:
-    """In the result, the ledgers' paths no longer depend on where the config is."""
-    text = files.LINE_BREAK.sub("\n", files.read(path, "the config").text)
+    """Reads a config file. A ledger's relative path in it starts at the file's directory."""
+    text = LINE_BREAK.sub("\n", files.read(path, "the config").text)
     if not re.search(r"(?m)^\s*(?!---\s*$)[^#\s]", text):
-        return Config()
-    try:
-        written = document.parse(text, str(path))
-    except SpecError as error:
-        message = str(error)
-        for old, new in _REWORDED.items():
-            message = message.replace(old, new)
-        raise SpecError(message) from None
+        return Config()  # the file holds nothing but comments and `---`
+    written = document.parse(text, str(path), kind=_CONFIG_FILE)
 
     def locate(name: str) -> str:
         return str(path.parent / os.path.expanduser(name))
@@ -151,7 +154,7 @@ def load_config(path: Path) -> Config:
     return config.model_copy(
         update={
             "rules": [r.model_copy(update={"ledger": locate(r.ledger)}) for r in config.rules],
-            "default": config.default and locate(config.default),
+            "default": locate(config.default) if config.default else None,
             "ledgers": {locate(name): own for name, own in config.ledgers.items()},
         }
     )

@@ -1,4 +1,15 @@
-"""What a ledger says, and how news of a job changes it. Nothing here reads or writes a file."""
+"""What a ledger says, and how an update of a job changes it. Nothing here touches a file.
+
+A ledger has an entry for each training run, under its group, its environment and its run id:
+
+    GROUP:
+      run_ids:
+        ENVIRONMENT:
+          RUN_ID:
+            status: RUNNING
+            submission_id: JOB
+            earlier_submissions: {EARLIER_JOB: FAILED}
+"""
 
 import re
 from collections import defaultdict
@@ -13,16 +24,17 @@ from prefect_sweep.core.errors import UsageError
 
 _RUNS = "run_ids"
 _EARLIER = "earlier_submissions"
+# What people write as an entry's key while they do not know its run id.
 _NO_RUN_ID = re.compile(r"|~|\?+|null|none|tbd|todo|unknown|pending", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class News:
-    """What the cluster says of a job. One that has an entry needs no place and no run id."""
+class JobUpdate:
+    """What the cluster says of a job. Only one without an entry needs `section` and `run_id`."""
 
     job_id: str
     status: str
-    place: Section | None = None
+    section: Section | None = None
     run_id: str | None = None
 
 
@@ -35,7 +47,7 @@ class _Mention:
     entry: dict[str, Any]
 
     @property
-    def slot(self) -> tuple[dict[str, Any], str]:
+    def status_location(self) -> tuple[dict[str, Any], str]:
         """The mapping and the key that hold the job's status."""
         if self.entry.get("submission_id") == self.job_id:
             return self.entry, "status"
@@ -43,7 +55,7 @@ class _Mention:
 
     @property
     def is_final(self) -> bool:
-        mapping, key = self.slot
+        mapping, key = self.status_location
         return str(mapping.get(key)).upper() in FINAL
 
 
@@ -52,10 +64,14 @@ def _mapping(item: object) -> dict[str, Any]:
 
 
 class Ledger:
+    """A ledger's data, indexed by job. `record` changes it, and `render` gives the new text."""
+
     def __init__(self, text: str, source: str) -> None:
-        self._text, self._source = text, source
+        self._text = text
+        self._source = source
         self._root = parse(text, source)
-        self._data = (self._root and self._root.data()) or {}
+        data = self._root.data() if self._root else None
+        self._data = data or {}
         if not isinstance(self._data, dict):
             raise UsageError(f"{self._where(())}: a ledger maps groups to their `{_RUNS}`")
         self._renamed: dict[Keys, str] = {}
@@ -73,11 +89,13 @@ class Ledger:
                     self._index((group, _RUNS, environment, run_id), _mapping(entry))
 
     def _index(self, keys: Keys, entry: dict[str, Any]) -> None:
+        """Notes every job that the entry at these keys names."""
         for job_id in (entry.get("submission_id"), *_mapping(entry.get(_EARLIER))):
             if job_id and isinstance(job_id, str):
                 self._mentions[job_id].append(_Mention(job_id, keys, entry))
 
     def _where(self, keys: Keys) -> str:
+        """The file and line of the innermost of these keys that the text has."""
         node = self._root
         line = node.line if node else 1
         for key in keys:
@@ -89,54 +107,64 @@ class Ledger:
         return job_id in self._mentions
 
     def unfinished(self) -> list[str]:
+        """The ids of the jobs whose status in the ledger is not final."""
         return [job_id for job_id in self._mentions if not self.is_final(job_id)]
 
     def is_final(self, job_id: str) -> bool:
-        return job_id in self and all(each.is_final for each in self._mentions[job_id])
+        """Whether the ledger has the job, and with a final status wherever it names it."""
+        return job_id in self and all(mention.is_final for mention in self._mentions[job_id])
 
     def lacks_run_id(self, job_id: str) -> bool:
-        return any(_NO_RUN_ID.fullmatch(each.keys[-1]) for each in self._mentions.get(job_id, ()))
+        """Whether an entry of the job has a stand-in such as `TBD` for its run id."""
+        return any(
+            _NO_RUN_ID.fullmatch(mention.keys[-1]) for mention in self._mentions.get(job_id, ())
+        )
 
-    def record(self, news: News) -> bool:
-        """Whether that changed anything."""
-        if news.job_id in self:
-            changes = [self._update(mention, news) for mention in self._mentions[news.job_id]]
-            self._changed |= any(changes)
+    def record(self, update: JobUpdate) -> bool:
+        """Enters a job or updates its entries, and returns whether anything changed."""
+        if update.job_id in self:
+            changes = [
+                self._update_mention(mention, update) for mention in self._mentions[update.job_id]
+            ]
+            if any(changes):
+                self._changed = True
             return any(changes)
-        if news.place is None or news.run_id is None:
+        if update.section is None or update.run_id is None:
             raise Unrecordable(f"its entry in {self._source} was removed meanwhile; sync again")
-        self._add(news, (news.place.group, _RUNS, news.place.environment, news.run_id))
+        self._add(update, (update.section.group, _RUNS, update.section.environment, update.run_id))
         self._changed = True
         return True
 
-    def _update(self, mention: _Mention, news: News) -> bool:
+    def _update_mention(self, mention: _Mention, update: JobUpdate) -> bool:
+        """Sets a job's status, and its run id if that was missing. Returns whether it changed."""
         # Another sync may have written the ending since we asked.
         if mention.is_final:
             return False
-        mapping, key = mention.slot
-        changed = mapping.get(key) != news.status
-        mapping[key] = news.status
-        if news.run_id and _NO_RUN_ID.fullmatch(mention.keys[-1]):
+        mapping, key = mention.status_location
+        changed = mapping.get(key) != update.status
+        mapping[key] = update.status
+        if update.run_id and _NO_RUN_ID.fullmatch(mention.keys[-1]):
             entries = self._section(mention.keys[:-1])
-            if news.run_id not in entries and mention.keys[-1] in entries:
-                entries[news.run_id] = entries.pop(mention.keys[-1])
-                self._renamed[mention.keys] = news.run_id
+            if update.run_id not in entries and mention.keys[-1] in entries:
+                entries[update.run_id] = entries.pop(mention.keys[-1])
+                self._renamed[mention.keys] = update.run_id
                 return True
         return changed
 
-    def _add(self, news: News, keys: Keys) -> None:
+    def _add(self, update: JobUpdate, keys: Keys) -> None:
+        """Enters a new job in the entry at these keys, which another job may hold already."""
         entry = self._section(keys)
         holder = entry.get("submission_id")
         if holder and not isinstance(holder, str):
             raise Unrecordable(f"{self._where((*keys, 'submission_id'))}: must be one id")
         # A restored run keeps its run id. The entry follows the latest job and lists the others.
-        if holder and is_older(news.job_id, holder):
-            self._section((*keys, _EARLIER))[news.job_id] = news.status
+        if holder and is_older(update.job_id, holder):
+            self._section((*keys, _EARLIER))[update.job_id] = update.status
         else:
             if holder:
                 self._section((*keys, _EARLIER))[holder] = str(entry.get("status") or "UNKNOWN")
-            entry.update(status=news.status, submission_id=news.job_id)
-        self._mentions[news.job_id].append(_Mention(news.job_id, keys, entry))
+            entry.update(status=update.status, submission_id=update.job_id)
+        self._mentions[update.job_id].append(_Mention(update.job_id, keys, entry))
 
     def _section(self, keys: Keys) -> dict[str, Any]:
         """The mapping at these keys, which is made where it is missing or empty."""
@@ -153,6 +181,7 @@ class Ledger:
         return section
 
     def render(self) -> str:
+        """The ledger's text with all that was recorded, and with everything else as it was."""
         if not self._changed:
             return self._text
         return splice(self._text, self._root, self._data, self._renamed, self._source)

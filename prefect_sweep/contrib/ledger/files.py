@@ -1,11 +1,11 @@
 """Reads text files in whatever form they were saved, and replaces them in that same form."""
 
+import codecs
 import errno
 import fcntl
+import json
 import os
-import re
 import stat
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,10 +16,10 @@ from typing import BinaryIO
 from loguru import logger
 
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.files.text import encoding_of
+from prefect_sweep.files.text import decode_text
+from prefect_sweep.files.writing import replacing
 from prefect_sweep.settings import read_settings
 
-LINE_BREAK = re.compile(r"\r\n|\r|\n")
 _BOM = "\ufeff"
 _LARGEST = 32 * 2**20
 # Lustre, for one, may be mounted without locks.
@@ -32,22 +32,20 @@ class Saved:
 
     text: str = ""
     encoding: str = "utf-8"
-    bom: str = ""
+    bom: str = ""  # the byte order mark, unless the codec writes it itself
 
     def encode(self, text: str) -> bytes:
+        """The bytes of a new text, in this file's encoding and with its byte order mark."""
         return (self.bom + text).encode(self.encoding)
 
 
-def line_at(text: str, position: int) -> int:
-    return len(LINE_BREAK.findall(text, 0, position)) + 1
-
-
 def resolve(path: Path) -> Path:
-    """Unlike `Path.resolve`, this leaves a loop of links for `open` to report."""
+    """The path without links. Unlike `Path.resolve`, it leaves a loop for `open` to report."""
     return Path(os.path.realpath(path))
 
 
 def read(path: Path, what: str) -> Saved:
+    """Reads a text file. `what` names it in an error, as in "the ledger"."""
     try:
         with path.open("rb") as file:
             return read_open(file, path)
@@ -56,17 +54,17 @@ def read(path: Path, what: str) -> Saved:
 
 
 def read_open(file: BinaryIO, path: Path) -> Saved:
+    """Reads a file that is open already. `path` names it in errors."""
     data = file.read(_LARGEST + 1)
     if len(data) > _LARGEST:
         raise UsageError(f"{path}: is larger than {_LARGEST >> 20} MB; split it")
-    encoding = encoding_of(data[:4])
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        before = data[: error.start].decode(encoding, "replace")
-        line = line_at(before, len(before))
-        raise UsageError(f"{path}:{line}: is not UTF-8 text; save the file as UTF-8") from None
-    return Saved(text.removeprefix(_BOM), encoding, _BOM * text.startswith(_BOM))
+    text = decode_text(data, str(path))
+    encoding = json.detect_encoding(data)
+    if encoding in ("utf-16", "utf-32"):
+        # These two codecs read either byte order, but would write this machine's.
+        order = "le" if data.startswith(codecs.BOM_LE) else "be"
+        return Saved(text, f"{encoding}-{order}", _BOM)
+    return Saved(text, encoding)
 
 
 @contextmanager
@@ -79,7 +77,7 @@ def locked(path: Path) -> Iterator[BinaryIO]:
     is_new = not path.exists()
     while True:
         with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "rb") as file:
-            # The last holder may have put another file in this one's place.
+            # The last holder may have replaced the file that we opened.
             if _try_lock(file, path) and _is_at(file, path):
                 try:
                     yield file
@@ -93,6 +91,7 @@ def locked(path: Path) -> Iterator[BinaryIO]:
 
 
 def _try_lock(file: BinaryIO, path: Path) -> bool:
+    """Takes the file's lock if it is free. A file system without locks counts as free."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -105,6 +104,7 @@ def _try_lock(file: BinaryIO, path: Path) -> bool:
 
 
 def _is_at(file: BinaryIO, path: Path) -> bool:
+    """Whether the path still leads to this open file."""
     try:
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
     except FileNotFoundError:
@@ -112,10 +112,14 @@ def _is_at(file: BinaryIO, path: Path) -> bool:
 
 
 def replace(path: Path, data: bytes) -> None:
-    """A reader finds the old content or the new, never a part. The path must not be a link."""
+    """Replaces a file's content in one step, keeping its mode and, if allowed, its owner and group.
+
+    `path` must not be a link, or the link itself would be replaced: pass it through `resolve`.
+    """
     old = path.stat()
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".ledger-")
-    try:
+    with replacing(path) as draft:
+        # The draft is private until it has the old file's group and mode.
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         with open(descriptor, "wb") as file:
             for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
                 with suppress(OSError):  # only root may give a file away
@@ -124,7 +128,3 @@ def replace(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(descriptor)
-        os.replace(temporary, path)
-    except BaseException:
-        Path(temporary).unlink(missing_ok=True)
-        raise

@@ -9,8 +9,10 @@ from typing import NamedTuple
 from prefect_sweep.contrib.ledger import files
 from prefect_sweep.contrib.ledger.config import ID_PATTERN, TIMESTAMP, IdRules
 from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.lines import LINE_BREAK
 
 _LISTS = (".txt", ".list")
+# A heading, a rule, a comment or a Markdown fence in a pasted list.
 _NOT_AN_ID = re.compile(r"submission[\s_-]?ids?:?|[-=\s]*|#.*|```\w*", re.IGNORECASE)
 
 
@@ -19,12 +21,14 @@ class Unrecordable(SweepError):
 
 
 class Section(NamedTuple):
+    """The group and the environment under which a job's entry stands in a ledger."""
+
     group: str
     environment: str
 
 
 def read_ids(arguments: Sequence[str]) -> list[str] | None:
-    """Each id once, or None for all that the cluster has."""
+    """The ids in the arguments and in the files that they name, each once. None means `all`."""
     if not arguments:
         raise UsageError("name the jobs: submission ids, a .txt or .list file of them, or `all`")
     if "all" in arguments:
@@ -45,7 +49,8 @@ def read_ids(arguments: Sequence[str]) -> list[str] | None:
 
 
 def _listed_in(path: Path) -> Iterator[str]:
-    lines = files.LINE_BREAK.split(files.read(path, "the ids in").text)
+    """The ids in a file that has one on each line."""
+    lines = LINE_BREAK.split(files.read(path, "the ids in").text)
     for number, line in enumerate(lines, 1):
         # Files that were joined keep their byte order marks, and DOS ends one with Ctrl-Z.
         word = re.sub(r"[\ufeff\u200b\x1a]|\s#.*", "", line).strip().strip("\"',;").strip()
@@ -56,28 +61,33 @@ def _listed_in(path: Path) -> Iterator[str]:
         yield word
 
 
-def section_of(job_id: str, reading: IdRules, known: Mapping[str, Collection[str]]) -> Section:
-    """`known` has the environments of each group in the ledger."""
-    match = re.fullmatch(reading.id_pattern, job_id)
+def section_of(job_id: str, rules: IdRules, known: Mapping[str, Collection[str]]) -> Section:
+    """Reads the group and the environment from a job's id, or raises Unrecordable.
+
+    `known` has the environments of each group in the ledger.
+    """
+    match = re.fullmatch(rules.id_pattern, job_id)
     if not match or not match["group"] or not match["environment"]:
-        usual = reading.id_pattern == ID_PATTERN
-        form = "GROUP_ENVIRONMENT-vN_YYYY-MM-DD_HH:MM:SS" if usual else reading.id_pattern
+        usual = rules.id_pattern == ID_PATTERN
+        form = "GROUP_ENVIRONMENT-vN_YYYY-MM-DD_HH:MM:SS" if usual else rules.id_pattern
         raise Unrecordable(f"the id does not read {form}; correct it, or set `id_pattern`")
-    place = Section(reading.rewrite(match["group"]), match["environment"])
-    if reading.id_pattern == ID_PATTERN:
-        place = _known_split(job_id[: match.end("environment")], reading, known) or place
-    if not place.group:
+    section = Section(rules.rewrite(match["group"]), match["environment"])
+    if rules.id_pattern == ID_PATTERN:
+        section = _known_split(job_id[: match.end("environment")], rules, known) or section
+    if not section.group:
         raise Unrecordable(f"the rewrites leave nothing of the group `{match['group']}`")
-    return place
+    return section
 
 
-def _known_split(
-    name: str, reading: IdRules, known: Mapping[str, Collection[str]]
-) -> Section | None:
-    """Both parts may hold `_`, so only the names in use can tell where the group ends."""
-    cuts = [at for at, letter in enumerate(name) if letter == "_" and at]
-    splits = [Section(reading.rewrite(name[:at]), name[at + 1 :]) for at in cuts]
-    environments = set(reading.environments).union(*known.values())
+def _known_split(name: str, rules: IdRules, known: Mapping[str, Collection[str]]) -> Section | None:
+    """Splits `GROUP_ENVIRONMENT` where that gives names that are in use, if anywhere.
+
+    Both parts may hold `_`. A pair that the ledger has comes first, then a known environment, then
+    a known group.
+    """
+    cuts = [cut for cut, letter in enumerate(name) if letter == "_" and cut > 0]
+    splits = [Section(rules.rewrite(name[:cut]), name[cut + 1 :]) for cut in cuts]
+    environments = set(rules.environments).union(*known.values())
     choices = [split for split in splits if split.environment in known.get(split.group, ())]
     choices += [split for split in splits if split.environment in environments]
     # A capital begins an environment, or `pbt_lr_Ant-v5` would be `lr_Ant-v5` in a group `pbt`.
@@ -87,6 +97,11 @@ def _known_split(
 
 
 def is_older(job_id: str, other: str) -> bool:
-    """False unless both ids say when they were submitted."""
-    ours, theirs = (re.findall(TIMESTAMP, each) for each in (job_id, other))
-    return bool(ours and theirs) and (max(ours), len(ours)) < (max(theirs), len(theirs))
+    """Whether a job was submitted before another, by the times in their ids.
+
+    It is False unless both ids hold a time.
+    """
+    ours, theirs = (re.findall(TIMESTAMP, text) for text in (job_id, other))
+    if not (ours and theirs):
+        return False
+    return (max(ours), len(ours)) < (max(theirs), len(theirs))

@@ -1,4 +1,11 @@
-"""Changes what a YAML text means, and leaves every character that need not change."""
+"""Changes what a YAML text means, and leaves every character that need not change.
+
+Dumping the data again would lose comments, quotes and layout. So the wanted data is compared with
+the parsed tree, whose nodes know their positions, and each difference becomes one edit of the text.
+The result is parsed again, and is refused unless it means exactly what was wanted.
+
+As in YAML's own terms, a *flow* mapping is one in braces, and a *block* has a key on each line.
+"""
 
 import json
 import re
@@ -7,9 +14,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from prefect_sweep.contrib.ledger.files import LINE_BREAK
 from prefect_sweep.contrib.ledger.tree import Node, parse
 from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.lines import LINE_BREAK
 
 Keys = tuple[str, ...]
 
@@ -19,12 +26,15 @@ _NOT_TEXT = re.compile(
     r"y|n|yes|no|on|off|true|false|null|0[box][\da-f_]+|[\d_.:]+(e[-+]?\d+)?|\d{4}-\d+-\d+(t.*)?",
     re.IGNORECASE,
 )
+# The anchor and the tag that may stand before a value.
 _PROPERTIES = re.compile(r"([&!][^\s,\]}]*[ \t]*)*")
 _GAP = re.compile(r" +(?=#)")
 _COMMENT_LINE = re.compile(r"([ \t]*)#[^\r\n]*(\r\n|\r|\n)")
 
 
 class _Edit(NamedTuple):
+    """Replaces the characters from `start` up to `end` with `text`."""
+
     start: int
     end: int
     text: str
@@ -33,18 +43,23 @@ class _Edit(NamedTuple):
 def splice(
     text: str, root: Node | None, wanted: dict[str, Any], renamed: Mapping[Keys, str], source: str
 ) -> str:
-    """The text that means `wanted`, which may add keys, set scalars and rename the keys given."""
+    """Edits `text`, whose tree is `root`, so that it means `wanted`.
+
+    `wanted` may add keys and set scalars. `renamed` gives the new name of each key that changes, by
+    its old path. Raises UsageError if the edits would change anything else.
+    """
     first = LINE_BREAK.search(text)
     newline = first[0] if first else "\n"
     lacks_newline = bool(text) and not text.endswith(("\r", "\n"))
-    whole = text + newline * lacks_newline
+    whole = text + newline if lacks_newline else text
     edits = list(_Splicer(whole, root, renamed, newline, source).edits(wanted))
-    pieces, at = [], 0
-    # Of additions at one place the innermost was made first, and the sort keeps it first.
+    pieces = []
+    position = 0
+    # Of additions at one position the innermost was made first, and the sort keeps it first.
     for edit in sorted(edits, key=lambda edit: edit.start):
-        pieces += [whole[at : edit.start], edit.text]
-        at = edit.end
-    result = "".join([*pieces, whole[at:]])
+        pieces += [whole[position : edit.start], edit.text]
+        position = edit.end
+    result = "".join([*pieces, whole[position:]])
     if lacks_newline:
         result = result.removesuffix(newline)
     with suppress(UsageError):
@@ -57,6 +72,7 @@ def splice(
 
 
 def _line_to_blame(root: Node | None, text: str, edits: list[_Edit]) -> int:
+    """The line of the innermost edited node, preferring one with an anchor."""
     touched = [
         node for node in _walk(root) if any(node.start <= e.start <= node.end for e in edits)
     ]
@@ -65,6 +81,7 @@ def _line_to_blame(root: Node | None, text: str, edits: list[_Edit]) -> int:
 
 
 def _walk(node: Node | None) -> Iterator[Node]:
+    """A node and the values of all the mappings below it, outermost first, without aliases."""
     if node is not None and not node.alias:
         yield node
         for child in node.children.values():
@@ -72,16 +89,20 @@ def _walk(node: Node | None) -> Iterator[Node]:
 
 
 def _spell(text: str, quote: str = "", flow: bool = False) -> str:
+    """Writes a scalar so that YAML reads it as this text, with the `quote` given if it can."""
     unclear = not _PLAIN.fullmatch(text) or _NOT_TEXT.fullmatch(text) or (flow and ":" in text)
     if not quote and not unclear:
         return text
     if quote == "'" and text.isprintable():
         return "'" + text.replace("'", "''") + "'"
     quoted = json.dumps(text, ensure_ascii=False)
-    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in quoted)
+    return "".join(
+        character if character.isprintable() else f"\\U{ord(character):08x}" for character in quoted
+    )
 
 
 def _inline(value: Any, quote: str) -> str:
+    """Writes a value in flow style, as in `{a: b}`."""
     if not isinstance(value, dict):
         return _spell(value, quote, flow=True)
     pairs = (f"{_inline(key, quote)}: {_inline(item, quote)}" for key, item in value.items())
@@ -89,15 +110,21 @@ def _inline(value: Any, quote: str) -> str:
 
 
 def _column(mapping: Node) -> int:
+    """The column in which a mapping's keys start."""
     return next(iter(mapping.keys.values())).column
 
 
 class _Splicer:
+    """Works out the edits that turn one text into the wanted data."""
+
     def __init__(
         self, text: str, root: Node | None, renamed: Mapping[Keys, str], newline: str, source: str
     ) -> None:
-        self._text, self._root, self._renamed = text, root, renamed
-        self._newline, self._source = newline, source
+        self._text = text
+        self._root = root
+        self._renamed = renamed
+        self._newline = newline
+        self._source = source
         # New lines follow the file's habits: its usual indentation, and each key's latest quotes.
         blocks = [node for node in _walk(root) if node.keys and not node.flow]
         steps = Counter(
@@ -110,10 +137,11 @@ class _Splicer:
         self._quotes = {key: item.quote for node in blocks for key, item in node.children.items()}
 
     def edits(self, wanted: dict[str, Any]) -> Iterator[_Edit]:
+        """All the edits, for a document that may also be missing, null or an empty mapping."""
         root = self._root
         if root is None or root.start == root.end:
-            at = root.start if root else len(self._text)
-            yield _Edit(at, at, self._block(wanted, 0))
+            position = root.start if root else len(self._text)
+            yield _Edit(position, position, self._block(wanted, 0))
         elif root.keys:
             yield from self._update(root, wanted, ())
         elif root.column == 0:
@@ -124,6 +152,7 @@ class _Splicer:
             yield from self._fill(root, wanted, 0)
 
     def _update(self, node: Node, wanted: dict[str, Any], path: Keys) -> Iterator[_Edit]:
+        """The edits for a mapping that has keys: renames, changed values, then new keys."""
         present = node.data()
         for key, child in node.children.items():
             name = self._renamed.get((*path, key), key)
@@ -141,6 +170,7 @@ class _Splicer:
             yield self._add(node.end, added, _column(node))
 
     def _change(self, parent: Node, node: Node, wanted: Any, path: Keys) -> Iterator[_Edit]:
+        """The edits that give one value of the mapping `parent` its wanted content."""
         if not isinstance(wanted, dict):
             yield self._set(node, wanted, parent.flow)
         elif node.alias and node.keys:
@@ -156,17 +186,20 @@ class _Splicer:
             yield from self._fill(node, wanted, _column(parent) + self._step)
 
     def _fill(self, empty: Node, wanted: dict[str, Any], column: int) -> Iterator[_Edit]:
+        """The edits that replace an empty value, such as `~` or `{}`, with a block."""
         if empty.end > empty.start:
             yield self._put(empty, "")
         yield self._add(empty.end, wanted, column)
 
     def _set(self, node: Node, value: str, flow: bool) -> _Edit:
+        """Replaces a scalar, and keeps its style of quotes."""
         return self._put(node, _spell(value, node.quote, flow))
 
     def _put(self, node: Node, written: str) -> _Edit:
         """Replaces a node but not its anchor. A comment after it keeps its column if it can."""
         properties = _PROPERTIES.match(self._text, node.start, node.end)
-        start, end = properties.end() if properties else node.start, node.end
+        start = properties.end() if properties else node.start
+        end = node.end
         while end > start and self._text[end - 1] in " \r\n":
             end -= 1
         if not written:
@@ -176,21 +209,25 @@ class _Splicer:
             written = " " + written
         if gap := _GAP.match(self._text, end):
             room = gap.end() - start - len(written)
-            return _Edit(start, gap.end(), written + " " * (room if room > 0 else len(gap[0][:2])))
+            spaces = room if room > 0 else min(len(gap[0]), 2)
+            return _Edit(start, gap.end(), written + " " * spaces)
         return _Edit(start, end, written)
 
     def _add(self, after: int, values: dict[str, Any], column: int) -> _Edit:
-        at = after if self._text[after - 1] in "\r\n" else self._next_line(after)
+        """Inserts a block of new keys below the line that reaches the position `after`."""
+        position = after if self._text[after - 1] in "\r\n" else self._next_line(after)
         # A comment that is indented further belongs to what stands above it.
-        while (comment := _COMMENT_LINE.match(self._text, at)) and len(comment[1]) > column:
-            at = comment.end()
-        return _Edit(at, at, self._block(values, column))
+        while (comment := _COMMENT_LINE.match(self._text, position)) and len(comment[1]) > column:
+            position = comment.end()
+        return _Edit(position, position, self._block(values, column))
 
     def _next_line(self, position: int) -> int:
+        """The position at which the next line starts, or the end of the text."""
         found = LINE_BREAK.search(self._text, position)
         return found.end() if found else len(self._text)
 
     def _block(self, values: dict[str, Any], column: int) -> str:
+        """Writes a mapping as indented lines, with its keys in this column."""
         text = ""
         for key, value in values.items():
             text += f"{' ' * column}{_spell(key)}:"
@@ -202,5 +239,5 @@ class _Splicer:
 
 
 def _key_quote(mapping: Node) -> str:
-    """Where the keys are in double quotes all that is added is too, so that JSON stays JSON."""
+    """The quote for what is added to a flow mapping: `"` if all its keys have it, as in JSON."""
     return '"' if all(key.quote == '"' for key in mapping.keys.values()) else ""

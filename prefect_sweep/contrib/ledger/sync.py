@@ -19,7 +19,7 @@ from prefect_sweep.backends.ray.access import ambient_address
 from prefect_sweep.backends.ray.api import Failed, JobsApi, NoSuchJob, RayJob
 from prefect_sweep.contrib.ledger import files
 from prefect_sweep.contrib.ledger.config import Config, load_config
-from prefect_sweep.contrib.ledger.entries import Ledger, News
+from prefect_sweep.contrib.ledger.entries import JobUpdate, Ledger
 from prefect_sweep.contrib.ledger.ids import Unrecordable, read_ids, section_of
 from prefect_sweep.contrib.ledger.run_ids import find_run_id
 from prefect_sweep.core.errors import SweepError, UsageError, suggest
@@ -28,6 +28,8 @@ from prefect_sweep.files.writing import writing_to
 
 
 class EntryOutcome(StrEnum):
+    """What a sync did about one job. The values are the words of its summary."""
+
     ADDED = "added"
     UPDATED = "updated"
     UNCHANGED = "unchanged"
@@ -39,6 +41,8 @@ class EntryOutcome(StrEnum):
 
 @dataclass(frozen=True)
 class EntryChange:
+    """An entry that was added or updated, with the job's new status."""
+
     job_id: str
     outcome: EntryOutcome
     status: str
@@ -47,7 +51,11 @@ class EntryChange:
 
 @dataclass
 class SyncReport:
-    """`problems` has the cause for each job that was not synced; `errors` stopped many at once."""
+    """What a sync did, or in a dry run would do.
+
+    `problems` has the cause for each single job that was not synced, and `errors` what stopped many
+    at once. `difference` is a unified diff of the ledgers.
+    """
 
     dry_run: bool
     outcomes: dict[str, EntryOutcome] = field(default_factory=dict)
@@ -57,20 +65,27 @@ class SyncReport:
     difference: str = ""
 
     def fail(self, job_id: str, cause: object) -> None:
-        self.outcomes[job_id], self.problems[job_id] = EntryOutcome.FAILED, str(cause)
+        """Notes that one job was not synced, and why."""
+        self.outcomes[job_id] = EntryOutcome.FAILED
+        self.problems[job_id] = str(cause)
 
     def complaints(self) -> list[str]:
+        """A line for each problem and each error."""
         named = [printable(f"{job_id}: {cause}") for job_id, cause in self.problems.items()]
         return [*named, *map(str, self.errors)]
 
     def summary(self) -> str:
+        """One line that counts the jobs by their outcome."""
         counts = Counter(self.outcomes.values())
-        parts = ", ".join(f"{counts[each]:,} {each}" for each in EntryOutcome if counts[each])
+        parts = ", ".join(
+            f"{counts[outcome]:,} {outcome}" for outcome in EntryOutcome if counts[outcome]
+        )
         line = count(len(self.outcomes), "job") + (f": {parts}" if parts else "")
         return f"{line} (a dry run: nothing was written)" if self.dry_run else line
 
 
 def dashboard_address(given: str | None) -> str:
+    """The address of Ray's dashboard: the one given, else DASHBOARD_ADDRESS, else Ray's own."""
     if given:
         return given
     if named := os.environ.get("DASHBOARD_ADDRESS", "").strip():
@@ -89,7 +104,11 @@ def sync(
     config: str | Path | None = None,
     dry_run: bool = False,
 ) -> SyncReport:
-    """`ledger` and `ids` are as on the command line. `connect` is called only if need be."""
+    """Brings the entries of these jobs up to date with what the Ray cluster says of them.
+
+    `ledger` is a path, or `match` to let the config's rules choose. `ids` are as for `read_ids`.
+    `connect` is called only if the cluster has to be asked.
+    """
     settings = load_config(Path(os.path.expanduser(config))) if config else Config()
     chosen = None if ledger == "match" else Path(os.path.expanduser(ledger))
     if chosen is None and not settings.destinations():
@@ -98,43 +117,48 @@ def sync(
         )
     job_ids = read_ids(ids)
     report = SyncReport(dry_run)
-    listing = _Inquiry(settings, chosen, cache(connect), report)
+    inquiry = _Inquiry(settings, chosen, cache(connect), report)
     try:
         if job_ids is None:
-            listing.whole_cluster()
+            inquiry.whole_cluster()
         else:
-            listing.named(job_ids)
+            inquiry.named(job_ids)
     except SweepError as error:
-        if not report.problems and not any(book.news for book in listing.books):
+        if not report.problems and not any(file.updates for file in inquiry.ledger_files):
             raise
         report.errors.append(error)  # what the cluster said until then is still worth writing
-        heard = {*report.outcomes, *(news.job_id for book in listing.books for news in book.news)}
-        report.outcomes |= {
-            each: EntryOutcome.FAILED for each in listing.asked if each not in heard
+        answered = {
+            *report.outcomes,
+            *(update.job_id for file in inquiry.ledger_files for update in file.updates),
         }
-    for book in listing.books:
+        report.outcomes |= {
+            job_id: EntryOutcome.FAILED for job_id in inquiry.asked if job_id not in answered
+        }
+    for file in inquiry.ledger_files:
         try:
-            book.save(report)
+            file.save(report)
         except SweepError as error:
             report.errors.append(error)
-            report.outcomes |= {news.job_id: EntryOutcome.FAILED for news in book.news}
+            report.outcomes |= {update.job_id: EntryOutcome.FAILED for update in file.updates}
     return report
 
 
 class _LedgerFile:
-    """One ledger file, as it was when the sync began, and the news for it."""
+    """One ledger file, as it was when the sync began, and the updates for it."""
 
     def __init__(self, path: Path, config: Config) -> None:
-        self.path, self.real = path, files.resolve(path)
-        self.reading = config.reading_for(path)
+        self.path = path
+        self.real = files.resolve(path)
+        self.id_rules = config.id_rules_for(path)
         self.exists = os.path.lexists(self.real)
         if not self.exists:
             self._check_new()
         self.saved = files.read(path, "the ledger") if self.exists else files.Saved()
         self.ledger = Ledger(self.saved.text, str(path))
-        self.news: list[News] = []
+        self.updates: list[JobUpdate] = []
 
     def _check_new(self) -> None:
+        """Refuses to start a ledger at a path that is probably a typo."""
         if not os.path.isdir(self.real.parent):
             raise UsageError(f"cannot start the ledger {self.path}: its folder does not exist")
         if self.path.suffix.lower() not in (".yaml", ".yml"):
@@ -145,46 +169,49 @@ class _LedgerFile:
             )
 
     def save(self, report: SyncReport) -> None:
+        """Writes the updates to the file, under its lock, and adds their outcomes to the report."""
         saved = self.saved
         text, results = self._apply(self.ledger)
         if text != saved.text and not report.dry_run:
             with writing_to(self.path), files.locked(self.real) as file:
                 saved = files.read_open(file, self.path)
-                if saved.text != self.saved.text:
+                if saved.text != self.saved.text:  # someone has edited it since we read it
                     text, results = self._apply(Ledger(saved.text, str(self.path)))
                 if text != saved.text:
                     files.replace(self.real, saved.encode(text))
             if not self.exists:
                 logger.info("started the ledger {}", self.path)
         report.difference += "".join(_difference(saved.text, text, str(self.path)))
-        for news, result in results.items():
+        for update, result in results.items():
             if isinstance(result, Unrecordable):
-                report.fail(news.job_id, result)
+                report.fail(update.job_id, result)
                 continue
-            if report.outcomes.get(news.job_id) in (None, EntryOutcome.UNCHANGED):
-                report.outcomes[news.job_id] = result
+            if report.outcomes.get(update.job_id) in (None, EntryOutcome.UNCHANGED):
+                report.outcomes[update.job_id] = result
             if result is not EntryOutcome.UNCHANGED:
-                report.changes.append(EntryChange(news.job_id, result, news.status, self.path))
+                report.changes.append(EntryChange(update.job_id, result, update.status, self.path))
 
-    def _apply(self, ledger: Ledger) -> tuple[str, dict[News, EntryOutcome | Unrecordable]]:
-        results: dict[News, EntryOutcome | Unrecordable] = {}
-        for news in self.news:
-            change = EntryOutcome.UPDATED if news.job_id in ledger else EntryOutcome.ADDED
+    def _apply(self, ledger: Ledger) -> tuple[str, dict[JobUpdate, EntryOutcome | Unrecordable]]:
+        """Records the updates in a ledger. Returns its new text, and the result of each."""
+        results: dict[JobUpdate, EntryOutcome | Unrecordable] = {}
+        for update in self.updates:
+            change = EntryOutcome.UPDATED if update.job_id in ledger else EntryOutcome.ADDED
             try:
-                results[news] = change if ledger.record(news) else EntryOutcome.UNCHANGED
+                results[update] = change if ledger.record(update) else EntryOutcome.UNCHANGED
             except Unrecordable as error:
-                results[news] = error
+                results[update] = error
         return ledger.render(), results
 
 
 def _difference(old: str, new: str, name: str) -> Iterator[str]:
+    """The lines of a unified diff between two texts of one file."""
     before, after = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old, new))
     for line in difflib.unified_diff(before, after, name, name):
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 
 class _Inquiry:
-    """Asks the cluster what the ledgers do not know yet."""
+    """Asks the cluster what the ledgers do not know yet, and collects each file's updates."""
 
     def __init__(
         self,
@@ -193,41 +220,51 @@ class _Inquiry:
         connect: Callable[[], JobsApi],
         report: SyncReport,
     ) -> None:
-        self._config, self._chosen, self._connect, self._report = config, chosen, connect, report
-        paths = {files.resolve(p): p for p in ([chosen] if chosen else config.destinations())}
-        self._books = {real: _LedgerFile(path, config) for real, path in paths.items()}
-        self.books = list(self._books.values())
+        self._config = config
+        self._chosen = chosen
+        self._connect = connect
+        self._report = report
+        named = [chosen] if chosen else config.destinations()
+        paths = {files.resolve(path): path for path in named}
+        self._by_real_path = {real: _LedgerFile(path, config) for real, path in paths.items()}
+        self.ledger_files = list(self._by_real_path.values())
         self.asked: Sequence[str] = ()
 
     def named(self, job_ids: Sequence[str]) -> None:
+        """Asks about these jobs, one by one."""
         self.asked = job_ids
         for job_id in job_ids:
-            self._follow(job_id, None)
+            self._ask_about(job_id, None)
 
     def whole_cluster(self) -> None:
+        """Goes through all of the cluster's jobs, and warns of unfinished entries that it lacks."""
         jobs = {job.id: job for job in self._connect().jobs()}
         self.asked = list(jobs)
         for job in jobs.values():
-            self._follow(job.id, job)
-        for book in self.books:
+            self._ask_about(job.id, job)
+        for file in self.ledger_files:
             # No failure, since a ledger may also hold the jobs of other clusters.
-            for job_id in book.ledger.unfinished():
+            for job_id in file.ledger.unfinished():
                 if job_id not in jobs:
                     logger.warning(
-                        "{}: unfinished in {}, but not on this cluster", job_id, book.path
+                        "{}: unfinished in {}, but not on this cluster", job_id, file.path
                     )
 
     def _is_ignored(self, job: RayJob) -> bool:
-        """The jobs of sweeps are tracked in the store."""
+        """Whether the config ignores the job, or it is a sweep's, which the store tracks."""
         ignore = self._config.ignore
         return is_token(job.id) or bool(ignore and ignore.holds(job.id, job.entrypoint))
 
-    def _follow(self, job_id: str, listed: RayJob | None) -> None:
-        holders = [book for book in self.books if job_id in book.ledger]
-        behind = [book for book in holders if not book.ledger.is_final(job_id)]
+    def _ask_about(self, job_id: str, listed: RayJob | None) -> None:
+        """Queues one job's update, or reports why it has none.
+
+        `listed` is the job as the cluster's list gave it, which saves a call.
+        """
+        holders = [file for file in self.ledger_files if job_id in file.ledger]
+        unfinished_in = [file for file in holders if not file.ledger.is_final(job_id)]
         try:
-            if behind:
-                self._refresh(listed or self._connect().job(job_id), behind)
+            if unfinished_in:
+                self._refresh(listed or self._connect().job(job_id), unfinished_in)
             elif holders:
                 self._report.outcomes[job_id] = EntryOutcome.FINAL
             elif listed and self._is_ignored(listed):
@@ -242,27 +279,29 @@ class _Inquiry:
             self._report.fail(job_id, error)
 
     def _check_readable(self, job_id: str) -> None:
-        """An id that fits no ledger is not worth a call."""
-        if not any(re.fullmatch(book.reading.id_pattern, job_id) for book in self.books):
-            section_of(job_id, self.books[-1].reading, {})
+        """Raises Unrecordable for an id that fits no ledger's pattern, which saves a call."""
+        if not any(re.fullmatch(file.id_rules.id_pattern, job_id) for file in self.ledger_files):
+            section_of(job_id, self.ledger_files[-1].id_rules, {})
 
-    def _refresh(self, job: RayJob, books: Sequence[_LedgerFile]) -> None:
-        for book in books:
+    def _refresh(self, job: RayJob, ledger_files: Sequence[_LedgerFile]) -> None:
+        """Queues the status of a job that these ledgers have, and its run id where they lack it."""
+        for file in ledger_files:
             run_id = None
-            if book.ledger.lacks_run_id(job.id):
+            if file.ledger.lacks_run_id(job.id):
                 with suppress(Unrecordable, Failed):  # the status is worth having without it
-                    run_id = find_run_id(job, self._connect().log_start(job.id), book.reading)
-            book.news.append(News(job.id, job.status, run_id=run_id))
+                    run_id = find_run_id(job, self._connect().log_start(job.id), file.id_rules)
+            file.updates.append(JobUpdate(job.id, job.status, run_id=run_id))
 
     def _enter(self, job: RayJob) -> None:
+        """Queues a new entry for a job in the ledger that it belongs in, once it has a run id."""
         path = self._chosen or self._config.route(job.id, job.entrypoint)
         if path is None:
             raise Unrecordable("no rule matches it; add one, or a `default` ledger")
-        book = self._books[files.resolve(path)]
-        place = section_of(job.id, book.reading, book.ledger.environments)
-        run_id = find_run_id(job, self._connect().log_start(job.id), book.reading)
+        file = self._by_real_path[files.resolve(path)]
+        section = section_of(job.id, file.id_rules, file.ledger.environments)
+        run_id = find_run_id(job, self._connect().log_start(job.id), file.id_rules)
         if run_id is None:
             logger.info("{}: is {} and has printed no run id yet", job.id, job.status)
             self._report.outcomes[job.id] = EntryOutcome.WAITING
         else:
-            book.news.append(News(job.id, job.status, place, run_id))
+            file.updates.append(JobUpdate(job.id, job.status, section, run_id))

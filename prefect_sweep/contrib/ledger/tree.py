@@ -7,8 +7,10 @@ from typing import Any
 
 import yaml
 
-from prefect_sweep.contrib.ledger.files import line_at
+from prefect_sweep.core import yaml_parser
 from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.lines import line_at
+from prefect_sweep.core.yaml_parser import BadSyntax, BadYaml
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MOST_NODES = 5_000_000
@@ -24,7 +26,11 @@ _TRAPS = {
 
 @dataclass
 class Node:
-    """A scalar's `value` is text or None; the other kinds hold their children."""
+    """One YAML value, which the text holds from the position `start` up to `end`.
+
+    A scalar's `value` is text or None, and that of a list or a mapping holds its nodes. For a
+    mapping, `keys` has the nodes of the keys themselves.
+    """
 
     start: int
     end: int
@@ -33,9 +39,9 @@ class Node:
     value: "str | list[Node] | dict[str, Node] | None" = None
     keys: "dict[str, Node]" = field(default_factory=dict)
     quote: str = ""
-    flow: bool = False
+    flow: bool = False  # written in braces or brackets
     alias: bool = False
-    size: int = 1
+    size: int = 1  # how many nodes it stands for, with its aliases written out
 
     @property
     def children(self) -> "dict[str, Node]":
@@ -43,7 +49,7 @@ class Node:
         return self.value if isinstance(self.value, dict) else {}
 
     def data(self) -> Any:
-        """Plain values, of which none is shared, whatever the aliases."""
+        """The node as plain values, with `<<` merged in. Each alias gets a copy of its own."""
         if isinstance(self.value, list):
             return [item.data() for item in self.value]
         if not isinstance(self.value, dict):
@@ -57,30 +63,33 @@ class Node:
 
 
 def parse(text: str, source: str) -> Node | None:
-    """None stands for a file with no document, which may still hold comments."""
+    """The root of a ledger's YAML, or None for a file with no document, such as one of comments."""
     for pattern, message in _TRAPS.items():
         if match := re.search(pattern, text):
             raise UsageError(f"{source}:{line_at(text, match.start())}: {message}")
+    text = _without_inner_tabs(text)
     try:
-        return _Builder(_without_inner_tabs(text), source).root()
-    except yaml.MarkedYAMLError as error:
-        # An unclosed quote or bracket is noticed far below the line that needs the fix.
-        opened = re.search("flow|quoted", error.context or "")
-        mark = (error.context_mark if opened else None) or error.problem_mark
-        hint = "check the quotes and brackets" if opened else "check the indentation and quotes"
-        if "'\\t'" in (error.problem or ""):
-            hint = "indent with spaces"
-        line = mark.line + 1 if mark else 1
-        raise UsageError(f"{source}:{line}: {error.problem}; {hint}") from None
-    except yaml.reader.ReaderError as error:
-        line = line_at(text, error.position)
-        raise UsageError(f"{source}:{line}: holds a control character; remove it") from None
-    except RecursionError:
-        raise UsageError(f"{source}:1: is nested too deeply") from None
+        with yaml_parser.events(text) as events:
+            return _Builder(text, events, source).root()
+    except BadSyntax as error:
+        raise UsageError(f"{source}:{error.line or 1}: {error}; {_advice(error)}") from None
+    except BadYaml as error:
+        raise UsageError(f"{source}:{error.line or 1}: {error}") from None
+
+
+def _advice(error: BadSyntax) -> str:
+    if "'\\t'" in error.details:
+        return "indent with spaces"
+    if error.in_quotes_or_brackets:
+        return "check the quotes and brackets"
+    return "check the indentation and quotes"
 
 
 def _without_inner_tabs(text: str) -> str:
-    """YAML allows a tab except as indentation, but PyYAML does not. No position moves."""
+    """Turns each tab that is no indentation into a space, so that no position moves.
+
+    YAML allows such tabs, but PyYAML does not.
+    """
     if "\t" not in text:
         return text
     beyond_indentation = r"\S[^\r\n]*|[ \t]+(?=[#\r\n]|\Z)"
@@ -88,13 +97,19 @@ def _without_inner_tabs(text: str) -> str:
 
 
 class _Builder:
-    def __init__(self, text: str, source: str) -> None:
-        self._text, self._source = text, source
-        self._events: Iterator[Any] = yaml.parse(text, yaml.BaseLoader)
+    """Builds nodes from the parser's events. PyYAML's own tree forgets where an alias stands."""
+
+    def __init__(self, text: str, events: Iterator[Any], source: str) -> None:
+        self._text = text
+        self._events = events
+        self._source = source
         self._anchors: dict[str, Node] = {}
 
     def root(self) -> Node | None:
-        documents = [self._node(e) for e in self._events if isinstance(e, yaml.NodeEvent)]
+        """The one document that is not empty, or else the first."""
+        documents = [
+            self._node(event) for event in self._events if isinstance(event, yaml.NodeEvent)
+        ]
         filled = [node for node in documents if node.value is not None]
         if len(filled) > 1:
             raise self._error(filled[1], "a ledger is one document; remove the `---` above")
@@ -104,6 +119,7 @@ class _Builder:
         return UsageError(f"{self._source}:{node.line}: {message}")
 
     def _node(self, event: Any) -> Node:
+        """The node that starts with this event. It reads on to the end of a list or a mapping."""
         mark = event.start_mark
         node = Node(mark.index, event.end_mark.index, mark.line + 1, mark.column)
         if isinstance(event, yaml.AliasEvent):
@@ -125,6 +141,7 @@ class _Builder:
         return node
 
     def _fill(self, node: Node, opening: Any) -> None:
+        """Reads the items of the list or mapping that `opening` begins into its node."""
         items = []
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             items.append(self._node(event))

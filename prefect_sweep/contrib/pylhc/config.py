@@ -9,12 +9,13 @@ from typing import Any
 
 from prefect_sweep.contrib.pylhc.literals import evaluate
 from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.switches import read_switch
 from prefect_sweep.files.text import decode_text
 
 
 @dataclass
 class Options:
-    """With job_submitter's own defaults."""
+    """The options of job_submitter, with its own names and defaults."""
 
     mask: str = ""
     working_directory: str = ""
@@ -48,9 +49,13 @@ def _texts(text: str) -> list[str]:
 
 
 def _switch(text: str) -> bool:
-    if (word := text.lower()) not in ("true", "false", "1", "0", "none"):
+    """Reads a boolean option. Python's `None` counts as false."""
+    if text.lower() == "none":
+        return False
+    switch = read_switch(text, digits=True)
+    if switch is None:
         raise ValueError("must be True or False")
-    return word in ("true", "1")
+    return switch
 
 
 def _count(text: str) -> int:
@@ -60,7 +65,10 @@ def _count(text: str) -> int:
 
 
 def _text(text: str) -> str:
-    """job_submitter strips every quote at either end, which would cut a command's own off."""
+    """A value without the pair of quotes around it, and without a comment after those.
+
+    job_submitter strips every quote at either end, which would cut a command's own off.
+    """
     if quoted := re.fullmatch(r"""("[^"]*"|'[^']*')\s+[#;].*""", text):  # and a comment
         text = quoted[1]
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
@@ -81,7 +89,7 @@ def _read_option(name: str, text: str) -> object:
 
 
 def _value(parser: configparser.ConfigParser, section: str, name: str) -> str:
-    """job_submitter needs `%%` for a mask's `%`. We also take what was meant without it."""
+    """An option's text. job_submitter needs `%%` for a mask's `%`, but a single one will do."""
     try:
         return parser.get(section, name)
     except configparser.InterpolationError:
@@ -89,7 +97,7 @@ def _value(parser: configparser.ConfigParser, section: str, name: str) -> str:
 
 
 def read(path: Path, section: str | None) -> tuple[Options, list[str]]:
-    """The options, and the names of those that job_submitter does not have."""
+    """Reads a config file. Returns its options, and the keys that job_submitter does not have."""
     parser = configparser.ConfigParser()
     try:
         text = decode_text(path.read_bytes(), str(path)).replace("\x1a", "")
@@ -103,7 +111,8 @@ def read(path: Path, section: str | None) -> tuple[Options, list[str]]:
         raise UsageError(f"{path}: choose a section with --section: {', '.join(sections)}")
     section = section or next(iter(sections), "DEFAULT")
     given = {name: _value(parser, section, name) for name, _ in parser.items(section, raw=True)}
-    known, values = {each.name for each in fields(Options)}, {}
+    known = {option.name for option in fields(Options)}
+    values = {}
     for name, value in given.items():
         if name in known and (value or name == "executable"):
             try:

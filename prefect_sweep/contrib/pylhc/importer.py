@@ -1,9 +1,11 @@
 """Turns job_submitter's options into a spec, and says what could not be carried over."""
 
 import glob
+import json
 import os
 import re
 import shlex
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,6 @@ from prefect_sweep.backends.htcondor.options import option_name
 from prefect_sweep.contrib.pylhc.config import Options
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.placeholders.render import PERCENT
-from prefect_sweep.files.text import encoding_of
 from prefect_sweep.service import job_folders
 
 _LINTRACK = "/afs/cern.ch/eng/sl/lintrack"
@@ -26,8 +27,13 @@ _RETRIES = 3
 
 
 class Import:
+    """The import of one config. `spec` gives the spec, and `notes` then says what differs."""
+
     def __init__(self, options: Options, config: Path, spec: Path) -> None:
-        self._options, self._config, self._home = options, config, spec.absolute().parent
+        """`config` is the file that the options came from, and `spec` the one to be written."""
+        self._options = options
+        self._config = config
+        self._spec_directory = spec.absolute().parent
         self.notes: list[str] = []
         self._mask_file = self._find(options.mask)
         self._workdir = (
@@ -36,29 +42,38 @@ class Import:
         )
         self._values = self._parameters()
 
-    def _find(self, text: str, exists: Any = os.path.isfile) -> Path | None:
-        """job_submitter starts at the current directory, which is often the config's."""
-        places = (Path(text).absolute(), self._config.absolute().parent / text)
-        return next(filter(exists, places), None)
+    def _find(self, text: str, exists: Callable[[Path], bool] = os.path.isfile) -> Path | None:
+        """Looks for a path from the current directory, as job_submitter does, then the config's."""
+        candidates = (Path(text).absolute(), self._config.absolute().parent / text)
+        return next(filter(exists, candidates), None)
 
     def _from_spec(self, path: Path) -> str:
-        return str(path.relative_to(self._home) if path.is_relative_to(self._home) else path)
+        """A path as the spec gives it: relative if it lies below the spec's directory."""
+        return str(
+            path.relative_to(self._spec_directory)
+            if path.is_relative_to(self._spec_directory)
+            else path
+        )
 
-    def _parameters(self) -> dict[str, list[str]]:
-        options, file = self._options, self._mask_file
-        mask = options.mask
+    def _names_in_mask(self) -> set[str]:
+        """The names of the `%(NAME)s` in the mask, which is a file or the option's own text."""
+        file = self._mask_file
+        mask = self._options.mask
         if file:
             data = file.read_bytes()
-            mask = data.decode(encoding_of(data[:4]), "replace")
-        used = {match[1] for match in PERCENT.finditer(mask) if match[1]}
-        if not used:
-            raise UsageError(
-                f"mask: `{options.mask}` is neither a file here nor text with a %(NAME)s"
-                if not file
-                else f"mask: {file} holds no %(NAME)s"
-            )
-        for name in sorted(used - options.replace_dict.keys()):
-            raise UsageError(f"mask: it uses `{name}`, which is not in replace_dict")
+            mask = data.decode(json.detect_encoding(data), "replace")
+        if names := {match[1] for match in PERCENT.finditer(mask) if match[1]}:
+            return names
+        if file:
+            raise UsageError(f"mask: {file} holds no %(NAME)s")
+        raise UsageError(f"mask: `{mask}` is neither a file here nor text with a %(NAME)s")
+
+    def _parameters(self) -> dict[str, list[str]]:
+        """The distinct values of each key of `replace_dict` that the mask uses."""
+        options = self._options
+        used = self._names_in_mask()
+        if missing := used - options.replace_dict.keys():
+            raise UsageError(f"mask: it uses `{min(missing)}`, which is not in replace_dict")
         found = {}
         for name, given in options.replace_dict.items():
             values = given if isinstance(given, list | tuple | range) else [given]
@@ -79,7 +94,9 @@ class Import:
         return found
 
     def spec(self) -> dict[str, Any]:
-        options, output = self._options, self._options.job_output_dir
+        """The data of a spec that runs the same jobs. Call it once, since it adds to `notes`."""
+        options = self._options
+        output = options.job_output_dir
         spec: dict[str, Any] = {"parameters": self._values}
         if finished := self._finished():
             spec["exclude"] = finished
@@ -92,18 +109,19 @@ class Import:
             program = options.executable
         if file := self._mask_file:
             suffix = options.script_extension or extension or file.suffix
-            script = Path(file.stem).stem + "." * (bool(suffix) and suffix[0] != ".") + suffix
+            if suffix and not suffix.startswith("."):
+                suffix = f".{suffix}"
+            script = Path(file.stem).stem + suffix
             spec["inputs"] = [{"path": self._from_spec(file), "template": "percent", "as": script}]
             main = _literal(shlex.quote(f"./{script}"))
         else:
             main = self._placeholders(options.mask, in_shell=True)
         arguments = (_literal(f"{key} {value}") for key, value in options.script_arguments.items())
         spec["setup"] = [_literal(f"mkdir -p {shlex.quote(output)}")]
-        spec["command"] = " ".join(filter(None, (_literal(program), main, *arguments)))
+        spec["command"] = " ".join(word for word in (_literal(program), main, *arguments) if word)
         folder = glob.escape(output)
-        spec["outputs"] = [
-            *map(_literal, [folder, *(f"{folder}/{p}" for p in options.check_files)])
-        ]
+        outputs = [folder, *(f"{folder}/{pattern}" for pattern in options.check_files)]
+        spec["outputs"] = [_literal(pattern) for pattern in outputs]
         if destination := options.output_destination:
             spec["destination"] = (
                 destination if "://" in destination else os.path.abspath(destination)
@@ -120,25 +138,29 @@ class Import:
         return spec | (self._local() if options.run_local else self._htcondor())
 
     def _placeholders(self, text: str, in_shell: bool) -> str:
-        parts, at = [], 0
+        """Rewrites each `%(NAME)s` as `{{ NAME }}`. `in_shell` says that the text is a command."""
+        parts = []
+        position = 0
         for match in PERCENT.finditer(text):
             name, form = match.groups()
-            parts.append(_literal(text[at : match.start()]))
-            at = match.end()
+            parts.append(_literal(text[position : match.start()]))
+            position = match.end()
             if not name:
                 parts.append("%")
                 continue
             # job_submitter pastes a value into the shell's text, where it may be several words.
             pasted = in_shell and not all(
-                re.fullmatch(r"[\w@%+=:,./-]+", v) for v in self._values.get(name, ())
+                re.fullmatch(r"[\w@%+=:,./-]+", value) for value in self._values.get(name, ())
             )
             if pasted:
                 self.notes.append(
                     f"mask: the values of `{name}` are shell code there, so it has `| raw`."
                 )
             expression = name if form == "s" else f'"%{form}" | format({name})'
-            parts.append(f"{{{{ {expression}{' | raw' * pasted} }}}}")
-        return "".join([*parts, _literal(text[at:])])
+            if pasted:
+                expression += " | raw"
+            parts.append("{{ " + expression + " }}")
+        return "".join([*parts, _literal(text[position:])])
 
     def _finished(self) -> list[dict[str, str]]:
         """The points that job_submitter has done already, and would not do again."""
@@ -154,7 +176,10 @@ class Import:
             if all(any(output.glob(pattern)) for pattern in ("*", *options.check_files)):
                 with suppress(KeyError, StopIteration):
                     finished.append(
-                        {name: _same(row[name], values) for name, values in self._values.items()}
+                        {
+                            name: _matching_value(row[name], values)
+                            for name, values in self._values.items()
+                        }
                     )
         name = "resume_jobs" if options.resume_jobs else "append_jobs"
         self.notes.append(
@@ -164,13 +189,16 @@ class Import:
         return finished
 
     def _local(self) -> dict[str, Any]:
+        """The spec's keys for `run_local`."""
         for name in ("htc_arguments", "ssh"):
             if getattr(self._options, name):
                 self.notes.append(f"{name}: is left out, since run_local is set.")
         return {"backend": {"type": "local", "slots": self._options.num_processes}}
 
     def _htcondor(self) -> dict[str, Any]:
-        given, native = dict(self._options.htc_arguments), {}
+        """The spec's keys for HTCondor, with those of `htc_arguments` that we can pass on."""
+        given = dict(self._options.htc_arguments)
+        native = {}
         retries = given.pop("max_retries", _RETRIES)
         for name, value in given.items():
             try:
@@ -189,10 +217,11 @@ class Import:
         }
 
 
-def _same(cell: object, values: list[str]) -> str:
+def _matching_value(cell: object, values: list[str]) -> str:
+    """The value that a cell of Jobs.tfs stands for. Raises StopIteration if there is none."""
     return next(value for value in values if job_folders.key_of(value) == job_folders.key_of(cell))
 
 
 def _literal(text: str) -> str:
-    """So that braces in it, or at its end, start no placeholder."""
+    """Protects text whose braces would start a placeholder, alone or with what follows it."""
     return f"{{% raw %}}{text}{{% endraw %}}" if re.search(r"\{[{%]|\{\Z", text) else text

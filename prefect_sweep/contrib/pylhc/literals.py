@@ -17,7 +17,7 @@ _LONGEST = 10**7
 
 
 def _array(items: Any) -> list[Any]:
-    """As NumPy prints one into a saved config. It makes all numbers floats if one is."""
+    """Reads NumPy's `array([...])` from a saved config. All numbers are floats if one is."""
     items = _list(items)
     mixed = {type(item) for item in items} == {int, float}
     return [float(item) for item in items] if mixed else items
@@ -43,6 +43,10 @@ _CALLS: Mapping[str, Callable[..., Any]] = {
 
 
 def evaluate(text: str) -> Any:
+    """The value of a Python literal, which may use arithmetic and the calls in `_CALLS`.
+
+    Raises ValueError for anything else.
+    """
     try:
         return _value(ast.parse(f"(\n{text}\n)", mode="eval").body)
     except (SyntaxError, RecursionError, MemoryError) as error:
@@ -71,9 +75,9 @@ def _value(node: ast.expr | None) -> Any:
                 return _OPERATORS[type(op)](*sides)
         case ast.Call(name, given, named) if ast.unparse(name) in _CALLS:
             keywords = {
-                each.arg or "": _value(each.value)
-                for each in named
-                if each.arg != "dtype" or ast.unparse(name) == "dict"
+                keyword.arg or "": _value(keyword.value)
+                for keyword in named
+                if keyword.arg != "dtype" or ast.unparse(name) == "dict"
             }
             return _CALLS[ast.unparse(name)](*map(_value, given), **keywords)
     shown = ast.unparse(node)[:60] if node else "**"

@@ -25,6 +25,7 @@ from prefect_sweep.service.enqueue import enqueue_sweep
 from prefect_sweep.store import job_changes, runs, views
 from prefect_sweep.store.runs import Run
 
+# Ray's word for each state of a job. Any other state is PENDING.
 _STATUS: Mapping[str, str] = {
     State.RUNNING: "RUNNING",
     State.SUCCEEDED: "SUCCEEDED",
@@ -48,8 +49,10 @@ def submit(
     given: Submission,
     overrides: Sequence[str],
 ) -> "AsSweep":
-    for option in filter(vars(given).get, _RAY_ONLY):
-        raise UsageError(f"--{option.replace('_', '-')} is for Ray; add --backend ray")
+    """Queues a command as a sweep of one job, and records it. `AsSweep.step` then starts it."""
+    for option in _RAY_ONLY:
+        if getattr(given, option):
+            raise UsageError(f"--{option.replace('_', '-')} is for Ray; add --backend ray")
     if config.runs_here and not config.stated_slots:
         config = config.model_copy(update={"slots": 10**6})  # nothing would start it later
     plan = load(_spec(config, name, command, given), session.blocks, config, overrides)
@@ -71,10 +74,16 @@ def submit(
 def _spec(
     config: BackendConfig, name: str, command: tuple[str, ...], given: Submission
 ) -> dict[str, Any]:
-    memory = given.entrypoint_memory and f"{math.ceil(given.entrypoint_memory / 2**20)}MB"
-    cpus, gpus = (
-        math.ceil(n) if n else None for n in (given.entrypoint_num_cpus, given.entrypoint_num_gpus)
-    )
+    """The spec of a sweep that runs this one command.
+
+    It runs in a copy of `--working-dir` if that is given, and else in the current directory where
+    the node shares it.
+    """
+    memory: int | str | None = given.entrypoint_memory
+    if given.entrypoint_memory:
+        memory = f"{math.ceil(given.entrypoint_memory / 2**20)}MB"
+    cpus = math.ceil(given.entrypoint_num_cpus) if given.entrypoint_num_cpus else None
+    gpus = math.ceil(given.entrypoint_num_gpus) if given.entrypoint_num_gpus else None
     spec: dict[str, Any] = {
         "name": name,
         "parameters": {"command": [command]},
@@ -96,8 +105,12 @@ def _spec(
 
 
 class AsSweep:
+    """A `Job` that is the only job of a sweep."""
+
     def __init__(self, session: Session, row: SingleJob) -> None:
-        self._session, self._store, self._row = session, session.store, row
+        self._session = session
+        self._store = session.store
+        self._row = row
 
     @property
     def _run(self) -> Run:
@@ -105,22 +118,26 @@ class AsSweep:
             return runs.find(connection, self._row.owner, self._row.name)
 
     def step(self) -> None:
+        """Takes one step of the driver for the job's run, unless that has finished."""
         if (run := self._run).unfinished:
-            for error in advance.step(self._store, self._session.secrets, [run]):
-                raise SweepError(error)
+            errors = list(advance.step(self._store, self._session.secrets, [run]))
+            if errors:
+                raise SweepError(errors[0])
 
     def status(self) -> JobStatus:
         self.step()
         return self.last_seen()
 
     def last_seen(self) -> JobStatus:
+        """The job's status as the store has it, without asking the scheduler."""
         row, run = self._row, self._run
         if not (run.unfinished or run.finished_at):
             conclude(self._store, run)
         with self._store.write() as connection:
             [job] = views.list_jobs(connection, run.id)
-            records.set_status(connection, row, status := _STATUS.get(job.state, "PENDING"))
-        message = ": ".join(filter(None, (job.cause, job.message))) or None
+            status = _STATUS.get(job.state, "PENDING")
+            records.set_status(connection, row, status)
+        message = ": ".join(part for part in (job.cause, job.message) if part) or None
         return JobStatus(
             row.name, status, run.target_label, row.command, message, job.exit_code, row.created_at
         )

@@ -6,6 +6,8 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class JobStatus:
+    """What `job status` and `job list` show of one job."""
+
     id: str
     status: str  # in Ray's words on every backend, so that scripts for `ray job` carry over
     backend: str
@@ -16,11 +18,16 @@ class JobStatus:
 
 
 class Job(Protocol):
-    def status(self) -> JobStatus: ...
+    """One job that was submitted alone. `OnRay` and `AsSweep` implement it."""
 
-    def print_log(self, follow: bool) -> None: ...
+    def status(self) -> JobStatus:
+        """Asks the backend how the job stands, and records the answer."""
 
-    def stop(self, wait: bool) -> None: ...
+    def print_log(self, follow: bool) -> None:
+        """Prints the log so far or, with `follow`, until the job ends."""
+
+    def stop(self, wait: bool) -> None:
+        """Asks the backend to stop the job and, with `wait`, waits until it has."""
 
     def delete(self) -> None:
-        """Only for one that has ended."""
+        """Removes the job and its record. Call it only for a job that has ended."""

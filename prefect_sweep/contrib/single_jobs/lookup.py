@@ -27,19 +27,25 @@ from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.store import runs
 
 
-def _stated(session: Session, where: BackendOptions) -> BackendConfig | None:
+def _stated_backend(session: Session, where: BackendOptions) -> BackendConfig | None:
+    """The backend that `--backend` or `--address` names, if either is given."""
     name = where.backend or ("ray" if where.address else None)
+    if not name:
+        return None
     try:
-        config = name and to_backend(session.blocks(name) if "/" in name else name)
+        config = to_backend(session.blocks(name) if "/" in name else name)
     except ValueError as error:
         raise UsageError(f"--backend: {error}") from None
-    assert not isinstance(config, str) or not config
+    assert not isinstance(config, str)
     if where.address and not isinstance(config, RayConfig):
         raise UsageError(f"--address is for Ray, and not for --backend {name}")
-    return config or None
+    return config
 
 
-def _reach(session: Session, config: RayConfig, where: BackendOptions) -> tuple[RayConfig, JobsApi]:
+def _connect(
+    session: Session, config: RayConfig, where: BackendOptions
+) -> tuple[RayConfig, JobsApi]:
+    """Applies the command's options to a Ray config. Returns it, with a client for its API."""
     changes: dict[str, object] = {"mode": "jobs", "address": where.address or config.address}
     if where.verify is not None:
         changes["verify"] = to_verify(where.verify)
@@ -54,7 +60,8 @@ def _reach(session: Session, config: RayConfig, where: BackendOptions) -> tuple[
     return config, api_of(config, {}, session.secrets)
 
 
-def _recorded(session: Session, row: SingleJob) -> RayConfig:
+def _recorded_backend(session: Session, row: SingleJob) -> RayConfig:
+    """The Ray cluster that a job was submitted to. Its block, if it had one, is read anew."""
     config = RayConfig.model_validate_json(row.backend)
     saved = to_backend(session.blocks(f"ray-cluster/{config.block}")) if config.block else config
     assert isinstance(saved, RayConfig)
@@ -69,7 +76,8 @@ def submit(
     given: Submission,
     overrides: Sequence[str],
 ) -> Job:
-    config = _stated(session, where) or to_backend("local")
+    """Submits one command as the job `name`, to the stated backend or else to this machine."""
+    config = _stated_backend(session, where) or to_backend("local")
     assert not isinstance(config, str)
     if not isinstance(config, RayConfig):
         if where.headers or where.verify:
@@ -80,31 +88,35 @@ def submit(
     if overrides:
         raise UsageError("--set is not for Ray; use the --entrypoint and --runtime-env options")
     on_ray.call_hook(where.address, command, given)
-    job = OnRay(session.store, *_reach(session, config, where), name)
+    job = OnRay(session.store, *_connect(session, config, where), name)
     job.submit(command, given)
     return job
 
 
 def find(session: Session, where: BackendOptions, name: str) -> Job:
-    """The one that the options point to, else the store's, else the one on the ambient Ray."""
-    config, rows = _stated(session, where), _rows(session)
+    """Finds a job by its id: on the Ray that the options name, or else by the store's record.
+
+    Failing both, it is looked for on the cluster that Ray's own variables name.
+    """
+    config, rows = _stated_backend(session, where), _rows(session)
     row = next((row for row in reversed(rows) if row.name == name), None)
     if row and not row.backend and not isinstance(config, RayConfig):
         return AsSweep(session, row)
     if row and row.backend and (config is None or (config == RayConfig() and not where.address)):
-        config = _recorded(session, row)
+        config = _recorded_backend(session, row)
     if config is None and ambient_address():
         config = RayConfig()
     if not isinstance(config, RayConfig):
         hint = suggest(name, [row.name for row in rows])
         raise SweepError(f"there is no job {name} in the store; {hint}")
-    return OnRay(session.store, *_reach(session, config, where), name)
+    return OnRay(session.store, *_connect(session, config, where), name)
 
 
 def every(session: Session, where: BackendOptions) -> list[JobStatus]:
-    config = _stated(session, where)
+    """The status of every job on the Ray that the options name, or else of the user's records."""
+    config = _stated_backend(session, where)
     if isinstance(config, RayConfig):
-        _, api = _reach(session, config, where)
+        _, api = _connect(session, config, where)
         return [on_ray.status_of(api, job) for job in api.jobs()]
     found = [_latest(session, where, row) for row in _rows(session)]
     return [job for job in found if not config or job.backend.startswith(config.type)]
@@ -116,17 +128,16 @@ def _rows(session: Session) -> list[SingleJob]:
 
 
 def _latest(session: Session, where: BackendOptions, row: SingleJob) -> JobStatus:
+    """A recorded job's status now or, if its backend cannot be asked, as it was last seen."""
     try:
         if row.status not in FINAL:
-            job = (
-                OnRay(session.store, *_reach(session, _recorded(session, row), where), row.name)
-                if row.backend
-                else AsSweep(session, row)
-            )
-            return job.status()
+            if not row.backend:
+                return AsSweep(session, row).status()
+            config, api = _connect(session, _recorded_backend(session, row), where)
+            return OnRay(session.store, config, api, row.name).status()
     except SweepError as error:
         logger.warning("{} is as last seen: {}", row.name, error)
     if not row.backend:
         return AsSweep(session, row).last_seen()
-    place = f"ray:{json.loads(row.backend)['address'].rpartition('://')[2]}"
-    return JobStatus(row.name, row.status, place, row.command, None, None, row.created_at)
+    target = f"ray:{json.loads(row.backend)['address'].rpartition('://')[2]}"
+    return JobStatus(row.name, row.status, target, row.command, None, None, row.created_at)

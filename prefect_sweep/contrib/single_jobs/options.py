@@ -55,4 +55,6 @@ class Submission:
     no_wait: bool = False
 
 
-ANYWHERE, PLAIN = BackendOptions(), Submission()
+# The commands' defaults, for when none of the options is given.
+ANYWHERE = BackendOptions()
+PLAIN = Submission()

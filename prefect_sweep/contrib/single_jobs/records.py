@@ -8,9 +8,11 @@ from prefect_sweep.store.tables import single_jobs
 
 
 class SingleJob(NamedTuple):
+    """The store's record of one such job. `name` is its id, and `status` the last that was seen."""
+
     owner: str
     name: str
-    backend: str
+    backend: str  # for Ray, the way to the cluster as JSON; empty for a job that runs as a sweep
     command: str
     status: str
     created_at: float
@@ -20,12 +22,15 @@ _ALL = select(*single_jobs.c[SingleJob._fields]).order_by(single_jobs.c.id)
 
 
 def of_owner(connection: Connection, owner: str, name: str | None = None) -> list[SingleJob]:
+    """A user's jobs, or those with this name, the oldest first."""
     query = _ALL.where(single_jobs.c.owner == owner)
-    query = query if name is None else query.where(single_jobs.c.name == name)
+    if name is not None:
+        query = query.where(single_jobs.c.name == name)
     return [SingleJob(*row) for row in connection.execute(query)]
 
 
 def put(connection: Connection, job: SingleJob) -> None:
+    """Records a job, replacing any record with the same owner, name and backend."""
     remove(connection, job)
     connection.execute(insert(single_jobs), job._asdict())
 
@@ -39,5 +44,5 @@ def remove(connection: Connection, job: SingleJob) -> None:
 
 
 def _key(job: SingleJob) -> dict[str, str]:
-    """Two clusters may each have a job of one name."""
+    """The columns that identify a record. Two clusters may each have a job of one name."""
     return {"owner": job.owner, "name": job.name, "backend": job.backend}

@@ -11,6 +11,8 @@ from prefect_sweep.store.runs import Run
 
 @dataclass(frozen=True)
 class Session:
+    """The store, and the ways to read Prefect's blocks and to print a log, for one command."""
+
     store: Store
     blocks: BlockSource
     secrets: SecretSource

@@ -1,1 +1,0 @@
-"""The configs and the layout of job_submitter, from CERN's pylhc-submitter."""
