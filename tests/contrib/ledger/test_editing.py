@@ -7,21 +7,21 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prefect_sweep.contrib.ledger.entries import Ledger, News
+from prefect_sweep.contrib.ledger.entries import JobUpdate, Ledger
 from prefect_sweep.contrib.ledger.ids import Section, Unrecordable
 from prefect_sweep.core.errors import UsageError
 
-PLACE = Section("g", "E-v1")
-NEW = News("new", "RUNNING", PLACE, "b2")
+SECTION = Section("g", "E-v1")
+NEW = JobUpdate("new", "RUNNING", SECTION, "b2")
 ENTRY = "      b2:\n        status: RUNNING\n        submission_id: new\n"
 WHOLE = f"g:\n  run_ids:\n    E-v1:\n{ENTRY}"
 OLD = "g:\n  run_ids:\n    E-v1:\n      a1:\n        status: RUNNING\n        submission_id: old\n"
 
 
-def edit(text, *news):
+def edit(text, *updates):
     ledger = Ledger(text, "runs.yaml")
-    for each in news:
-        ledger.record(each)
+    for update in updates:
+        ledger.record(update)
     return ledger.render()
 
 
@@ -51,7 +51,7 @@ other: [1,   2]
                 submission_id: "new"
 """
     after = before.replace("'RUNNING'  ", "'SUCCEEDED'").replace("about a1\n", f"about a1\n{added}")
-    assert edit(before, News("old", "SUCCEEDED"), NEW) == after
+    assert edit(before, JobUpdate("old", "SUCCEEDED"), NEW) == after
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ other: [1,   2]
 )
 def test_a_status_is_replaced_where_it_stands(before, status, after):
     text = OLD.replace("status: RUNNING", before)
-    assert edit(text, News("old", status)) == OLD.replace("status: RUNNING", after)
+    assert edit(text, JobUpdate("old", status)) == OLD.replace("status: RUNNING", after)
 
 
 @pytest.mark.parametrize(
@@ -105,18 +105,18 @@ def test_json_stays_json():
     assert json.loads(edit('{"g": {"run_ids": {}}}', NEW)) == yaml.safe_load(WHOLE)
 
 
-def test_additions_at_one_place_nest_properly():
-    news = [News(n, "FAILED", Section(*at), n) for n, at in {"c": "hE", "d": "gF"}.items()]
-    data = yaml.safe_load(edit(OLD, *news, NEW))
+def test_additions_at_one_position_nest_properly():
+    updates = [JobUpdate(n, "FAILED", Section(*at), n) for n, at in {"c": "hE", "d": "gF"}.items()]
+    data = yaml.safe_load(edit(OLD, *updates, NEW))
     shape = {g: {e: list(runs) for e, runs in data[g]["run_ids"].items()} for g in data}
     assert shape == {"g": {"E-v1": ["a1", "b2"], "F": ["d"]}, "h": {"E": ["c"]}}
 
 
 @pytest.mark.parametrize("run_id", ["123456", "1e5432", "007", "0x1f", "no", "1_0", "2025-01-02"])
 def test_a_run_id_that_looks_like_something_else_stays_text(run_id):
-    news = News("new", "RUNNING", PLACE, run_id)
-    assert edit("", news) == WHOLE.replace("b2", f'"{run_id}"')
-    assert edit(f"g:\n  run_ids:\n    E-v1:\n      {run_id}:\n", news) == WHOLE.replace(
+    update = JobUpdate("new", "RUNNING", SECTION, run_id)
+    assert edit("", update) == WHOLE.replace("b2", f'"{run_id}"')
+    assert edit(f"g:\n  run_ids:\n    E-v1:\n      {run_id}:\n", update) == WHOLE.replace(
         "b2", run_id
     )
 
@@ -125,7 +125,7 @@ def test_a_run_id_that_looks_like_something_else_stays_text(run_id):
 @given(st.text(min_size=1, max_size=8).filter(lambda name: name != "<<"))
 def test_any_name_reads_back_as_it_was(name):
     for text in (OLD, "{g: {x: 1}}"):
-        data = yaml.safe_load(edit(text, News(name, "FAILED", Section(name, name), name)))
+        data = yaml.safe_load(edit(text, JobUpdate(name, "FAILED", Section(name, name), name)))
         assert data[name]["run_ids"][name][name]["submission_id"] == name
 
 
@@ -133,12 +133,12 @@ def test_any_name_reads_back_as_it_was(name):
 def test_an_entry_without_a_run_id_gets_it(placeholder):
     text = OLD.replace("a1", placeholder)
     assert Ledger(text, "").lacks_run_id("old")
-    assert edit(text, News("old", "RUNNING", run_id="a1")) == OLD
+    assert edit(text, JobUpdate("old", "RUNNING", run_id="a1")) == OLD
 
 
 def test_a_restored_run_keeps_one_entry_and_forgets_no_job():
-    first = News("g_E-v1_2025-01-01_00:00:00", "FAILED", PLACE, "a1")
-    restored = News(f"{first.job_id}_restore_2025-01-02_00:00:00", "RUNNING", PLACE, "a1")
+    first = JobUpdate("g_E-v1_2025-01-01_00:00:00", "FAILED", SECTION, "a1")
+    restored = JobUpdate(f"{first.job_id}_restore_2025-01-02_00:00:00", "RUNNING", SECTION, "a1")
     for text in (edit(edit("", first), restored), edit("", restored, first)):
         assert yaml.safe_load(text)["g"]["run_ids"]["E-v1"]["a1"] == {
             "status": "RUNNING",
@@ -151,13 +151,13 @@ def test_a_restored_run_keeps_one_entry_and_forgets_no_job():
 
 def test_a_merged_status_is_overridden_and_its_anchor_left_alone():
     text = "base: &base {status: RUNNING}\n" + OLD.replace("status: RUNNING", "<<: *base")
-    assert edit(text, News("old", "FAILED")) == text + "        status: FAILED\n"
+    assert edit(text, JobUpdate("old", "FAILED")) == text + "        status: FAILED\n"
 
 
 def test_an_edit_that_would_change_an_alias_elsewhere_is_refused():
     text = OLD.replace("RUNNING", "&now RUNNING") + "copy: *now\n"
     with pytest.raises(UsageError, match=r"runs.yaml:5: cannot be updated"):
-        edit(text, News("old", "FAILED"))
+        edit(text, JobUpdate("old", "FAILED"))
 
 
 def test_a_note_where_an_entry_belongs_is_not_overwritten():

@@ -22,7 +22,7 @@ def config_of(directory, text):
 
 
 @pytest.mark.parametrize(
-    ("name", "known", "place"),
+    ("name", "known", "section"),
     [
         ("pbt_lr_Swimmer-v5", {}, ("pbt_lr", "Swimmer-v5")),
         ("pbt_lr_Swimmer-v5", {"pbt": []}, ("pbt_lr", "Swimmer-v5")),
@@ -32,8 +32,8 @@ def config_of(directory, text):
     ],
 )
 @pytest.mark.parametrize("ending", ["", f"_restore_{WHEN}"])
-def test_an_id_gives_its_group_and_environment(name, known, place, ending):
-    assert section_of(f"{name}_{WHEN}{ending}", IdRules(), known) == place
+def test_an_id_gives_its_group_and_environment(name, known, section, ending):
+    assert section_of(f"{name}_{WHEN}{ending}", IdRules(), known) == section
 
 
 def test_an_id_that_cannot_be_read_says_how_one_should():
@@ -98,7 +98,7 @@ def test_the_manuals_examples_do_what_it_says(tmp_path):
         job: tmp_path / name for job, name in routes.items()
     }
     groups = [
-        section_of(f"pbt_lr-test_cheetah_run-v0_{WHEN}", config.reading_for(tmp_path / name), {})
+        section_of(f"pbt_lr-test_cheetah_run-v0_{WHEN}", config.id_rules_for(tmp_path / name), {})
         for name in ("pbt.yaml", "other.yaml")
     ]
     assert groups == [("lr", "cheetah_run-v0"), ("pbt_lr", "cheetah_run-v0")]
@@ -115,10 +115,10 @@ def test_both_patterns_can_be_set_for_one_ledger(tmp_path):
         "ledgers:\n  a.yaml:\n    id_pattern: '(?P<environment>.+):(?P<group>.+)'\n"
         "    run_id_pattern: 'run=(.+)'\n",
     )
-    reading = config.reading_for(tmp_path / "a.yaml")
-    assert section_of("e:g", reading, {}) == ("g", "e")
-    assert find_run_id(RayJob("j", "FAILED"), "run=7\n", reading) == "7"
-    assert config.reading_for(tmp_path / "b.yaml") == IdRules()
+    rules = config.id_rules_for(tmp_path / "a.yaml")
+    assert section_of("e:g", rules, {}) == ("g", "e")
+    assert find_run_id(RayJob("j", "FAILED"), "run=7\n", rules) == "7"
+    assert config.id_rules_for(tmp_path / "b.yaml") == IdRules()
 
 
 @pytest.mark.parametrize(
@@ -131,6 +131,7 @@ def test_both_patterns_can_be_set_for_one_ledger(tmp_path):
         ("rules:\n- {ledger: a.yaml, id_lacks: x}\n- ledger: b.yaml", "3: rules: needs at least"),
         ("rules:\n- id_contains: x", "2: rules.ledger: is required"),
         ("- a", "1: must hold keys"),
+        ("default: a.yaml\n---\nlog_lines: 1", "2: .*a config is one document; remove"),
     ],
 )
 def test_a_bad_config_is_named_with_its_line(tmp_path, text, message):
