@@ -92,6 +92,11 @@ class StoredPlan(BaseModel, DerivedSettings):
     warmup: int
     reuse_build: bool
 
+    @property
+    def has_exports(self) -> bool:
+        """Whether concluding the run also writes files outside the store."""
+        return self.job_folders is not None
+
     @staticmethod
     def of(spec: Sweep) -> "StoredPlan":
         """For a spec that has been loaded, so that its parameters are plain lists."""

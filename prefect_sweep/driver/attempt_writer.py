@@ -1,10 +1,10 @@
-"""Writes what became of attempts to the store, and applies the retry policy."""
+"""Writes what has become of attempts to the store, and applies the retry policy."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 from loguru import logger
 from sqlalchemy import Connection
@@ -19,224 +19,230 @@ from prefect_sweep.core.jobs.verdict import NOT_ASKED, SchedulerStatus
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.node.layout import attempt_directory
 from prefect_sweep.store import job_changes, queue, runs, workers
-from prefect_sweep.store.queue import LiveAttempt
+from prefect_sweep.store.queue import AttemptColumns, JobColumns, LiveAttempt, NewAttempt
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.workers import LiveWorker
+from prefect_sweep.store.workers import LiveWorker, WorkerColumns
 
 _REQUEUED = failure(Cause.PREEMPTED, "the scheduler requeued it")
 
 
 @dataclass(frozen=True)
 class Ending:
+    """All that is stored when an attempt ends."""
+
     outcome: Outcome
     status: SchedulerStatus = NOT_ASKED
     record: ExitRecord | None = None
     log_tail: str | None = None
     samples: Mapping[str, float] = field(default_factory=dict)
     regions: Mapping[RegionKey, float] = field(default_factory=dict)
-    lingers: bool = False  # whether it keeps its place until the scheduler has let go of it
+    lingers: bool = False  # whether it keeps its slot until the scheduler has let go of it
 
 
 class AttemptWriter:
-    """One transaction's changes to the jobs of a run, under its lease."""
+    """One transaction's changes to the attempts, jobs and workers of a run, under its lease.
+
+    Rows are gathered and written together, since a statement costs far more than a row.
+    """
 
     def __init__(self, connection: Connection, run: Run, epoch: int, now: float) -> None:
+        """Raises LeaseLost."""
         self._connection = connection
         self._run = run
         self._now = now
         self.revision = runs.revise(connection, run.id, epoch)
-        self.batches: set[int] = set()  # those that it changes
-        # Rows go to the store together, since a statement costs more than a row.
-        self._changes: dict[int, dict[str, object]] = {}
-        self._moves: dict[int, tuple[State, dict[str, object]]] = {}
+        self.changed_batches: set[int] = set()
+        self.notes: list[tuple[str, str]] = []  # levels and lines, to log after the commit
+        self._any_job_failed = False
+        # Not written yet, each by the id of its attempt or job:
+        self._changes: dict[int, AttemptColumns] = {}
+        self._moves: dict[int, tuple[State, JobColumns]] = {}
         self._samples: dict[int, Mapping[str, float]] = {}
         self._withdrawn: list[int] = []
-        self._failed = False
-        self.notes: list[tuple[str, str]] = []
 
     def update(
-        self, attempt: LiveAttempt, state: State, words: str | None, seen: SchedulerStatus
+        self, attempt: LiveAttempt, state: State, words: str | None, status: SchedulerStatus
     ) -> None:
-        self._change(
-            attempt,
-            state=state,
-            message=words,
-            # An empty one says that its pack is in place, so it must not become None.
-            native_id=attempt.native_id or seen.native_id or attempt.native_id,
-            started_at=attempt.started_at or (self._now if state is State.RUNNING else None),
-            awaited_since=None,
-            worker=attempt.worker or seen.worker,
-        )
-        self._move(attempt, Outcome(state, message=words))
+        """Stores the new state of an attempt that goes on, and what else has been learnt of it."""
+        worker = attempt.worker or status.worker
+        self._change(attempt, state=state, message=words, awaited_since=None, worker=worker)
+        if status.native_id and not attempt.native_id:
+            self._change(attempt, native_id=status.native_id)
+        if state is State.RUNNING and not attempt.started_at:
+            self._change(attempt, started_at=self._now)
+        self._move_job(attempt, Outcome(state, message=words))
 
-    def await_files(self, attempt: LiveAttempt) -> None:
+    def start_waiting(self, attempt: LiveAttempt) -> None:
+        """Starts the attempt's wait for late files, or for its release."""
         self._change(attempt, awaited_since=self._now)
 
-    def release(self, attempt: LiveAttempt, seen: SchedulerStatus) -> None:
-        self._change(attempt, live=False, native_id=attempt.native_id or seen.native_id)
+    def free_slot(self, attempt: LiveAttempt, status: SchedulerStatus) -> None:
+        """Stops following a lingering attempt, now that the scheduler has let go of it."""
+        self._change(attempt, live=False, native_id=attempt.native_id or status.native_id)
 
     def withdraw(self, attempt: LiveAttempt, why: str | None = None) -> None:
         """Takes back an attempt that never began, as if it had not been made."""
         self._withdrawn.append(attempt.id)
-        self.batches.add(attempt.batch_id)
-        cancelled = queue.history(self._connection, attempt.job_id).stop == Stop.CANCEL
+        self.changed_batches.add(attempt.batch_id)
         outcome = Outcome(State.WAITING, message=why)
-        if cancelled:
+        if queue.history(self._connection, attempt.job_id).stop == Stop.CANCEL:
             outcome = Outcome(State.CANCELLED, message="cancelled before it started")
-        self._move(attempt, outcome, attempts=attempt.number - 1, stop=None)
+        self._move_job(attempt, outcome, attempts=attempt.number - 1, stop=None)
 
-    def follow_requeue(self, attempt: LiveAttempt, root: str, seen: SchedulerStatus) -> None:
-        """The scheduler runs the job again by itself: a new attempt, but none of our retries."""
-        self._close(attempt, Ending(_REQUEUED, seen))
-        successor = {
-            "run_id": self._run.id,
-            "job_id": attempt.job_id,
-            "batch_id": attempt.batch_id,
-            "member": attempt.member,
-            "native_id": attempt.native_id or seen.native_id,
-            "number": attempt.number + 1,
-            "restart": attempt.restart + 1,
-            "directory": attempt_directory(root, attempt.job, attempt.number + 1),
-        }
-        self._move(attempt, Outcome(State.WAITING))
+    def follow_requeue(self, attempt: LiveAttempt, root: str, status: SchedulerStatus) -> None:
+        """Ends the attempt, and adds one for the scheduler's own restart. It costs no retry."""
+        self._close(attempt, Ending(_REQUEUED, status))
+        self._move_job(attempt, Outcome(State.WAITING))
         self._flush()
+        successor = NewAttempt(
+            run_id=self._run.id,
+            job_id=attempt.job_id,
+            batch_id=attempt.batch_id,
+            number=attempt.number + 1,
+            member=attempt.member,
+            directory=attempt_directory(root, attempt.job, attempt.number + 1),
+            restart=attempt.restart + 1,
+            native_id=attempt.native_id or status.native_id,
+        )
         queue.add_attempts(self._connection, self.revision, [successor])
         self.notes.append(("INFO", f"job {attempt.job} was requeued by the scheduler"))
 
     def end(self, attempt: LiveAttempt, ending: Ending) -> None:
+        """Ends an attempt. Its job succeeds, is cancelled, waits for another attempt, or fails."""
         self._close(attempt, ending)
         outcome = ending.outcome
         if outcome.state is State.SUCCEEDED:
-            self._move(attempt, outcome, stop=None)
+            self._move_job(attempt, outcome, stop=None)
             return
         history = queue.history(self._connection, attempt.job_id)
         handed_back = ending.status.handed_back and not history.stop
         if history.stop == Stop.REQUEUE or handed_back:
-            self._move(attempt, Outcome(State.WAITING), stop=None, first_attempt=attempt.number + 1)
+            waiting = Outcome(State.WAITING)
+            self._move_job(attempt, waiting, stop=None, first_attempt=attempt.number + 1)
         elif history.stop or outcome.cause is None:
-            self._move(attempt, Outcome(State.CANCELLED, message=outcome.message), stop=None)
+            self._move_job(attempt, Outcome(State.CANCELLED, message=outcome.message), stop=None)
         else:
             self._retry_or_fail(attempt, ending, outcome.cause, history)
+
+    def change_worker(self, worker: LiveWorker, **columns: Unpack[WorkerColumns]) -> None:
+        workers.change(self._connection, worker.id, **columns)
+        self.changed_batches.add(worker.batch_id)
+
+    def remove_worker(self, worker: LiveWorker) -> None:
+        workers.remove(self._connection, worker.id)
+        self.changed_batches.add(worker.batch_id)
+
+    def finish(self) -> None:
+        """Writes what is gathered. Once `max_failures` is reached, cancels the unstarted jobs."""
+        self._flush()
+        if not (self._any_job_failed and self._too_many_failures()):
+            return
+        connection, run = self._connection, self._run
+        why = f"not submitted, since {run.plan.max_failures} jobs failed (max_failures)"
+        self.changed_batches.update(workers.stop_untaken(connection, run.id))
+        all_jobs = next(job_changes.selections(run.id, None))
+        if count := job_changes.cancel_waiting(connection, self.revision, all_jobs, why):
+            self.notes.append(("WARNING", f"{count} jobs are {why}"))
 
     def _retry_or_fail(
         self, attempt: LiveAttempt, ending: Ending, cause: Cause, history: queue.JobHistory
     ) -> None:
-        outcome = ending.outcome
-        spent = history.retries_spent + max(0, ending.status.holds - 1)  # on releases
-        first, last = map(Request.decode, (history.first_request, history.last_request))
+        # Each hold but the last was followed by a release, which counts as a retry.
+        spent = history.retries_spent + max(0, ending.status.holds - 1)
+        first, last = Request.decode(history.first_request), Request.decode(history.last_request)
         retry = next_step(self._run.plan.retries, cause, spent, first, last)
         if retry is None or self._too_many_failures():
-            self._failed = True
-            self._move(attempt, outcome)
+            self._any_job_failed = True
+            self._move_job(attempt, ending.outcome)
             return
-        self._move(
+        self._move_job(
             attempt,
             Outcome(State.WAITING, message=f"to be retried after {cause}"),
             request=retry.request.encode(),
             retries_spent=spent + 1,
             not_before=self._now + retry.delay,
         )
-        self.notes.append(("INFO", f"job {attempt.job}: {cause}, {outcome.message}; retrying"))
+        message = ending.outcome.message
+        self.notes.append(("INFO", f"job {attempt.job}: {cause}, {message}; retrying"))
 
     def _too_many_failures(self) -> bool:
-        if not (most := self._run.plan.max_failures):
+        most = self._run.plan.max_failures
+        if not most:
             return False
         self._flush()
         return queue.count_failed(self._connection, self._run.id) >= most
 
-    def change_worker(self, worker: LiveWorker, **values: object) -> None:
-        workers.change(self._connection, worker.id, **values)
-        self.batches.add(worker.batch_id)
-
-    def retire(self, worker: LiveWorker) -> None:
-        workers.remove(self._connection, worker.id)
-        self.batches.add(worker.batch_id)
-
-    def finish(self) -> None:
-        self._flush()
-        if self._failed and self._too_many_failures():
-            why = f"not submitted, since {self._run.plan.max_failures} jobs failed (max_failures)"
-            everything = next(job_changes.selections(self._run.id, None))
-            self.batches.update(workers.stop_untaken(self._connection, self._run.id))
-            if count := job_changes.cancel_waiting(
-                self._connection, self.revision, everything, why
-            ):
-                self.notes.append(("WARNING", f"{count} jobs are {why}"))
-
     def _close(self, attempt: LiveAttempt, ending: Ending) -> None:
+        """Stores an ending in the attempt's own row, and leaves its job alone."""
+        status, record = ending.status, ending.record
         self._change(
             attempt,
             state=ending.outcome.state,
             live=ending.lingers,
             directory=attempt.directory,
-            native_id=attempt.native_id or ending.status.native_id,
-            host=ending.status.host or (ending.record and ending.record.host),
-            worker=attempt.worker or ending.status.worker,
+            native_id=attempt.native_id or status.native_id,
+            host=status.host or (record.host if record else None),
+            worker=attempt.worker or status.worker,
             log_tail=ending.log_tail,
             ended_at=self._now,
             **queue.outcome_columns(ending.outcome),
-            **(_placement_columns(attempt, ending.record) if ending.record else {}),
         )
+        if record:
+            start, end = record.command_span or (None, None)
+            self._change(
+                attempt,
+                cpu_model=record.cpu_model,
+                cores=record.cores,
+                started_at=record.began or attempt.started_at,
+                command_start=start,
+                command_end=end,
+            )
         self._samples[attempt.id] = ending.samples
         queue.add_regions(self._connection, attempt.id, ending.regions)
 
-    def _change(self, attempt: LiveAttempt, **values: object) -> None:
-        self._changes.setdefault(attempt.id, {"attempt": attempt.id}).update(values)
-        self.batches.add(attempt.batch_id)
+    def _change(self, attempt: LiveAttempt, **columns: Unpack[AttemptColumns]) -> None:
+        self._changes.setdefault(attempt.id, {}).update(columns)
+        self.changed_batches.add(attempt.batch_id)
 
-    def _flush(self) -> None:
-        changes: dict[object, list[dict[str, object]]] = defaultdict(list)
-        moves: dict[tuple[State, object], list[dict[str, object]]] = defaultdict(list)
-        for row in self._changes.values():
-            changes[frozenset(row)].append(row)
-        for state, row in self._moves.values():
-            moves[state, frozenset(row)].append(row)
-        for rows in changes.values():
-            queue.change_attempts(self._connection, rows)
-        for (state, _), rows in moves.items():
-            queue.move_jobs(self._connection, state, rows)
-        queue.add_samples(self._connection, self._samples)
-        queue.delete_attempts(self._connection, self._withdrawn)
-        self._changes, self._moves, self._samples, self._withdrawn = {}, {}, {}, []
-
-    def _move(self, attempt: LiveAttempt, to: Outcome, **values: object) -> None:
-        row = {"job": attempt.job_id, "revision": self.revision, **queue.outcome_columns(to)}
-        if attempt.job_id in self._moves:
+    def _move_job(self, attempt: LiveAttempt, to: Outcome, **columns: Unpack[JobColumns]) -> None:
+        if attempt.job_id in self._moves:  # the lifecycle checks each move, so both must be made
             self._flush()
-        self._moves[attempt.job_id] = to.state, row | values
+        self._moves[attempt.job_id] = to.state, queue.job_columns(to, self.revision) | columns
         if to.state != attempt.state:
             why = f" ({to.cause})" if to.cause else ""
             self.notes.append(("DEBUG", f"job {attempt.job}: {attempt.state} -> {to.state}{why}"))
 
+    def _flush(self) -> None:
+        queue.change_attempts(self._connection, self._changes)
+        by_state: dict[State, dict[int, JobColumns]] = defaultdict(dict)
+        for job_id, (state, columns) in self._moves.items():
+            by_state[state][job_id] = columns
+        for state, moves in by_state.items():
+            queue.move_jobs(self._connection, state, moves)
+        queue.add_samples(self._connection, self._samples)
+        queue.delete_attempts(self._connection, self._withdrawn)
+        self._changes, self._moves, self._samples, self._withdrawn = {}, {}, {}, []
 
+
+# A change that has been decided, and is written later with the others of its pass.
 Update = Callable[[AttemptWriter], None]
 
 
 class Fenced(NamedTuple):
-    """A change that may be made only once a claim is ours."""
+    """An update that may be written only if the driver gets this claim before any node does."""
 
     claim: Claim
-    change: Update
-
-
-def _placement_columns(attempt: LiveAttempt, record: ExitRecord) -> dict[str, object]:
-    start, end = record.command_span or (None, None)
-    return {
-        "cpu_model": record.cpu_model,
-        "cores": record.cores,
-        "started_at": record.began or attempt.started_at,
-        "command_start": start,
-        "command_end": end,
-    }
+    update: Update
 
 
 @contextmanager
 def writing_attempts(context: DriverContext, run: Run, epoch: int) -> Iterator[AttemptWriter]:
+    """One transaction with its writer. What happened is logged only once it is committed."""
     with context.store.write() as connection:
         writer = AttemptWriter(connection, run, epoch, context.clock())
         yield writer
         writer.finish()
-    context.live.committed(run.id, writer.revision, writer.batches)
+    context.live.committed(run.id, writer.revision, writer.changed_batches)
     log = logger.bind(sweep=run.name)
     for level, note in writer.notes:
         log.log(level, note)

@@ -1,4 +1,4 @@
-"""The parts of the driver's step: collect what has happened, settle it, submit what fits."""
+"""What a driver works with. Tests put a model scheduler, file system and clock in here."""
 
 import time
 from collections.abc import Callable
@@ -27,5 +27,6 @@ class DriverContext:
 
 
 def context_of(store: Store, run: Run, secrets: SecretSource) -> DriverContext:
+    """The real scheduler and files of a run."""
     backend = connect(run.backend, run.environment, secrets)
     return DriverContext(store, backend, cache(secrets), workspace_of(run.backend, backend))

@@ -9,7 +9,10 @@ from prefect_sweep.store.runs import Run
 
 
 def make_own_directory(store: Store, run: Run) -> None:
-    """The mark comes last, so that this is repeated if it is interrupted."""
+    """Copies the snapshots of the run's inputs into its new directory, and marks that as ours.
+
+    The mark comes last, so that this is repeated if it is interrupted.
+    """
     with store.read() as connection:
         earlier = {*run.borrowed, *views.directories(connection, run.id)} - {run.directory}
     with writing_to(run.directory):

@@ -4,18 +4,19 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from sqlalchemy import Connection
 
 from prefect_sweep.backends.batch import BATCH_KINDS, Batch, Members
-from prefect_sweep.core.jobs.lifecycle import ENDED, State
+from prefect_sweep.core.jobs.lifecycle import UNSUCCESSFUL, AttemptPhase
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.store import queue, runs, workers
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.workers import LiveWorker
 
+# What a scheduler can have of ours: an unpacked attempt, or a worker.
 Tracked = LiveAttempt | LiveWorker
-_GIVEN_UP = ENDED - {State.SUCCEEDED}
 
 
 @dataclass(frozen=True)
@@ -33,44 +34,56 @@ class Live:
         return not self.batches[attempt.batch_id].is_submitted
 
     @cached_property
+    def all_attempts(self) -> list[LiveAttempt]:
+        return list(chain.from_iterable(self.attempts.values()))
+
+    @cached_property
     def at_scheduler(self) -> Members:
-        return self.members(self._entries())
+        """All that the scheduler is to be asked about."""
+        return self.members(self._tracked())
 
     @cached_property
     def unwanted(self) -> list[Tracked]:
-        """What is marked to stop, and what we gave up on while the scheduler held it."""
+        """What is marked to stop, and failed attempts that the scheduler still holds."""
         return [
             entry
-            for entry in self._entries()
-            if entry.stop or (isinstance(entry, LiveAttempt) and entry.state in _GIVEN_UP)
+            for entry in self._tracked()
+            if entry.stop or (isinstance(entry, LiveAttempt) and entry.state in UNSUCCESSFUL)
         ]
 
     @cached_property
-    def restless(self) -> Mapping[int, Sequence[LiveAttempt]]:
-        """The attempts that can change with no news from their node or their scheduler."""
+    def always_examined(self) -> Mapping[int, Sequence[LiveAttempt]]:
+        """By batch: the attempts that can change with no news from their node or scheduler."""
         return {
-            key: [
-                a
-                for a in of
-                if a.stop or a.native_id is None or a.awaited_since or a.worker or a.outdated
-            ]
-            for key, of in self.attempts.items()
+            batch_id: list(filter(_can_change_by_itself, attempts))
+            for batch_id, attempts in self.attempts.items()
         }
 
     @cached_property
-    def hands(self) -> Counter[str]:
-        """How many attempts each worker has."""
-        return Counter(a.worker for of in self.restless.values() for a in of if a.worker)
-
-    def _entries(self) -> list[Tracked]:
-        unpacked = (of for key, of in self.attempts.items() if self.batches[key].is_submitted)
-        return [*(attempt for of in unpacked for attempt in of), *self.workers]
+    def jobs_per_worker(self) -> Counter[str]:
+        """How many live attempts each worker has, by its name."""
+        return Counter(attempt.worker for attempt in self.all_attempts if attempt.worker)
 
     def members(self, entries: Iterable[Tracked]) -> Members:
+        """Groups attempts and workers by their batch, as a backend takes them."""
         grouped: dict[int, dict[int, str | None]] = {}
         for entry in entries:
             grouped.setdefault(entry.batch_id, {})[entry.member] = entry.native_id
-        return {self.batches[key]: members for key, members in grouped.items()}
+        return {self.batches[batch_id]: members for batch_id, members in grouped.items()}
+
+    def _tracked(self) -> list[Tracked]:
+        tracked: list[Tracked] = []
+        for batch_id, attempts in self.attempts.items():
+            if self.batches[batch_id].is_submitted:
+                tracked += attempts
+        return [*tracked, *self.workers]
+
+
+def _can_change_by_itself(attempt: LiveAttempt) -> bool:
+    """Whether it waits for time to pass, for something that a user asked, or on a worker."""
+    if attempt.phase is AttemptPhase.INTENT or attempt.awaited_since:
+        return True
+    return bool(attempt.stop or attempt.outdated or attempt.worker)
 
 
 def read_batch(connection: Connection, batch_id: int) -> Batch:
@@ -82,6 +95,7 @@ def read_batch(connection: Connection, batch_id: int) -> Batch:
 
 
 def read_live(connection: Connection, run_id: int) -> Live:
+    """Reads all of a run's live attempts and workers, with no cache."""
     attempts: dict[int, list[LiveAttempt]] = {}
     for attempt in queue.live_attempts(connection, run_id):
         attempts.setdefault(attempt.batch_id, []).append(attempt)
@@ -94,40 +108,57 @@ def _assemble(
     attempts: Mapping[int, Sequence[LiveAttempt]],
     known: Mapping[int, Batch],
 ) -> Live:
-    staff = workers.live(connection, run_id)
-    ids = {*attempts, *(worker.batch_id for worker in staff)}
-    batches = {key: known.get(key) or read_batch(connection, key) for key in sorted(ids)}
-    return Live(batches, attempts, staff)
+    """Adds the workers to these attempts, and reads those of their batches that are not `known`."""
+    live_workers = workers.live(connection, run_id)
+    ids = sorted({*attempts, *(worker.batch_id for worker in live_workers)})
+    batches = {
+        batch_id: known.get(batch_id) or read_batch(connection, batch_id) for batch_id in ids
+    }
+    return Live(batches, attempts, live_workers)
 
 
 @dataclass
-class _Kept:
+class _Cached:
     live: Live
     revision: int | None
     changed: set[int] = field(default_factory=set)  # batches, by our own commits up to `revision`
 
 
 class LiveCache:
-    """Every commit raises a run's revision by one, so a gap shows that someone else made one."""
+    """Spares a step from reading 20,000 live attempts when only one batch has changed.
+
+    Every commit raises a run's revision by one, and the driver reports its own commits here. If
+    the revisions have a gap, someone else has changed the run, and all of it is read again.
+    """
 
     def __init__(self) -> None:
-        self._kept: dict[int, _Kept] = {}
+        self._cached: dict[int, _Cached] = {}
 
     def committed(self, run_id: int, revision: int, batch_ids: Collection[int]) -> None:
-        if (kept := self._kept.get(run_id)) and kept.revision == revision - 1:
-            kept.revision = revision
-            kept.changed.update(batch_ids)
+        """Notes a commit of our own, which changed these batches and led to this revision."""
+        cached = self._cached.get(run_id)
+        if cached and cached.revision == revision - 1:
+            cached.revision = revision
+            cached.changed.update(batch_ids)
 
     def read(self, connection: Connection, run_id: int) -> Live:
-        kept, revision = self._kept.get(run_id), runs.revision(connection, run_id)
-        if not kept or kept.revision != revision:
+        cached = self._cached.get(run_id)
+        revision = runs.revision(connection, run_id)
+        if not cached or cached.revision != revision:
             live = read_live(connection, run_id)
-        elif kept.changed:
-            fresh = {key: queue.live_in_batch(connection, key) for key in kept.changed}
-            attempts = {key: of for key, of in {**kept.live.attempts, **fresh}.items() if of}
-            known = {key: b for key, b in kept.live.batches.items() if key not in kept.changed}
-            live = _assemble(connection, run_id, attempts, known)
+        elif cached.changed:
+            live = _reread_changed(connection, run_id, cached)
         else:
-            return kept.live
-        self._kept[run_id] = _Kept(live, revision)
+            return cached.live
+        self._cached[run_id] = _Cached(live, revision)
         return live
+
+
+def _reread_changed(connection: Connection, run_id: int, cached: _Cached) -> Live:
+    attempts, known = dict(cached.live.attempts), dict(cached.live.batches)
+    for batch_id in cached.changed:
+        known.pop(batch_id, None)
+        attempts[batch_id] = queue.live_in_batch(connection, batch_id)
+        if not attempts[batch_id]:
+            del attempts[batch_id]
+    return _assemble(connection, run_id, attempts, known)

@@ -7,12 +7,15 @@ from prefect_sweep.core.spec.backend import QUERY_INTERVAL
 from prefect_sweep.core.units import format_duration
 from prefect_sweep.driver.timing import LONGEST_QUERY_INTERVAL
 
-# A request that can never start shows as such right after its submit.
+# In seconds. A request that can never start shows as such right after its submit.
 _FIRST_LOOK = 2.0
+# While nothing happens, each pause is this much longer than the last, up to this many intervals.
+_GROWTH = 1.5
+_MOST_INTERVALS = 6
 
 
 class Pacing:
-    """Questions are at least an interval apart, and grow rarer while nothing happens."""
+    """Spaces out one kind of call: at least `interval` apart, and further while nothing happens."""
 
     def __init__(self) -> None:
         self.interval = QUERY_INTERVAL
@@ -25,14 +28,16 @@ class Pacing:
         return now >= self._next
 
     def asked(self, now: float) -> None:
+        """Notes a call, and sets the time of the next."""
         self._asked = now
-        slowest = max(self.interval, min(LONGEST_QUERY_INTERVAL, self.interval * 6))
+        slowest = max(self.interval, min(LONGEST_QUERY_INTERVAL, self.interval * _MOST_INTERVALS))
         self._next = now + min(slowest, self.interval * self._stretch)
         if now < self._hurry_until:
             self._next = now + min(self.interval, _FIRST_LOOK)
-        self._stretch = min(6, self._stretch * 1.5)
+        self._stretch = min(_MOST_INTERVALS, self._stretch * _GROWTH)
 
     def expect_news(self, now: float) -> None:
+        """Goes back to the plain interval, since something has happened."""
         self._stretch = 1
         if self._asked is None:
             self._next = now + min(self.interval, _FIRST_LOOK)
@@ -40,7 +45,7 @@ class Pacing:
             self._next = min(self._next, self._asked + self.interval)
 
     def hurry(self, now: float) -> None:
-        """Someone is waiting to hear that a cancellation has worked."""
+        """Asks more often for a few seconds, while a user waits for a cancel to work."""
         self._next = min(self._next, now + min(self.interval, 1))
         self._hurry_until = now + QUERY_INTERVAL
 
@@ -55,11 +60,12 @@ class Outage:
         self._since = self._latest = 0.0
 
     def failed(self, error: Unreachable, now: float, bound: float, kind: str) -> bool:
-        """Whether it has lasted past the bound."""
+        """Notes a call without an answer. Returns whether the outage has lasted `bound` seconds."""
         self.error = error
         if not bound:
             return True
-        # The laptop was asleep, or the call that failed was never needed again.
+        # After a long gap this is a new outage: the laptop was asleep, or the call that failed
+        # was not needed again.
         if now - self._latest > 10 * max(self.interval, LONGEST_QUERY_INTERVAL):
             self._failing.clear()
         if not self._failing:
@@ -74,7 +80,10 @@ class Outage:
         return now - self._since >= bound
 
     def answered(self, kind: str) -> None:
-        """A scheduler that answers questions but loses every submit is still out."""
+        """Notes an answer. The outage goes on while another kind of call has had none.
+
+        So a scheduler that answers queries but loses every submit is given up on too.
+        """
         self.error = None
         if self._failing == {kind}:
             logger.info("the scheduler answers again")

@@ -15,6 +15,8 @@ USUAL_SECONDS, EXCESS_SECONDS, TOTAL_SECONDS = 0.1, 5.0, 35.0
 
 
 class ReadingBudget:
+    """The time that one pass has spent so far."""
+
     def __init__(self) -> None:
         self._excess = 0.0
         self._total = 0.0
@@ -25,7 +27,7 @@ class ReadingBudget:
 
     @contextmanager
     def spending(self) -> Iterator[None]:
-        """Around the reading of one attempt."""
+        """Charges the time of its block, which reads one attempt's files."""
         began = time.monotonic()
         yield
         took = time.monotonic() - began

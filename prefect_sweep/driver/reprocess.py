@@ -20,6 +20,7 @@ from prefect_sweep.store.runs import Run
 
 
 def read_again(run: Run, success: Success, secrets: SecretSource) -> Metrics:
+    """Reads the metrics of a job that succeeded earlier, from the files that it left."""
     mask = Masks(run.plan, secrets).of(success.root, success.token, success.worker)
     return read_metrics(run.plan, Recipe.decode(success.recipe), success.directory, mask)
 
@@ -51,7 +52,7 @@ def reprocess(
 def _read(
     run: Run, unread: Sequence[Success], secrets: SecretSource, deadline: float
 ) -> dict[Success, Metrics | None]:
-    """None stands for a job that lacks its outputs. At least one job is read."""
+    """Reads jobs until the deadline, and at least one. None stands for one whose files are gone."""
     found: dict[Success, Metrics | None] = {}
     whole = have_outputs([(Recipe.decode(job.recipe), job.directory) for job in unread])
     is_measured = run.plan.metrics or run.plan.regions or run.plan.function
@@ -66,17 +67,21 @@ def _read(
 def _store(
     connection: Connection, run: Run, found: dict[Success, Metrics | None], requeue: bool
 ) -> int:
-    """Leaves out what another edit or another process has overtaken."""
+    """Stores what was read, and returns how many jobs lacked their files.
+
+    It leaves out what another edit, or another process, has overtaken in the meantime.
+    """
     if runs.get(connection, run.id).plan_json != run.plan_json:
         return 0
     numbers = [job.job for job in found]
     still_unread = results.unread_successes(connection, run.id, _AT_ONCE, numbers)
     unchanged = [job for job in still_unread if job in found]
-    revision, lacking = runs.revise(connection, run.id), []
+    revision = runs.revise(connection, run.id)
+    lacking = []
     for job in unchanged:
-        if readings := found[job]:
-            results.replace_metrics(connection, job, readings.values, readings.message)
-            results.replace_regions(connection, job, readings.regions)
+        if metrics := found[job]:
+            results.replace_metrics(connection, job, metrics.values, metrics.message)
+            results.replace_regions(connection, job, metrics.regions)
         else:
             lacking.append(job)
     job_changes.mark_read(connection, run.id, [job.job for job in unchanged])

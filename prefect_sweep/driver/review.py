@@ -21,6 +21,7 @@ from prefect_sweep.node.match_baseline import Difference, difference
 from prefect_sweep.node.purged import is_purged
 from prefect_sweep.store import Store, job_changes, measurements, merge, queue, results, runs, views
 from prefect_sweep.store.parts import parts
+from prefect_sweep.store.queue import JobColumns
 from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run
 
@@ -29,16 +30,19 @@ _AT_ONCE = 500
 
 
 class _Check(NamedTuple):
+    """The comparison of one job's outputs with those of its baseline."""
+
     job: Success
     baseline: Success
     difference: Difference | None
 
     @property
     def purged(self) -> Success | None:
-        """The one of the two whose files are gone, as opposed to never written.
+        """The job or the baseline, if a file differs only because it was deleted from there.
 
-        It has been purged, or has lost a file after it had passed a check. Its next attempt
-        has passed no check, so a file that it never writes cannot make it run for ever.
+        Such a job runs again, and is not failed. We know a deletion by a scratch cleaner's traces,
+        or by a check that the attempt has passed before. Its next attempt has passed none, so a
+        file that a job never writes cannot make it run for ever.
         """
         for each in (self.baseline, self.job):
             lacks = self.difference and self.difference.lacking == each.directory
@@ -48,9 +52,10 @@ class _Check(NamedTuple):
 
 
 def review(store: Store, run_id: int, seconds: float = math.inf) -> bool:
-    """Whether it was due. It stops after about this long, and the next call goes on from there.
+    """Compares outputs with the baseline's, and then adds the jobs that the strategy proposes.
 
-    It needs no lease, since it commits only if the run is as it was.
+    Returns whether a review was due. It stops after about `seconds`, and the next call goes on
+    from there. It needs no lease, since it commits only if the run is as it was.
     """
     with store.read() as connection:
         run = runs.get(connection, run_id)
@@ -98,7 +103,7 @@ def _to_compare(connection: Connection, run: Run) -> list[tuple[Success, Success
 
 
 def _compare(run: Run, pairs: Sequence[tuple[Success, Success]], deadline: float) -> list[_Check]:
-    """At least the first pair, and as many more as there is time for."""
+    """Compares the files of the first pair, and of as many more as there is time for."""
     rule, checks = run.plan.match_baseline, []
     assert rule, "or there would be no pairs"
     may_quote = not ever_had_secrets(run.plan, run.directory)
@@ -111,7 +116,7 @@ def _compare(run: Run, pairs: Sequence[tuple[Success, Success]], deadline: float
 
 
 def _record(connection: Connection, run: Run, checks: Sequence[_Check]) -> int:
-    """Returns the run's new revision."""
+    """Stores the checks, and fails the jobs that differ. Returns the run's new revision."""
     revision = runs.revise(connection, run.id)
     for job, _, found in checks:
         queue.change_attempt(connection, job.attempt_id, matched=run.plan.match_rule)
@@ -124,19 +129,19 @@ def _record(connection: Connection, run: Run, checks: Sequence[_Check]) -> int:
 
 
 def _retry(connection: Connection, run: Run, job: Success, revision: int) -> None:
+    """Puts a job with wrong output back in the queue, if the retry policy allows that."""
     history = queue.history(connection, job.job_id)
     first, last = map(Request.decode, (history.first_request, history.last_request))
     retry = next_step(run.plan.retries, Cause.INVALID_OUTPUT, history.retries_spent, first, last)
     if retry is None:
         return
     waiting = Outcome(State.WAITING, message=f"to be retried after {Cause.INVALID_OUTPUT}")
-    row = {
-        "job": job.job_id,
-        "revision": revision,
+    columns: JobColumns = {
+        **queue.job_columns(waiting, revision),
         "retries_spent": history.retries_spent + 1,
         "not_before": time.time() + retry.delay,
     }
-    queue.move_jobs(connection, State.WAITING, [row | queue.outcome_columns(waiting)])
+    queue.move_jobs(connection, State.WAITING, {job.job_id: columns})
 
 
 def _add_repeats_or_finish(store: Store, run_id: int, revision: int) -> None:

@@ -1,7 +1,27 @@
-"""The one loop: observe, decide, act. A waiting flow repeats the step; `advance` takes it once."""
+"""The driver, whose one `step` moves runs on: look, decide, commit, and only then act.
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+A waiting flow or command repeats the step (`loop.py`), and `advance` takes it once. Both work
+because the store is the only truth. The driver remembers nothing that it could not read again, so
+it may be killed at any moment, and the next step, in any process, picks up from the store.
+
+One driver serves all of a user's runs at one target, so that one query covers them all. A step:
+
+1. Takes or renews the lease of each run (`lease_keeper.py`). Every commit checks the lease, so a
+   driver that has been replaced can change nothing.
+2. Asks the scheduler about the live attempts, if that is due (`throttle.py`).
+3. Reads what the nodes have written, judges each attempt, and commits (`collect.py`). This comes
+   after the question, so a job that the scheduler calls ended has already written its record.
+4. Cancels what is marked to stop. Such a job keeps its state until the scheduler has let go.
+5. Reads again the files of jobs that an edit has marked (`reprocess.py`). If no job is left, checks
+   outputs against the baseline's and asks the strategy for more jobs (`review.py`).
+6. Commits the intent to submit a batch (`reserve.py`), then submits it (`send.py`), until nothing
+   more fits. The intent holds a token by which the batch is found if the answer is lost.
+
+Trouble is kept apart in two ways. A scheduler that does not answer changes no job's state
+(`_asking`), and an error in one run does not stop the others (`_working_on`).
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,41 +35,40 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.verdict import NOT_ASKED
 from prefect_sweep.core.spec.backend import host_of_target
-from prefect_sweep.core.units import format_duration, parse_wait
-from prefect_sweep.driver import submit, timing
-from prefect_sweep.driver.collect import Collection
+from prefect_sweep.driver import reserve, send, timing
+from prefect_sweep.driver.collect import Collector
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.copied_run import make_own_directory
 from prefect_sweep.driver.intents import Intent
+from prefect_sweep.driver.lease_keeper import CLOCK_SLACK, LeaseKeeper
 from prefect_sweep.driver.live import Live, LiveCache
-from prefect_sweep.driver.pacing import Outage, Pacing
 from prefect_sweep.driver.packing import packs
 from prefect_sweep.driver.reprocess import reprocess
+from prefect_sweep.driver.reserve import Turn
 from prefect_sweep.driver.review import review
+from prefect_sweep.driver.throttle import Throttle
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import ownership
-from prefect_sweep.store import holders, leases, queue, results, runs
+from prefect_sweep.store import queue, results, runs
 from prefect_sweep.store.faults import StoreUnavailable
-from prefect_sweep.store.holders import LEASE_SECONDS
 from prefect_sweep.store.runs import LeaseLost, Run
 
-Lives = Mapping[int, Live]  # by run
-_NOTHING = Live()
+LiveByRun = Mapping[int, Live]
+# The runs to move on, by their ids, each with whether its waiting jobs may be submitted.
+Wanted = Mapping[int, bool]
+
+_NOTHING_LIVE = Live()
 # In seconds: how long one step may read the files of a run's finished jobs, before others go on.
 _READING_SECONDS = 3.0
-# A clock that goes back by more than this has been set, and timers that use it would stall.
-_CLOCK_SLACK = 5.0
 
 
 @dataclass
 class StepReport:
+    """What a step did, for the loop that decides when to take the next."""
+
     changed: bool = False
-    in_a_hurry: bool = False  # whether a free core waits for the next step
+    in_a_hurry: bool = False  # whether a core of this machine may stand idle until the next step
     errors: dict[int, Exception] = field(default_factory=dict)  # by run; each ends its driving
-
-
-def _joined(parts: Iterable[Members]) -> Members:
-    return {batch: members for part in parts for batch, members in part.items()}
 
 
 class Driver:
@@ -64,94 +83,78 @@ class Driver:
         *,
         patient: bool = True,
     ) -> None:
-        """One that is not patient reports a scheduler's silence at once, and does not wait."""
-        self._patient = patient
+        """A driver that is not `patient` reports a scheduler's silence at once."""
         self.context = replace(context, live=LiveCache())
-        self.leases: dict[int, int] = {}  # the epoch of each run's lease
-        self.taking_over: set[int] = set()  # runs whose lease is to be taken from a live holder
+        self.leases = LeaseKeeper(context.store)
         self._owner, self._target, self._cluster = owner, target, cluster
-        self._holder = holders.new_name()
-        self._site: Site | None = None
-        self._interval = 0.0  # between two questions to the scheduler
-        self._paused: str | None = None
-        self._to_wipe: set[Batch] = set()
-        self._runs: list[Run] = []
-        self._report = StepReport()
-        self._broken: set[int] = set()
-        self._told_of_holder: set[int] = set()
+        self._patient = patient
+        self._throttle = Throttle()
+        self._site: Site | None = None  # until the scheduler has answered once
+        self._paused: str | None = None  # why the backend wants nothing submitted for now
+        self._to_wipe: set[Batch] = set()  # ended batches whose secrets are still written down
+        self._broken: set[int] = set()  # runs that have had an error
         self._stepped_at = 0.0
-        self._reset_timers()
+        # Of the present step:
+        self._runs: list[Run] = []  # those whose lease it holds
+        self._report = StepReport()
 
-    def _reset_timers(self) -> None:
-        self._outage = Outage()
-        self._pacing, self._syncs = Pacing(), Pacing()
-        self._submit_from = 0.0
-        self._full_until: dict[int, float] = {}
-        self._staffed_until: dict[int, float] = {}
-        self._asked_to_stop: dict[tuple[int, int], float] = {}  # by batch and member
-
-    def step(self, wanted: Mapping[int, bool]) -> StepReport:
-        """Moves the wanted runs on. Each says whether its waiting jobs may be submitted."""
+    def step(self, wanted: Wanted) -> StepReport:
+        """Takes one step, as the top of this file describes."""
         self._report = StepReport()
         self._broken -= wanted.keys()
         now = self.context.clock()
-        if now < self._stepped_at - _CLOCK_SLACK:
-            self._reset_timers()
+        if now < self._stepped_at - CLOCK_SLACK:
+            self._throttle = Throttle()  # its timers would stall until the clock caught up
         self._stepped_at = now
-        self._meet_scheduler(wanted)
-        at_target = self._lease(wanted)
+
+        self._identify_site(wanted)
+        at_target = self._take_leases(wanted)
         if not self._runs:
             return self._report
-        configs = [run.backend for run in self._runs]
-        self._interval = self._outage.interval = min(config.query_interval for config in configs)
-        self._pacing.interval = min(map(timing.look_interval, configs))
-        self._syncs.interval = min(map(timing.sync_interval, configs))
-        counts_all = submit.counts_all_jobs(at_target)
-        live = self._live(at_target if counts_all else self._runs)
-        observation = self._observe(live, counts_all)
-        self._collect(live, observation, capped=submit.cap_of(at_target) is not None)
-        after = self._live(self._runs) if self._report.changed else live
-        self._stop(after)
-        self._forget_secrets(live, after)
+        self._throttle.adopt([run.backend for run in self._runs])
+
+        counts_others = reserve.counts_other_jobs(at_target)
+        before = self._read_live(at_target if counts_others else self._runs)
+        observation = self._observe(before, always=counts_others)
+        self._collect(before, observation, capped=reserve.cap_of(at_target) is not None)
+        collected = self._report.changed
+        after = self._read_live(self._runs) if collected else before
+
+        self._cancel_unwanted(after)
+        if collected:
+            self._note_secrets_to_wipe(before, after)
+        self._wipe_secrets()
         for run in self._runs:
             with self._working_on(run):
-                self._look_at_files(run, collected=after is not live)
-        self._pack(wanted)
-        if not counts_all:
-            self._submit(wanted, others=0)
-        elif observation:
-            ours = {batch.token for each in live.values() for batch in each.batches.values()}
-            self._submit(
-                wanted, sum(n for name, n in observation.active.items() if name not in ours)
-            )
-        local = (after.get(run.id, _NOTHING) for run in self._runs if run.is_local)
-        self._report.in_a_hurry = any(not each.workers for each in local)
+                self._look_at_files(run, collected)
+
+        self._make_packs(wanted)
+        if not counts_others:
+            self._submit(wanted, other_jobs=0)
+        elif observation:  # without a fresh count, the cap could be overrun
+            self._submit(wanted, _count_other_jobs(observation, before))
+
+        # Local workers take their next job themselves. Unpacked local jobs need us for that.
+        self._report.in_a_hurry = any(
+            run.is_local and not after.get(run.id, _NOTHING_LIVE).workers for run in self._runs
+        )
         return self._report
 
-    def _look_at_files(self, run: Run, collected: bool) -> None:
-        """Reads finished jobs again after an edit, and reviews a run whose jobs have ended."""
-        store, secrets = self.context.store, self.context.secrets
-        if run.has_unread_jobs or collected:
-            cancelled = run.adapts is False
-            reprocess(store, run.id, secrets, requeue=not cancelled, seconds=_READING_SECONDS)
-            self._report.changed = True
-        if run.awaits_review:
-            self._report.changed |= review(store, run.id, _READING_SECONDS)
-
     def release(self) -> None:
-        for run_id in list(self.leases):
-            self._release(run_id)
+        """Gives up every lease, so that another driver need not wait for it to run out."""
+        self.leases.release_all_but(())
 
-    def _release(self, run_id: int) -> None:
-        with self.context.store.write() as connection:
-            leases.release_lease(connection, run_id, self.leases.pop(run_id))
+    def _identify_site(self, wanted: Wanted) -> None:
+        """Asks the scheduler for its name and limits, until it has answered once.
 
-    def _meet_scheduler(self, wanted: Mapping[int, bool]) -> None:
-        """Two clusters can share a home directory, and one knows nothing of the other's jobs."""
-        if self._site or not self._pacing.due(self.context.clock()):
+        Two clusters can share a home directory. The wrong one would call all of a run's jobs
+        absent, so the name must be the one that the runs have stored.
+        """
+        if self._site or not self._throttle.queries.due(self.context.clock()):
             return
         with self.context.store.read() as connection:
-            self._runs = [r for r in runs.open_runs(connection, self._owner) if r.id in wanted]
+            open_runs = runs.open_runs(connection, self._owner)
+        self._runs = [run for run in open_runs if run.id in wanted]
         with self._asking("observe"):
             site = self.context.backend.site()
             if self._cluster not in (None, site.cluster):
@@ -161,226 +164,224 @@ class Driver:
                 )
             self._site, self._cluster = site, site.cluster
         if not self._site:
-            self._pacing.asked(self.context.clock())
+            self._throttle.queries.asked(self.context.clock())
 
-    def _lease(self, wanted: Mapping[int, bool]) -> list[Run]:
-        """Takes the leases that this step needs, and returns every open run at the target."""
+    def _take_leases(self, wanted: Wanted) -> list[Run]:
+        """Chooses the runs of this step and holds their leases. Returns all runs at the target.
+
+        Besides the wanted runs, it adopts any that nobody drives and that take slots which the
+        wanted ones need. They would otherwise keep their share of a limited target for ever.
+        """
         now = self.context.clock()
         with self.context.store.read() as connection:
-            everyone = runs.open_runs(connection, self._owner)
-        at_target = [r for r in everyone if r.id in wanted or r.is_at(self._target, self._cluster)]
-        # Runs that nobody drives would keep their share of a limited target for ever.
-        shared = submit.cap_of(at_target) is not None or bool(host_of_target(self._target))
+            at_target = [
+                run
+                for run in runs.open_runs(connection, self._owner)
+                if run.id in wanted or run.is_at(self._target, self._cluster)
+            ]
+        is_limited = reserve.cap_of(at_target) is not None or bool(host_of_target(self._target))
+        adopts_others = is_limited and any(wanted.values())
         self._runs = []
         for run in at_target:
-            in_the_way = run.id not in wanted and shared and self._is_in_the_way(run)
-            minded = in_the_way and any(wanted.values()) and run.id not in self._broken
-            if (run.id in wanted or minded) and self._hold(run, now):
-                self._runs.append(run)
-            elif run.plan.job_folders:
-                continue  # those are written by whoever concludes it
-            elif run.id in self.leases and not run.unfinished and run.id not in wanted:
+            if run.id in wanted or (adopts_others and self._is_in_the_way(run)):
+                if self._hold_lease(run, now):
+                    self._runs.append(run)
+            elif run.id in self.leases and not run.unfinished and not run.plan.has_exports:
+                # An adopted run has ended. One with exports stays open for whoever writes those.
                 with self._working_on(run):
                     results.write(self.context.store, run.id, now)
-        for run_id in self.leases.keys() - {run.id for run in self._runs}:
-            self._release(run_id)
+        self.leases.release_all_but([run.id for run in self._runs])
         return at_target
 
     def _is_in_the_way(self, run: Run) -> bool:
-        if not (run.is_attached and run.has_live_attempts):
-            return run.unfinished and not run.is_attached
-        with self.context.store.read() as connection:
-            return bool(queue.count_slots(connection, run.id))
-
-    def _hold(self, run: Run, now: float) -> bool:
-        """Takes or renews the run's lease, if it can be had."""
-        left = run.lease_until - now
-        clock_set_back = left > LEASE_SECONDS + _CLOCK_SLACK
-        ours = run.lease_holder == self._holder
-        needs_renewal = left <= LEASE_SECONDS / 2 or clock_set_back or run.cluster != self._cluster
-        if ours and run.id in self.leases and not needs_renewal:
-            return True
-        if not ours and run.id not in self.taking_over and leases.is_driven(run, now):
-            self._tell_of_holder(run, left)
+        """Whether a run that is not wanted takes slots, or will, and can be driven from here."""
+        if run.id in self._broken:
             return False
-        with self.context.store.write() as connection:
-            if (epoch := leases.take_lease(connection, run, self._holder, now)) is None:
-                return False
-            if run.cluster != self._cluster:
-                runs.change(connection, run.id, cluster=self._cluster)
-            if clock_set_back:
-                runs.revise(connection, run.id)
-                queue.pull_back_times(connection, run.id, now, parse_wait(run.plan.retries.delay))
-        self.leases[run.id] = epoch
+        if not run.is_attached:
+            return run.unfinished
+        # Only its own command starts the waiting jobs of an attached run.
+        if not run.has_live_attempts:
+            return False
+        with self.context.store.read() as connection:
+            return queue.count_slots(connection, run.id) > 0
+
+    def _hold_lease(self, run: Run, now: float) -> bool:
+        """Whether the lease is ours now. A run in a copied home then gets its own directory."""
+        if not self.leases.hold(run, self._cluster, now):
+            return False
         if run.borrowed and not ownership.is_ours(Path(run.directory)):
             with self._working_on(run):
                 make_own_directory(self.context.store, run)
         return True
 
-    def _tell_of_holder(self, run: Run, left: float) -> None:
-        """Waiting for a holder on another machine would look like a hang, if that has died."""
-        holder = run.lease_holder or ""
-        if run.id not in self._told_of_holder and not holders.is_on_this_machine(holder):
-            self._told_of_holder.add(run.id)
-            logger.bind(sweep=run.name).info(
-                "a process on {} drives it; if that has died, it can be taken over in {}",
-                holders.host_of(holder),
-                format_duration(math.ceil(left)),
-            )
-
-    def _live(self, of: Sequence[Run]) -> Lives:
-        busy = [run for run in of if run.has_live_attempts or run.has_jobs_left]
+    def _read_live(self, of_runs: Sequence[Run]) -> LiveByRun:
+        busy = [run for run in of_runs if run.is_active]
         with self.context.store.read() as connection:
             return {run.id: self.context.live.read(connection, run.id) for run in busy}
 
-    def _observe(self, live: Lives, always: bool) -> Observation | None:
-        ours = [each for run in self._runs if (each := live.get(run.id))]
-        needed = ours or always or self._outage.error or self._paused
-        if not (needed and self._site and self._pacing.due(self.context.clock())):
+    def _observe(self, live: LiveByRun, always: bool) -> Observation | None:
+        """Asks the scheduler about all that is live. None if it was not asked or is silent."""
+        throttle = self._throttle
+        members: dict[Batch, Mapping[int, str | None]] = {}
+        any_live = False
+        for run in self._runs:
+            if of_run := live.get(run.id):
+                members.update(of_run.at_scheduler)
+                any_live = True
+        is_needed = any_live or always or throttle.outage.error or self._paused
+        if not (is_needed and self._site and throttle.queries.due(self.context.clock())):
             return None
         observation = None
         with self._asking("observe"):
-            members = _joined(each.at_scheduler for each in ours)
             observation = self.context.backend.observe(members)
-            landed = any(
-                observation.statuses.get((batch.token, member), NOT_ASKED) is not NOT_ASKED
-                for batch, native_ids in members.items()
-                for member, native_id in native_ids.items()
-                if native_id is None
-            )
-            if landed:
-                self._outage.answered("submit")
+            if _shows_an_unconfirmed_submit(observation, members):
+                throttle.outage.answered("submit")
             if observation.paused and not self._paused:
                 logger.warning("submitting nothing for now. {}", observation.paused)
             self._paused = observation.paused
-        self._pacing.asked(self.context.clock())
+        throttle.queries.asked(self.context.clock())
         return observation
 
-    def _collect(self, live: Lives, observation: Observation | None, capped: bool) -> None:
-        now = self.context.clock()
-        # Where files take a round trip, they are not looked at on every step.
-        cut_off = self._syncs.interval and self._outage.error
-        if not observation and (cut_off or not self._syncs.due(now)):
+    def _collect(self, live: LiveByRun, observation: Observation | None, capped: bool) -> None:
+        """Judges the live attempts of each run. `capped` says that `max_jobs` limits the target."""
+        context, throttle = self.context, self._throttle
+        if not observation and not throttle.may_read_files(context.clock()):
             return
-        self._syncs.asked(now)
+        throttle.fetches.asked(context.clock())
         for run in self._runs:
             if not live.get(run.id):
                 continue
-            limited = capped or run.is_local or run.ceiling_at(self.context.clock()) is not None
-            collection = Collection(self.context, run, live[run.id], observation, limited)
-            fetching = self._asking("fetch") if self.context.workspace.fetches else nullcontext()
+            has_ceiling = run.ceiling_at(context.clock()) is not None
+            slots_are_limited = capped or run.is_local or has_ceiling
+            collector = Collector(context, run, live[run.id], observation, slots_are_limited)
+            fetching = self._asking("fetch") if context.workspace.fetches else nullcontext()
             with self._working_on(run), fetching, writing_to(run.directory):
-                changed = collection.collect(self.leases[run.id])
+                changed = collector.collect(self.leases.epoch(run.id))
                 self._report.changed |= changed
-                if (changed or collection.awaits_word) and not self._outage.error:
-                    self._expect_news()
-            if held := collection.to_release:
+                if (changed or collector.awaits_cause) and not throttle.outage.error:
+                    throttle.expect_news(context.clock())
+            if held := collector.to_release:
                 with self._asking("release"):
-                    self.context.backend.release(held)
+                    context.backend.release(held)
 
-    def _expect_news(self) -> None:
-        for pacing in (self._pacing, self._syncs):
-            pacing.expect_news(self.context.clock())
+    def _cancel_unwanted(self, live: LiveByRun) -> None:
+        """Asks the scheduler to stop what is unwanted, and asks again until that has left."""
+        now = self.context.clock()
+        of_runs = [live[run.id] for run in self._runs if run.id in live]
+        due = self._throttle.cancels_due([each for of in of_runs for each in of.unwanted], now)
+        if not due or not self._site or self._throttle.outage.error:
+            return
+        self._throttle.cancelled(due, now)
+        members: dict[Batch, Mapping[int, str | None]] = {}
+        for of_run in of_runs:
+            members.update(of_run.members(each for each in due if each.batch_id in of_run.batches))
+        with self._asking("cancel"):
+            self.context.backend.cancel(members)
 
-    def _forget_secrets(self, before: Lives, after: Lives) -> None:
+    def _note_secrets_to_wipe(self, before: LiveByRun, after: LiveByRun) -> None:
+        """Remembers the batches that have just ended, of runs that may have secrets."""
         for run in self._runs:
-            if before is not after and ever_had_secrets(run.plan, run.directory):
-                was, still = (live.get(run.id, _NOTHING).batches for live in (before, after))
-                self._to_wipe |= {was[key] for key in was.keys() - still.keys()}
-        if self._to_wipe and not self._outage.error:
+            if ever_had_secrets(run.plan, run.directory):
+                earlier = before.get(run.id, _NOTHING_LIVE).batches
+                remaining = after.get(run.id, _NOTHING_LIVE).batches
+                self._to_wipe |= {earlier[key] for key in earlier.keys() - remaining.keys()}
+
+    def _wipe_secrets(self) -> None:
+        if self._to_wipe and not self._throttle.outage.error:
             with self._asking("wipe"):
                 self.context.backend.forget_secrets(self._to_wipe)
                 self._to_wipe.clear()
 
-    def _stop(self, live: Lives) -> None:
-        now, asked = self.context.clock(), self._asked_to_stop
-        again = now - max(self._interval, 1)
-        self._asked_to_stop, due = {}, []
-        for each in (live.get(run.id, _NOTHING) for run in self._runs):
-            unwanted = {(e.batch_id, e.member): e for e in each.unwanted}
-            self._asked_to_stop |= {key: asked[key] for key in unwanted if key in asked}
-            keys = [key for key in unwanted if asked.get(key, again) <= again]
-            due += [(keys, each.members(unwanted[key] for key in keys))] * bool(keys)
-        if not due or not self._site or self._outage.error:
-            return
-        if any(key not in asked for keys, _ in due for key in keys):
-            self._pacing.hurry(now)
-        self._asked_to_stop |= {key: now for keys, _ in due for key in keys}
-        with self._asking("cancel"):
-            self.context.backend.cancel(_joined(members for _, members in due))
+    def _look_at_files(self, run: Run, collected: bool) -> None:
+        """Reads finished jobs again after an edit, and reviews a run whose jobs have ended."""
+        store, secrets = self.context.store, self.context.secrets
+        if run.has_unread_jobs or collected:
+            is_cancelled = run.adapts is False
+            reprocess(store, run.id, secrets, requeue=not is_cancelled, seconds=_READING_SECONDS)
+            self._report.changed = True
+        if run.awaits_review:
+            self._report.changed |= review(store, run.id, _READING_SECONDS)
 
-    def _may_submit(self, wanted: Mapping[int, bool]) -> list[Run]:
-        if not self._site or self._outage.error or self._paused:
+    def _runs_that_may_submit(self, wanted: Wanted) -> list[Run]:
+        if not self._site or self._throttle.outage.error or self._paused:
             return []
         now = self.context.clock()
         return [
             run
             for run in self._runs
-            if wanted.get(run.id, not run.is_attached)
-            and run.id in self.leases.keys() - self._broken
-            and now >= self._full_until.get(run.id, 0)
+            if wanted.get(run.id, not run.is_attached)  # an adopted cluster run goes on too
+            and run.id in self.leases
+            and run.id not in self._broken
+            and not self._throttle.is_full(run.id, now)
         ]
 
-    def _pack(self, wanted: Mapping[int, bool]) -> None:
-        for run in filter(packs.may_pack, self._may_submit(wanted)):
+    def _make_packs(self, wanted: Wanted) -> None:
+        """Writes waiting jobs into packs. They take no slots, so no limit holds them up."""
+        for run in self._runs_that_may_submit(wanted):
             with self._working_on(run):
-                while intent := packs.reserve(self.context, run, self.leases[run.id]):
+                while intent := packs.reserve_pack(self.context, run, self.leases.epoch(run.id)):
                     self._report.changed = True
                     with self._asking("pack"):
-                        submit.send(self.context, intent)
-                    if self._outage.error:
+                        send.send(self.context, intent)
+                    if self._throttle.outage.error:
                         return
 
-    def _submit(self, wanted: Mapping[int, bool], others: int) -> None:
-        if self.context.clock() < self._submit_from:
+    def _submit(self, wanted: Wanted, other_jobs: int) -> None:
+        """Reserves and sends batches of jobs or workers, until nothing more fits."""
+        throttle = self._throttle
+        if not throttle.may_submit(self.context.clock()):
             return
-        staffed = {
-            run for run, until in self._staffed_until.items() if self.context.clock() < until
-        }
-        while self._site and any(run.has_jobs_left for run in self._may_submit(wanted)):
+        no_more_workers = throttle.runs_with_new_workers(self.context.clock())
+        while turn := self._turn(wanted, other_jobs, no_more_workers):
             now = self.context.clock()
-            epochs = {run.id: self.leases[run.id] for run in self._may_submit(wanted)}
-            out = self._broken | {run.id for run in self._runs if run.id in self.leases} - {*epochs}
-            turn = submit.Turn(self._target, self._site, epochs, out, others, staffed)
             try:
-                intent = submit.reserve(self.context, self._owner, turn)
+                intent = reserve.next_batch(self.context, self._owner, turn)
             except LeaseLost:
                 return
             if intent is None:
                 return
             self._report.changed = True
-            # Where we look more often than we may ask, places come free one by one.
-            if self._pacing.interval < self._interval:
-                self._submit_from = now + self._interval
+            throttle.submitting(now)
             accepted = False
             with self._working_on(intent.run), self._asking("submit"):
                 accepted = self._send(intent)
             if not intent.batch.holds_jobs:
-                self._staffed_until[intent.run.id] = now + self._interval
-                staffed |= set() if accepted else {intent.run.id}  # its vacancy is still there
-            self._expect_news()
+                throttle.sent_workers(intent.run.id, now)
+                if not accepted:  # the same workers would be asked for again at once
+                    no_more_workers.add(intent.run.id)
+            throttle.expect_news(self.context.clock())
+
+    def _turn(self, wanted: Wanted, other_jobs: int, no_more_workers: set[int]) -> Turn | None:
+        """What `reserve` must know to choose a batch. None if no run of ours could have one."""
+        submitting = self._runs_that_may_submit(wanted)
+        if not self._site or not any(run.has_jobs_left for run in submitting):
+            return None
+        epochs = {run.id: self.leases.epoch(run.id) for run in submitting}
+        leased = {run.id for run in self._runs if run.id in self.leases}
+        sitting_out = self._broken | (leased - epochs.keys())
+        return Turn(self._target, self._site, epochs, sitting_out, other_jobs, no_more_workers)
 
     def _send(self, intent: Intent) -> bool:
+        """Whether the scheduler took the batch. If it did not, the next submit is put off."""
         run = intent.run
         try:
-            return submit.send(self.context, intent)
+            return send.send(self.context, intent)
         except Unreachable:
-            self._submit_from = self.context.clock() + self._interval
+            self._throttle.put_off_submits(self.context.clock())
             raise
         except Full as refusal:
-            if run.id not in self._full_until:
+            if not self._throttle.was_ever_full(run.id):
                 logger.bind(sweep=run.name).warning("sending fewer jobs at a time: {}", refusal)
-            pause = self._interval if intent.batch.size == 1 else 0
-            self._full_until[run.id] = self.context.clock() + pause
+            self._throttle.refused(run.id, intent.batch.size, self.context.clock())
             return False
 
     @contextmanager
     def _working_on(self, run: Run) -> Iterator[None]:
-        """Keeps one run's trouble from the others."""
+        """Swallows any error and reports it as this run's, so that the other runs go on."""
         try:
             yield
         except LeaseLost:
-            self.leases.pop(run.id, None)
+            self.leases.forget(run.id)
         except StoreUnavailable:
             raise  # which is every run's trouble
         except Exception as error:  # also one that we did not foresee
@@ -389,17 +390,38 @@ class Driver:
 
     @contextmanager
     def _asking(self, kind: str) -> Iterator[None]:
-        """No answer changes nothing, until the silence has lasted too long."""
+        """Swallows `Unreachable`. Job states stay as they are; after `max_outage`, every run fails.
+
+        `kind` names the call, since a scheduler can answer one kind and lose every other.
+        """
+        outage = self._throttle.outage
         try:
             yield
         except Unreachable as error:
-            bounds = (timing.longest_outage(run.backend) for run in self._runs)
-            bound = min(bounds, default=0) if self._patient else 0
-            if self._outage.failed(error, self.context.clock(), bound, kind):
+            patience = 0.0
+            if self._patient and self._runs:
+                patience = min(timing.longest_outage(run.backend) for run in self._runs)
+            if outage.failed(error, self.context.clock(), patience, kind):
                 gave_up = SweepError(
                     f"the scheduler does not answer: {error}. Nothing is lost; "
                     "when it is back, run the same command again."
                 )
-                self._report.errors |= dict.fromkeys((run.id for run in self._runs), gave_up)
+                self._report.errors |= {run.id: gave_up for run in self._runs}
         else:
-            self._outage.answered(kind)
+            outage.answered(kind)
+
+
+def _count_other_jobs(observation: Observation, live: LiveByRun) -> int:
+    """How many of the user's jobs at the scheduler are not ours."""
+    ours = {batch.token for of_run in live.values() for batch in of_run.batches.values()}
+    return sum(count for name, count in observation.active.items() if name not in ours)
+
+
+def _shows_an_unconfirmed_submit(observation: Observation, members: Members) -> bool:
+    """Whether a submit whose answer was lost has arrived, which shows that submits get through."""
+    return any(
+        observation.statuses.get((batch.token, member), NOT_ASKED) is not NOT_ASKED
+        for batch, native_ids in members.items()
+        for member, native_id in native_ids.items()
+        if native_id is None
+    )

@@ -1,4 +1,4 @@
-"""How long a run's driver and wrappers wait for things."""
+"""How long a run's driver and wrappers wait for things, in seconds."""
 
 import math
 from dataclasses import replace
@@ -23,23 +23,28 @@ _is_shared = lru_cache(maxsize=64)(is_shared)
 
 
 def sync_interval(config: BackendConfig) -> float:
-    return min(config.query_interval, _MIRROR_INTERVAL if ssh_of(config) else 0)
+    """The least time between two readings of the nodes' files. Only SSH makes those costly."""
+    if ssh_of(config):
+        return min(config.query_interval, _MIRROR_INTERVAL)
+    return 0
 
 
 def look_interval(config: BackendConfig) -> float:
-    """The least time between two observations."""
+    """The least time between two calls of `Backend.observe`."""
     if config.cheap_look_interval is None:
         return config.query_interval
     return min(config.query_interval, max(sync_interval(config), config.cheap_look_interval))
 
 
-def release_delay(plan: StoredPlan, config: BackendConfig, for_credentials: bool) -> float:
+def release_delay(plan: StoredPlan, for_credentials: bool) -> float:
+    """How long a held job waits before it is released to try again."""
     if for_credentials:
-        return _CREDENTIALS_EVERY * config.query_interval
-    return max(parse_wait(plan.retries.delay), config.query_interval)
+        return _CREDENTIALS_EVERY * plan.backend.query_interval
+    return max(parse_wait(plan.retries.delay), plan.backend.query_interval)
 
 
 def longest_outage(config: BackendConfig) -> float:
+    """How long a silent scheduler, or a locked store, is waited for."""
     return parse_wait(config.max_outage) if isinstance(config, ClusterSettings) else 60
 
 
@@ -51,31 +56,43 @@ def record_grace(config: BackendConfig) -> float:
 
 
 def file_grace(config: BackendConfig, root: str) -> float:
-    """How long a job's outputs may take to appear. Unless stated, only a network delays them."""
+    """How long a file that a node has written under `root` may take to show.
+
+    Unless the spec sets `grace`, that is no time at all, but on a network file system.
+    """
     if isinstance(config, ClusterSettings) and config.grace:
         return record_grace(config)
-    late = not (ssh_of(config) or config.transfers_files) and _is_shared(Path(root))
-    return record_grace(config) if late else 0
+    if ssh_of(config) or config.transfers_files or not _is_shared(Path(root)):
+        return 0
+    return record_grace(config)
+
+
+def output_grace(config: BackendConfig, batch: Batch) -> float:
+    """How long the driver waits for a file that is missing after a success."""
+    if batch.remote and not batch.request.transfer:
+        return record_grace(config)  # we cannot tell what kind of file system a login node has
+    return file_grace(config, batch.root)
 
 
 def fetch_limit(config: BackendConfig) -> int:
-    """In bytes."""
+    """The size in bytes of the largest file that is copied back from a cluster."""
     return parse_size(config.fetch_limit) * 2**20 if isinstance(config, ClusterSettings) else 0
 
 
 def wrapper_limits(
     plan: StoredPlan, config: BackendConfig, backend: Backend, batch: Batch
 ) -> Limits:
-    request = batch.request
-    limit = (
-        request.time
-        if (not batch.is_submitted) or not backend.enforces(request.time or 0)
-        else None
+    """The limits that the wrapper keeps to, for the jobs of a batch."""
+    time = batch.request.time
+    has_own_allocation = batch.is_submitted and batch.holds_jobs
+    scheduler_keeps_time = has_own_allocation and backend.enforces(time or 0)
+    limits = Limits(
+        limit=None if scheduler_keeps_time else time,
+        grace=math.ceil(file_grace(config, batch.root)),
+        least_peak=plan.seeks_winner or has_own_allocation,
+        largest=fetch_limit(config),
     )
-    grace = math.ceil(file_grace(config, batch.root))
-    least_peak = plan.seeks_winner or batch.is_submitted
-    limits = Limits(limit, grace=grace, least_peak=least_peak, largest=fetch_limit(config))
-    if not (plan.checkpoint and request.time):
+    if not (plan.checkpoint and time):
         return limits
-    warn_after = request.time - parse_limit(plan.checkpoint.before)
+    warn_after = time - parse_limit(plan.checkpoint.before)
     return replace(limits, warning=plan.checkpoint.signal, warn_after=warn_after)

@@ -3,16 +3,18 @@
 These statements run on every step, so they are built once.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 from sqlalchemy import (
     Connection,
-    Row,
+    Enum,
     Update,
     bindparam,
+    case,
     delete,
     false,
     func,
@@ -21,11 +23,20 @@ from sqlalchemy import (
     or_,
     select,
     true,
+    type_coerce,
     union_all,
     update,
 )
 
-from prefect_sweep.core.jobs.lifecycle import Outcome, State, sources
+from prefect_sweep.core.jobs.lifecycle import (
+    ENDED,
+    AttemptPhase,
+    Cause,
+    Outcome,
+    State,
+    Stop,
+    sources,
+)
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.store.tables import attempts, batches, jobs, points, regions, samples, workers
 
@@ -39,20 +50,27 @@ class LiveAttempt(NamedTuple):
     number: int
     member: int
     restart: int
+    phase: AttemptPhase
     native_id: str | None
     state: str
     message: str | None
     directory: str
     started_at: float | None
-    awaited_since: float | None
-    job: int
+    awaited_since: float | None  # since when it waits for late files, or for its release
+    job: int  # the job's number
     stop: str | None
     retries_spent: int
     worker: str | None
     outdated: bool  # whether an edit has given its job another request than its batch's
 
+    def has_waited(self, seconds: float, now: float) -> bool:
+        """Whether it has been waiting for late files, or for its release, for this long."""
+        return self.awaited_since is not None and now - self.awaited_since >= seconds
+
 
 class WaitingJob(NamedTuple):
+    """A job that is ready to be submitted, with its point's recipe."""
+
     id: int
     number: int
     repeat: int
@@ -71,9 +89,89 @@ class JobHistory:
     last_request: str
 
 
+class OutcomeColumns(TypedDict, total=False):
+    """The columns in which both a job and an attempt keep their `Outcome`."""
+
+    cause: Cause | None
+    exit_code: int | None
+    message: str | None
+
+
+class JobColumns(OutcomeColumns, total=False):
+    """The columns of `jobs` that change when a job moves to another state."""
+
+    revision: int
+    stop: Stop | None
+    request: str
+    attempts: int
+    first_attempt: int
+    retries_spent: int
+    not_before: float
+    unread: bool | None
+
+
+class AttemptColumns(OutcomeColumns, total=False):
+    """The columns of `attempts` that change after an attempt is added."""
+
+    state: State
+    live: bool
+    native_id: str | None
+    worker: str | None
+    host: str | None
+    directory: str
+    log_tail: str | None
+    started_at: float | None
+    awaited_since: float | None
+    ended_at: float
+    cpu_model: str | None
+    cores: str | None
+    command_start: float | None
+    command_end: float | None
+    matched: str | None
+
+
+class NewAttempt(NamedTuple):
+    run_id: int
+    job_id: int
+    batch_id: int
+    number: int
+    member: int
+    directory: str
+    devices: str = ""
+    restart: int = 0
+    native_id: str | None = None
+
+
+class StoredBatch(NamedTuple):
+    """A row of `batches`, without its id."""
+
+    run_id: int
+    token: str
+    root: str
+    request: str
+    size: int
+    created_at: float
+    cluster: str | None
+    remote: str | None
+    role: str | None
+    pool: str | None
+
+
+# The store has no column for an attempt's phase. It follows from `state` and from `native_id`,
+# which is NULL for an intent, and this in a pack.
+_IN_PACK = ""
+_PHASE = case(
+    (or_(*(attempts.c.state == state for state in sorted(ENDED))), AttemptPhase.LINGERING.name),
+    (attempts.c.native_id.is_(None), AttemptPhase.INTENT.name),
+    (attempts.c.native_id == _IN_PACK, AttemptPhase.IN_PACK.name),
+    else_=AttemptPhase.ACCEPTED.name,
+)
+IS_PAST_INTENT = attempts.c.native_id.is_not(None)
 _COLUMNS = {
     **jobs.c,
     **attempts.c,
+    "phase": type_coerce(_PHASE, Enum(AttemptPhase, native_enum=False)),
+    "native_id": func.nullif(attempts.c.native_id, _IN_PACK),
     "job": jobs.c.number,
     "outdated": jobs.c.request != batches.c.request,
 }
@@ -86,12 +184,12 @@ _LIVE = (
 )
 _LIVE_OF_RUN = _LIVE.where(attempts.c.run_id == bindparam("run"))
 _LIVE_OF_BATCH = _LIVE.where(attempts.c.batch_id == bindparam("batch"))
-_BATCH = select(batches).where(batches.c.id == bindparam("batch"))
+_BATCH = select(*batches.c[StoredBatch._fields]).where(batches.c.id == bindparam("batch"))
 _COUNT_LIVE = select(func.count()).where(
     attempts.c.run_id == bindparam("run"), attempts.c.live == true()
 )
 _COUNT_PENDING = _COUNT_LIVE.where(attempts.c.state == State.SUBMITTED)
-# What takes room at a target: unpacked attempts, and workers.
+# What takes a slot at a target: unpacked attempts, and workers.
 _SLOTS = union_all(
     select(batches.c.request, attempts.c.devices)
     .join_from(attempts, batches)
@@ -147,9 +245,6 @@ _DELETE_ATTEMPT = delete(attempts).where(attempts.c.id == bindparam("attempt"))
 _CONFIRM = update(attempts).where(
     attempts.c.batch_id == bindparam("batch"), attempts.c.member == bindparam("index")
 )
-_CONFIRM_WORKER = update(workers).where(
-    workers.c.batch_id == bindparam("batch"), workers.c.member == bindparam("index")
-)
 
 
 def live_attempts(connection: Connection, run_id: int) -> list[LiveAttempt]:
@@ -160,16 +255,17 @@ def live_in_batch(connection: Connection, batch_id: int) -> list[LiveAttempt]:
     return [*map(LiveAttempt._make, connection.execute(_LIVE_OF_BATCH, {"batch": batch_id}))]
 
 
-def batch(connection: Connection, batch_id: int) -> Row[Any]:
-    return connection.execute(_BATCH, {"batch": batch_id}).one()
+def batch(connection: Connection, batch_id: int) -> StoredBatch:
+    return StoredBatch._make(connection.execute(_BATCH, {"batch": batch_id}).one())
 
 
 def slots_in_use(connection: Connection, run_id: int) -> list[tuple[str, str]]:
-    """The request and the devices of each."""
+    """The request and the GPUs of each of a run's workers and unpacked live attempts."""
     return [(request, gpus) for request, gpus in connection.execute(_SLOTS, {"run": run_id})]
 
 
 def count_slots(connection: Connection, run_id: int) -> int:
+    """How many slots a run takes at its target. A packed job takes none; its worker does."""
     return int(connection.execute(_COUNT_SLOTS, {"run": run_id}).scalar_one())
 
 
@@ -178,7 +274,7 @@ def count_failed(connection: Connection, run_id: int) -> int:
 
 
 def latest_spans(connection: Connection, run_id: int, most: int) -> list[float]:
-    """How long the latest attempts took up to the end of their command, if they got there."""
+    """The seconds from start to the command's end, for those of the latest attempts with both."""
     spans = connection.scalars(_LATEST_SPANS, {"run": run_id, "most": most})
     return [span for span in spans if span is not None]
 
@@ -188,6 +284,7 @@ def count_live(connection: Connection, run_id: int) -> int:
 
 
 def count_pending(connection: Connection, run_id: int) -> int:
+    """How many of a run's attempts are submitted, and have not started."""
     return int(connection.execute(_COUNT_PENDING, {"run": run_id}).scalar_one())
 
 
@@ -214,6 +311,7 @@ def recipe_of(connection: Connection, job_id: int) -> Recipe:
 
 
 def failed_hosts(connection: Connection, job_id: int) -> list[str]:
+    """The hosts on which a job's earlier attempts failed."""
     return list(connection.scalars(_FAILED_HOSTS, {"job": job_id}))
 
 
@@ -233,11 +331,23 @@ def _move_one(state: State) -> Update:
     return moving_to(state).where(jobs.c.id == bindparam("job"))
 
 
-def move_jobs(connection: Connection, state: State, rows: Sequence[Mapping[str, object]]) -> None:
-    """Each row names its job as `job`, with the other columns to set."""
-    moved = connection.execute(_move_one(state), rows).rowcount
-    if moved != len(rows):
-        raise RuntimeError(f"the lifecycle allows only {moved} of {len(rows)} moves to {state}")
+def move_jobs(connection: Connection, state: State, moves: Mapping[int, JobColumns]) -> None:
+    """Moves jobs, by their ids, to a state. Raises if the lifecycle forbids that for any."""
+    moved = 0
+    for rows in _with_the_same_columns("job", moves):
+        moved += connection.execute(_move_one(state), rows).rowcount
+    if moved != len(moves):
+        raise RuntimeError(f"the lifecycle allows only {moved} of {len(moves)} moves to {state}")
+
+
+def _with_the_same_columns(
+    key: str, changes: Mapping[int, Mapping[str, object]]
+) -> Iterable[list[dict[str, object]]]:
+    """Groups changes so that each group can be one statement, which costs far more than a row."""
+    groups: dict[frozenset[str], list[dict[str, object]]] = defaultdict(list)
+    for row_id, columns in changes.items():
+        groups[frozenset(columns)].append({key: row_id, **columns})
+    return groups.values()
 
 
 def overrule_success(
@@ -246,39 +356,62 @@ def overrule_success(
     """Fails a job whose exit record said that it succeeded, after a look at its files."""
     columns = outcome_columns(outcome)
     change_attempt(connection, attempt_id, state=State.FAILED, **columns)
-    move_jobs(connection, State.FAILED, [{"job": job_id, "revision": revision, **columns}])
+    move_jobs(connection, State.FAILED, {job_id: job_columns(outcome, revision)})
 
 
-def outcome_columns(outcome: Outcome) -> dict[str, object]:
+def outcome_columns(outcome: Outcome) -> OutcomeColumns:
     return {"cause": outcome.cause, "exit_code": outcome.exit_code, "message": outcome.message}
 
 
-def add_batch(connection: Connection, **values: object) -> int:
-    return int(connection.execute(_ADD_BATCH, values).scalar_one())
+def job_columns(outcome: Outcome, revision: int) -> JobColumns:
+    """The columns that every move of a job sets."""
+    return {
+        "cause": outcome.cause,
+        "exit_code": outcome.exit_code,
+        "message": outcome.message,
+        "revision": revision,
+    }
 
 
-def add_attempts(connection: Connection, revision: int, rows: Sequence[dict[str, Any]]) -> None:
-    connection.execute(_ADD_ATTEMPT, [{**row, "state": State.SUBMITTED} for row in rows])
-    fresh = outcome_columns(Outcome(State.SUBMITTED)) | {"revision": revision, "unread": None}
-    moves = [{"job": row["job_id"], "attempts": row["number"], **fresh} for row in rows]
+def add_batch(connection: Connection, stored: StoredBatch) -> int:
+    """Returns the new batch's id."""
+    return int(connection.execute(_ADD_BATCH, stored._asdict()).scalar_one())
+
+
+def add_attempts(connection: Connection, revision: int, new: Sequence[NewAttempt]) -> None:
+    """Adds attempts, and moves their jobs from `waiting` to `submitted`."""
+    connection.execute(_ADD_ATTEMPT, [{**each._asdict(), "state": State.SUBMITTED} for each in new])
+    cleared = job_columns(Outcome(State.SUBMITTED), revision)
+    moves: dict[int, JobColumns] = {
+        each.job_id: {**cleared, "attempts": each.number, "unread": None} for each in new
+    }
     move_jobs(connection, State.SUBMITTED, moves)
 
 
-def confirm(
-    connection: Connection,
-    batch_id: int,
-    native_ids: Sequence[str],
-    cluster: str | None,
-    of_workers: bool,
-) -> None:
-    rows = [{"batch": batch_id, "index": at, "native_id": n} for at, n in enumerate(native_ids)]
-    connection.execute(_CONFIRM_WORKER if of_workers else _CONFIRM, rows)
-    if cluster:
-        connection.execute(update(batches).where(batches.c.id == batch_id).values(cluster=cluster))
+def confirm_attempts(connection: Connection, batch_id: int, native_ids: Sequence[str]) -> None:
+    """Stores the scheduler's ids of a batch's members, which makes them `ACCEPTED`."""
+    rows = [
+        {"batch": batch_id, "index": index, "native_id": native_id}
+        for index, native_id in enumerate(native_ids)
+    ]
+    connection.execute(_CONFIRM, rows)
+
+
+def confirm_pack(connection: Connection, batch_id: int) -> None:
+    """Notes that a pack's files are whole, which makes its attempts `IN_PACK`."""
+    connection.execute(update(attempts).filter_by(batch_id=batch_id).values(native_id=_IN_PACK))
+
+
+def set_cluster(connection: Connection, batch_id: int, cluster: str) -> None:
+    """Notes which of the site's schedulers has taken a batch."""
+    connection.execute(update(batches).filter_by(id=batch_id).values(cluster=cluster))
 
 
 def pull_back_times(connection: Connection, run_id: int, now: float, retry_delay: float) -> None:
-    """After the clock was set back: no wait that the store holds may start in the future."""
+    """Moves a run's stored times back to `now`, after the clock was set back.
+
+    Otherwise each wait that is measured from one of them would last until the clock caught up.
+    """
     for table, column, latest in (
         (batches, "created_at", now),
         (attempts, "awaited_since", now),
@@ -289,13 +422,16 @@ def pull_back_times(connection: Connection, run_id: int, now: float, retry_delay
         connection.execute(late.values({column: latest}))
 
 
-def change_attempt(connection: Connection, attempt_id: int, **values: object) -> None:
-    connection.execute(_UPDATE_ATTEMPT, {"attempt": attempt_id, **values})
+def change_attempt(
+    connection: Connection, attempt_id: int, **columns: Unpack[AttemptColumns]
+) -> None:
+    connection.execute(_UPDATE_ATTEMPT, {"attempt": attempt_id, **columns})
 
 
-def change_attempts(connection: Connection, rows: Sequence[Mapping[str, object]]) -> None:
-    """Each row names its attempt as `attempt`, with the same other columns to set."""
-    connection.execute(_UPDATE_ATTEMPT, rows)
+def change_attempts(connection: Connection, changes: Mapping[int, AttemptColumns]) -> None:
+    """Changes many attempts, by their ids."""
+    for rows in _with_the_same_columns("attempt", changes):
+        connection.execute(_UPDATE_ATTEMPT, rows)
 
 
 def delete_attempts(connection: Connection, ids: Collection[int]) -> None:

@@ -1,20 +1,24 @@
 """The workers that may be at their scheduler, and the packed attempts that wait for them."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict, Unpack
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, true, update
 
 from prefect_sweep.core.jobs.lifecycle import State, Stop
+from prefect_sweep.store.queue import IS_PAST_INTENT
 from prefect_sweep.store.tables import attempts, batches, jobs, points, workers
 
 
 class LiveWorker(NamedTuple):
+    """A row of `workers`, with its batch's token and pool. It lasts until the worker is gone."""
+
     id: int
     batch_id: int
     member: int
-    native_id: str | None
-    stop: bool
-    held_since: float | None
+    native_id: str | None  # none until its submit is confirmed
+    stop: bool  # whether it is marked to be cancelled
+    held_since: float | None  # since when it waits for the user's credentials
     token: str
     pool: str
 
@@ -23,8 +27,16 @@ class LiveWorker(NamedTuple):
         return f"{self.token}.{self.member}"
 
 
+class WorkerColumns(TypedDict, total=False):
+    """The columns of `workers` that change."""
+
+    native_id: str | None
+    stop: bool
+    held_since: float
+
+
 class PoolBacklog(NamedTuple):
-    """The live attempts of one lane."""
+    """Counts the packed attempts of one pool that have not ended."""
 
     pool: str
     request: str  # of one of its packs
@@ -33,6 +45,8 @@ class PoolBacklog(NamedTuple):
 
 
 class UnassignedAttempt(NamedTuple):
+    """A packed attempt that no worker has yet, with all that is needed to write its file."""
+
     id: int
     batch_id: int
     member: int
@@ -40,7 +54,7 @@ class UnassignedAttempt(NamedTuple):
     job: int
     repeat: int
     recipe: str
-    losses: int  # how often it was dealt to a worker that sent nothing back
+    losses: int  # how often its job was assigned to a worker that sent nothing back
 
 
 _COLUMNS = {**batches.c, **workers.c}
@@ -54,7 +68,7 @@ _PACKED = (
     select(batches.c.pool)
     .join_from(attempts, batches)
     .where(attempts.c.run_id == bindparam("run"), attempts.c.live == true())
-    .where(batches.c.pool.is_not(None), attempts.c.native_id.is_not(None))
+    .where(batches.c.pool.is_not(None), IS_PAST_INTENT)
 )
 _DEMANDS = (
     _PACKED.add_columns(
@@ -63,6 +77,7 @@ _DEMANDS = (
     .group_by(batches.c.pool)
     .order_by(func.min(batches.c.id))
 )
+# An attempt that its worker took with it is handed back, and so stored as cancelled.
 _EARLIER = attempts.alias()
 _LOSSES = select(func.count()).where(
     _EARLIER.c.job_id == attempts.c.job_id,
@@ -80,6 +95,9 @@ _UNASSIGNED = (
     .order_by(attempts.c.id)
 )
 _CHANGE = update(workers).where(workers.c.id == bindparam("worker"))
+_CONFIRM = update(workers).where(
+    workers.c.batch_id == bindparam("batch"), workers.c.member == bindparam("index")
+)
 _REMOVE = delete(workers).where(workers.c.id == bindparam("worker"))
 
 
@@ -88,6 +106,7 @@ def live(connection: Connection, run_id: int) -> list[LiveWorker]:
 
 
 def backlogs(connection: Connection, run_id: int) -> list[PoolBacklog]:
+    """One for each pool that has live attempts, the one with the oldest pack first."""
     return [*map(PoolBacklog._make, connection.execute(_DEMANDS, {"run": run_id}))]
 
 
@@ -98,12 +117,21 @@ def unassigned(connection: Connection, run_id: int, pool: str) -> list[Unassigne
 
 
 def add(connection: Connection, run_id: int, batch_id: int, count: int) -> None:
-    rows = [{"run_id": run_id, "batch_id": batch_id, "member": at} for at in range(count)]
+    rows = [{"run_id": run_id, "batch_id": batch_id, "member": member} for member in range(count)]
     connection.execute(insert(workers), rows)
 
 
-def change(connection: Connection, worker_id: int, **values: object) -> None:
-    connection.execute(_CHANGE, {"worker": worker_id, **values})
+def confirm(connection: Connection, batch_id: int, native_ids: Sequence[str]) -> None:
+    """Stores the scheduler's ids of a batch's workers."""
+    rows = [
+        {"batch": batch_id, "index": index, "native_id": native_id}
+        for index, native_id in enumerate(native_ids)
+    ]
+    connection.execute(_CONFIRM, rows)
+
+
+def change(connection: Connection, worker_id: int, **columns: Unpack[WorkerColumns]) -> None:
+    connection.execute(_CHANGE, {"worker": worker_id, **columns})
 
 
 def remove(connection: Connection, worker_id: int) -> None:
@@ -111,7 +139,7 @@ def remove(connection: Connection, worker_id: int) -> None:
 
 
 def stop_untaken(connection: Connection, run_id: int) -> set[int]:
-    """Marks the packed jobs that no worker has, to be cancelled. Returns their packs."""
+    """Marks the packed jobs that no worker has, to be cancelled. Returns their packs' ids."""
     untaken = _PACKED.where(attempts.c.worker.is_(None))
     found = connection.execute(
         untaken.with_only_columns(*attempts.c["job_id", "batch_id"]), {"run": run_id}

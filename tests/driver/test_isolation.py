@@ -1,6 +1,6 @@
 """What goes wrong for one run, or with the clock, does not stop a driver."""
 
-from prefect_sweep.driver.collect import Collection
+from prefect_sweep.driver.collect import Collector
 from tests.simulation.history import History, enqueued, restore
 
 
@@ -13,7 +13,7 @@ def calm_history(*sizes):
 
 
 def test_an_unforeseen_error_in_one_run_leaves_the_others_alone(monkeypatch):
-    history, collect = calm_history(2, 2), Collection.collect
+    history, collect = calm_history(2, 2), Collector.collect
 
     def fail_for_the_first(self, epoch):
         changed = collect(self, epoch)
@@ -21,7 +21,7 @@ def test_an_unforeseen_error_in_one_run_leaves_the_others_alone(monkeypatch):
             raise ZeroDivisionError
         return changed
 
-    monkeypatch.setattr(Collection, "collect", fail_for_the_first)
+    monkeypatch.setattr(Collector, "collect", fail_for_the_first)
     driver, failed = history.driver(), set()
     for _ in range(60):
         failed |= driver.step(history.wanted).errors.keys()

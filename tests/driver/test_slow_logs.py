@@ -6,7 +6,7 @@ import pytest
 
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.core.jobs.lifecycle import Stop
-from prefect_sweep.driver import collect, reading_budget
+from prefect_sweep.driver import attempt_files, reading_budget
 from prefect_sweep.service import advance
 from prefect_sweep.store import job_changes, open_store
 from tests.harness import SLURM, wait_until
@@ -44,7 +44,7 @@ def test_an_unexpected_error_in_reading_becomes_the_jobs_message(user, step, mon
     def broken(*_):
         raise MemoryError
 
-    monkeypatch.setattr(collect, "read_metrics", broken)
+    monkeypatch.setattr(attempt_files, "read_metrics", broken)
     assert step() == 4
     assert user.jobs()[0]["message"] == "files that could not be read: MemoryError"
 

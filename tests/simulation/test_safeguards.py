@@ -9,8 +9,8 @@ from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.batch import Pack
 from prefect_sweep.backends.transport import mirror
 from prefect_sweep.backends.workspace import Workspace
-from prefect_sweep.driver import submit
-from prefect_sweep.driver.collect import Collection
+from prefect_sweep.driver import reserve, send
+from prefect_sweep.driver.collect import Collector
 from tests.simulation.history import History, explore, restore, snapshot
 from tests.simulation.model import PLAIN, Cluster, Mode, Violation
 
@@ -33,18 +33,18 @@ def test_it_turns_red_without_the_token_lookup(monkeypatch):
 
 def test_it_turns_red_without_the_early_commit(monkeypatch):
     """An intent that is committed only after its submit is gone if the driver dies before that."""
-    reserve, send, uncommitted = submit.reserve, submit.send, []
+    next_batch, really_send, uncommitted = reserve.next_batch, send.send, []
 
     def reserve_later(*arguments):
         uncommitted[:] = [snapshot()]
-        intent = reserve(*arguments)
+        intent = next_batch(*arguments)
         if intent is None:
             uncommitted.clear()
         return intent
 
     def send_then_commit(*arguments):
         try:
-            accepted = send(*arguments)
+            accepted = really_send(*arguments)
         except Exception:
             uncommitted.clear()
             raise
@@ -60,8 +60,8 @@ def test_it_turns_red_without_the_early_commit(monkeypatch):
                 restore(uncommitted.pop())
             super().crashed()
 
-    monkeypatch.setattr(submit, "reserve", reserve_later)
-    monkeypatch.setattr(submit, "send", send_then_commit)
+    monkeypatch.setattr(reserve, "next_batch", reserve_later)
+    monkeypatch.setattr(send, "send", send_then_commit)
     with pytest.raises(Violation, match=r"ran twice|under a cap"):
         explore(PLAIN, 0, 500, Forgetful)
 
@@ -100,12 +100,12 @@ def test_transfer_turns_red_if_the_fence_leaves_the_job_file_open(monkeypatch, m
 
 
 def test_transfer_turns_red_if_a_record_counts_while_files_are_still_coming(monkeypatch):
-    examine = Collection._examine
+    examine = Collector._examine
 
     def at_once(self, batch, *arguments):
         return examine(self, without_transfer(batch), *arguments)
 
-    monkeypatch.setattr(Collection, "_examine", at_once)
+    monkeypatch.setattr(Collector, "_examine", at_once)
     with pytest.raises(Violation, match="a success without its files"):
         explore(Mode(transfer=True), 1, 500)
 

@@ -7,7 +7,7 @@ import pytest
 
 from prefect_sweep.backends.workspace import Workspace
 from prefect_sweep.core.jobs.lifecycle import Cause, failure
-from prefect_sweep.driver.collect import Collection
+from prefect_sweep.driver.collect import Collector
 from tests.simulation import known_bugs
 from tests.simulation.history import History, query
 from tests.simulation.model import GRACE, PLAIN, Mode, Violation
@@ -71,7 +71,7 @@ def requeue_after_a_success_that_shows_late():
 
 def test_a_late_success_stands_when_its_requeued_copy_never_starts(monkeypatch):
     requeue_after_a_success_that_shows_late()
-    monkeypatch.setattr(Collection, "_earlier_success", lambda *_: None)
+    monkeypatch.setattr(Collector, "_earlier_success", lambda *_: None)
     with pytest.raises(Violation, match=r"ran again|was lost"):
         requeue_after_a_success_that_shows_late()
 

@@ -10,8 +10,8 @@ from prefect_sweep.core.jobs.request import Request
 class Site:
     """What a target is called and what it can take."""
 
-    cluster: str
-    max_batch: int
+    cluster: str  # the scheduler's own name for itself
+    max_batch: int  # the most members in one submit
     cores: int | None = None  # set where we, not a scheduler, share out the machine
     gpus: tuple[str, ...] = ()
     most_pending: int | None = None  # set where the scheduler is no place for a long queue
@@ -20,6 +20,8 @@ class Site:
 
 @dataclass(frozen=True)
 class Load:
+    """What one live job or worker takes of a machine that we share out."""
+
     request: Request
     devices: tuple[str, ...] = ()
 
@@ -27,8 +29,9 @@ class Load:
 def admit(
     waiting: Iterable[Request], live: Sequence[Load], site: Site, slots: int | None
 ) -> list[tuple[str, ...]]:
-    """The GPUs for each of the first waiting jobs that fit.
+    """Admits waiting jobs in order while they fit. Returns the GPUs of each that is admitted.
 
+    Where a scheduler shares out the machines, all fit. `slots` counts jobs in place of cores.
     A job that does not fit holds up those behind it, or small jobs would starve a large one.
     """
     if site.cores is None:

@@ -1,4 +1,7 @@
-"""The exit record that the wrapper leaves. It comes from a node, so nothing in it is trusted."""
+"""Parses the exit record that the wrapper leaves: lines of `key=value`.
+
+node/PROTOCOL.md lists the keys. The record comes from a node, so nothing in it is trusted.
+"""
 
 import re
 import signal
@@ -7,6 +10,7 @@ from dataclasses import dataclass
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.wording import printable
 
+# The cause of a failure at each stage of an attempt.
 _STAGE_CAUSES = {
     "container": Cause.BUILD,
     "prepare": Cause.NODE_FAILURE,
@@ -18,19 +22,23 @@ _STAGE_CAUSES = {
     "destination": Cause.MISSING_OUTPUT,
     "return": Cause.MISSING_OUTPUT,
 }
+# The stages that run none of the user's text, each with the message for its failure.
 _OUR_STAGES = {
     "container": "its container could not be started",
     "prepare": "the node could not set up the job's directory",
     "destination": "its outputs could not be copied to `destination`",
 }
+# Bash reports the end by a signal as 128 plus its number.
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
 _KILLS = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
 
 @dataclass(frozen=True)
 class ExitRecord:
+    """How an attempt or a worker ended, and what was measured, by the node's own account."""
+
     outcome: Outcome
-    stage: str
+    stage: str  # the last one that it reached, or `done`
     host: str | None = None
     wall_time: float | None = None
     cpu_time: float | None = None
@@ -44,38 +52,54 @@ class ExitRecord:
 
 
 def worker_name(text: str) -> str | None:
-    """Its batch's token and its place in that batch."""
+    """The text, if it has the form of a worker's name: its batch's token, a dot and its index."""
     return text if re.fullmatch(r"[a-z0-9-]{1,40}\.[0-9]{1,5}", text) else None
 
 
 def last_lines(log: str) -> str:
+    """The end of a log, made printable and short enough to store and to show."""
     lines = printable(log.replace("\r", "\n")).splitlines()
     return "\n".join([line[:300] for line in lines if line.strip()][-15:])
 
 
 def parse_record(text: str) -> ExitRecord | None:
-    """None unless the record is whole. Of lines with the same key, the last counts."""
-    fields = dict(line.partition("=")[::2] for line in printable(text).split("\n"))
+    """The record, or None if it is not whole. Of lines with the same key, the last counts."""
+    fields = {}
+    for line in printable(text).split("\n"):
+        key, _, value = line.partition("=")
+        fields[key] = value
     stage, status = fields.get("stage", ""), fields.get("status", "")
     if not re.fullmatch("[0-9]{1,3}", status) or stage not in (*_STAGE_CAUSES, "done"):
         return None
     wall_time, cpu_time = _times(fields)
-    host = fields.get("host", "")[:255] or None
-    peak = fields.get("peak", "")
+    began = _numbers(fields, "began")
     return ExitRecord(
-        _outcome(stage, int(status), fields),
-        stage,
-        host,
-        wall_time,
-        cpu_time,
-        round(int(peak) / 1024, 1) if re.fullmatch("[1-9][0-9]{0,12}", peak) else None,
-        " ".join(fields.get("cpu", "").split())[:200] or None,
-        fields.get("cores", "").strip()[:200] or None,
-        _span(fields, "clock"),
-        next(iter(_numbers(fields, "began")), None),
-        worker_name(fields.get("worker", "")),
-        fields.get("stopped", "outside" if int(status) in _KILLS else "") == "outside",
+        outcome=_outcome(stage, int(status), fields),
+        stage=stage,
+        host=fields.get("host", "")[:255] or None,
+        wall_time=wall_time,
+        cpu_time=cpu_time,
+        peak_memory=_mebibytes(fields.get("peak", "")),
+        cpu_model=" ".join(fields.get("cpu", "").split())[:200] or None,
+        cores=fields.get("cores", "").strip()[:200] or None,
+        command_span=_span(fields, "clock"),
+        began=began[0] if began else None,
+        worker=worker_name(fields.get("worker", "")),
+        killed=_was_killed(int(status), fields),
     )
+
+
+def _mebibytes(kibibytes: str) -> float | None:
+    if not re.fullmatch("[1-9][0-9]{0,12}", kibibytes):
+        return None
+    return round(int(kibibytes) / 1024, 1)
+
+
+def _was_killed(status: int, fields: dict[str, str]) -> bool:
+    """Whether something other than the wrapper's own time limit killed it."""
+    if "stopped" in fields:
+        return fields["stopped"] == "outside"
+    return status in _KILLS
 
 
 def _numbers(fields: dict[str, str], key: str) -> list[float]:
@@ -90,8 +114,10 @@ def _span(fields: dict[str, str], key: str) -> tuple[float, ...]:
 
 
 def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
+    """Success, a stop from outside, or else the failure of the stage that it reached."""
     if stage == "done" and status == 0 and "stopped" not in fields:
         return Outcome(State.SUCCEEDED, exit_code=0, message=_caution(fields))
+    # The exit code is the command's, and these stages come only after that has succeeded.
     exit_code = 0 if stage in ("outputs", "validate", "destination", "return") else status
     if fields.get("stopped") == "limit":
         return failure(Cause.TIME_LIMIT, f"its time ran out during `{stage}`", exit_code)
@@ -99,31 +125,34 @@ def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
         return failure(Cause.TIME_LIMIT, "it stopped after the time limit's warning", exit_code)
     if "stopped" in fields or stage == "done":
         return failure(Cause.SIGNAL, f"it was stopped from outside during `{stage}`", status)
+    return _failure_of_stage(stage, status, exit_code, fields)
+
+
+def _failure_of_stage(stage: str, status: int, exit_code: int, fields: dict[str, str]) -> Outcome:
+    cause, missing = _STAGE_CAUSES[stage], fields.get("missing", "")[:200]
     if stage == "prepare" and "thinned" in fields:
-        message = "the snapshot of its inputs has lost files, so it did not run"
-        return failure(_STAGE_CAUSES[stage], message, None)
+        return failure(cause, "the snapshot of its inputs has lost files, so it did not run")
     if stage in _OUR_STAGES:
-        return failure(_STAGE_CAUSES[stage], _OUR_STAGES[stage], exit_code and None)
+        # The status of one of our own steps would pass for the command's.
+        return failure(cause, _OUR_STAGES[stage], 0 if exit_code == 0 else None)
     if stage == "outputs":
-        return failure(
-            _STAGE_CAUSES[stage], f"nothing matches {fields.get('missing', '')[:200]}", 0
-        )
+        return failure(cause, f"nothing matches {missing}", 0)
     if stage == "return":
-        message = f"{fields.get('missing', '')[:200]} is too large to come back"
-        message += "; raise `fetch_limit`, or set `destination`"
-        return failure(_STAGE_CAUSES[stage], message, 0)
+        advice = "raise `fetch_limit`, or set `destination`"
+        return failure(cause, f"{missing} is too large to come back; {advice}", 0)
     if stage == "command" and "unreturned" in fields:
-        return failure(_STAGE_CAUSES[stage], "Python ended before the function had returned", 0)
+        return failure(cause, "Python ended before the function had returned", 0)
     if stage == "command" and "raised" in fields:
-        return failure(_STAGE_CAUSES[stage], fields["raised"][:1500], exit_code)
+        return failure(cause, fields["raised"][:1500], exit_code)
     if status in _SIGNALS:
-        cause = Cause.SIGNAL if stage == "command" else _STAGE_CAUSES[stage]
+        if stage == "command":
+            cause = Cause.SIGNAL
         return failure(cause, f"`{stage}` was killed by {_SIGNALS[status]}", exit_code)
-    return failure(_STAGE_CAUSES[stage], f"`{stage}` exited with status {status}", exit_code)
+    return failure(cause, f"`{stage}` exited with status {status}", exit_code)
 
 
 def _caution(fields: dict[str, str]) -> str | None:
-    """It follows the words "succeeded with"."""
+    """Notes a `setup` line that failed and did not stop the job. It follows "succeeded with"."""
     if not (match := re.fullmatch("([0-9]{1,6}) ([0-9]{1,3})", fields.get("unchecked", ""))):
         return None
     return (
@@ -133,12 +162,14 @@ def _caution(fields: dict[str, str]) -> str | None:
 
 
 def _times(fields: dict[str, str]) -> tuple[float | None, float | None]:
-    if len(call := _numbers(fields, "call")) == 2:  # a function's own, without the start of Python
+    """The wall time and the CPU time of the command, in seconds."""
+    call = _numbers(fields, "call")
+    if len(call) == 2:  # a function's own, without the start of Python
         return call[0], round(call[1], 6)
     times, clock = _numbers(fields, "times"), _numbers(fields, "clock")
     # With a read-only TIMEFORMAT there is only what `times` prints, such as 0m1.250s 0m0.004s.
     spent = re.findall("([0-9]{1,9})m([0-9]{1,2})[.,]([0-9]{1,6})s", fields.get("spent", ""))
-    if len(spent) == len(clock) == 2:
+    if len(spent) == 2 and len(clock) == 2:
         times = [0, *(60 * int(m) + float(f"{s}.{fraction}") for m, s, fraction in spent)]
     if len(times) != 3:
         return None, None

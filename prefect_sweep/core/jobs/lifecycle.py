@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 
 class State(StrEnum):
+    """Where a job stands, as users see it. An attempt has the same states, but for `waiting`."""
+
     WAITING = "waiting"
     SUBMITTED = "submitted"
     RUNNING = "running"
@@ -16,6 +18,8 @@ class State(StrEnum):
 
 
 class Cause(StrEnum):
+    """Why an attempt failed. The retry policy goes by this."""
+
     NODE_FAILURE = "node_failure"
     PREEMPTED = "preempted"
     LOST = "lost"
@@ -28,6 +32,20 @@ class Cause(StrEnum):
     INVALID_OUTPUT = "invalid_output"
     REJECTED = "rejected"
     BUILD = "build"
+
+
+class AttemptPhase(Enum):
+    """How far a live attempt has got between us and its scheduler.
+
+    `State` says what the job is doing. The phase says what the driver may conclude when the
+    scheduler does not list it: an intent may never have arrived, while an accepted attempt has
+    ended or is lost. docs/architecture.md has the diagram.
+    """
+
+    INTENT = auto()  # committed, but its submit is not confirmed, or its pack is not whole
+    IN_PACK = auto()  # its pack is written, and no worker is known to run it
+    ACCEPTED = auto()  # the scheduler has given it, or its worker, an id
+    LINGERING = auto()  # it has ended, but keeps its slot until the scheduler lets go of it
 
 
 class Stop(StrEnum):
@@ -49,7 +67,7 @@ TRANSITIONS: Mapping[State, frozenset[State]] = {
     State.SUBMITTED: frozenset(State),
     State.RUNNING: frozenset(State),
     State.HELD: frozenset(State),
-    # If its kept files are gone, or differ from its baseline's.
+    # Back to waiting if its kept files are gone; failed if they differ from its baseline's.
     State.SUCCEEDED: frozenset({State.WAITING, State.FAILED}),
     State.FAILED: frozenset({State.WAITING}),
     State.CANCELLED: frozenset({State.WAITING}),

@@ -1,4 +1,7 @@
-"""Packing: many jobs run one after another inside a few allocations, the workers."""
+"""The arithmetic of packing: how large a worker is, how many there are, and which jobs each gets.
+
+`driver/packing/monitor.py` explains packing as a whole.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,10 +17,10 @@ from prefect_sweep.core.spec.resources import PARSERS, Resources
 from prefect_sweep.core.units import parse_limit
 
 K = TypeVar("K")
-# In seconds: what a worker keeps in hand to end a job at its limit and write its record.
+# In seconds: what a worker keeps in reserve to end a job at its limit and write its record.
 MARGIN = 10
-# The most jobs in a worker's hand, by how often one of them was in a hand that never came back.
-# Smaller and smaller hands find the job that brings its worker down.
+# The most jobs for one worker, by how often a job was with a worker that sent nothing back: never,
+# once, or more often. Smaller and smaller groups single out the job that brings its worker down.
 _LARGEST_ASSIGNMENT = (1000, 8, 1)
 
 
@@ -38,19 +41,24 @@ class Workers(Section):
         return self
 
     def asked(self) -> dict[str, Any]:
+        """The stated resources, parsed, by the names of a `Request`'s fields."""
         found: dict[str, Any] = {}
         for name, text in self.resources.model_dump(exclude_none=True).items():
             try:
                 found[name] = PARSERS[name](text)
             except ValueError as error:
-                said = "is the same for all points, so it cannot hold a placeholder"
-                raise SpecIssue(said if "{{" in text else str(error), ("resources", name)) from None
+                message = str(error)
+                if "{{" in text:
+                    message = "is the same for all points, so it cannot hold a placeholder"
+                raise SpecIssue(message, ("resources", name)) from None
         if "gpus" in found:
             found["gpu_model"], found["gpus"] = found["gpus"]
         return found
 
     def check_time(self, of_job: int | None) -> None:
-        if (own := self.resources.time) and parse_limit(own) < (of_job or 0):
+        """Refuses workers that would end before a job with this time limit could."""
+        own = self.resources.time
+        if own and parse_limit(own) < (of_job or 0):
             message = f"{own} is less than a job's `resources.time`, so no job could start"
             raise SpecIssue(message, ("backend", "workers", "resources", "time"))
 
@@ -60,31 +68,40 @@ def allocation(job: Request, workers: Workers, site_time: int | None) -> Request
     asked = workers.asked()
     time, model = asked.pop("time", site_time), asked.pop("gpu_model", None)
     if job.time:
-        time = max(time or job.time + min(3600, max(600, 5 * job.time)), job.time + MARGIN)
+        if not time:
+            # Room for five more such jobs, but at least ten minutes and at most an hour.
+            time = job.time + min(3600, max(600, 5 * job.time))
+        time = max(time, job.time + MARGIN)
     for name, value in asked.items():
         asked[name] = max(value, getattr(job, name) or 0)
     return replace(job, **asked, time=time, gpu_model=job.gpu_model or model)
 
 
 def share(free: int, needs: Mapping[K, int]) -> dict[K, int]:
-    """Splits free places in proportion to the needs. When they are too few, the first go first."""
-    total, shares = sum(needs.values()), {}
+    """Splits free slots in proportion to the needs. If they are too few, earlier keys go first."""
+    total = sum(needs.values())
+    shares = {}
     for key, need in needs.items():
         if need and free > 0:
             shares[key] = min(need, max(1, round(free * need / total)))
-            free, total = free - shares[key], total - need
+            free -= shares[key]
+            total -= need
     return shares
 
 
-def assign(losses: Sequence[int], workers: int, fair: int) -> list[list[int]]:
-    """Hands of at most `fair` jobs. `losses` says how often each was in a hand that was lost."""
-    hands: list[list[int]] = []
-    for level, most in reversed(list(enumerate(_LARGEST_ASSIGNMENT))):
-        jobs = [
-            at for at, lost in enumerate(losses) if min(lost, len(_LARGEST_ASSIGNMENT) - 1) == level
-        ]
-        size = min(most, fair)
-        count = min(workers - len(hands), math.ceil(len(jobs) / size))
-        # In turn, so that a sweep whose jobs grow longer still gives even hands.
-        hands += [jobs[first : count * size : count] for first in range(count)]
-    return hands
+def assign(losses: Sequence[int], workers: int, fair_share: int) -> list[list[int]]:
+    """Divides jobs among at most this many workers. Returns the indexes of each worker's jobs.
+
+    `losses` says for each job how often it was with a worker that sent nothing back. Jobs with
+    more losses go first. No worker gets more than `fair_share`, and the jobs left over wait.
+    """
+    last_level = len(_LARGEST_ASSIGNMENT) - 1
+    assignments: list[list[int]] = []
+    for level in range(last_level, -1, -1):
+        jobs = [job for job, lost in enumerate(losses) if min(lost, last_level) == level]
+        size = min(_LARGEST_ASSIGNMENT[level], fair_share)
+        count = min(workers - len(assignments), math.ceil(len(jobs) / size))
+        # Every worker gets each count-th job, so that jobs which grow longer are spread evenly.
+        chosen = jobs[: count * size]
+        assignments += [chosen[first::count] for first in range(count)]
+    return assignments

@@ -9,6 +9,8 @@ from prefect_sweep.core.units import format_duration, format_size
 
 @dataclass(frozen=True)
 class Request:
+    """The resources and options of one job or worker. None leaves the choice to the site."""
+
     cpus: int | None = None
     memory: int | None = None  # MiB
     disk: int | None = None  # MiB
@@ -25,18 +27,25 @@ class Request:
 
     @property
     def cores(self) -> int:
-        return (self.cpus or 1) * (self.tasks or (self.tasks_per_node or 1) * (self.nodes or 1))
+        """The cores of all its tasks together."""
+        tasks = self.tasks or (self.tasks_per_node or 1) * (self.nodes or 1)
+        return (self.cpus or 1) * tasks
 
     def describe(self) -> str:
-        asked = [
-            self.cpus and f"cpus {self.cpus}",
-            self.gpus and f"gpus {self.gpus}",
-            self.memory and f"memory {format_size(self.memory)}",
-            self.time and f"time {format_duration(self.time)}",
-        ]
-        return ", ".join(str(part) for part in asked if part)
+        """The main resources, for a message."""
+        parts = []
+        if self.cpus:
+            parts.append(f"cpus {self.cpus}")
+        if self.gpus:
+            parts.append(f"gpus {self.gpus}")
+        if self.memory:
+            parts.append(f"memory {format_size(self.memory)}")
+        if self.time:
+            parts.append(f"time {format_duration(self.time)}")
+        return ", ".join(parts)
 
     def encode(self) -> str:
+        """The text that is stored. Equal requests give equal text, which the store compares."""
         return json.dumps({key: value for key, value in vars(self).items() if value})
 
     @staticmethod

@@ -55,11 +55,14 @@ class RetryPolicy(Section):
 
 
 def default_policy() -> RetryPolicy:
+    """The policy of a spec without `retries`. One that has the key retries more causes."""
     return RetryPolicy(causes=list(NOT_ITS_FAULT))
 
 
 @dataclass(frozen=True)
 class Retry:
+    """What the next attempt asks for, and how many seconds it waits first."""
+
     request: Request
     delay: float
 
@@ -83,12 +86,13 @@ def next_step(
 
 
 def releases_left(policy: RetryPolicy, retries_spent: int) -> int:
-    """Releasing a held job is a retry by other means."""
+    """How often a held job may still be released. Each release counts as a retry."""
     return policy.max - retries_spent if Cause.HELD in policy.causes else 0
 
 
 def _grown(
     growth: MemoryGrowth | TimeGrowth, parse: Callable[[str], int], first: int, last: int
 ) -> int:
+    """The last amount times the factor, up to the limit. `first` is what the spec asks for."""
     limit = parse(growth.limit) if growth.limit else first * MOST_GROWTH
     return max(last, min(limit, math.ceil(last * growth.factor)))

@@ -1,4 +1,27 @@
-"""Weighs a job's own evidence against the scheduler's word, to decide what became of it."""
+"""Decides what has become of an attempt.
+
+There are three witnesses, and none can be believed alone:
+
+| Witness | Knows | But |
+|---|---|---|
+| `StoredAttempt` | What we sent, and asked for since | Not whether an unclear submit arrived |
+| `NodeEvidence` | That the job began, and how it ended | Its files show late, or never |
+| `SchedulerStatus` | Whether it is queued, and who killed it | It forgets jobs, and may be silent |
+
+`judge` weighs them by these rules, in this order:
+
+1. An exit record of success is final. Nothing else is ever a success.
+2. If the scheduler has started the job again by itself, that is followed as a new attempt.
+3. While the scheduler has not been asked, or still has the job, the attempt goes on. Even a record
+   of failure waits, since only the scheduler can tell a memory kill or a preemption from a crash.
+   The exception is a job that the scheduler holds, or will never start.
+4. An attempt that never reached a node is withdrawn, and costs no retry.
+5. Otherwise it has ended. The scheduler's cause comes first, then the record's. With neither, the
+   record is awaited for the grace period, and then the attempt is lost.
+
+The function is pure. Acting on a verdict, and closing the attempt to late copies first, is the job
+of `driver/collect.py`.
+"""
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -8,12 +31,18 @@ from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 
 
 class Presence(Enum):
+    """Whether a scheduler has a job."""
+
     NOT_ASKED = auto()  # which is never the same as absent
-    ACTIVE = auto()
-    ENDED = auto()
-    DROPPED = auto()  # the scheduler knows the batch, but not this member of it
-    ABSENT = auto()
-    UNSTARTED = auto()
+    ACTIVE = auto()  # queued, running or held
+    ENDED = auto()  # it still knows the job, and says that it is over
+    DROPPED = auto()  # it knows the batch, but not this member of it
+    ABSENT = auto()  # it knows nothing of the batch
+    UNSTARTED = auto()  # it is certain that the job never began, and never will
+
+
+# The presences in which the scheduler runs the job no more.
+GONE = (Presence.ENDED, Presence.DROPPED, Presence.ABSENT, Presence.UNSTARTED)
 
 
 @dataclass(frozen=True)
@@ -21,48 +50,54 @@ class SchedulerStatus:
     """What a scheduler says about one member of a batch."""
 
     presence: Presence
-    state: State = State.SUBMITTED  # if it has ended, `waiting` hands it back for no retry
-    words: str | None = None  # why it waits, or how it ended
-    # The scheduler's own reason for ending the job or, if it is active, for never starting it.
+    state: State = State.SUBMITTED  # while it is active: submitted, running or held
+    words: str | None = None  # the scheduler's own, on why it waits or how it ended
+    # The scheduler's reason for ending the job or, if it is active, for never starting it.
     outcome: Outcome | None = None
-    restarts: int = 0
+    restarts: int = 0  # how often the scheduler has requeued it
     host: str | None = None
-    native_id: str | None = None
+    native_id: str | None = None  # the scheduler's id for it
     holds: int = 0  # if it is held for a fault that may pass: how often that has happened
-    needs_credentials: bool = False  # if it is held until the user has renewed them
-    worker: str | None = None  # if it is packed: the one that has it
-    handed_back: bool = False
+    needs_credentials: bool = False  # whether it is held until the user has renewed them
+    worker: str | None = None  # if it is packed: the name of the worker that has it
+    handed_back: bool = False  # whether we ended it ourselves, so it goes again at no retry
 
 
 NOT_ASKED = SchedulerStatus(Presence.NOT_ASKED)
 ABSENT = SchedulerStatus(Presence.ABSENT)
+UNSTARTED = SchedulerStatus(Presence.UNSTARTED)
 CANCELLED_THERE = Outcome(State.CANCELLED, message="cancelled at the scheduler")
-GONE = (Presence.ENDED, Presence.DROPPED, Presence.ABSENT, Presence.UNSTARTED)
 
 
 @dataclass(frozen=True)
 class NodeEvidence:
-    """What the wrapper has left on the file system."""
+    """What the node has left on the file system about one attempt, or about one worker."""
 
-    claimed: bool = False
-    restarts: int = 0
+    claimed: bool = False  # whether it has taken its claim, which is the first thing it does
+    restarts: int = 0  # the latest restart of the same member that has taken a claim
     record: ExitRecord | None = None
     logged: Outcome | None = None  # an ending that the scheduler wrote only in the job's log
 
     @property
+    def succeeded(self) -> bool:
+        return self.record is not None and self.record.outcome.state is State.SUCCEEDED
+
+    @property
     def memory_kill(self) -> Outcome | None:
-        """It outranks the scheduler's word, which can hide one."""
-        return self.logged if self.logged and self.logged.cause is Cause.OUT_OF_MEMORY else None
+        """A memory kill in the log. It outranks the scheduler's status, which can hide one."""
+        if self.logged and self.logged.cause is Cause.OUT_OF_MEMORY:
+            return self.logged
+        return None
 
 
 @dataclass(frozen=True)
 class StoredAttempt:
-    """What the store knows about an attempt that has not ended."""
+    """What the store and the clock say about an attempt that has not ended."""
 
     state: State
-    restart: int
+    restart: int  # how many requeues by the scheduler came before it
     confirmed: bool  # whether the scheduler is known to have accepted the batch
-    stopping: bool
+    stopping: bool  # whether it is marked to be stopped
     settled: bool  # whether a submit that was under way has had time to land
     overdue: bool  # whether the grace period for late files has passed
     releases: int = 0  # how many holds the retry policy would still forgive
@@ -70,55 +105,43 @@ class StoredAttempt:
 
 @dataclass(frozen=True)
 class Active:
+    """The verdict that the attempt goes on, in this state."""
+
     state: State
 
 
 class Action(Enum):
+    """The verdicts that ask the driver to do something."""
+
     AWAIT_FILES = auto()  # the job is over, and its record may still appear
-    WITHDRAW = auto()  # the submit never arrived
-    FOLLOW_REQUEUE = auto()
-    RELEASE = auto()
+    WITHDRAW = auto()  # it never began, so take the attempt back as if it had not been made
+    FOLLOW_REQUEUE = auto()  # end this attempt, and follow the scheduler's restart as the next
+    RELEASE = auto()  # it is held for a fault that may pass, so let it try again
 
 
+# An `Outcome` is the verdict that the attempt has ended.
 Verdict = Active | Outcome | Action
 
 
-def judge(stored: StoredAttempt, trace: NodeEvidence, status: SchedulerStatus) -> Verdict:
-    record, presence = trace.record, status.presence
-    if record and record.outcome.state is State.SUCCEEDED:
-        return record.outcome
-    if max(trace.restarts, status.restarts) > stored.restart:
+def judge(stored: StoredAttempt, evidence: NodeEvidence, status: SchedulerStatus) -> Verdict:
+    """Applies the rules at the top of this file to one attempt."""
+    if evidence.record and evidence.succeeded:
+        return evidence.record.outcome
+    if max(evidence.restarts, status.restarts) > stored.restart:
         return Action.FOLLOW_REQUEUE
-    if presence is Presence.NOT_ASKED:
-        return _active(stored.state, trace)
-    if presence is Presence.ACTIVE:
-        forgiven = status.needs_credentials or 0 < status.holds <= stored.releases
-        if forgiven and not stored.stopping:
-            return Action.RELEASE
-        if status.outcome and (status.state is State.HELD or not trace.claimed):
-            return status.outcome
-        return _active(status.state, trace)
-    if presence is Presence.ABSENT and not stored.confirmed and not trace.claimed:
-        return Action.WITHDRAW if stored.settled else Active(stored.state)
-    if presence is Presence.UNSTARTED:
+    if status.presence is Presence.NOT_ASKED:
+        return _going_on(stored.state, evidence)
+    if status.presence is Presence.ACTIVE:
+        return _judge_active(stored, evidence, status)
+    if status.presence is Presence.UNSTARTED:
         return Action.WITHDRAW
-    if stored.stopping:
-        return Outcome(State.CANCELLED, message="stopped on request")
-    if word := _scheduler_word(trace, status):
-        return replace(word, exit_code=record.outcome.exit_code) if record else word
-    if record:
-        return record.outcome
-    if presence is Presence.DROPPED and not trace.claimed:
-        return Outcome(State.CANCELLED, message="cancelled at the scheduler before it started")
-    if presence is Presence.ENDED and not trace.claimed:
-        return never_began("it", status.words)
-    if not stored.overdue:
-        return Action.AWAIT_FILES
-    ending = f"ended ({status.words})" if presence is Presence.ENDED else "vanished"
-    return failure(Cause.LOST, f"it {ending} and left no exit record")
+    if status.presence is Presence.ABSENT and not stored.confirmed and not evidence.claimed:
+        return Action.WITHDRAW if stored.settled else Active(stored.state)
+    return _judge_ended(stored, evidence, status)
 
 
 def never_began(who: str, words: str | None) -> Outcome:
+    """The failure of a job or a worker that its scheduler ran, and that took no claim."""
     return failure(
         Cause.LOST,
         f"{who} ended ({words or 'unseen'}) before it began its work; "
@@ -126,12 +149,49 @@ def never_began(who: str, words: str | None) -> Outcome:
     )
 
 
-def _active(state: State, trace: NodeEvidence) -> Active:
-    started = state is State.SUBMITTED and trace.claimed and not trace.record
-    return Active(State.RUNNING if started else state)
+def _judge_active(
+    stored: StoredAttempt, evidence: NodeEvidence, status: SchedulerStatus
+) -> Verdict:
+    """The verdict on an attempt that the scheduler still has."""
+    hold_is_forgiven = status.holds > 0 and status.holds <= stored.releases
+    if (status.needs_credentials or hold_is_forgiven) and not stored.stopping:
+        return Action.RELEASE
+    if status.outcome and (status.state is State.HELD or not evidence.claimed):
+        return status.outcome
+    return _going_on(status.state, evidence)
 
 
-def _scheduler_word(trace: NodeEvidence, status: SchedulerStatus) -> Outcome | None:
-    """The log speaks for a scheduler that has forgotten the job."""
-    ended = status.presence is Presence.ENDED
-    return trace.memory_kill or (status.outcome if ended else trace.logged)
+def _judge_ended(
+    stored: StoredAttempt, evidence: NodeEvidence, status: SchedulerStatus
+) -> Outcome | Action:
+    """The verdict on an attempt that the scheduler had, runs no more, and that left no success."""
+    if stored.stopping:
+        return Outcome(State.CANCELLED, message="stopped on request")
+    if cause := _schedulers_cause(evidence, status):
+        if evidence.record:
+            return replace(cause, exit_code=evidence.record.outcome.exit_code)
+        return cause
+    if evidence.record:
+        return evidence.record.outcome
+    if status.presence is Presence.DROPPED and not evidence.claimed:
+        return Outcome(State.CANCELLED, message="cancelled at the scheduler before it started")
+    if status.presence is Presence.ENDED and not evidence.claimed:
+        return never_began("it", status.words)
+    if not stored.overdue:
+        return Action.AWAIT_FILES
+    ending = f"ended ({status.words})" if status.presence is Presence.ENDED else "vanished"
+    return failure(Cause.LOST, f"it {ending} and left no exit record")
+
+
+def _going_on(state: State, evidence: NodeEvidence) -> Active:
+    """Keeps the state, unless a claim shows a start that the scheduler has not reported yet."""
+    if state is State.SUBMITTED and evidence.claimed and not evidence.record:
+        return Active(State.RUNNING)
+    return Active(state)
+
+
+def _schedulers_cause(evidence: NodeEvidence, status: SchedulerStatus) -> Outcome | None:
+    """Why the scheduler ended the job, if it did. Once it has forgotten, its log may still say."""
+    if evidence.memory_kill:
+        return evidence.memory_kill
+    return status.outcome if status.presence is Presence.ENDED else evidence.logged

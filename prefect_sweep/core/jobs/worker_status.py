@@ -1,112 +1,144 @@
-"""What became of a worker, and what that means for the packed jobs that it had."""
+"""What has become of a worker, and what that means for the packed jobs that it had.
+
+No scheduler knows a packed job, so `judge` would have no `SchedulerStatus` for it. The functions
+here derive one from the status of its worker. The aim is that a job pays a retry only for what it
+may have caused itself, and that a worker which can never start still ends its jobs in the end.
+"""
 
 from dataclasses import dataclass, replace
 
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.verdict import (
     GONE,
-    NOT_ASKED,
+    UNSTARTED,
     NodeEvidence,
     Presence,
     SchedulerStatus,
     never_began,
 )
 
-# Makes `judge` take an attempt back, as if it had not been made.
-UNSTARTED = SchedulerStatus(Presence.UNSTARTED)
 _RESTARTED = failure(Cause.PREEMPTED, "the scheduler took its worker off the node")
 
 
 @dataclass(frozen=True)
 class WorkerStatus:
-    """The scheduler's word on a worker, and what the worker itself has left."""
+    """What the scheduler says of a worker, and what the worker itself has left."""
 
     status: SchedulerStatus
-    trace: NodeEvidence
+    evidence: NodeEvidence
     stopped: bool  # whether we have asked for it to be cancelled
     confirmed: bool = True  # whether the scheduler is known to have accepted it
 
     @property
-    def gone(self) -> bool:
+    def is_gone(self) -> bool:
         return self.status.presence in GONE
 
     @property
-    def doomed(self) -> bool:
-        """Whether it is still at the scheduler, but will do no more work."""
-        seen = self.status
-        return seen.presence is Presence.ACTIVE and bool(seen.outcome or seen.restarts)
+    def is_doomed(self) -> bool:
+        """Whether it is still at the scheduler, but can never start, is held, or was requeued."""
+        if self.status.presence is not Presence.ACTIVE:
+            return False
+        return self.status.outcome is not None or self.status.restarts > 0
 
     @property
-    def outcome(self) -> Outcome | None:
-        trace, seen = self.trace, self.status
-        return trace.memory_kill or (_RESTARTED if seen.restarts else seen.outcome or trace.logged)
+    def is_over(self) -> bool:
+        """Whether it will run no more jobs, by the scheduler's word."""
+        return self.is_gone or self.is_doomed
+
+    @property
+    def is_forgotten(self) -> bool:
+        """Whether the scheduler accepted it, and now knows nothing of it."""
+        return self.status.presence is Presence.ABSENT and self.confirmed
+
+    @property
+    def is_working(self) -> bool:
+        started = self.evidence.claimed or self.status.state is State.RUNNING
+        return started and not (self.is_over or self.stopped or self.evidence.record)
 
     @property
     def found_no_work(self) -> bool:
-        return bool(self.trace.record and self.trace.record.outcome.state is State.SUCCEEDED)
+        """Whether it left of its own accord, having looked through every pack that it could see."""
+        return self.evidence.succeeded
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """Why the scheduler ended it, if that is known."""
+        if self.evidence.memory_kill:
+            return self.evidence.memory_kill
+        if self.status.restarts:
+            return _RESTARTED
+        return self.status.outcome or self.evidence.logged
 
     @property
     def fault(self) -> Outcome | None:
-        """Why it could not work. A job must pay for that, or it would be replaced for ever."""
-        record, outcome = self.trace.record, self.outcome
-        if record:
+        """Why it could not begin to work, if that is so.
+
+        Some job must be charged with this failure, or such workers would be replaced for ever.
+        """
+        if record := self.evidence.record:
             return record.outcome if record.stage == "prepare" else None
-        if self.stopped or self.trace.claimed or not (self.gone or self.doomed):
+        if self.stopped or self.evidence.claimed or not self.is_over:
             return None
-        if outcome:
-            return outcome if outcome.cause else None
-        forgotten = self.status.presence is Presence.ABSENT and self.confirmed
-        if forgotten or self.status.presence is Presence.ENDED:
+        if outcome := self.outcome:
+            return outcome if outcome.cause else None  # a cancel has no cause, and is no fault
+        if self.is_forgotten or self.status.presence is Presence.ENDED:
             return never_began("its worker", self.status.words)
         return None
 
-    @property
-    def works(self) -> bool:
-        started = self.trace.claimed or self.status.state is State.RUNNING
-        return started and not (self.gone or self.doomed or self.stopped or self.trace.record)
+
+def of_current_job(worker: WorkerStatus) -> SchedulerStatus:
+    """The status of a job that this worker has claimed, and has not ended in the ordinary way."""
+    # A hold or a requeue is the worker's. The job must not be released or followed as a restart.
+    status = replace(worker.status, holds=0, needs_credentials=False)
+    if not worker.is_over:
+        return status
+    status = replace(status, restarts=0)
+    if worker.stopped and worker.is_gone:
+        return _handed_back(status, "its worker was stopped")
+    outcome = worker.outcome
+    if outcome is None:
+        return status
+    if outcome.cause is Cause.TIME_LIMIT:  # not the job's own, which the wrapper keeps
+        outcome = failure(Cause.PREEMPTED, "its worker ran out of time")
+    elif outcome.cause is None:
+        outcome = failure(Cause.PREEMPTED, "its worker was cancelled at the scheduler")
+    return replace(status, presence=Presence.ENDED, outcome=outcome)
 
 
-def of_current_job(worker_status: WorkerStatus) -> SchedulerStatus:
-    """For the job that a worker has begun, and not finished in the ordinary way."""
-    seen, outcome = worker_status.status, worker_status.outcome
-    if not (worker_status.gone or worker_status.doomed):
-        return replace(seen, holds=0, needs_credentials=False)
-    ended = replace(seen, restarts=0, holds=0, needs_credentials=False, outcome=outcome)
-    if worker_status.stopped and worker_status.gone:
-        return _handed_back(ended, "its worker was stopped")
-    if outcome and outcome.cause in (
-        None,
-        Cause.TIME_LIMIT,
-    ):  # the job's own limit is the wrapper's
-        why = "ran out of time" if outcome.cause else "was cancelled at the scheduler"
-        outcome = failure(Cause.PREEMPTED, f"its worker {why}")
-    if outcome:
-        return replace(ended, presence=Presence.ENDED, outcome=outcome)
-    return ended
+def of_assigned_job(worker: WorkerStatus, claimed: bool, alone: bool) -> SchedulerStatus:
+    """The status of a job that travels with its worker, and has left no ordinary record.
 
-
-def of_assigned_job(worker_status: WorkerStatus, claimed: bool, alone: bool) -> SchedulerStatus:
-    """For a job in a worker's hand. Nothing shows of any of them until the worker has ended."""
-    seen, outcome = worker_status.status, worker_status.outcome
-    if seen is NOT_ASKED:
-        return seen
-    if not (worker_status.gone or worker_status.doomed):
-        running = seen.state is State.RUNNING
-        words = "its worker is running" if running else seen.words
-        state = State.SUBMITTED if running else seen.state
-        return SchedulerStatus(Presence.ACTIVE, state, words, native_id=seen.native_id)
+    Nothing shows of such a job until the worker has ended and its files have come back. `claimed`
+    says whether those hold the job's claim, and `alone` whether the worker had no other job.
+    """
+    status = worker.status
+    if status.presence is Presence.NOT_ASKED:
+        return status
+    if not worker.is_over:
+        return _waiting_for_files(status)
     if claimed:
-        return of_current_job(worker_status)
-    if worker_status.trace.claimed and not (alone and worker_status.fault):
+        return of_current_job(worker)
+    files_came_back = worker.evidence.claimed
+    if files_came_back and not (alone and worker.fault):
         return UNSTARTED
-    if not (seen.host or worker_status.fault):  # it never reached a node
+    may_have_reached_a_node = bool(status.host or worker.fault)
+    if not may_have_reached_a_node:
         return UNSTARTED
-    if (alone and not worker_status.stopped) or (outcome and outcome.cause is Cause.REJECTED):
-        blame = worker_status.fault or of_current_job(worker_status).outcome
-        return SchedulerStatus(Presence.ENDED, outcome=blame, words=seen.words, host=seen.host)
-    return _handed_back(replace(seen, restarts=0), "its worker sent nothing back")
+    is_rejected = worker.outcome is not None and worker.outcome.cause is Cause.REJECTED
+    if (alone and not worker.stopped) or is_rejected:
+        blame = worker.fault or of_current_job(worker).outcome
+        return SchedulerStatus(Presence.ENDED, outcome=blame, words=status.words, host=status.host)
+    return _handed_back(replace(status, restarts=0), "its worker sent nothing back")
 
 
-def _handed_back(seen: SchedulerStatus, why: str) -> SchedulerStatus:
+def _waiting_for_files(worker: SchedulerStatus) -> SchedulerStatus:
+    """A job of a running worker stays `submitted`, since we cannot see whether it has begun."""
+    if worker.state is State.RUNNING:
+        state, words = State.SUBMITTED, "its worker is running"
+        return SchedulerStatus(Presence.ACTIVE, state, words, native_id=worker.native_id)
+    return SchedulerStatus(Presence.ACTIVE, worker.state, worker.words, native_id=worker.native_id)
+
+
+def _handed_back(status: SchedulerStatus, why: str) -> SchedulerStatus:
     outcome = Outcome(State.CANCELLED, message=why)
-    return replace(seen, presence=Presence.ENDED, handed_back=True, outcome=outcome, holds=0)
+    return replace(status, presence=Presence.ENDED, handed_back=True, outcome=outcome, holds=0)

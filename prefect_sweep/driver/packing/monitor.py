@@ -1,4 +1,31 @@
-"""Looks after a run's workers, and speaks for the packed jobs, which no scheduler knows."""
+"""Follows a run's workers, and speaks for the packed jobs, which no scheduler knows.
+
+A scheduler spends seconds on each job, so short jobs are *packed*: they run one after another
+inside a few allocations, the *workers*. Packing adds no second protocol. It uses the first twice:
+
+- Jobs go into a *pack*, a batch that is written and never submitted. They are ordinary attempts,
+  with claims and exit records.
+- Workers are submitted as batches of their own, with the same intents, tokens and claims.
+
+Packs and workers that fit each other form a *pool*. A job reaches a worker in one of two ways:
+
+| | A shared file system | Files that travel with the job |
+|---|---|---|
+| Who chooses | Each worker claims the next job of its pool | The driver assigns jobs in advance |
+| We hear of a job | As soon as it is claimed or has ended | Only when its worker has ended |
+
+What is missing for `judge` is the scheduler's status of each job. `WorkerMonitor` makes that up:
+
+| The job | Its status |
+|---|---|
+| Has an ordinary exit record | Ended |
+| Has a worker | Follows from the worker's (`core/jobs/worker_status.py`) |
+| Has none, and never will: it is to stop, or an edit has left its pool behind | Never started |
+| Has none, and its pool's workers cannot start | Ended with a worker's failure, one job for each |
+| Otherwise | Queued |
+
+A worker's row stays in the store until its last job is settled, since its status is that job's too.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,18 +35,17 @@ from functools import cache, partial
 from prefect_sweep.backends.base import Observation
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.workspace import Awaited, BatchListing, Claim
-from prefect_sweep.core.jobs.exit_record import ExitRecord
-from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State
+from prefect_sweep.core.jobs.lifecycle import AttemptPhase, Cause, Outcome, State
 from prefect_sweep.core.jobs.verdict import (
     ABSENT,
     GONE,
     NOT_ASKED,
+    UNSTARTED,
     NodeEvidence,
     Presence,
     SchedulerStatus,
 )
 from prefect_sweep.core.jobs.worker_status import (
-    UNSTARTED,
     WorkerStatus,
     of_assigned_job,
     of_current_job,
@@ -29,15 +55,22 @@ from prefect_sweep.driver.attempt_writer import AttemptWriter, Fenced, Update
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.live import Live
 from prefect_sweep.driver.packing import pools
+from prefect_sweep.driver.tracker import listed_evidence, logged_ending
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.workers import LiveWorker
 
-_IN_LINE = SchedulerStatus(Presence.ACTIVE)
+_QUEUED = SchedulerStatus(Presence.ACTIVE)
 
 
 class WorkerMonitor:
-    """One pass: `look`, then `sighting` for each packed attempt, then `changes`."""
+    """The `Tracker` of packed jobs, for one pass over a run.
+
+    Call `look` first, then the tracker's methods for the packed attempts, and `updates` last.
+    """
+
+    takes_slot = False
+    can_restart = False
 
     def __init__(
         self,
@@ -45,182 +78,241 @@ class WorkerMonitor:
         run: Run,
         live: Live,
         observation: Observation | None,
-        capped: bool,
+        slots_are_limited: bool,
     ) -> None:
         self._context, self._run, self._live = context, run, live
-        self._observation, self._capped = observation, capped
+        self._observation = observation
+        self._slots_are_limited = slots_are_limited
         self._now = context.clock()
         self._pool_of = cache(partial(pools.pool_of, run))
         self._workers = {worker.name: worker for worker in live.workers}
-        self._statuses: dict[str, WorkerStatus] = {}
-        self._pools: dict[str, list[WorkerStatus]] = defaultdict(list)
-        self._faults: dict[str, list[Outcome]] = defaultdict(list)  # that a job must pay for
-        self._searched: dict[str, float] = {}  # packs older than this were hidden from a worker
+        self._statuses: dict[str, WorkerStatus] = {}  # by worker
+        self._of_pool: dict[str | None, list[WorkerStatus]] = defaultdict(list)
+        # By pool: the failures of workers that could not start, each to be charged to a job.
+        self._faults: dict[str | None, list[Outcome]] = defaultdict(list)
+        # By pool: when the latest worker was made that then left for lack of work.
+        self._searched_at: dict[str | None, float] = defaultdict(float)
         self._busy: set[str] = set()  # workers whose job is not settled
-        self._unwanted: set[str] = set()
+        self._unwanted: set[str] = set()  # workers whose job is marked to stop
         self.to_release: list[LiveWorker] = []
 
-    def seen(self, name: str | None) -> SchedulerStatus:
-        if not (self._observation and name):
-            return NOT_ASKED
-        if not (worker := self._workers.get(name)):
-            return ABSENT
-        seen = self._observation.statuses.get((worker.token, worker.member), ABSENT)
-        age = self._now - self._live.batches[worker.batch_id].created_at
-        on_its_way = worker.native_id is None and age < self._run.backend.query_interval
-        return NOT_ASKED if seen is ABSENT and on_its_way else seen
-
     def awaited(self) -> dict[Batch, list[Awaited]]:
-        found: dict[Batch, list[Awaited]] = defaultdict(list)
+        """The workers whose own claims and records are to be fetched."""
+        found: dict[Batch, list[Awaited]] = {}
         for name, worker in self._workers.items():
-            over = self.seen(name).presence in GONE
-            found[self._live.batches[worker.batch_id]].append(
-                Awaited(worker.member, 0, 0, 0, over, list)
+            over = self._scheduler_status(name).presence in GONE
+            awaited = Awaited(
+                worker.member, job=0, first_attempt=0, restart=0, over=over, metric_files=list
             )
+            found.setdefault(self._live.batches[worker.batch_id], []).append(awaited)
         return found
 
     def look(self) -> None:
-        """Before the packs are listed, so that all claims of a worker that has left show there."""
-        ids = {worker.batch_id for worker in self._live.workers}
-        workspace, anew = self._context.workspace, bool(self._observation)
-        listings = {key: workspace.listing(self._live.batches[key], anew) for key in ids}
+        """Works out the status of each worker.
+
+        This must come before the packs are listed. Then every claim of a worker that is seen to
+        have left shows in those listings.
+        """
+        workspace, batches = self._context.workspace, self._live.batches
+        listings = {
+            batch_id: workspace.listing(batches[batch_id], anew=self._observation is not None)
+            for batch_id in {worker.batch_id for worker in self._live.workers}
+        }
         for name, worker in self._workers.items():
-            batch, seen = self._live.batches[worker.batch_id], self.seen(name)
-            trace = self._trace(batch, listings[worker.batch_id], worker.member, seen)
-            self._statuses[name] = worker_status = WorkerStatus(
-                seen, trace, worker.stop, worker.native_id is not None
-            )
-            self._pools[worker.pool].append(worker_status)
-            if (
-                worker_status.fault
-                and (worker_status.gone or worker_status.doomed)
-                and not worker.stop
-            ):
-                self._faults[worker.pool].append(worker_status.fault)
-            if worker_status.found_no_work:
-                searched = self._searched.get(worker.pool, 0)
-                self._searched[worker.pool] = max(searched, batch.created_at)
-        for pool in list(self._faults):
-            if any(
-                worker_status.works for worker_status in self._pools[pool]
-            ):  # which will get to its jobs
-                del self._faults[pool]
+            batch, pool = batches[worker.batch_id], worker.pool
+            status = self._read_status(worker, batch, listings[worker.batch_id])
+            self._statuses[name] = status
+            self._of_pool[pool].append(status)
+            if status.fault and status.is_over and not worker.stop:
+                self._faults[pool].append(status.fault)
+            if status.found_no_work:
+                self._searched_at[pool] = max(self._searched_at[pool], batch.created_at)
+        for faulty in list(self._faults):
+            if any(status.is_working for status in self._of_pool[faulty]):
+                del self._faults[faulty]  # that worker will get to the pool's jobs
 
-    def _trace(
-        self, batch: Batch, listing: BatchListing, member: int, seen: SchedulerStatus
-    ) -> NodeEvidence:
-        workspace, gone = self._context.workspace, seen.presence in GONE
-        if batch.request.transfer and not gone:
-            return NodeEvidence()
-        record = workspace.record(batch, member, 0) if (member, 0) in listing.exits else None
+    def _read_status(self, worker: LiveWorker, batch: Batch, listing: BatchListing) -> WorkerStatus:
+        status = self._scheduler_status(worker.name)
+        is_gone = status.presence in GONE
+        evidence = NodeEvidence()
+        if is_gone or not batch.request.transfer:  # files that travel are whole only at the end
+            evidence = listed_evidence(self._context, batch, listing, worker.member, 0)
+        if is_gone and not evidence.record:
+            logged = logged_ending(self._context, batch, worker.member, None)
+            evidence = replace(evidence, logged=logged)
+        return WorkerStatus(status, evidence, worker.stop, confirmed=worker.native_id is not None)
+
+    def _scheduler_status(self, name: str | None) -> SchedulerStatus:
+        """What the scheduler says of the worker with this name."""
+        if not (self._observation and name):
+            return NOT_ASKED
+        worker = self._workers.get(name)
+        if not worker:
+            return ABSENT
+        status = self._observation.statuses.get((worker.token, worker.member), ABSENT)
+        if status is ABSENT and worker.native_id is None:
+            age = self._now - self._live.batches[worker.batch_id].created_at
+            if age < self._run.backend.query_interval:
+                return NOT_ASKED  # its submit may still be on its way
+        return status
+
+    def allocation_status(self, batch: Batch, attempt: LiveAttempt) -> SchedulerStatus:
+        return self._scheduler_status(attempt.worker)
+
+    def has_no_news(self, batch: Batch) -> bool:
+        return not self._observation and not self._is_stranded(batch)
+
+    def confirms_store(self, batch: Batch, attempt: LiveAttempt) -> bool:
+        return False
+
+    def evidence(self, batch: Batch, listing: BatchListing, attempt: LiveAttempt) -> NodeEvidence:
+        evidence = listed_evidence(self._context, batch, listing, attempt.member, attempt.restart)
+        if not evidence.record:
+            return evidence
         logged = None
-        if gone and not record:
-            logged = self._context.backend.diagnose(
-                workspace.scheduler_messages(batch, member, None)
-            )
-        return NodeEvidence((member, 0) in listing.claims, 0, record, logged)
+        if not evidence.succeeded:
+            logged = logged_ending(self._context, batch, attempt.member, attempt.directory)
+        # The claim may show later than the record, which is proof enough of it.
+        return replace(evidence, claimed=True, logged=logged)
 
-    def is_calm(self, pack: Batch) -> bool:
-        """Whether nothing but a claim can change anything for a job that waits in this pack."""
-        return not (self._observation or self._is_stranded(pack))
-
-    def _is_stranded(self, pack: Batch) -> bool:
-        """Whether no worker will ever come for it."""
-        stale = pack.pool != self._pool_of(pack.request)
-        hidden = not pack.request.transfer and pack.created_at < self._searched.get(
-            pack.pool or "", 0
-        )
-        return stale or hidden
-
-    def status(
-        self, pack: Batch, attempt: LiveAttempt, claimed: bool, record: ExitRecord | None
+    def job_status(
+        self, batch: Batch, attempt: LiveAttempt, evidence: NodeEvidence
     ) -> SchedulerStatus:
-        name = attempt.worker or (record.worker if record else None)
-        if claimed and not name:
-            name = self._context.workspace.taker(pack, attempt.member)
-        worker = self._workers.get(name or "")
-        native_id = worker and (worker.native_id or self.seen(name).native_id)
-        if record and not record.killed:
+        """The status of a packed job, by the table at the top of this file."""
+        name = self._worker_of(batch, attempt, evidence)
+        native_id = None
+        if name in self._workers:
+            native_id = self._workers[name].native_id or self._scheduler_status(name).native_id
+        if evidence.record and not evidence.record.killed:
             return SchedulerStatus(Presence.ENDED, native_id=native_id, worker=name)
-        if not name:
-            return self._ownerless(pack) if claimed else self._waiting(pack, attempt)
+        if name is None:
+            if evidence.claimed:
+                return self._of_nameless_claim(batch)
+            return self._of_waiting_job(batch, attempt)
+        status = self._of_job_with_worker(batch, attempt, evidence, name)
         if attempt.stop:
             self._unwanted.add(name)
-        worker_status = self._statuses.get(name) or WorkerStatus(
-            self.seen(name), NodeEvidence(), False
-        )
-        if pack.request.transfer:
-            seen = of_assigned_job(worker_status, claimed, self._live.hands[name] == 1)
-        elif not attempt.worker:  # over SSH, its files are fetched only once that is stored
-            seen = SchedulerStatus(Presence.ACTIVE, State.RUNNING)
-        else:
-            seen = of_current_job(worker_status)
-        if seen is not UNSTARTED:  # then its worker must be closed in the same pass
+        # A job that is withdrawn must have its worker fenced in the same pass.
+        if status.presence is not Presence.UNSTARTED:
             self._busy.add(name)
-        return replace(seen, native_id=native_id, worker=name)
+        return replace(status, native_id=native_id, worker=name)
 
-    def _ownerless(self, pack: Batch) -> SchedulerStatus:
-        """A worker writes its name just after its claim, unless it is killed in between."""
-        anyone = any(not worker_status.gone for worker_status in self._pools[pack.pool or ""])
-        return ABSENT if self._observation and not anyone else NOT_ASKED
+    def _worker_of(self, pack: Batch, attempt: LiveAttempt, evidence: NodeEvidence) -> str | None:
+        """The name of the worker that has an attempt, from the store, its record or its claim."""
+        if attempt.worker:
+            return attempt.worker
+        if evidence.record and evidence.record.worker:
+            return evidence.record.worker
+        if evidence.claimed:
+            return self._context.workspace.taker(pack, attempt.member)
+        return None
 
-    def _waiting(self, pack: Batch, attempt: LiveAttempt) -> SchedulerStatus:
-        if attempt.stop or attempt.outdated or attempt.native_id is None or self._is_stranded(pack):
+    def _of_job_with_worker(
+        self, pack: Batch, attempt: LiveAttempt, evidence: NodeEvidence, name: str
+    ) -> SchedulerStatus:
+        worker = self._statuses.get(name)
+        if worker is None:  # its row is gone
+            worker = WorkerStatus(self._scheduler_status(name), NodeEvidence(), stopped=False)
+        if pack.request.transfer:
+            alone = self._live.jobs_per_worker[name] == 1
+            return of_assigned_job(worker, evidence.claimed, alone)
+        if not attempt.worker:
+            # Over SSH, its files are fetched only once the store has its worker. So it is called
+            # running for one more pass, which stores that.
+            return SchedulerStatus(Presence.ACTIVE, State.RUNNING)
+        return of_current_job(worker)
+
+    def _of_nameless_claim(self, pack: Batch) -> SchedulerStatus:
+        """A worker writes its name just after its claim, unless it is killed in between.
+
+        So the job is given up only when no worker of its pool is left that could be the one.
+        """
+        if self._observation and all(worker.is_gone for worker in self._of_pool[pack.pool]):
+            return ABSENT
+        return NOT_ASKED
+
+    def _of_waiting_job(self, pack: Batch, attempt: LiveAttempt) -> SchedulerStatus:
+        """The status of a job that no worker has claimed or been assigned."""
+        is_half_written = attempt.phase is AttemptPhase.INTENT
+        if attempt.stop or attempt.outdated or is_half_written or self._is_stranded(pack):
             return UNSTARTED
-        pool = pack.pool or ""
-        if (faults := self._faults[pool]) and not pack.request.transfer:
-            hopeless = faults[-1].cause is Cause.REJECTED
-            return SchedulerStatus(Presence.ENDED, outcome=faults[-1] if hopeless else faults.pop())
+        faults = self._faults[pack.pool]
+        if faults and not pack.request.transfer:
+            # A rejection holds for every job of the pool. Any other fault costs one job an attempt.
+            fault = faults[-1] if faults[-1].cause is Cause.REJECTED else faults.pop()
+            return SchedulerStatus(Presence.ENDED, outcome=fault)
         if not self._observation:
             return NOT_ASKED
-        first = self._pools[pool][0].status if self._pools[pool] else _IN_LINE
-        if first.presence is not Presence.ACTIVE or first.state is State.RUNNING:
-            return _IN_LINE
-        return SchedulerStatus(Presence.ACTIVE, words=first.words)
+        if workers := self._of_pool[pack.pool]:
+            first = workers[0].status
+            if first.presence is Presence.ACTIVE and first.state is not State.RUNNING:
+                return SchedulerStatus(Presence.ACTIVE, words=first.words)  # it waits for the same
+        return _QUEUED
 
-    def changes(self) -> Iterator[Update | Fenced]:
-        wanted = {self._live.batches[key].pool for key in self._live.attempts}
+    def _is_stranded(self, pack: Batch) -> bool:
+        """Whether no worker will ever come for a pack, so that its jobs must be packed anew."""
+        if pack.pool != self._pool_of(pack.request):  # an edit has changed what workers are like
+            return True
+        # A worker that was made after the pack has found no work, so it cannot see the pack.
+        return not pack.request.transfer and pack.created_at < self._searched_at[pack.pool]
+
+    def updates(self) -> Iterator[Update | Fenced]:
+        """What to store about the workers themselves."""
+        pools_with_jobs = {self._live.batches[batch_id].pool for batch_id in self._live.attempts}
         for name, worker in self._workers.items():
-            if change := self._change(worker, self._statuses[name], worker.pool in wanted):
-                yield change
+            status = self._statuses[name]
+            if status.is_gone or self._has_left(worker, status):
+                update = self._remove(worker, status)
+            else:
+                update = self._follow(worker, status, worker.pool in pools_with_jobs)
+            if update:
+                yield update
 
-    def _change(
-        self, worker: LiveWorker, worker_status: WorkerStatus, wanted: bool
+    def _has_left(self, worker: LiveWorker, status: WorkerStatus) -> bool:
+        """Whether its record is enough to call it gone, a moment before the scheduler does."""
+        if self._slots_are_limited or worker.native_id is None:
+            return False
+        return status.evidence.record is not None and not status.fault
+
+    def _remove(self, worker: LiveWorker, status: WorkerStatus) -> Update | Fenced | None:
+        if worker.name in self._busy:
+            return None
+
+        def remove(writer: AttemptWriter) -> None:
+            writer.remove_worker(worker)
+
+        return remove if status.evidence.record else Fenced(self._fence(worker, status), remove)
+
+    def _follow(
+        self, worker: LiveWorker, status: WorkerStatus, pool_has_jobs: bool
     ) -> Update | Fenced | None:
-        seen, trace, batch = (
-            worker_status.status,
-            worker_status.trace,
-            self._live.batches[worker.batch_id],
-        )
-        # A worker that is closed never starts or, if it has, takes no further job.
-        closing = Claim(batch, worker.member, range(trace.claimed, 2))
-
-        def setting(**values: object) -> Update:
-            return lambda writer: writer.change_worker(worker, **values)
-
-        def retire(writer: AttemptWriter) -> None:
-            writer.retire(worker)
-
-        # Under a cap its place is free only when the scheduler says so.
-        left = trace.record and not worker_status.fault and worker.native_id and not self._capped
-        if worker_status.gone or left:
-            if worker.name in self._busy:
-                return None
-            return retire if trace.record else Fenced(closing, retire)
-        if (
-            seen.presence is Presence.ACTIVE
-            and worker.native_id is None
-            and not worker_status.doomed
-        ):
-            return setting(native_id=seen.native_id)
+        """The update for a worker that is still at the scheduler: its id, its stop or its hold."""
+        native_id = worker.native_id or status.status.native_id
+        is_listed = status.status.presence is Presence.ACTIVE
+        if is_listed and worker.native_id is None and not status.is_doomed:
+            return lambda writer: writer.change_worker(worker, native_id=native_id)
         if worker.stop:
             return None
-        if worker_status.doomed or worker.name in self._unwanted or not (wanted or trace.claimed):
-            return Fenced(closing, setting(stop=True, native_id=worker.native_id or seen.native_id))
-        if seen.needs_credentials:
-            delay = timing.release_delay(self._run.plan, self._run.backend, True)
-            if worker.held_since and self._now - worker.held_since < delay:
-                return None
-            self.to_release += [worker] * bool(worker.held_since)
-            return setting(held_since=self._now)
+        is_needless = not pool_has_jobs and not status.evidence.claimed
+        if status.is_doomed or worker.name in self._unwanted or is_needless:
+            return Fenced(
+                self._fence(worker, status),
+                lambda writer: writer.change_worker(worker, stop=True, native_id=native_id),
+            )
+        if status.status.needs_credentials:
+            return self._release_in_time(worker)
         return None
+
+    def _release_in_time(self, worker: LiveWorker) -> Update | None:
+        """Has a worker that is held for the user's credentials try them again, now and then."""
+        if worker.held_since:
+            delay = timing.release_delay(self._run.plan, for_credentials=True)
+            if self._now - worker.held_since < delay:
+                return None
+            self.to_release.append(worker)
+        return lambda writer: writer.change_worker(worker, held_since=self._now)
+
+    def _fence(self, worker: LiveWorker, status: WorkerStatus) -> Claim:
+        """The claims that keep a worker from starting (0), and from taking a further job (1)."""
+        restarts = [1] if status.evidence.claimed else [0, 1]
+        return Claim(self._live.batches[worker.batch_id], worker.member, restarts)

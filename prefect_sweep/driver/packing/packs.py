@@ -1,52 +1,119 @@
-"""Puts waiting jobs into packs, and works out which workers those need."""
+"""Puts waiting jobs into packs, and works out which workers those need.
+
+Both go to the driver as an `Intent`, which it sends like any other.
+"""
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import chain
 from statistics import median
 
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.batch import AssignedJob, Member, WorkerBatch
+from prefect_sweep.backends.base import Backend
+from prefect_sweep.backends.batch import AssignedJob, Assignments, Member, Pack, WorkerBatch
 from prefect_sweep.core.jobs import packing
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.spec.backend import workers_of
 from prefect_sweep.driver import intents
 from prefect_sweep.driver.context import DriverContext
-from prefect_sweep.driver.intents import Intent
-from prefect_sweep.driver.live import read_batch
+from prefect_sweep.driver.intents import Affected, Intent, LimitsOf
+from prefect_sweep.driver.live import Live, read_batch
 from prefect_sweep.driver.packing import pools
 from prefect_sweep.store import queue, runs, workers
+from prefect_sweep.store.queue import AttemptColumns
 from prefect_sweep.store.runs import Run
+from prefect_sweep.store.workers import PoolBacklog, UnassignedAttempt
 
 # More would put too many files in one directory.
 LARGEST_PACK = 1000
-# Local jobs are packed unasked when many wait, and the latest few took less than this in seconds.
-_SHORT, _FEW, _MANY = 0.1, 8, 64
+# Local jobs are packed unasked when this many alike are waiting, and the median of this many
+# latest attempts took at most this many seconds.
+_MANY_JOBS = 64
+_LATEST_ATTEMPTS = 8
+_SHORT_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class PackIntent(Intent):
+    """The intent for a pack, which is written and never submitted."""
+
+    kind = Pack
+
+    def render(self, backend: Backend, limits_of: LimitsOf) -> dict[str, str]:
+        return {}
+
+    def confirm(self, connection: Connection, native_ids: Sequence[str]) -> None:
+        queue.confirm_pack(connection, self.batch_id)
+
+
+@dataclass(frozen=True)
+class WorkersIntent(Intent):
+    """The intent for a batch of workers."""
+
+    assignments: Assignments = ()
+    pack_ids: Sequence[int] = ()  # of the packs that the assigned jobs come from
+
+    kind = WorkerBatch
+
+    @property
+    def changed_batches(self) -> list[int]:
+        return [self.batch_id, *self.pack_ids]
+
+    def recipes_by_root(self) -> dict[str, list[Recipe]]:
+        recipes = super().recipes_by_root()
+        for job in chain.from_iterable(self.assignments):
+            recipes.setdefault(job.pack.root, []).append(job.member.recipe)
+        return recipes
+
+    def render(self, backend: Backend, limits_of: LimitsOf) -> dict[str, str]:
+        return pools.worker_files(
+            backend, self.run.backend, self.batch, self.assignments, limits_of
+        )
+
+    def confirm(self, connection: Connection, native_ids: Sequence[str]) -> None:
+        workers.confirm(connection, self.batch_id, native_ids)
+
+    def if_withdrawn(self, live: Live) -> Affected:
+        """The workers, and the attempts that were assigned to them."""
+        own = [worker for worker in live.workers if worker.batch_id == self.batch_id]
+        names = {worker.name for worker in own}
+        return Affected([each for each in live.all_attempts if each.worker in names], own)
+
+    def if_rejected(self, live: Live) -> Affected:
+        """If the pool has no other worker, also its unassigned attempts: none will ever run."""
+        affected, pool = self.if_withdrawn(live), self.batch.pool
+        of_pool = [worker for worker in live.workers if worker.pool == pool and not worker.stop]
+        if len(of_pool) > len(affected.workers):
+            return replace(affected, can_run_elsewhere=True)
+        unassigned = [
+            attempt
+            for attempt in live.all_attempts
+            if live.batches[attempt.batch_id].pool == pool and not attempt.worker
+        ]
+        return replace(affected, attempts=[*affected.attempts, *unassigned])
 
 
 @dataclass(frozen=True)
 class WorkerDemand:
-    """Workers that a lane could use."""
+    """More workers that one pool could use."""
 
     pool: str
-    request: Request
+    request: Request  # of each worker
     count: int
-    fair_share: int  # where jobs are dealt out: each worker's share of the lane's
+    fair_share: int  # the pool's jobs for each of its workers, where jobs are assigned
 
 
-def may_pack(run: Run) -> bool:
-    """Timed local jobs go one by one, and so do those that `max_failures` may yet spare."""
-    unasked = run.is_local and not (run.plan.seeks_winner or run.plan.max_failures)
-    return bool(unasked or workers_of(run.backend))
-
-
-def reserve(context: DriverContext, run: Run, epoch: int) -> Intent | None:
-    """The next pack. It takes no room at the target: its workers will."""
+def reserve_pack(context: DriverContext, run: Run, epoch: int) -> Intent | None:
+    """Commits the intent for a run's next pack, if it has jobs to pack. Raises LeaseLost."""
+    if not _may_pack(run):
+        return None
     now = context.clock()
-    with context.store.read() as connection:
+    with context.store.read() as connection:  # spares the write lock on most steps
         if not queue.waiting_jobs(connection, run.id, now, 1):
             return None
         if run.is_local and not _pays_locally(connection, run, now):
@@ -54,85 +121,104 @@ def reserve(context: DriverContext, run: Run, epoch: int) -> Intent | None:
     with context.store.write() as connection:
         run = runs.get(connection, run.id)
         waiting = intents.next_jobs(connection, run, now, None, LARGEST_PACK)
-        request = waiting and Request.decode(waiting[0].request)
-        if not request or (run.is_local and request.gpus):
+        if not waiting:
             return None
-        if not (pool := pools.pool_of(run, request)):
+        request = Request.decode(waiting[0].request)
+        if run.is_local and request.gpus:  # GPUs are given out job by job
             return None
-        intent = intents.of_jobs(connection, run, epoch, [(job, ()) for job in waiting], now, pool)
-    return intents.committed(context, intent)
+        pool = pools.pool_of(run, request)
+        if not pool:
+            return None
+        jobs = [(job, ()) for job in waiting]
+        intent = PackIntent.of_jobs(connection, run, epoch, jobs, now, pool)
+    context.live.committed(run.id, intent.revision, intent.changed_batches)
+    return intent
+
+
+def _may_pack(run: Run) -> bool:
+    """Whether the spec asks for workers, or its local jobs could be packed unasked.
+
+    Local jobs go one by one if their times are compared, or if `max_failures` may yet spare them.
+    """
+    if workers_of(run.backend):
+        return True
+    return run.is_local and not (run.plan.seeks_winner or run.plan.max_failures)
 
 
 def _pays_locally(connection: Connection, run: Run, now: float) -> bool:
-    spans = queue.latest_spans(connection, run.id, _FEW)
-    if len(spans) < _FEW or median(spans) > _SHORT:
+    """Whether local jobs are so many and so short that starting each takes most of the time."""
+    seconds = queue.latest_spans(connection, run.id, _LATEST_ATTEMPTS)
+    if len(seconds) < _LATEST_ATTEMPTS or median(seconds) > _SHORT_SECONDS:
         return False
     if queue.count_live(connection, run.id) > LARGEST_PACK:
         return False
-    first = queue.waiting_jobs(connection, run.id, now, 1)[0]
-    return len(queue.waiting_jobs(connection, run.id, now, _MANY, first.request)) == _MANY
+    [first] = queue.waiting_jobs(connection, run.id, now, 1)
+    return len(queue.waiting_jobs(connection, run.id, now, _MANY_JOBS, first.request)) == _MANY_JOBS
 
 
 def worker_demand(connection: Connection, run: Run, most: int) -> WorkerDemand | None:
+    """The workers that a run should submit next, at most `most` and all for one pool."""
     stated = workers_of(run.backend)
-    if not (run.has_live_attempts and (stated or run.is_local)):
+    if not run.has_live_attempts or not (stated or run.is_local):
         return None
-    staff = workers.live(connection, run.id)
-    free = stated.count - len(staff) if stated else most
+    live = workers.live(connection, run.id)
+    free = min(most, stated.count - len(live)) if stated else most
     if free <= 0:
         return None
-    present = Counter(worker.pool for worker in staff if not worker.stop)
-    demands = {
-        demand.pool: demand
-        for demand in workers.backlogs(connection, run.id)
-        if demand.pool == pools.pool_of(run, Request.decode(demand.request))
+    present = Counter(worker.pool for worker in live if not worker.stop)
+    # After an edit of the spec, the old pools get no more workers.
+    backlogs = {
+        backlog.pool: backlog
+        for backlog in workers.backlogs(connection, run.id)
+        if backlog.pool == pools.pool_of(run, Request.decode(backlog.request))
     }
-    needs = {
-        pool: demand.without_worker
-        if Request.decode(demand.request).transfer
-        else min(demand.without_worker, max(0, demand.attempts - present[pool]))
-        for pool, demand in demands.items()
-    }
-    # The lane with the fewest workers goes first, so that each gets its share.
-    ordered = dict(sorted(needs.items(), key=lambda need: present[need[0]]))
-    for pool, count in packing.share(min(free, most), ordered).items():
-        request = pools.allocation_of(run.backend, Request.decode(demands[pool].request))
-        assert request, "or it would have no lane"
-        return WorkerDemand(
-            pool, request, count, math.ceil(demands[pool].attempts / (present[pool] + count))
-        )
-    return None
+    # The pool with the fewest workers goes first, so that each gets its share.
+    in_order = sorted(backlogs, key=lambda pool: present[pool])
+    shares = packing.share(free, {pool: _need(backlogs[pool], present[pool]) for pool in in_order})
+    if not shares:
+        return None
+    pool, count = next(iter(shares.items()))
+    request = pools.allocation_of(run.backend, Request.decode(backlogs[pool].request))
+    assert request, "or it would have no pool"
+    fair_share = math.ceil(backlogs[pool].attempts / (present[pool] + count))
+    return WorkerDemand(pool, request, count, fair_share)
+
+
+def _need(backlog: PoolBacklog, present: int) -> int:
+    """How many more workers could each get a job, in a pool that has `present` already."""
+    if Request.decode(backlog.request).transfer:  # those present cannot take any more
+        return backlog.without_worker
+    return min(backlog.without_worker, max(0, backlog.attempts - present))
 
 
 def reserve_workers(
-    connection: Connection, run: Run, epoch: int, wanted: WorkerDemand, count: int, now: float
+    connection: Connection, run: Run, epoch: int, demand: WorkerDemand, count: int, now: float
 ) -> Intent | None:
-    """Where no file system is shared, each worker's jobs are settled here."""
-    jobs, hands = [], [list[int]()] * count
-    if wanted.request.transfer:
-        jobs = workers.unassigned(connection, run.id, wanted.pool)
-        hands = packing.assign([job.losses for job in jobs], count, wanted.fair_share)
-    if not hands:
+    """Stores the intent for up to `count` workers. Where files travel, it assigns their jobs."""
+    attempts: list[UnassignedAttempt] = []
+    chosen: list[list[int]] = [[] for _ in range(count)]  # for each worker, indexes in `attempts`
+    if demand.request.transfer:
+        attempts = workers.unassigned(connection, run.id, demand.pool)
+        chosen = packing.assign([attempt.losses for attempt in attempts], count, demand.fair_share)
+    if not chosen:
         return None
-    intent = intents.begin(
-        connection, run, epoch, wanted.request, len(hands), now, WorkerBatch, wanted.pool
+    intent = WorkersIntent.begin(
+        connection, run, epoch, demand.request, len(chosen), now, demand.pool
     )
-    workers.add(connection, run.id, intent.batch_id, len(hands))
-    rows = [
-        {"attempt": jobs[at].id, "worker": f"{intent.batch.token}.{index}"}
-        for index, hand in enumerate(hands)
-        for at in hand
-    ]
-    if rows:
-        queue.change_attempts(connection, rows)
+    workers.add(connection, run.id, intent.batch_id, len(chosen))
+
     pack_of = cache(partial(read_batch, connection))
-
-    def dealt(job: workers.UnassignedAttempt) -> AssignedJob:
-        member = Member(job.job, job.repeat, job.number, Recipe.decode(job.recipe))
-        return AssignedJob(pack_of(job.batch_id), job.member, member)
-
-    return replace(
-        intent,
-        hands=[[dealt(jobs[at]) for at in hand] for hand in hands],
-        assigned_from=list({job.batch_id for job in jobs}),
-    )
+    changes: dict[int, AttemptColumns] = {}
+    assignments = []
+    for worker, indexes in enumerate(chosen):
+        jobs = []
+        for attempt in (attempts[index] for index in indexes):
+            changes[attempt.id] = {"worker": f"{intent.batch.token}.{worker}"}
+            member = Member(
+                attempt.job, attempt.repeat, attempt.number, Recipe.decode(attempt.recipe)
+            )
+            jobs.append(AssignedJob(pack_of(attempt.batch_id), attempt.member, member))
+        assignments.append(jobs)
+    queue.change_attempts(connection, changes)
+    pack_ids = list({attempt.batch_id for attempt in attempts})
+    return replace(intent, assignments=assignments, pack_ids=pack_ids)

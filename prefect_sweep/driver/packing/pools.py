@@ -29,8 +29,13 @@ def allocation_of(config: BackendConfig, request: Request) -> Request | None:
 
 
 def pool_of(run: Run, request: Request) -> str | None:
-    """A digest of all that a worker passes on to its jobs, and so must be the same for them."""
-    if not (asked := allocation_of(run.backend, request)):
+    """Names the pool of the jobs with this request, or None if the run does not pack its jobs.
+
+    The name is a digest of all that a worker passes on to its jobs: its resources, its variables
+    and secrets, and the node's scripts. So any worker of a pool can run any of its jobs.
+    """
+    asked = allocation_of(run.backend, request)
+    if not asked:
         return None
     passed = {name: run.environment[name] for name in run.plan.pass_env}
     secrets = {
@@ -47,25 +52,25 @@ def worker_files(
     backend: Backend,
     config: BackendConfig,
     batch: Batch,
-    hands: Assignments,
-    limits: Callable[[Batch], Limits],
+    assignments: Assignments,
+    limits_of: Callable[[Batch], Limits],
 ) -> dict[str, str]:
-    local = config.runs_here
-    files = backend.render_workers(batch, hands)
-    for index, hand in enumerate(hands):
-        files[workspace.job_file(batch, index).name] = templates.template(
-            "node/scripts/worker.sh.j2"
-        ).render(
+    """The files of a batch of workers, by name: the scheduler's, and one for each worker."""
+    files = backend.render_workers(batch, assignments)
+    template = templates.template("node/scripts/worker.sh.j2")
+    for index, jobs in enumerate(assignments):
+        files[workspace.job_file(batch, index).name] = template.render(
             batch=batch,
             index=index,
-            lifetime=None if local else batch.request.time,
+            lifetime=None if config.runs_here else batch.request.time,
             margin=packing.MARGIN,
-            shift_length=_LOCAL_SHIFT if local else None,
-            marks_failure=local,  # the driver then looks for processes that a job left behind
-            attempts=workspace.attempts_of([job.member for job in hand]),
+            shift_length=_LOCAL_SHIFT if config.runs_here else None,
+            # After a failure, the local backend looks for processes that a job has left behind.
+            marks_failure=config.runs_here,
+            attempts=workspace.attempts_of([job.member for job in jobs]),
             hand=[
-                (job.pack, job.index, workspace.job_text(job.pack, job.member, limits(job.pack)))
-                for job in hand
+                (job.pack, job.index, workspace.job_text(job.pack, job.member, limits_of(job.pack)))
+                for job in jobs
             ],
         )
     return files
