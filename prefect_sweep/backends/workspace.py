@@ -216,6 +216,8 @@ class Workspace:
             os.makedirs(directory, exist_ok=True)
         for name, text in files.items():
             (batch.directory / name).write_bytes(os.fsencode(text))
+        if batch.is_submitted and batch.request.transfer:
+            _close_fenced_again(batch)
         if batch.is_submitted:
             batch.submit_file.chmod(batch.submit_file.stat().st_mode | stat.S_IXUSR)
         elif batch.notice:
@@ -280,8 +282,7 @@ class Workspace:
                     return False
         # Such a node cannot see the claim, but it gets the job's file only when the job starts.
         if batch.request.transfer:
-            with job_file(batch, member).open("a") as file:
-                file.write("exit 0\n")
+            _close_job_file(batch, member)
         return True
 
     def is_full(self, batch: Batch) -> bool:
@@ -319,6 +320,25 @@ class Workspace:
         logs = [_end(Path(attempt, name), Path(attempt).parent) for name in names]
         logs.append(_end(scheduler_log(batch, member), batch.directory))
         return next((log for log in logs if log.strip()), "")
+
+
+def _close_job_file(batch: Batch, member: int) -> None:
+    """Makes a member exit as soon as its node reads its file."""
+    with job_file(batch, member).open("a") as file:
+        file.write("exit 0\n")
+
+
+def _close_fenced_again(batch: Batch) -> None:
+    """Closes the files of members that were fenced before they were written.
+
+    That happens to a driver which is suspended after its intent: its successor gives the batch up,
+    and it then wakes, writes and submits. A fence is taken before its file is closed, and we look
+    for it after writing, so one of the two drivers always closes the file last.
+    """
+    for fence in batch.directory.glob(f"*.{layout.CLAIM}"):
+        member = fence.name.partition(".")[0]
+        if member.isdigit() and fence.is_file():
+            _close_job_file(batch, int(member))
 
 
 def _fence_packed(claim: Path) -> bool:

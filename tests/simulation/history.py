@@ -26,7 +26,6 @@ from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.step import Driver
 from prefect_sweep.node import layout
 from prefect_sweep.store import Store, holders, job_changes, merge, runs, tables
-from tests.simulation import known_bugs
 from tests.simulation.model import GRACE, INTERVAL, PLAIN, Cluster, Violation
 from tests.simulation.ssh import ModelMirror
 
@@ -245,11 +244,6 @@ class History:
             self.sleep()
 
     def can_sleep(self):
-        mode = self.cluster.mode
-        if mode.transfer and not mode.ssh and known_bugs.STALE_WRITE_REOPENS_JOBS:
-            latest = query("SELECT root, token FROM batches ORDER BY id DESC LIMIT 1")
-            if latest and not (layout.batch_directory(*latest[0]) / "submit.sh").exists():
-                return False
         return not self.asleep
 
     def sleep(self):

@@ -7,13 +7,12 @@ model, with a clock that moves only when it is told to and dice that are seeded:
     model.py        the scheduler, which stands in for a backend, and the count of what really ran
     nodes.py        the wrapper and the worker, which read and write real files
     ssh.py          the round trips of the SSH mirror
-    known_bugs.py   the cases that are left out, because the product fails them
 
 The scheduler delays submits, times out after accepting them, forgets jobs, requeues them and
 reuses ids. Nodes fail, and exit records show late. A `Mode` adds any of three things:
 
     packed     The scheduler runs workers, and never hears of the jobs. A worker takes jobs from
-               packs or, with transfer, is dealt them. It can die or run out of time part way.
+               packs or, with transfer, is assigned them. It can die or run out of time part way.
     transfer   As with HTCondor's file transfer, a node works in a sandbox, where it sees no
                claim. Its files come back one by one when it ends, and never if it is evicted.
     ssh        The nodes write to one directory and the driver reads another, which changes only
@@ -36,7 +35,6 @@ from prefect_sweep.backends.batch import Batch, WorkerBatch
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.verdict import Presence, SchedulerStatus
-from tests.simulation import known_bugs
 from tests.simulation.nodes import STOPPED, SUCCESS, Process, SharedDisk, Worker, Wrapper
 
 INTERVAL, GRACE = 10, 20
@@ -228,8 +226,6 @@ class Cluster(Backend):
         """With transfer, a start of which neither side keeps a trace is beyond the guarantees."""
         if not (self.mode.transfer and entry.process):
             return True
-        if self.mode.packed and known_bugs.FORGOTTEN_WORKER_COUNTS_AS_UNSTARTED:
-            return False
         return self._can_be_killed(entry) and entry.is_confirmed and entry.restart == 0
 
     def _start(self, entry):

@@ -10,7 +10,6 @@ import re
 from pathlib import Path
 
 from prefect_sweep.node import layout
-from tests.simulation import known_bugs
 
 SUCCESS = "stage=done\nstatus=0\n"
 FAILURE = "stage=command\nstatus=3\n"
@@ -172,14 +171,8 @@ class Process:
         directory = layout.attempt_directory(self.batch.root, number, attempt)
         self.disk.write(f"{directory}/{layout.STDOUT}", "output\n")
 
-    def can_show_late(self, path):
-        is_packed_job = path != self.record(self.restart)
-        if is_packed_job and known_bugs.NO_GRACE_FOR_PACKED_RECORDS:
-            return False
-        return not self.batch.request.transfer
-
     def leave_record(self, path, record):
-        if self.can_show_late(path) and (delay := self.cluster.record_delay()):
+        if not self.batch.request.transfer and (delay := self.cluster.record_delay()):
             self.disk.late[path] = record, self.cluster.now + delay
         else:
             self.disk.write(path, record)
@@ -210,7 +203,7 @@ class Worker(Process):
     def program(self):
         if self.restart > 0 or not self.disk.make_directory(self.claim(0)):
             return
-        jobs = self._dealt_jobs() if self.batch.request.transfer else self._jobs_in_pool()
+        jobs = self._assigned_jobs() if self.batch.request.transfer else self._jobs_in_pool()
         has_worked = False
         for entry, job_script in jobs:
             taken = f"{entry}.0.{layout.TAKEN}"
@@ -237,8 +230,8 @@ class Worker(Process):
     def leave_record(self, path, record):
         super().leave_record(path, f"worker={self.name}\n{record}")
 
-    def _dealt_jobs(self):
-        for line in re.split(r"^ *deal ", self.script, flags=re.MULTILINE)[1:]:
+    def _assigned_jobs(self):
+        for line in re.split(r"^ *run_assigned ", self.script, flags=re.MULTILINE)[1:]:
             pack, member, job_script = line.split(" ", 2)
             yield f"{self.batch.root}/{pack}/{member}", job_script
 

@@ -8,16 +8,11 @@ import pytest
 from prefect_sweep.backends.workspace import Workspace
 from prefect_sweep.core.jobs.lifecycle import Cause, failure
 from prefect_sweep.driver.collect import Collector
-from tests.simulation import known_bugs
 from tests.simulation.history import History, query
 from tests.simulation.model import GRACE, PLAIN, Mode, Violation
 from tests.simulation.nodes import SUCCESS, read, write
 
 NODE_FAILURE = failure(Cause.NODE_FAILURE, "node")
-
-
-def fails_while(is_unmended):
-    return pytest.mark.xfail(is_unmended, reason="see known_bugs.py", raises=Violation, strict=True)
 
 
 def calm_history(mode):
@@ -81,7 +76,7 @@ def test_a_late_success_stands_when_its_requeued_copy_never_starts(monkeypatch):
     [
         PLAIN,
         Mode(transfer=True, ssh=True),
-        pytest.param(Mode(transfer=True), marks=fails_while(known_bugs.STALE_WRITE_REOPENS_JOBS)),
+        Mode(transfer=True),
     ],
     ids=str,
 )
@@ -102,7 +97,7 @@ def test_a_driver_that_wakes_after_its_sweep_has_ended_starts_nothing(monkeypatc
 
 @pytest.mark.parametrize(
     "outcome",
-    [None, pytest.param(NODE_FAILURE, marks=fails_while(known_bugs.NO_GRACE_FOR_PACKED_RECORDS))],
+    [None, NODE_FAILURE],
     ids=["for no known cause", "with its node"],
 )
 def test_a_packed_success_that_shows_late_stands_when_its_worker_dies(outcome):
@@ -115,7 +110,6 @@ def test_a_packed_success_that_shows_late_stands_when_its_worker_dies(outcome):
     history.play()
 
 
-@fails_while(known_bugs.FORGOTTEN_WORKER_COUNTS_AS_UNSTARTED)
 def test_an_attempt_is_kept_when_its_worker_is_stopped_and_then_forgotten():
     history = calm_history(Mode(packed=True, transfer=True))
     cluster = history.cluster

@@ -10,18 +10,22 @@ from pydantic import (
 
 from prefect_sweep.backends.slurm.options import by_long_names
 from prefect_sweep.core.spec.backend import LoginNodeConfig, PackingSettings
-from prefect_sweep.core.spec.fields import Text
+from prefect_sweep.core.spec.fields import Text, short_form
+
+
+@short_form
+def _bare_is_true(value: object) -> object:
+    """Lets an option stand without a value, as a switch does on sbatch's command line."""
+    return True if value is None else value
 
 
 class SlurmSettings(PackingSettings):
     partition: Text | None = Field(default=None, description="The partition to submit to.")
     account: Text | None = Field(default=None, description="The account to charge.")
     qos: Text | None = Field(default=None, description="The quality of service to ask for.")
-    options: dict[str, Annotated[Text, BeforeValidator(lambda v: True if v is None else v)]] = (
-        Field(
-            default_factory=dict,
-            description='More sbatch options by their long names, such as {"constraint": "avx2"}.',
-        )
+    options: dict[str, Annotated[Text, BeforeValidator(_bare_is_true)]] = Field(
+        default_factory=dict,
+        description='More sbatch options by their long names, such as {"constraint": "avx2"}.',
     )
     count_all_jobs: bool = Field(
         default=False,

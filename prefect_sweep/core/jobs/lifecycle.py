@@ -17,9 +17,8 @@ class State(StrEnum):
     CANCELLED = "cancelled"
 
 
+# Why an attempt failed. The retry policy goes by this.
 class Cause(StrEnum):
-    """Why an attempt failed. The retry policy goes by this."""
-
     NODE_FAILURE = "node_failure"
     PREEMPTED = "preempted"
     LOST = "lost"

@@ -121,7 +121,7 @@ def of_assigned_job(worker: WorkerStatus, claimed: bool, alone: bool) -> Schedul
     files_came_back = worker.evidence.claimed
     if files_came_back and not (alone and worker.fault):
         return UNSTARTED
-    may_have_reached_a_node = bool(status.host or worker.fault)
+    may_have_reached_a_node = bool(status.host or worker.fault or worker.is_forgotten)
     if not may_have_reached_a_node:
         return UNSTARTED
     is_rejected = worker.outcome is not None and worker.outcome.cause is Cause.REJECTED

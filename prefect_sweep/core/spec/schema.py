@@ -71,8 +71,7 @@ class _AsWritten(GenerateJsonSchema):
             return {"anyOf": [inner, {"type": "boolean"}]}
         if validator is to_value:
             return {"type": [*_SCALAR, "array", "null"]}
-        # Slurm's `options` have a lambda, which lets an option stand without a value.
-        if validator in SHORT_FORMS or validator.__name__ == "<lambda>":
+        if validator in SHORT_FORMS:
             return {"anyOf": [inner, {"type": [*_SCALAR, "array", "null"]}]}
         return inner
 

@@ -93,6 +93,7 @@ class WorkerMonitor:
         # By pool: when the latest worker was made that then left for lack of work.
         self._searched_at: dict[str | None, float] = defaultdict(float)
         self._busy: set[str] = set()  # workers whose job is not settled
+        self._awaiting_records: set[str] = set()  # of those, the ones that are over
         self._unwanted: set[str] = set()  # workers whose job is marked to stop
         self.to_release: list[LiveWorker] = []
 
@@ -220,7 +221,22 @@ class WorkerMonitor:
             # Over SSH, its files are fetched only once the store has its worker. So it is called
             # running for one more pass, which stores that.
             return SchedulerStatus(Presence.ACTIVE, State.RUNNING)
+        if worker.is_over and self._record_may_be_late(pack, attempt, evidence):
+            self._awaiting_records.add(name)
+            return ABSENT  # with no cause, so that `judge` waits for the record
         return of_current_job(worker)
+
+    def _record_may_be_late(
+        self, pack: Batch, attempt: LiveAttempt, evidence: NodeEvidence
+    ) -> bool:
+        """Whether a job without a record may have ended well before its worker did.
+
+        A network file system can show the record long after the worker has gone on to other jobs.
+        """
+        if evidence.record or attempt.stop:
+            return False
+        grace = timing.output_grace(self._run.backend, pack)
+        return grace > 0 and not attempt.has_waited(grace, self._now)
 
     def _of_nameless_claim(self, pack: Batch) -> SchedulerStatus:
         """A worker writes its name just after its claim, unless it is killed in between.
@@ -293,6 +309,8 @@ class WorkerMonitor:
             return lambda writer: writer.change_worker(worker, native_id=native_id)
         if worker.stop:
             return None
+        if worker.name in self._awaiting_records and worker.name not in self._unwanted:
+            return None  # once we had stopped it, its own cause would no longer count for its job
         is_needless = not pool_has_jobs and not status.evidence.claimed
         if status.is_doomed or worker.name in self._unwanted or is_needless:
             return Fenced(

@@ -68,7 +68,7 @@ def worker_files(
             # After a failure, the local backend looks for processes that a job has left behind.
             marks_failure=config.runs_here,
             attempts=workspace.attempts_of([job.member for job in jobs]),
-            hand=[
+            assigned_jobs=[
                 (job.pack, job.index, workspace.job_text(job.pack, job.member, limits_of(job.pack)))
                 for job in jobs
             ],

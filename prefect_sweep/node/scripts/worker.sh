@@ -3,20 +3,20 @@
 
 # Takes the worker's own claim, or exits if the driver has fenced it. This comes as late as can be:
 # the driver replaces a worker that dies after this at no job's cost.
-report_for_duty() {
-    [ -z "$on_duty" ] || return 0
+claim_worker() {
+    [ -z "$has_claim" ] || return 0
     if ! mkdir "$own.0.$CLAIM"; then
         if [ -e "$own.0.$CLAIM" ]; then exit 0; fi
         exit 1
     fi
-    on_duty=yes
+    has_claim=yes
     begin_supervising "$own.0.$CLAIM"
 }
 
 # Ends the worker, with the arguments as the lines of its exit record. That says why: `done` with
 # no work left, or with `limit` when it cannot go on.
-part() {
-    report_for_duty
+end_worker() {
+    claim_worker
     end_strays
     printf -v record '%s\n' "$@"
     leave_record "$record" "$own.0.$EXIT"
@@ -33,11 +33,11 @@ is_too_late() {
 take() {
     local entry=$1/$2.0 written=''
     [ ! -e "$entry.$TAKEN" ] || return 0
-    report_for_duty
+    claim_worker
     [[ -z $dismissed && ! -f $own.1.$CLAIM ]] || exit 1
     # With no limit, the best guess is the longest so far.
     if [ -n "$job_began" ] && is_too_late $(($3 > 0 ? $3 : longest)); then
-        part stage=done stopped=limit status=0
+        end_worker stage=done stopped=limit status=0
     fi
     set -C
     if echo "$worker"; then written=0; else written=1; fi 2>/dev/null >"$entry.$TAKEN"
@@ -45,7 +45,7 @@ take() {
     if [[ -z $written && -e $entry.$TAKEN ]]; then return 0; fi
     if [ "$written" != 0 ]; then
         if [ -n "$written" ]; then rm -f "$entry.$TAKEN"; fi # the disk is full
-        part stage=prepare status=1
+        end_worker stage=prepare status=1
     fi
 
     job_began=$SECONDS job_file=${4:-$1/$2.$JOB}
@@ -58,7 +58,7 @@ take() {
     # Only the scheduler knows why something was killed, and it says so when the allocation ends.
     [[ -z $dismissed && ($interrupted == limit || ($status != 137 && $status != 143)) ]] || exit 1
     # A node that cannot set one job up would fail them all.
-    if [ "$stage" = prepare ]; then part stage=done stopped=limit status=0; fi
+    if [ "$stage" = prepare ]; then end_worker stage=done stopped=limit status=0; fi
     stopped=''
 }
 
@@ -69,14 +69,14 @@ prepare() {
 
 # Runs an assigned job, which came in the worker's own file. $1 to $3 are as for `take`, but with
 # the pack's path from the run's directory, and $4 is the text of the job's file.
-deal() {
+run_assigned() {
     local pack=$root/$1
     [ -d "$pack" ] || mkdir -p "$pack"
-    printf %s "$4" >"$root/dealt.$JOB" && take "$pack" "$2" "$3" "$root/dealt.$JOB"
+    printf %s "$4" >"$root/assigned.$JOB" && take "$pack" "$2" "$3" "$root/assigned.$JOB"
 }
 
 # Runs the free jobs of each pack that has a notice in this worker's pool, the oldest pack first.
-follow_lane() {
+follow_pool() {
     local notices=$root/$POOLS/$pool passed='' notice name token size seconds next attempts pack
     while true; do
         for notice in "$notices"/*/ ''; do
@@ -107,12 +107,12 @@ run_worker() {
     # If the scheduler starts a worker again, the driver has replaced it already.
     [ "$restart" = 0 ] || exit 0
 
-    SECONDS=0 on_duty='' longest=0 job_began='' failed=0
+    SECONDS=0 has_claim='' longest=0 job_began='' failed=0
     inherited SLURM_JOB_END_TIME # from Slurm 23.02 on, also for a default limit
     if [[ $value =~ ^[0-9]+$ ]]; then
         printf -v now '%(%s)T' -1
         ((lifetime > 0 && lifetime < value - now)) || lifetime=$((value - now))
     fi
     work
-    part stage=done status=0
+    end_worker stage=done status=0
 }

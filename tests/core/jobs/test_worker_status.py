@@ -93,6 +93,7 @@ def test_the_job_that_a_worker_is_running(status, expected):
         (worker(ENDED, claimed=True, record=NO_DISK), False, True, Cause.NODE_FAILURE),
         # Nothing came back.
         (worker(ABSENT, confirmed=False), False, False, Presence.UNSTARTED),
+        (worker(ABSENT, stopped=True), False, False, "handed back"),
         (worker(KILLED), False, False, "handed back"),
         (worker(KILLED), False, True, Cause.OUT_OF_MEMORY),
         (worker(KILLED, stopped=True), False, True, "handed back"),
