@@ -35,7 +35,7 @@ from prefect_sweep.tasks._logs import forwarding_logs
 from prefect_sweep.tasks.write_results import write_own_results
 
 # How often the progress artifact is updated and the server is asked about a cancel, in seconds.
-_GLANCE = 3
+_CHECK_EVERY = 3
 
 # These shape the UI's form. The loader does the checking, so that mistakes come with their line.
 _TEXT_OR_MAPPING = [{"type": "string", "title": "Name"}, {"type": "object", "title": "Mapping"}]
@@ -55,7 +55,8 @@ BackendParameter = Annotated[Any, WithJsonSchema({"anyOf": [*_TEXT_OR_MAPPING, {
 
 
 def _flow_run_name() -> str:
-    specs, overrides = _listed(flow_run.parameters["spec"]), flow_run.parameters.get("overrides")
+    specs = _listed(flow_run.parameters["spec"])
+    overrides = flow_run.parameters.get("overrides")
     return ", ".join(name_of(spec, overrides or ()) for spec in specs)[:200] or "sweep"
 
 
@@ -88,15 +89,21 @@ def run_sweep(
         store: The name of a Sweep Store block, in place of the store in the settings.
     """
     try:
-        if not (specs := _listed(spec)):
+        specs = _listed(spec)
+        if not specs:
             raise UsageError("the list of specs is empty")
-        opened = partial(store_named, store)
+        open_store = partial(store_named, store)
         with lent_or_new() as caller:
             plans = load_in_turn(
-                specs, backend_block, backend, overrides or (), store=opened, answered=caller.runs
+                specs,
+                backend_block,
+                backend,
+                overrides or (),
+                store=open_store,
+                answered=caller.runs,
             )
             for plan in plans:
-                ending = _run(plan, caller, opened(), fresh)
+                ending = _run(plan, caller, open_store(), fresh)
                 if not isinstance(ending, SweepResult):
                     break
     except SweepError as error:
@@ -106,6 +113,10 @@ def run_sweep(
 
 
 def _run(plan: Plan, caller: Caller, store: Store, fresh: bool) -> object:
+    """Runs one sweep. Returns its result, or Prefect's state Cancelled.
+
+    Raises SweepFailed unless it has succeeded.
+    """
     with forwarding_logs(plan.name):
         run = enqueue_sweep(
             store, plan, secret_value, fresh=fresh, flow_runs=waiting_flow_runs(), caller=caller
@@ -119,23 +130,25 @@ def _run(plan: Plan, caller: Caller, store: Store, fresh: bool) -> object:
 
 
 def _follow(store: Store, run: Run) -> bool:
-    """Waits for every job, as a task of its own. False if the flow run was cancelled first."""
-    newcomers, progress = NewJobFinder(store, run), ProgressArtifact(run.name)
-    arrival = newcomers.take()
+    """Waits for the call's jobs, and shows them as tasks. False if the flow run was cancelled."""
+    finder = NewJobFinder(store, run)
+    progress = ProgressArtifact(run.name)
+    new_jobs = finder.take()
     with ExitStack() as stack:
-        has_tasks = stack.enter_context(on_workers(run, arrival.jobs))
+        tasks_are_on_ray = stack.enter_context(on_workers(run, new_jobs.jobs))
         watch = stack.enter_context(Watch(store, run, secret_value))
         finished = False
-        while arrival or not finished:
-            if arrival and not has_tasks:
-                stack.enter_context(showing_as_tasks(watch, arrival))
-            if not (finished := bool(wait([watch.finished], _GLANCE).done)):
+        while new_jobs or not finished:
+            if new_jobs and not tasks_are_on_ray:
+                stack.enter_context(showing_as_tasks(watch, new_jobs))
+            finished = bool(wait([watch.finished], _CHECK_EVERY).done)
+            if not finished:
                 progress.show(watch.counts)
                 if cancel_was_requested():
-                    cancel.cancel_for(store, [FlowRunLink(run.id, run.call, None)], secret_value)
+                    cancel.cancel_calls(store, [FlowRunLink(run.id, run.call, None)], secret_value)
                     watch.fail(Abandoned())  # ends the pacing, since Prefect will not wait for it
                     return False
-            arrival = newcomers.take()
+            new_jobs = finder.take()
         watch.finished.result()
         conclude(store, run)  # now, since the tasks may be minutes behind
         progress.show(watch.counts)

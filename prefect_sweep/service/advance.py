@@ -23,17 +23,23 @@ from prefect_sweep.store.runs import Run
 
 @dataclass
 class Advanced:
-    ended: list[Run] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
+    """What came of `advance_runs`."""
+
+    ended: list[Run] = field(default_factory=list)  # their results have yet to be written
+    errors: list[str] = field(default_factory=list)  # one for each run that had trouble
 
 
 def advance_runs(store: Store, secrets: SecretSource, only: Run | None = None) -> Advanced:
-    """One step for each of this user's unfinished cluster runs, or for only one."""
-    with store.read() as connection:
-        found = [only] if only else runs.open_runs(connection, runs.current_owner())
-        unreadable = [] if only else runs.unreadable_runs(connection, runs.current_owner())
+    """Takes one step for each of this user's unfinished cluster runs, or for `only` one."""
+    advanced = Advanced()
+    if only:
+        found = [only]
+    else:
+        with store.read() as connection:
+            found = runs.open_runs(connection, runs.current_owner())
+            unreadable = runs.unreadable_runs(connection, runs.current_owner())
+        advanced.errors += [str(run.plan_error) for run in unreadable if run.is_active]
     targets: dict[object, list[Run]] = {}
-    advanced = Advanced(errors=[str(run.plan_error) for run in unreadable if run.is_active])
     for run in found:
         if run.unfinished and not run.is_attached:
             try:
@@ -53,19 +59,27 @@ def advance_runs(store: Store, secrets: SecretSource, only: Run | None = None) -
         thread.start()
     for thread in threads:
         thread.join()
-    for stale in found:
-        with store.read() as connection, suppress(UsageError):  # deleted meanwhile
-            run, counts = runs.get(connection, stale.id), views.counts(connection, stale.id)
-            if not run.is_attached:
-                logger.bind(sweep=run.name).info(describe(counts))
-            if not (run.unfinished or run.finished_at or leases.is_driven(run, time.time())):
-                advanced.ended.append(run)
+    advanced.ended = _log_and_find_ended(store, found)
     return advanced
+
+
+def _log_and_find_ended(store: Store, stepped: Sequence[Run]) -> list[Run]:
+    """Logs how each cluster run stands. Returns the ended runs whose results nobody is writing."""
+    ended = []
+    for stale in stepped:
+        with store.read() as connection, suppress(UsageError):  # deleted meanwhile
+            run = runs.get(connection, stale.id)
+            if not run.is_attached:
+                logger.bind(sweep=run.name).info(describe(views.counts(connection, run.id)))
+            if not (run.unfinished or run.finished_at or leases.is_driven(run, time.time())):
+                ended.append(run)
+    return ended
 
 
 def step(
     store: Store, secrets: SecretSource, group: Sequence[Run], submit: bool = True
 ) -> list[str]:
+    """Takes one step for runs that share a target. Returns a message for each that had an error."""
     first = group[0]
     errors: Mapping[int, Exception]
     try:
@@ -82,7 +96,10 @@ def step(
 
 
 def catch_up(store: Store, run: Run, secrets: SecretSource) -> Run:
-    """Looks at a run that nobody drives, and submits nothing. It may have ended long ago."""
+    """Brings a run that nobody drives up to date, without submitting, and returns it.
+
+    Its jobs may have ended long ago; then its results are written too.
+    """
     if not run.is_readable or leases.is_driven(run, time.time()) or hosts.is_on_another_host(run):
         return run
     with suppress(SweepError):  # then it stays as it was last seen

@@ -33,7 +33,7 @@ class Caller:
         return self
 
     def __exit__(
-        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
     ) -> None:
         self.close()
 
@@ -50,33 +50,35 @@ class Caller:
             _lent.reset(reset)
 
     def keep_alive(self, store: Store, call_id: int) -> None:
+        """Has a call renewed in the background until this caller is closed."""
         self._calls.append((store, call_id))
         _heartbeat.add(store, call_id)
 
     def join(self, store: Store, run: Run) -> Run:
         """Makes a call for the run's current jobs. Returns the run as that call sees it."""
         # Empty surroundings differ from those of any plan, so calls that enqueue wait for this one.
-        question = CallSpec(run.plan, None, None, points_digest="", surroundings="")
+        call_spec = CallSpec(run.plan, None, None, points_digest="", surroundings="")
         while True:
             with store.write() as connection:
                 now = time.time()
                 alive = [call for call in calls.of_run(connection, run.id) if call.is_alive(now)]
                 if all(call.state != CallState.ENQUEUEING for call in alive):
-                    call_id = calls.add(connection, run.id, question, run.arguments_json, {}, now)
+                    call_id = calls.add(connection, run.id, call_spec, run.arguments_json, {}, now)
                     calls.change(connection, [call_id], state=CallState.WAITING)
                     break
             time.sleep(1)
         self.keep_alive(store, call_id)
         return replace(run, call=call_id)
 
-    def has_its_answer(self) -> None:
-        """Before the next call, which must not wait for the caller's own earlier one."""
+    def mark_answered(self) -> None:
+        """Marks the caller's last call as answered, so that its next one does not wait for that."""
         if self._calls:
             store, call_id = self._calls[-1]
             with store.write() as connection:
                 calls.change(connection, [call_id], state=CallState.ANSWERED)
 
     def close(self) -> None:
+        """Leaves all of the caller's calls. It cancels no job."""
         while self._calls:
             store, call_id = self._calls.pop()
             _heartbeat.discard(store, call_id)
@@ -88,16 +90,22 @@ _lent: ContextVar[Caller | None] = ContextVar("lent", default=None)
 
 
 def lent_or_new() -> AbstractContextManager[Caller]:
+    """The caller that `Caller.lent` has lent, which the block leaves open, or else a new one."""
     lent = _lent.get()
     return nullcontext(lent) if lent else Caller()
 
 
 def _leave(store: Store, call_id: int) -> None:
-    """A call with jobs left stays on record, so that a later call can tell whose those are."""
+    """Removes a call or, if it has jobs left, only notes that its process has gone.
+
+    A later call can then tell whose those jobs are.
+    """
     with store.impatient():
         with store.read() as connection:
             call = calls.get(connection, call_id)
-            stays = call and calls.has_jobs_left(connection, call.run_id, call.pinned_id)
+            stays = call is not None and calls.has_jobs_left(
+                connection, call.run_id, call.pinned_id
+            )
         if stays:
             with store.write() as connection:
                 calls.change(connection, [call_id], holder=None)
@@ -106,6 +114,7 @@ def _leave(store: Store, call_id: int) -> None:
 
 
 def forget(store: Store, call_id: int) -> None:
+    """Removes a call, and its list of jobs part by part. The jobs themselves stay."""
     with store.read() as connection:
         listed = calls.listed_job_ids(connection, call_id)
     # The first job is unlisted when the call is removed, which spares `run_job` a commit.
@@ -129,7 +138,7 @@ class _Heartbeat:
             self._calls.setdefault(store, set()).add(call_id)
             if not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(
-                    target=self._beat, name="prefect-sweep-calls", daemon=True
+                    target=self._renew_for_ever, name="prefect-sweep-calls", daemon=True
                 )
                 self._thread.start()
 
@@ -137,7 +146,7 @@ class _Heartbeat:
         with self._lock:
             self._calls[store].discard(call_id)
 
-    def _beat(self) -> None:
+    def _renew_for_ever(self) -> None:
         while True:
             time.sleep(_RENEW_EVERY)
             with self._lock:

@@ -1,4 +1,9 @@
-"""x"""
+"""Cancels jobs, and waits until their scheduler has let go of them.
+
+The jobs are first marked in the store, so that any driver would stop them at its next step, even if
+this process dies. Then their scheduler is told at once. The holder of the run's lease gets a few
+seconds to record their end, after which this process takes the run over and does that itself.
+"""
 
 import time
 from collections.abc import Collection
@@ -25,6 +30,53 @@ from prefect_sweep.store.job_changes import FlowRunLink
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run
 
+# In seconds. Slurm by default gives a job 30 between asking it to stop and killing it.
+_CANCEL_WAIT = 60.0
+# How long the holder of the lease gets to stop the jobs itself. A local job has five to end.
+_HOLDER_WAIT = 10.0
+# The same for a holder on another machine, which may have died without our knowing.
+_REMOTE_HOLDER_WAIT = 2.0
+
+
+def cancel_flow_run(store: Store, flow_run_id: str, secrets: SecretSource) -> int:
+    """Cancels the jobs that a Prefect flow run waits for, in all its runs. Returns how many."""
+    by_run: dict[int, list[FlowRunLink]] = {}
+    with store.read() as connection:
+        for link in job_changes.links_of_flow_run(connection, flow_run_id):
+            by_run.setdefault(link.run_id, []).append(link)
+    with ThreadPoolExecutor(max(1, len(by_run))) as threads:
+        return sum(threads.map(lambda links: cancel_calls(store, links, secrets), by_run.values()))
+
+
+def cancel_calls(store: Store, links: Collection[FlowRunLink], secrets: SecretSource) -> int:
+    """Cancels the jobs of some calls of one run, but for those that another call waits for."""
+    with store.read() as connection:
+        run = runs.get(connection, next(iter(links)).run_id)
+        numbers = _jobs_only_for(connection, run.id, links)
+    if numbers is not None and not numbers:
+        return 0
+    return cancel_run(store, run, numbers, secrets)
+
+
+def _jobs_only_for(
+    connection: Connection, run_id: int, links: Collection[FlowRunLink]
+) -> set[int] | None:
+    """The unfinished jobs that these links wait for, and no other live call does.
+
+    None if those are all of the run's.
+    """
+    now = time.time()
+    ids = {link.call_id for link in links}
+    all_calls = calls.of_run(connection, run_id)
+    unfinished = set(views.unstopped_numbers(connection, run_id))
+    own = calls.unfinished_jobs(connection, [call for call in all_calls if call.id in ids])
+    for link in links:
+        if link.call_id is None:
+            own |= {link.job} if link.job else unfinished
+    others = [call for call in all_calls if call.id not in ids and call.is_alive(now)]
+    own -= calls.unfinished_jobs(connection, others)
+    return None if own and own >= unfinished else own
+
 
 def cancel_run(
     store: Store,
@@ -33,131 +85,84 @@ def cancel_run(
     secrets: SecretSource,
     force: bool = False,
 ) -> int:
-    """Cancels jobs and waits until they have left their scheduler. Returns how many there were."""
+    """Cancels these jobs, or all for None, and waits until they have left their scheduler.
+
+    Returns how many had not ended. Raises SweepError if they cannot be stopped, unless `force` is
+    set: then they are recorded as cancelled all the same.
+    """
     with store.read() as connection:
         run = runs.get(connection, run.id)
     if not (run.unfinished or run.incomplete):
         return 0
-    cancelled = cancel_jobs(store, run, numbers, secrets, force)
+    marked = _mark_jobs(store, run, numbers)
+    with store.write() as connection:
+        stopping = _mark_workers(connection, read_live(connection, run.id), numbers is None)
+    if stopping is not None:
+        try:
+            _stop_now(store, run, stopping, secrets, everything=numbers is None)
+        except StoreUnavailable:
+            raise
+        except SweepError as error:
+            if not force:
+                raise _not_stopped(run, numbers, error) from None
+            _give_up(store, run, error)
     if run.is_readable:
         conclude(store, run)
-    return cancelled
-
-
-def cancel_for(store: Store, links: Collection[FlowRunLink], secrets: SecretSource) -> int:
-    """Cancels the jobs of some calls of one run, but for those that another call waits for."""
-    with store.read() as connection:
-        run = runs.get(connection, next(iter(links)).run_id)
-        numbers = jobs_only_for(connection, links)
-    return 0 if numbers == set() else cancel_run(store, run, numbers, secrets)
-
-
-def cancel_flow_run(store: Store, flow_run_id: str, secrets: SecretSource) -> int:
-    by_run: dict[int, list[FlowRunLink]] = {}
-    with store.read() as connection:
-        for link in job_changes.links_of_flow_run(connection, flow_run_id):
-            by_run.setdefault(link.run_id, []).append(link)
-    with ThreadPoolExecutor(len(by_run) or 1) as pool:
-        return sum(pool.map(lambda links: cancel_for(store, links, secrets), by_run.values()))
-
-
-# In seconds. Slurm by default gives a job 30 between asking it to stop and killing it.
-_CANCEL_WAIT = 60.0
-# How long the holder of the lease gets to stop the jobs itself. A local job has five to end.
-_HOLDER_WAIT, _REMOTE_HOLDER_WAIT = 10.0, 2.0
-
-
-def cancel_jobs(
-    store: Store, run: Run, numbers: Collection[int] | None, secrets: SecretSource, force: bool
-) -> int:
-    """None stands for all jobs. Returns how many had not ended."""
-    marked = _mark(store, run, numbers)
-    with store.write() as connection:
-        stopping = _stop_workers(connection, read_live(connection, run.id), numbers is None)
-    if stopping is None:
-        return marked
-    try:
-        _stop_now(store, run, stopping, secrets, everything=numbers is None)
-    except StoreUnavailable:
-        raise
-    except SweepError as error:
-        if not force:
-            again = command("cancel", run.name, *sorted(numbers or ())[:20])
-            raise SweepError(
-                f"{run.name}: could not stop its jobs: {str(error).rstrip('.')}. They stay marked, "
-                f"and stop at the next step or with: {again}\n"
-                "If their scheduler is gone for good, add --force to give them up."
-            ) from None
-        with store.write() as connection:
-            given_up = job_changes.give_up(connection, run.id)
-        logger.bind(sweep=run.name).warning(
-            "gave up {}, which may still be at {}: {}",
-            count(given_up, "job"),
-            run.target_label,
-            error,
-        )
     return marked
 
 
-def jobs_only_for(connection: Connection, links: Collection[FlowRunLink]) -> set[int] | None:
-    """The unfinished jobs of one run that these links wait for, and no other live call does.
+def _mark_jobs(store: Store, run: Run, numbers: Collection[int] | None) -> int:
+    """Cancels the waiting jobs and marks the others to stop. Returns how many in all.
 
-    None if those are all of them.
+    First it sees to it that no review, and for a whole run no call, goes on adding jobs.
     """
-    [run_id], now = {link.run_id for link in links}, time.time()
-    ids = {link.call_id for link in links}
-    everyone = calls.of_run(connection, run_id)
-    unfinished = set(views.unstopped_numbers(connection, run_id))
-    own = calls.unfinished_jobs(connection, [call for call in everyone if call.id in ids])
-    for link in links:
-        if link.call_id is None:
-            own |= {link.job} if link.job else unfinished
-    others = [call for call in everyone if call.id not in ids and call.is_alive(now)]
-    own -= calls.unfinished_jobs(connection, others)
-    return None if own and own >= unfinished else own
-
-
-def _mark(store: Store, run: Run, numbers: Collection[int] | None) -> int:
     with store.write() as connection:
         runs.change(connection, run.id, adapts=False)
         if numbers is None:
-            adding = [
-                c.id for c in calls.of_run(connection, run.id) if c.state == CallState.ENQUEUEING
-            ]
+            all_calls = calls.of_run(connection, run.id)
+            adding = [call.id for call in all_calls if call.state == CallState.ENQUEUEING]
             calls.change(connection, adding, error="it was cancelled while its jobs were added.")
-    with store.read() as connection:
-        chosen = (
-            views.unfinished_numbers(connection, run.id) if numbers is None else sorted(numbers)
-        )
+    if numbers is None:
+        with store.read() as connection:
+            numbers = views.unfinished_numbers(connection, run.id)
     marked = 0
-    for part in parts(chosen):
+    for part in parts(sorted(numbers)):
         with store.write() as connection:
             marked += job_changes.stop(connection, run.id, part, Stop.CANCEL)
     return marked
 
 
-def _stop_workers(connection: Connection, live: Live, everything: bool) -> Members | None:
-    """Marks those that have a job to stop. Returns all to cancel; None if nothing is to stop."""
-    marked = [attempt for of in live.attempts.values() for attempt in of if attempt.stop]
+def _mark_workers(connection: Connection, live: Live, everything: bool) -> Members | None:
+    """Marks the workers that have a job to stop or, with `everything`, all workers.
+
+    Returns what to cancel at the scheduler: those workers, and the marked jobs that are not packed.
+    That can be empty while there are still packed jobs to end. None means that nothing is to stop.
+    """
+    marked = [attempt for batch in live.attempts.values() for attempt in batch if attempt.stop]
     names = {attempt.worker for attempt in marked}
-    staff = [worker for worker in live.workers if everything or worker.name in names]
-    for worker in staff:
+    to_stop = [worker for worker in live.workers if everything or worker.name in names]
+    for worker in to_stop:
         workers.change(connection, worker.id, stop=True)
     unpacked = [attempt for attempt in marked if not live.is_packed(attempt)]
-    if marked or staff or (everything and live):
-        return live.members([*unpacked, *staff])
+    if marked or to_stop or (everything and live):
+        return live.members([*unpacked, *to_stop])
     return None
 
 
 def _stop_now(
     store: Store, run: Run, members: Members, secrets: SecretSource, everything: bool
 ) -> None:
+    """Cancels these members at their scheduler, and waits until the store shows their end.
+
+    Raises SweepError if the scheduler is out of reach, or they do not stop in time.
+    """
     if hosts.is_on_another_host(run):
         if _is_stopped_by_its_driver(store, run):
             return
         run = _bring_here(store, run, everything)
     backend = connect(run.backend, run.environment, secrets)
-    if run.cluster not in (None, here := backend.site().cluster):
+    here = backend.site().cluster
+    if run.cluster is not None and run.cluster != here:
         raise Unreachable(f"they are on {run.cluster}, and this machine reaches {here}")
     # Whoever holds the lease may be suspended, and a cancel must not wait for that.
     backend.cancel(members)
@@ -171,6 +176,7 @@ def _stop_now(
 
 
 def _is_stopped_by_its_driver(store: Store, run: Run) -> bool:
+    """Waits a little for the run's own driver, if it has one. Returns whether nothing is left."""
     deadline = time.monotonic() + _HOLDER_WAIT
     while True:
         with store.read() as connection:
@@ -183,6 +189,7 @@ def _is_stopped_by_its_driver(store: Store, run: Run) -> bool:
 
 
 def _bring_here(store: Store, run: Run, everything: bool) -> Run:
+    """Moves a local run of another host to this one, so that its jobs can be ended here."""
     if not everything:  # the other jobs would be lost, and run again
         return hosts.move_here(store, run)
     if unseen := hosts.count_out_of_sight(store, run):
@@ -192,3 +199,21 @@ def _bring_here(store: Store, run: Run, everything: bool) -> Run:
             hosts.host_of(run),
         )
     return hosts.take(store, run)
+
+
+def _not_stopped(run: Run, numbers: Collection[int] | None, error: SweepError) -> SweepError:
+    again = command("cancel", run.name, *sorted(numbers or ())[:20])
+    return SweepError(
+        f"{run.name}: could not stop its jobs: {str(error).rstrip('.')}. They stay marked, "
+        f"and stop at the next step or with: {again}\n"
+        "If their scheduler is gone for good, add --force to give them up."
+    )
+
+
+def _give_up(store: Store, run: Run, error: SweepError) -> None:
+    """Records the marked jobs as cancelled without their scheduler's word, and warns of that."""
+    with store.write() as connection:
+        given_up = job_changes.give_up(connection, run.id)
+    logger.bind(sweep=run.name).warning(
+        "gave up {}, which may still be at {}: {}", count(given_up, "job"), run.target_label, error
+    )

@@ -9,9 +9,11 @@ from prefect_sweep.store.runs import Run
 
 
 def conclude(store: Store, run: Run) -> None:
+    """Reviews the run, stores its speedups and, if it has finished, fills its `job_folders`."""
     review(store, run.id)
     results.write(store, run.id, time.time())
     with store.read() as connection:
         run = runs.get(connection, run.id)
-    if (folders := run.plan.job_folders) and not run.unfinished:
+    folders = run.plan.job_folders
+    if folders and not run.unfinished:
         publish(store, run, folders)

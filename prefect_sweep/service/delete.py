@@ -18,6 +18,37 @@ from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run
 
 
+def delete_runs(store: Store, sweep_runs: Sequence[Run], keep_remote: bool = False) -> None:
+    """Deletes runs: their directories behind SSH, those on this machine, and then their rows.
+
+    The rows go last, so that an interrupted delete can be repeated.
+    """
+    with store.read() as connection:
+        refuse_active([runs.get(connection, run.id) for run in sweep_runs])
+    if not keep_remote:
+        _remove_remote_directories(store, sweep_runs)
+    for directory in directories_of(store, sweep_runs):
+        with writing_to(directory):
+            ownership.remove(directory)
+        with suppress(OSError):  # the sweep's own directory, if that is empty now
+            directory.parent.rmdir()
+    for run in sweep_runs:
+        _remove_from_store(store, run)
+        for borrowed in run.borrowed:
+            logger.bind(sweep=run.name).info(
+                "left {}, which belongs to the home that this one was copied from", borrowed
+            )
+
+
+def refuse_active(sweep_runs: Sequence[Run]) -> None:
+    """Raises SweepError if a job of any of these runs may still run."""
+    for run in sweep_runs:
+        if run.is_active:
+            raise SweepError(
+                f"{run.name} has unfinished jobs. Cancel them first: {command('cancel', run.name)}"
+            )
+
+
 def directories_of(store: Store, sweep_runs: Sequence[Run]) -> list[Path]:
     """The directories that deleting these runs would remove: our own, that carry our mark."""
     with store.read() as connection:
@@ -32,6 +63,7 @@ def directories_of(store: Store, sweep_runs: Sequence[Run]) -> list[Path]:
 
 
 def remote_directories_of(store: Store, sweep_runs: Sequence[Run]) -> dict[str, Run]:
+    """The directories behind SSH that deleting these runs would remove, each with its run."""
     with store.read() as connection:
         return {
             remote: run
@@ -41,20 +73,8 @@ def remote_directories_of(store: Store, sweep_runs: Sequence[Run]) -> dict[str, 
         }
 
 
-def refuse_active(sweep_runs: Sequence[Run]) -> None:
-    for run in sweep_runs:
-        if run.is_active:
-            raise SweepError(
-                f"{run.name} has unfinished jobs. Cancel them first: {command('cancel', run.name)}"
-            )
-
-
-def delete_runs(store: Store, sweep_runs: Sequence[Run], keep_remote: bool = False) -> None:
-    """The files go first, so that an interrupted delete can be repeated."""
-    with store.read() as connection:
-        refuse_active([runs.get(connection, run.id) for run in sweep_runs])
-    remote_directories = {} if keep_remote else remote_directories_of(store, sweep_runs)
-    for remote, run in remote_directories.items():
+def _remove_remote_directories(store: Store, sweep_runs: Sequence[Run]) -> None:
+    for remote, run in remote_directories_of(store, sweep_runs).items():
         try:
             if ssh := ssh_of(run.backend):
                 mirror_of(ssh).remove(remote)
@@ -62,20 +82,10 @@ def delete_runs(store: Store, sweep_runs: Sequence[Run], keep_remote: bool = Fal
             raise SweepError(
                 f"{error}\nTo leave {remote} where it is, add --keep-remote."
             ) from None
-    for directory in directories_of(store, sweep_runs):
-        with writing_to(directory):
-            ownership.remove(directory)
-        with suppress(OSError):  # the sweep's own directory, if that is empty now
-            directory.parent.rmdir()
-    for run in sweep_runs:
-        _remove_from_store(store, run)
-        for borrowed in run.borrowed:
-            logger.bind(sweep=run.name).info(
-                "left {}, which belongs to the home that this one was copied from", borrowed
-            )
 
 
 def _remove_from_store(store: Store, run: Run) -> None:
+    """Deletes a run's rows part by part. Each part checks anew that no job has been queued."""
     with store.read() as connection:
         numbers = views.numbers_where(connection, run.id)
         point_ids = merge.point_ids(connection, run.id)

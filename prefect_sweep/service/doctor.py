@@ -38,6 +38,8 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one check, which is one entry of the doctor's report."""
+
     topic: str
     verdict: Literal["ok", "note", "failed"]
     text: str
@@ -45,6 +47,7 @@ class Check:
 
 
 def check_store(opening: Callable[[], Store]) -> Check:
+    """Opens the store with `opening`, and tries to write to it."""
     try:
         store = opening()
         with store.write() as connection:
@@ -55,8 +58,13 @@ def check_store(opening: Callable[[], Store]) -> Check:
 
 
 def check_backend(plan: Plan, secrets: SecretSource, patience: float) -> Iterator[Check]:
-    """Stops at the first failure, since each check rests on those before it."""
+    """Checks the credentials, commands, scheduler and work directory, and then runs a test job.
+
+    It stops at the first failure, since each check rests on those before it. `patience` is how many
+    seconds the test job may take.
+    """
     ssh = ssh_of(plan.backend)
+    # What is being checked, and the advice to give if that raises.
     topic, advice = "credentials", None
     try:
         secrets_of(plan.stored, secrets)
@@ -87,6 +95,7 @@ def check_backend(plan: Plan, secrets: SecretSource, patience: float) -> Iterato
 
 
 def _bash(plan: Plan, script: str, *arguments: str) -> str:
+    """Runs a script where the plan's jobs are submitted, and returns its standard output."""
     command = ["bash", "-c", script, "bash", *arguments]
     reply = transport_to(ssh_of(plan.backend)).run(command, Environment(restore(plan.environment)))
     if reply.status != 0:
@@ -95,12 +104,13 @@ def _bash(plan: Plan, script: str, *arguments: str) -> str:
 
 
 def _tiny(plan: Plan) -> Plan:
-    """The spec's first point, with its request, setup and container, but none of its work."""
+    """A plan for the spec's first point, with its request, setup and container but not its work."""
     kept = {"setup", "env", "pass_env", "resources", "container", "destination", "backend"}
+    first = next(plan.points())
     spec = Sweep.model_validate(
         {key: value for key, value in plan.spec.model_dump(mode="json").items() if key in kept}
         | {
-            "parameters": {name: [v] for name, v in next(plan.points()).parameters.items()},
+            "parameters": {name: [value] for name, value in first.parameters.items()},
             "command": "echo well > doctor.txt",
             "outputs": ["doctor.txt"],
             "retries": RetryPolicy(max=0),
@@ -113,7 +123,10 @@ def _tiny(plan: Plan) -> Plan:
 
 
 def _try_job(plan: Plan, secrets: SecretSource, patience: float) -> Check:
-    """In a store of its own, so that it leaves no trace and waits for no other sweep."""
+    """Runs the test job, and removes it again.
+
+    It has a store of its own, so that it leaves nothing behind and waits for no other sweep.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         store = open_store(f"sqlite:///{Path(scratch, 'store.db')}")
         logger.disable("prefect_sweep.service.enqueue")
@@ -129,6 +142,7 @@ def _try_job(plan: Plan, secrets: SecretSource, patience: float) -> Check:
 
 
 def _verdict(store: Store, run: Run, patience: float) -> Check:
+    """The check that says how the test job stands."""
     with store.read() as connection:
         [job] = views.list_jobs(connection, run.id)
         attempts = views.attempts_of(connection, run.id, job.id)

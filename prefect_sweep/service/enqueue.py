@@ -1,4 +1,4 @@
-"""Opens a call: finds the run that a plan belongs to, waits for its turn, and adds its jobs."""
+"""Enqueues a sweep or one job: opens a call on its run, and adds the jobs that are missing."""
 
 import hashlib
 from collections.abc import Collection
@@ -13,8 +13,9 @@ from prefect_sweep.core.wording import count
 from prefect_sweep.driver.reprocess import reprocess
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.caller import Caller
-from prefect_sweep.service.merge import Grid
+from prefect_sweep.service.merge import Grid, Tally
 from prefect_sweep.service.opening import CallOpener
+from prefect_sweep.service.run_choice import differs_from_run
 from prefect_sweep.store import Store, runs, views
 from prefect_sweep.store.runs import Run
 
@@ -24,6 +25,8 @@ _MOST_KEPT = 20_000
 
 @dataclass(frozen=True)
 class Enqueued:
+    """The one job that `enqueue_job` has added or found, and its run as the call sees that."""
+
     run: Run
     job: int
     first_attempt: int  # that job's first since it was last queued
@@ -32,36 +35,36 @@ class Enqueued:
 def enqueue_sweep(
     store: Store,
     plan: Plan,
-    source: SecretSource,
+    secrets: SecretSource,
     *,
     fresh: bool = False,
     flow_runs: Collection[str] = (),
     caller: Caller | None = None,
 ) -> Run:
-    """Returns the run as the caller's new call sees it. Without a caller, the call is detached."""
+    """Adds a sweep's missing jobs to its run, and returns the run as the new call sees it.
+
+    It submits nothing. The call stays open until `caller` is closed; without a caller it is left at
+    once, as a detached one is. `fresh` starts a new run. `flow_runs` are the ids of the Prefect
+    flow runs whose cancelling should cancel these jobs.
+    """
     grid, points_digest = _expand(plan)
     log = logger.bind(sweep=plan.name)
     for warning in plan.warnings:
         log.warning(warning)
-    opening = CallOpener(store, plan, source, fresh, points_digest)
+    opener = CallOpener(store, plan, secrets, fresh=fresh, points_digest=points_digest)
     with nullcontext(caller) if caller else Caller() as calling:
-        calling.has_its_answer()
-        with_own_inputs = grid.points if grid.has_own_inputs else tuple
-        with opening.turn(calling, with_own_inputs, flow_runs) as opened:
+        calling.mark_answered()
+        with_own_inputs = grid.points if grid.has_own_inputs else (lambda: ())
+        with opener.turn(calling, with_own_inputs, flow_runs) as opened:
             tally = opened.merge.add_grid(grid, opened.effects)
-    tally.requeued += reprocess(store, opened.run.id, source, requeue=True)
+    tally.requeued += reprocess(store, opened.run.id, secrets, requeue=True)
     with store.read() as connection:
         run = replace(runs.get(connection, opened.run.id), call=opened.run.call if caller else None)
     if tally.known and plan.spec.destination not in (None, opened.run.plan.destination):
         log.warning(
             "only jobs that start from now on copy to the new `destination`; --fresh runs all"
         )
-    said = [count(tally.added, "new job")]
-    if tally.requeued:
-        said.append(f"{tally.requeued} to try again")
-    if tally.known > tally.requeued:
-        said.append(f"{tally.known - tally.requeued} from before")
-    log.info("run {} on {}: {}", run.number, run.target_label, ", ".join(said))
+    log.info("run {} on {}: {}", run.number, run.target_label, _describe(tally))
     if caller:
         caller.runs.append(run)
     return run
@@ -70,17 +73,18 @@ def enqueue_sweep(
 def enqueue_job(
     store: Store,
     plan: Plan,
-    source: SecretSource,
+    secrets: SecretSource,
     point: Point,
     repeat: int,
     caller: Caller,
     flow_runs: Collection[str] = (),
 ) -> Enqueued:
     """Adds one job, and leaves alone the run's other jobs unless an edit has superseded them."""
-    opening = CallOpener(store, plan, source, False, None)
-    with opening.turn(caller, lambda: [point], flow_runs) as opened:
-        job = opened.merge.add_job(point, repeat, opened.effects, opening.is_edit_of(opened.run))
-    reprocess(store, opened.run.id, source, requeue=True)
+    opener = CallOpener(store, plan, secrets, fresh=False, points_digest=None)
+    with opener.turn(caller, lambda: [point], flow_runs) as opened:
+        edited = differs_from_run(plan, opened.run)
+        job = opened.merge.add_job(point, repeat, opened.effects, edited)
+    reprocess(store, opened.run.id, secrets, requeue=True)
     if opened.is_new:
         for warning in plan.warnings:
             logger.bind(sweep=plan.name).warning(warning)
@@ -89,14 +93,29 @@ def enqueue_job(
         return Enqueued(run, job, views.first_attempt(connection, run.id, job))
 
 
+def _describe(tally: Tally) -> str:
+    phrases = [count(tally.added, "new job")]
+    if tally.requeued:
+        phrases.append(f"{tally.requeued} to try again")
+    if tally.known > tally.requeued:
+        phrases.append(f"{tally.known - tally.requeued} from before")
+    return ", ".join(phrases)
+
+
 def _expand(plan: Plan) -> tuple[Grid, str]:
-    """Checks every point before anything is written. The digest names all the jobs, in order."""
-    digests, kept, has_own_inputs = set(), [], False
+    """Makes every point, so that an error in any comes before anything is written.
+
+    Returns them, and a digest that names all their jobs in order.
+    """
+    digests = set()
+    kept = []
+    has_own_inputs = False
     whole = hashlib.sha256(str(plan.spec.first_repeats).encode())
     for point in plan.points():
         digests.add(point.digest)
         whole.update(point.digest.encode())
-        has_own_inputs |= bool(point.recipe.own_inputs)
+        if point.recipe.own_inputs:
+            has_own_inputs = True
         if len(digests) <= _MOST_KEPT:
             kept.append(point)
     points = (lambda: kept) if len(digests) <= _MOST_KEPT else plan.points

@@ -19,20 +19,25 @@ from prefect_sweep.store.runs import Run
 
 
 def is_on_another_host(run: Run) -> bool:
+    """Whether it is a local run that belongs to a host of another name."""
     return run.is_local and host_of(run) != socket.gethostname()
 
 
 def can_move_here(run: Run) -> bool:
-    """A host that does not see the run's directory is another machine, with runs of its own."""
+    """Whether it is a local run of another host, whose directory this host sees too.
+
+    A host that does not see that directory is another machine, with runs of its own.
+    """
     return is_on_another_host(run) and ownership.is_ours(Path(run.directory))
 
 
 def host_of(run: Run) -> str:
+    """The host of a local run, or "" for any other run."""
     return host_of_target(run.target) or ""
 
 
 def count_out_of_sight(store: Store, run: Run) -> int:
-    """The jobs and workers that have started on the run's host, and may still be running there."""
+    """How many jobs and workers have started on the run's host, and may still be running there."""
     if run.lease_holder and holders.is_on_this_machine(run.lease_holder):
         return 0  # only the name has changed
     with store.read() as connection:
@@ -40,12 +45,16 @@ def count_out_of_sight(store: Store, run: Run) -> int:
     unseen = 0
     for batch, members in live.at_scheduler.items():
         listing = Workspace().listing(batch)
-        unseen += sum((member, 0) in listing.claims - listing.exits for member in members)
+        running = listing.claims - listing.exits
+        unseen += len([member for member in members if (member, 0) in running])
     return unseen
 
 
 def move_here(store: Store, run: Run) -> Run:
-    """Raises UsageError while the run may still be going on where it is."""
+    """Moves a local run to this host, and returns it.
+
+    Raises UsageError while it may still be going on where it is.
+    """
     if leases.is_driven(run, time.time()):
         raise UsageError(
             f"{run.name} is being run on {host_of(run)}. Follow it there, or stop it with: "

@@ -1,9 +1,15 @@
-"""Shows a run's jobs as job_submitter would have left them: Job.<id> folders and Jobs.tfs."""
+"""Shows a run's jobs as job_submitter would have left them: Job.<id> folders and Jobs.tfs.
+
+job_submitter is the tool of pylhc-submitter, and users' scripts read its layout. Each point gets a
+row in the table, and a folder with a copy of its first job's files. The directory may hold
+job_submitter's own jobs too. Nothing in it is deleted: what is in the way is moved to `before/`.
+"""
 
 import os
 import re
 import shutil
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -15,7 +21,7 @@ from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.spec.sweep import JobFolders
 from prefect_sweep.core.values import Parameters, label, plain, show, to_number
 from prefect_sweep.files.tfs import to_tfs
-from prefect_sweep.files.writing import writing_to
+from prefect_sweep.files.writing import replacing, writing_to
 from prefect_sweep.node import layout, templates
 from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
@@ -29,6 +35,7 @@ _BEFORE = "before"
 
 
 def read_table(directory: Path) -> list[dict[str, Any]]:
+    """The rows of the directory's Jobs.tfs, or none if it has no such file."""
     import tfs
 
     if not (path := directory / _TABLE).exists():
@@ -43,60 +50,80 @@ def read_table(directory: Path) -> list[dict[str, Any]]:
 
 
 def key_of(value: object) -> str:
-    """Alike for a value and for what is left of it after a round through TFS."""
+    """A text that is the same for a value and for what is left of it after a round through TFS."""
     text = show(value).replace("\n", "\\n").replace('"', "'")
-    return (
-        f"{float(number):.12g}"
-        if isinstance(number := to_number(text), float)
-        or (number is not None and abs(number) < 10**12)
-        else text
-    )
+    number = to_number(text)
+    if number is None:
+        return text
+    if isinstance(number, int) and abs(number) >= 10**12:  # twelve digits would not tell it apart
+        return text
+    return f"{float(number):.12g}"
 
 
 def publish(store: Store, run: Run, folders: JobFolders) -> None:
-    """Rows that are in the table already keep their ids, also those of job_submitter's own jobs."""
-    root, names = Path(folders.directory), list(run.plan.parameters)
+    """Brings the folders and the table up to date with the run's current points.
+
+    Rows that are in the table already keep their ids, also those of job_submitter's own jobs.
+    """
+    root = Path(folders.directory)
     with store.read() as connection:
         jobs = views.first_repeats(connection, run.id)
     rows = read_table(root)
-    unmatched: dict[object, list[int]] = defaultdict(list)
-    for at, row in enumerate(rows):
-        unmatched[tuple(key_of(row.get(name)) for name in names)].append(at)
+    positions, unmatched = _match_rows(rows, jobs, list(run.plan.parameters))
     ids = {str(row["JobId"]) for row in rows}
-    numbers = (number for number in count() if str(number) not in ids)
-    placed = []
-    for job in jobs:
-        same = unmatched[tuple(key_of(job.parameters[name]) for name in names)]
-        placed.append(same.pop(0) if same else None)
+    free_numbers = (number for number in count() if str(number) not in ids)
     with writing_to(root):
         root.mkdir(parents=True, exist_ok=True)
         # Our own jobs that the spec no longer has would pass for results of the current one.
-        others = {
-            at: root / f"Job.{_safe(rows[at]['JobId'])}" for of in unmatched.values() for at in of
-        }
-        stale = {at for at, folder in others.items() if (folder / _ORIGIN).exists()}
-        for at in stale:
-            _set_aside(root, others[at])
-            ids.remove(str(rows[at]["JobId"]))
-        for job, place in zip(jobs, placed, strict=True):
-            if place is None:
-                job_id = _named(folders.id, job.parameters) if folders.id else next(numbers)
+        stale = {index for index in unmatched if _is_ours(_folder(root, rows[index]["JobId"]))}
+        for index in stale:
+            _set_aside(root, _folder(root, rows[index]["JobId"]))
+            ids.remove(str(rows[index]["JobId"]))
+        for job, position in zip(jobs, positions, strict=True):
+            if position is None:
+                job_id = _named(folders.id, job.parameters) if folders.id else next(free_numbers)
                 if str(job_id) in ids:
                     raise SweepError(
                         f"job_folders.id gives `{job_id}` for two points, one being "
                         f"{label(job.parameters)}. Put every parameter in it and run again."
                     )
                 ids.add(str(job_id))
-                place = len(rows)
-                rows.append({"JobId": job_id})
-            rows[place] = _row(run, job, rows[place]["JobId"], root)
-            _fill(root, Path(rows[place]["JobDirectory"]), job)
-        _write_table(
-            root, run.name, [row for at, row in enumerate(rows) if at not in stale], bool(stale)
-        )
+                rows.append(_row(run, job, job_id, root))
+            else:
+                job_id = rows[position]["JobId"]
+                rows[position] = _row(run, job, job_id, root)
+            _fill(root, _folder(root, job_id), job)
+        kept = [row for index, row in enumerate(rows) if index not in stale]
+        _write_table(root, run.name, kept, shrinks=bool(stale))
+
+
+def _match_rows(
+    rows: Sequence[dict[str, Any]], jobs: Sequence[FirstRepeat], names: Sequence[str]
+) -> tuple[list[int | None], list[int]]:
+    """Pairs jobs with the rows that have the same values for these parameters.
+
+    Returns the index of each job's row, or None where it has none, and those of the other rows.
+    """
+    unmatched: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, row in enumerate(rows):
+        unmatched[tuple(key_of(row.get(name)) for name in names)].append(index)
+    positions = []
+    for job in jobs:
+        same = unmatched[tuple(key_of(job.parameters[name]) for name in names)]
+        positions.append(same.pop(0) if same else None)
+    return positions, [index for indices in unmatched.values() for index in indices]
+
+
+def _folder(root: Path, job_id: object) -> Path:
+    return root / f"Job.{_safe(job_id)}"
+
+
+def _is_ours(folder: Path) -> bool:
+    return (folder / _ORIGIN).exists()
 
 
 def _named(template: str, parameters: Parameters) -> str:
+    """The id that the template `job_folders.id` gives a point."""
     try:
         return _safe(render_text(template, parameters))
     except ValueError as error:
@@ -104,14 +131,16 @@ def _named(template: str, parameters: Parameters) -> str:
 
 
 def _safe(job_id: object) -> str:
+    """The id in a form that can be part of a file's name, and a cell of the table."""
     return re.sub(r"""[/"\x00-\x1f]""", "_", str(job_id))[:200]
 
 
 def _row(run: Run, job: FirstRepeat, job_id: object, root: Path) -> dict[str, Any]:
+    """A job's row of the table, with job_submitter's columns."""
     row = {
         "JobId": job_id,
         **plain(job.parameters),
-        "JobDirectory": str(root / f"Job.{_safe(job_id)}"),
+        "JobDirectory": str(_folder(root, job_id)),
     }
     if destination := Recipe.decode(job.recipe).destination:
         row["DestDirectory"] = layout.job_destination(run.directory, destination, job.number)
@@ -121,6 +150,10 @@ def _row(run: Run, job: FirstRepeat, job_id: object, root: Path) -> dict[str, An
 
 
 def _fill(root: Path, folder: Path, job: FirstRepeat) -> None:
+    """Makes a job's folder, unless it shows the same attempt in the same state already.
+
+    The folder's mark stays empty until all is copied, so an interrupted copy is made again.
+    """
     origin = os.fsencode(f"{job.directory} {job.state}")
     with suppress(OSError):
         if (folder / _ORIGIN).read_bytes() == origin:
@@ -132,11 +165,12 @@ def _fill(root: Path, folder: Path, job: FirstRepeat) -> None:
     recipe = Recipe.decode(job.recipe)
     script = templates.template("service/by_hand.sh.j2").render(recipe=recipe)
     (folder / f"{folder.name}.sh").write_bytes(os.fsencode(script))
-    # Inputs that a job left as they were do not come back from a node.
-    sources = [
-        layout.inputs_directory(job.root, own) for own in (recipe.own_inputs,) if own and job.root
-    ]
-    sources += [Path(job.directory, layout.WORK)] if job.directory else []
+    sources = []
+    if recipe.own_inputs and job.root:
+        # Inputs that a job left as they were do not come back from a node.
+        sources.append(layout.inputs_directory(job.root, recipe.own_inputs))
+    if job.directory:
+        sources.append(Path(job.directory, layout.WORK))
     for source in filter(Path.is_dir, sources):
         shutil.copytree(source, folder, symlinks=True, dirs_exist_ok=True, copy_function=_copy)
     (folder / _ORIGIN).write_bytes(origin)
@@ -148,17 +182,25 @@ def _copy(source: str, target: str) -> None:
 
 
 def _set_aside(root: Path, path: Path) -> None:
-    """Even a folder of ours may hold the user's own files by now, so nothing is deleted."""
+    """Moves a file or folder to `before/`, with a number after its name if that is taken.
+
+    Even a folder of ours may hold the user's own files by now, so nothing is deleted.
+    """
     (root / _BEFORE).mkdir(exist_ok=True)
-    places = (root / _BEFORE / f"{path.name}{f'.{n}' * bool(n)}" for n in count())
-    path.rename(next(place for place in places if not os.path.lexists(place)))
+    new_path = root / _BEFORE / path.name
+    number = 0
+    while os.path.lexists(new_path):
+        number += 1
+        new_path = root / _BEFORE / f"{path.name}.{number}"
+    path.rename(new_path)
 
 
 def _write_table(root: Path, sweep: str, rows: list[dict[str, Any]], shrinks: bool) -> None:
+    """Replaces Jobs.tfs. The old one is set aside if it is not ours, or if rows are lost."""
     headings = list(dict.fromkeys(heading for row in reversed(rows) for heading in row))
-    path, draft = root / _TABLE, root / f".{_TABLE}"
-    table = to_tfs(headings, [[row.get(h) for h in headings] for row in rows], sweep)
-    draft.write_bytes(os.fsencode(table))
-    if path.exists() and (shrinks or not path.read_bytes().startswith(b"@ SWEEP")):
-        _set_aside(root, path)
-    draft.replace(path)
+    table = to_tfs(headings, [[row.get(heading) for heading in headings] for row in rows], sweep)
+    path = root / _TABLE
+    with replacing(path) as draft:
+        draft.write_bytes(os.fsencode(table))
+        if path.exists() and (shrinks or not path.read_bytes().startswith(b"@ SWEEP")):
+            _set_aside(root, path)

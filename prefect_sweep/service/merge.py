@@ -13,7 +13,7 @@ way, the run stays marked as incomplete, and the next call does all of it again:
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from loguru import logger
@@ -28,21 +28,17 @@ from prefect_sweep.core.jobs.calls import (
     effect_on_live_call,
     reading_settings,
 )
-from prefect_sweep.core.jobs.lifecycle import State, Stop
-from prefect_sweep.core.points.expansion import Point, Recipe, digest_without_package
-from prefect_sweep.core.values import Parameters
+from prefect_sweep.core.jobs.lifecycle import UNSUCCESSFUL, State, Stop
+from prefect_sweep.core.points.expansion import Point, Recipe
 from prefect_sweep.core.wording import count
 from prefect_sweep.node import snapshot
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.caller import forget
+from prefect_sweep.service.old_digests import upgrade_digests
 from prefect_sweep.store import Store, calls, holders, job_changes, merge, runs, views
 from prefect_sweep.store.calls import Call
 from prefect_sweep.store.parts import PART_SIZE, parts
-from prefect_sweep.store.runs import Run
-
-_UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
-# Files whose times of change are this close were written together, by an installer or a copy.
-_SAME_INSTALLATION = 2.0
+from prefect_sweep.store.runs import Run, RunSettings
 
 
 @dataclass(frozen=True)
@@ -56,60 +52,73 @@ class Grid:
 
 @dataclass
 class Tally:
+    """How many of a call's jobs were new, were there already, and were put back in the queue."""
+
     added: int = 0
     known: int = 0
     requeued: int = 0
 
 
 def effects_on(
-    connection: Connection, others: Iterable[Call], question: CallSpec
+    connection: Connection, others: Iterable[Call], call_spec: CallSpec
 ) -> dict[Call, Effect]:
-    """What a new call means for each of these. One that is about to fail is left out."""
-    now, effects = time.time(), {}
+    """What a new call means for each of the others.
+
+    One that has been given an error, and whose process has yet to notice, is left out.
+    """
+    now = time.time()
+    effects = {}
     for call in others:
         if call.is_alive(now):
-            effects[call] = effect_on_live_call(question, call.question, CallState(call.state))
+            effects[call] = effect_on_live_call(call_spec, call.call_spec, CallState(call.state))
         elif holders.is_alive(call.holder, call.alive_until, now):
             continue
         elif call.error or call.state == CallState.ENQUEUEING:
             effects[call] = Effect.FORGET
         elif calls.has_jobs_left(connection, call.run_id, call.pinned_id):
-            effects[call] = effect_on_departed_call(question, call.question)
+            effects[call] = effect_on_departed_call(call_spec, call.call_spec)
         else:
             effects[call] = Effect.FORGET
     return effects
 
 
 class Merge:
-    """One call's changes to its run. `settings` holds the columns of `runs` that its plan sets."""
+    """One call's changes to its run, which it makes with `add_grid` or `add_job`."""
 
     def __init__(
-        self, store: Store, plan: Plan, run: Run, question: CallSpec, settings: Mapping[str, object]
+        self, store: Store, plan: Plan, run: Run, call_spec: CallSpec, settings: RunSettings
     ) -> None:
         """`run` is as it was before the call, and is seen through that call."""
-        self._store, self._plan, self._before = store, plan, run
-        self._question, self._settings = question, settings
+        self._store = store
+        self._plan = plan
+        self._before = run
+        self._call_spec = call_spec
+        self._settings = settings
         self._log = logger.bind(sweep=plan.name)
         self._protected: list[int] = []  # the calls whose jobs keep the request that they have
         self._reads_anew = reading_settings(run.plan) != reading_settings(plan.stored)
 
     def add_grid(self, grid: Grid, effects: Mapping[Call, Effect]) -> Tally:
-        spec, run_id = self._plan.spec, self._before.id
-        self._make_room(effects)
+        """Makes the jobs of a whole sweep the run's current ones, in the five steps above.
+
+        If the run had finished, its unsuccessful jobs are queued again. If their files are now to
+        be read in another way, its other jobs are marked for that.
+        """
+        spec = self._plan.spec
+        run_id = self._before.id
+        self._apply_effects(effects)
         with self._writing() as connection:
             runs.change(connection, run_id, **self._settings, incomplete=True, adapts=True)
-        self._keep_released_results()
+        upgrade_digests(self._store, run_id, self._plan, self._writing)
         dropped = self._drop_others(grid.digests, None if spec.adaptive else spec.first_repeats)
         tally = self._add(grid.points(), range(1, spec.first_repeats + 1))
         # Picking up a run that is under way must not repeat its failures, or undo a cancel.
         if self._before.finished_at:
-            for numbers in self._current_jobs(_UNSUCCESSFUL):
+            for numbers in self._current_jobs(UNSUCCESSFUL):
                 with self._writing() as connection:
-                    tally.requeued += job_changes.requeue(
-                        connection, run_id, numbers, _UNSUCCESSFUL
-                    )
+                    tally.requeued += job_changes.requeue(connection, run_id, numbers, UNSUCCESSFUL)
         if self._reads_anew or self._before.incomplete:
-            for numbers in self._current_jobs(set(State) - {State.WAITING, *_UNSUCCESSFUL}):
+            for numbers in self._current_jobs(set(State) - {State.WAITING, *UNSUCCESSFUL}):
                 with self._writing() as connection:
                     job_changes.mark_unread(connection, run_id, numbers)
         self._cancel_unwanted(dropped)
@@ -120,10 +129,15 @@ class Merge:
     def add_job(
         self, point: Point, repeat: int, effects: Mapping[Call, Effect], edited: bool
     ) -> int:
-        """Returns the job's number. The run's other jobs stay, unless an edit has changed them."""
-        run_id, recipe = self._before.id, point.recipe
-        self._make_room(effects)
-        self._keep_released_results()
+        """Adds one job, or queues it again if it was unsuccessful, and returns its number.
+
+        The run's other jobs stay, but for those that an edit has changed. `edited` says whether the
+        plan differs from the run's.
+        """
+        run_id = self._before.id
+        recipe = point.recipe
+        self._apply_effects(effects)
+        upgrade_digests(self._store, run_id, self._plan, self._writing)
         if not edited and (recipe.own_inputs or recipe.source or recipe.package):
             # An edit of such a file shows in nothing but the point's digest.
             with self._store.read() as connection:
@@ -132,7 +146,7 @@ class Merge:
         with self._writing() as connection:
             runs.change(connection, run_id, **self._settings)
             merged = self._add_part(connection, [point], [repeat], None, Tally())
-            job_changes.requeue(connection, run_id, [merged.last], _UNSUCCESSFUL)
+            job_changes.requeue(connection, run_id, [merged.last], UNSUCCESSFUL)
             if self._reads_anew:
                 job_changes.mark_unread(connection, run_id, None)
             assert self._before.call
@@ -143,32 +157,39 @@ class Merge:
 
     @contextmanager
     def _writing(self) -> Iterator[Connection]:
-        """Raises SweepError if the sweep was cancelled, deleted or taken over meanwhile."""
+        """A write transaction that raises the run's revision.
+
+        Raises SweepError if the sweep was cancelled, deleted or taken over meanwhile.
+        """
         with self._store.write() as connection:
             calls.reread(connection, self._before)
             runs.revise(connection, self._before.id)
             yield connection
 
     def _current_jobs(self, states: Collection[State]) -> Iterator[list[int]]:
+        """The numbers of the current jobs in these states, in parts for one transaction each."""
         with self._store.read() as connection:
             return parts(views.current_numbers(connection, self._before.id, states))
 
-    def _make_room(self, effects: Mapping[Call, Effect]) -> None:
+    def _apply_effects(self, effects: Mapping[Call, Effect]) -> None:
+        """Does to each other call what its effect says, before the run's jobs change."""
         self._protected = [call.id for call in effects if effects[call] is Effect.PROTECT]
         for call, effect in effects.items():
             if effect is Effect.FORGET:
                 forget(self._store, call.id)
             elif effect is Effect.SHARE:
                 with self._writing() as connection:
-                    spec, digest = self._settings["spec"], self._question.file_digest
-                    edit = {"file_digest": digest} if call.file == self._question.file else {}
-                    calls.change(connection, [call.id], spec=spec, **edit)
+                    values = calls.CallValues(spec=self._settings["spec"])
+                    if call.file == self._call_spec.file:
+                        values["file_digest"] = self._call_spec.file_digest
+                    calls.change(connection, [call.id], **values)
             elif effect is Effect.INVALIDATE:
                 self._fail(call, "and a newer call has taken the sweep over")
-            elif not call.pinned:
+            elif not call.pinned:  # PROTECT or SUPERSEDE
                 self._pin(call)
 
     def _pin(self, call: Call) -> None:
+        """Lists the run's current jobs for another call, which then keeps those as its own."""
         for numbers in self._current_jobs(set(State)):
             with self._writing() as connection:
                 if calls.get(connection, call.id) is None:  # it has ended meanwhile
@@ -178,14 +199,19 @@ class Merge:
             calls.change(connection, [call.id], pinned=True)
 
     def _fail(self, call: Call, consequence: str) -> None:
+        """Gives another call an error about the edit, which its process will raise."""
         path = self._plan.file.path if self._plan.file else "its spec"
         with self._writing() as connection:
             error = f"{path} was edited while this call waited, {consequence}."
             calls.change(connection, [call.id], error=error)
 
     def _add(self, points: Iterable[Point], repeats: range) -> Tally:
-        """Points are rendered as `parts` takes them, and so outside the transactions."""
-        tally, position = Tally(), 0
+        """Adds the missing jobs of all points, part by part.
+
+        Points are rendered as `parts` takes them, and so outside the transactions.
+        """
+        tally = Tally()
+        position = 0
         for some_points in parts(points, max(1, PART_SIZE // len(repeats))):
             for some_repeats in parts(repeats):
                 with self._writing() as connection:
@@ -201,11 +227,12 @@ class Merge:
         position: int | None,
         tally: Tally,
     ) -> merge.Merged:
+        """Adds the missing jobs of some points, updates the known ones, and counts in `tally`."""
         run_id = self._before.id
         merged = merge.add_missing(connection, run_id, points, repeats, position, self._protected)
         job_changes.unpark(connection, run_id, merged.known)
         if merged.changed:
-            tally.requeued += job_changes.requeue(connection, run_id, merged.changed, _UNSUCCESSFUL)
+            tally.requeued += job_changes.requeue(connection, run_id, merged.changed, UNSUCCESSFUL)
             job_changes.refresh_requests(connection, run_id, merged.changed)
         # The way to read their files may have changed while they were dropped.
         job_changes.mark_unread(connection, run_id, merged.revived)
@@ -226,10 +253,16 @@ class Merge:
         return len(numbers)
 
     def _cancel_unwanted(self, dropped: int) -> None:
+        """Cancels the unfinished jobs that are neither current nor owed to another call.
+
+        A superseded call that loses jobs by this gets an error. `dropped` is only for the log.
+        """
         run_id = self._before.id
         with self._store.read() as connection:
-            others = [c for c in calls.of_run(connection, run_id) if c.id != self._before.call]
-            effects = effects_on(connection, others, self._question)
+            others = [
+                call for call in calls.of_run(connection, run_id) if call.id != self._before.call
+            ]
+            effects = effects_on(connection, others, self._call_spec)
             entitled = [call for call in effects if effects[call] in (Effect.PROTECT, Effect.WAIT)]
             unfinished = set(views.unstopped_numbers(connection, run_id, current=False))
             unwanted = unfinished - calls.unfinished_jobs(connection, entitled)
@@ -257,11 +290,14 @@ class Merge:
             self._log.warning(note)
 
     def _without_inputs(self, recipes: Mapping[int, str]) -> set[int]:
-        """The jobs among these whose inputs went with their clone. They would hold up the rest."""
+        """The jobs among these whose inputs were deleted with their clone of a repository.
+
+        They could never start, and would hold up the rest.
+        """
         lost = set()
         for number, recipe in recipes.items():
             try:
-                snapshot.ensure_whole(str(self._settings["directory"]), [Recipe.decode(recipe)])
+                snapshot.ensure_whole(self._settings["directory"], [Recipe.decode(recipe)])
             except SweepError:
                 lost.add(number)
         if lost:
@@ -276,50 +312,18 @@ class Merge:
             stored = list(merge.current_points(connection, self._before.id))
         unchanged = set()
         for part in parts(stored):
-            points = [
-                p
-                for each in part
-                if (p := self._point(each.parameters)) and p.digest == each.digest
-            ]
+            points = list(self._still_made(part))
             with self._writing() as connection:
                 merge.add_missing(connection, self._before.id, points, (), None, self._protected)
             unchanged |= {point.digest for point in points}
         return unchanged
 
-    def _point(self, parameters: Parameters) -> Point | None:
-        with suppress(SpecError):
-            return self._plan.point(parameters)
-        return None
-
-    def _keep_released_results(self) -> None:
-        """A store from before a function's package counted knows only the function's own module.
-
-        Its jobs still count if that module is the same and no other file has been edited since
-        they were submitted. A file's time says that only if it is later than the module's too,
-        since installing or cloning a package renews them all.
-        """
-        if not (code := self._plan.own_code):
-            return
-        with self._store.read() as connection:
-            stored = merge.points_without_package(connection, self._before.id)
-        edited_alone = code.changed_at > code.module_changed_at + _SAME_INSTALLATION
-        unsure = 0
-        for part in parts(stored):
-            kept = {}
-            for each in part:
-                point = self._point(each.parameters)
-                if not point or digest_without_package(point, self._plan.passed) != each.digest:
-                    continue
-                newer = each.first_submitted is not None and code.changed_at > each.first_submitted
-                if not (newer and edited_alone):
-                    kept[each.id] = point
-                    unsure += newer
-            with self._writing() as connection:
-                for point_id, point in kept.items():
-                    merge.give_digest(connection, self._before.id, point_id, point)
-        if unsure:
-            self._log.warning(
-                "the function's package was written anew after {} ran, which an earlier release "
-                "did not record; their results are kept. If its code has changed, use --fresh",
-                count(unsure, "point"),
-            )
+    def _still_made(self, stored: Iterable[merge.StoredPoint]) -> Iterator[Point]:
+        """The plan's points for the same parameters, where their digests are the same too."""
+        for old in stored:
+            try:
+                point = self._plan.point(old.parameters)
+            except SpecError:
+                continue
+            if point.digest == old.digest:
+                yield point

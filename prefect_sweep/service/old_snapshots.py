@@ -23,9 +23,8 @@ def check_against_sources(run: Run) -> None:
     ours = [read_settings().home, directory.parent, directory.parent.parent]
     entries = []
     with suppress(SpecIssue):
-        entries = PathResolver(run.backend, Path(run.spec_path).parent, offline=True).inputs(
-            run.plan, ours
-        )
+        paths = PathResolver(run.backend, Path(run.spec_path).parent, offline=True)
+        entries = paths.inputs(run.plan, ours)
     with writing_to(directory):
         if input_files.digest(entries) == run.inputs:
             snapshot.save(entries, layout.inputs_directory(directory, run.inputs))

@@ -1,4 +1,17 @@
-"""Finds or makes the run that a plan belongs to, waits for its turn, and adds a call to it."""
+"""Finds or makes the run that a plan belongs to, waits for its turn, and adds a call to it.
+
+Only one call at a time may change a run's jobs. A call has its **turn** while its row in `calls` is
+in the state ENQUEUEING. Getting the turn means copying inputs, which is too slow to do under the
+store's write lock. So it goes in three steps, which are repeated until all succeed:
+
+1. Without the lock, look at the sweep's latest run. If another call is in the way, wait.
+2. Without the lock, make the run's directory and copy the inputs into it.
+3. Under the lock, check that what was seen still holds: the latest run and its directory are the
+   same, the choice between that run and a new one is the same, and no call is in the way. If so,
+   add the call, and a new run if it needs one. If not, remove any new directory and start again.
+
+`run_choice.py` chooses the run, and `core/jobs/calls.py` says which calls are in the way.
+"""
 
 import json
 import shutil
@@ -12,70 +25,93 @@ from pathlib import Path
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.base import Backend, Unreachable
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.connect import connect, target_of
 from prefect_sweep.backends.environment import Environment, SecretSource, secrets_of
 from prefect_sweep.backends.secret_fingerprints import remember_before_edit
 from prefect_sweep.backends.transport.routes import transport_to
-from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.calls import CallSpec, CallState, Effect
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Point
 from prefect_sweep.core.spec.backend import ssh_of
 from prefect_sweep.core.spec.sweep import is_url
-from prefect_sweep.core.wording import command
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import ownership, snapshot
 from prefect_sweep.planning.plan import Plan, slug
 from prefect_sweep.service import advance, hosts, surroundings
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.merge import Merge, effects_on
+from prefect_sweep.service.run_choice import RunChoice
 from prefect_sweep.store import Store, calls, holders, job_changes, leases, runs
 from prefect_sweep.store.calls import Call
-from prefect_sweep.store.runs import Run
+from prefect_sweep.store.runs import Run, RunSettings
 
 # By sweep. Mapped tasks enqueue side by side, and would otherwise poll the store for their turn.
 _turns: dict[str, threading.Lock] = {}
 # Seconds between the looks of a call that waits for its turn. The pause grows with each look.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 2.0
 
 
 @dataclass(frozen=True)
 class OpenedCall:
+    """A call that has its turn, and has yet to add its jobs with `merge`."""
+
     run: Run  # as it was before the call changed it, but seen through that call
-    is_new: bool
-    effects: dict[Call, Effect]
+    is_new: bool  # whether the run was made for this call
+    effects: dict[Call, Effect]  # what it means for the run's other calls
     merge: Merge
 
 
+@dataclass(frozen=True)
+class _Draft:
+    """What a call has decided without the write lock, from what it saw."""
+
+    latest: Run | None  # the sweep's latest run
+    continued: Run | None  # the same, or None if the call starts a new run
+    number: int  # of the run that the call goes to
+    directory: Path
+    is_new_directory: bool
+    has_other_calls: bool  # whose jobs go on, and still need their inputs
+    schedd: str | None
+
+
 class CallOpener:
-    """Finds or makes the run for one plan, and adds a call to it."""
+    """Opens one call, for one plan."""
 
     def __init__(
-        self, store: Store, plan: Plan, source: SecretSource, fresh: bool, points_digest: str | None
+        self,
+        store: Store,
+        plan: Plan,
+        secrets: SecretSource,
+        *,
+        fresh: bool,
+        points_digest: str | None,
     ) -> None:
-        self._store, self._plan, self._source, self._fresh = store, plan, source, fresh
+        """Reads the secrets and tries the backend, so that their errors come before any change.
+
+        `points_digest` names all the jobs of a sweep's call, and is None for `run_job`.
+        """
+        self._store = store
+        self._plan = plan
+        self._secrets = secrets
         self._log = logger.bind(sweep=plan.name)
-        self._target = target_of(plan.backend)
-        file = plan.file
-        identity, text = (file.identity, file.digest) if file else (None, None)
-        around = surroundings.digest_of(plan, secrets_of(plan.stored, source))
-        self._question = CallSpec(plan.stored, identity, text, points_digest, around)
+        target = target_of(plan.backend)
+        self._call_spec = CallSpec(
+            plan=plan.stored,
+            file=plan.file.identity if plan.file else None,
+            file_digest=plan.file.digest if plan.file else None,
+            points_digest=points_digest,
+            surroundings=surroundings.digest_of(plan, secrets_of(plan.stored, secrets)),
+        )
         self._variables = surroundings.inherited_variables(plan)
-        self._path = str(file.path) if file else None
-        self._origin = file.origin if file else None
-        self._has_looked = False
-        self._backend = backend = connect(plan.backend, plan.environment, source)
-        workdir = plan.remote_workdir or plan.workdir
-        backend.render(Batch("", str(workdir), Request(), 0, 0), [])  # refuses a bad one
-        if (destination := plan.staging.destination) and not is_url(destination):
-            # A node makes nothing above this, or its own disk could pass for the destination.
-            making = ["mkdir", "-p", destination]
-            transport_to(ssh_of(plan.backend)).run(making, Environment(plan.environment))
-        self._cluster = None
+        self._backend = _prepare_backend(plan, secrets)
+        cluster = None
         with suppress(Unreachable):  # the driver waits for the scheduler, and fills this in
-            self._cluster = backend.site().cluster
+            cluster = self._backend.site().cluster
+        self._choice = RunChoice(plan, fresh, target, cluster)
+        self._has_caught_up = False
 
     @contextmanager
     def turn(
@@ -84,13 +120,20 @@ class CallOpener:
         with_own_inputs: Callable[[], Iterable[Point]],
         flow_runs: Collection[str],
     ) -> Iterator[OpenedCall]:
-        """Waits until the call may change the run. No other call does until the block has ended."""
-        pause, told = _FIRST_PAUSE, False
+        """Waits until the call may change the run. No other call does until the block has ended.
+
+        `with_own_inputs` gives the points whose own input files are to be copied. `flow_runs` are
+        the ids of the Prefect flow runs that wait for the call.
+        """
+        pause = _FIRST_PAUSE
+        has_said_why = False
         while True:
             with _turns.setdefault(self._plan.name, threading.Lock()):
-                seen = self._latest_run()
-                if not (obstacle := self._obstacle(seen)):
-                    if not (opened := self._try(seen, with_own_inputs, flow_runs)):
+                latest = self._latest_run()
+                reason = self._reason_to_wait(latest)
+                if reason is None:
+                    opened = self._try_to_open(latest, with_own_inputs, flow_runs)
+                    if opened is None:
                         continue
                     assert opened.run.call
                     caller.keep_alive(self._store, opened.run.call)
@@ -99,58 +142,40 @@ class CallOpener:
                     with self._store.write() as connection:
                         calls.change(connection, [opened.run.call], state=CallState.WAITING)
                     return
-            if pause >= _LONGEST_PAUSE / 2 and not told:
-                self._log.info("waiting for its turn, since {}", obstacle)
-                told = True
+            if pause >= _LONGEST_PAUSE / 2 and not has_said_why:
+                self._log.info("waiting for its turn, since {}", reason)
+                has_said_why = True
             time.sleep(pause)
             pause = min(_LONGEST_PAUSE, pause * 1.3)
 
-    def _warn_of_other_variables(self, opened: OpenedCall) -> None:
-        beside = (
-            c for c, effect in opened.effects.items() if effect is Effect.PROTECT and c.holder
-        )
-        if names := surroundings.differing_names(self._variables, beside):
-            self._log.warning(
-                "another call is running this sweep with other values of {}. A job inherits those "
-                "of whichever submits it; if they matter, put them in `env` or `pass_env`",
-                ", ".join(names[:10]) + (", ..." if len(names) > 10 else ""),
-            )
-
-    def is_edit_of(self, run: Run) -> bool:
-        plan = self._plan
-        passed = any(run.environment.get(name) != value for name, value in plan.passed.items())
-        other_spec = run.plan.encode() != plan.stored.encode()
-        return other_spec or run.inputs != plan.inputs or passed
-
     def _latest_run(self) -> Run | None:
-        """Brought to this host and, if it stands in the way of a new run, up to date."""
+        """The sweep's latest run, moved to this host if it has to be and nobody drives it.
+
+        An unfinished run keeps a new one from starting, though its jobs may have ended long ago.
+        So in that case the scheduler is asked about them, once.
+        """
         with self._store.read() as connection:
             run = runs.latest(connection, runs.current_owner(), self._plan.name)
         if run is None:
             return None
-        if self._is_for_this_host(run) and not leases.is_driven(run, time.time()):
+        if self._choice.must_move_here(run) and not leases.is_driven(run, time.time()):
             self._log.info("run {} was on {}, and goes on here", run.number, hosts.host_of(run))
             run = hosts.move_here(self._store, run)
         with self._store.read() as connection:
-            ends = self._new_run_because(connection, run)
-        if ends and run.unfinished and not self._has_looked:
-            self._has_looked = True
-            return advance.catch_up(self._store, run, self._source)
+            needs_new_run = self._choice.reason_for_new_run(connection, run) is not None
+        if needs_new_run and run.unfinished and not self._has_caught_up:
+            self._has_caught_up = True
+            return advance.catch_up(self._store, run, self._secrets)
         return run
 
-    def _is_for_this_host(self, run: Run) -> bool:
-        """Whether it is a local run of another host, which this call goes on with."""
-        is_replaced = self._fresh and not run.unfinished
-        return self._plan.backend.runs_here and not is_replaced and hosts.can_move_here(run)
-
-    def _obstacle(self, run: Run | None) -> str | None:
-        """Why the call has to wait. Raises UsageError where waiting would not help."""
+    def _reason_to_wait(self, run: Run | None) -> str | None:
+        """Why the call has to wait, if it does. Raises UsageError where waiting would not help."""
         if run is None:
             return None
-        if self._is_for_this_host(run) and not self._fresh:
+        if self._choice.must_move_here(run) and not self._choice.fresh:
             return f"a process on {hosts.host_of(run)} is running its jobs"
         with self._store.read() as connection:
-            if not self._continues(connection, run):
+            if not self._choice.continues(connection, run):
                 return None
             effects = self._effects(connection, run)
         for call, effect in effects.items():
@@ -163,141 +188,190 @@ class CallOpener:
         return None
 
     def _effects(self, connection: Connection, run: Run) -> dict[Call, Effect]:
-        others = calls.unlike(connection, run.id, self._question)
-        return effects_on(connection, others, self._question)
+        others = calls.affected_by(connection, run.id, self._call_spec)
+        return effects_on(connection, others, self._call_spec)
 
-    def _continues(self, connection: Connection, run: Run) -> bool:
-        """Raises UsageError if a new run is needed, and this one has not ended."""
-        because = self._new_run_because(connection, run)
-        if because and run.unfinished:
-            raise UsageError(
-                f"{run.name} needs a new run, since {because}; but run {run.number} has unfinished "
-                f"jobs. Let them finish, give this sweep another `name`, or cancel them with: "
-                + command("cancel", run.name)
-            )
-        return because is None
-
-    def _new_run_because(self, connection: Connection, run: Run) -> str | None:
-        clusters = {run.cluster, self._cluster} - {None}
-        if run.target != self._target or len(clusters) > 1:
-            return f"run {run.number} was on another target, {run.target_label}"
-        if not self._has_same_source(connection, run) and self.is_edit_of(run):
-            return f"run {run.number} had another spec, from {run.spec_path or 'Python'}"
-        return "a fresh one was asked for" if self._fresh else None
-
-    def _has_same_source(self, connection: Connection, run: Run) -> bool:
-        """Whether the spec is the run's own file, that file in another clone, or a copy of it that
-        is being run at this moment, as when a deployment downloads its files for each flow run.
-        """
-        if run.spec_path == self._path or (self._origin and self._origin == run.origin):
-            return True
-        text, now = self._question.file_digest, time.time()
-        others = calls.of_run(connection, run.id) if text else []
-        return any(call.file_digest == text and call.is_alive(now) for call in others)
-
-    def _try(
+    def _try_to_open(
         self,
-        seen: Run | None,
+        latest: Run | None,
         with_own_inputs: Callable[[], Iterable[Point]],
         flow_runs: Collection[str],
     ) -> OpenedCall | None:
-        """None if another process got in the way while the inputs were copied."""
-        plan = self._plan
-        with self._store.read() as connection:
-            before = seen if seen and self._continues(connection, seen) else None
-            shared = before and Effect.PROTECT in self._effects(connection, before).values()
-        number = before.number if before else (seen.number if seen else 0) + 1
-        parent = plan.workdir / slug(plan.name)
-        reused = before is not None and self._is_in_place(before, parent)
-        directory = (
-            Path(before.directory) if before and reused else parent / ownership.new_name(number)
-        )
-        stated = plan.backend.stated_cluster
-        schedd = stated or (before.schedd if before else self._backend.begin_run())
-        opened = None
+        """Copies the inputs and adds the call. None if another process got in the way meanwhile."""
+        draft = self._draft(latest)
+        committed = False
         try:
-            with writing_to(parent):
-                plan.make_home()
-                ownership.create(directory)
-                if before and shared and not reused:
-                    snapshot.copy_all_of(before.directory, directory)  # for the other calls' jobs
-                if before:
-                    for root in {before.directory, str(directory)}:
-                        remember_before_edit(before.plan, root)
-                plan.save_inputs(with_own_inputs(), directory)
+            self._fill_directory(draft, with_own_inputs)
             with self._store.write() as connection:
-                added = self._add_call(
-                    connection, seen, number, self._settings(before, directory, schedd)
-                )
-                if added:
-                    job_changes.link_flow_runs(connection, flow_runs, added.run.id, added.run.call)
-            opened = added
+                if not self._still_holds(connection, draft):
+                    return None
+                opened = self._add_call(connection, draft)
+                if opened is None:
+                    return None
+                job_changes.link_flow_runs(connection, flow_runs, opened.run.id, opened.run.call)
+            committed = True
+            return opened
         finally:
-            if opened is None and not reused:
-                shutil.rmtree(directory, ignore_errors=True)
-        return opened
+            if draft.is_new_directory and not committed:
+                shutil.rmtree(draft.directory, ignore_errors=True)
 
-    def _add_call(
-        self, connection: Connection, seen: Run | None, number: int, settings: dict[str, object]
-    ) -> OpenedCall | None:
-        plan, owner, now = self._plan, runs.current_owner(), time.time()
-        run = runs.latest(connection, owner, plan.name)
-        if _id_and_directory(run) != _id_and_directory(seen):
-            return None
-        continues = run is not None and self._continues(connection, run)
-        if continues != (seen is not None and seen.number == number):
-            return None
-        if run and not continues:
-            self._log.info(
-                "starting run {}, since {}", number, self._new_run_because(connection, run)
-            )
-        if run is None or not continues:
-            identity: dict[str, object] = {
-                "owner": owner,
-                "name": plan.name,
-                "number": number,
-                "target": self._target,
-            }
-            identity["store_path"] = self._store.path and str(self._store.path)
-            unfilled = self._question.points_digest is not None
-            run_id = runs.add(
-                connection, **identity, created_at=now, incomplete=unfilled, **settings
-            )
-            run = runs.get(connection, run_id)
-        effects = self._effects(connection, run)
-        if Effect.WAIT in effects.values():
-            return None
-        call = calls.add(
-            connection, run.id, self._question, json.dumps(plan.arguments), self._variables, now
+    def _draft(self, latest: Run | None) -> _Draft:
+        """Chooses the call's run and that run's directory."""
+        plan = self._plan
+        continued = None
+        has_other_calls = False
+        with self._store.read() as connection:
+            if latest and self._choice.continues(connection, latest):
+                continued = latest
+                has_other_calls = Effect.PROTECT in self._effects(connection, latest).values()
+        if continued:
+            number = continued.number
+        elif latest:
+            number = latest.number + 1
+        else:
+            number = 1
+        parent = plan.workdir / slug(plan.name)
+        if continued and self._lies_in(continued, parent):
+            directory = Path(continued.directory)
+            is_new_directory = False
+        else:
+            directory = parent / ownership.new_name(number)
+            is_new_directory = True
+        schedd = plan.backend.stated_cluster
+        if not schedd:
+            schedd = continued.schedd if continued else self._backend.begin_run()
+        return _Draft(
+            latest=latest,
+            continued=continued,
+            number=number,
+            directory=directory,
+            is_new_directory=is_new_directory,
+            has_other_calls=has_other_calls,
+            schedd=schedd,
         )
-        run = replace(run, call=call)
-        merge = Merge(self._store, plan, run, self._question, settings)
-        return OpenedCall(run, not continues, effects, merge)
 
-    def _is_in_place(self, run: Run, parent: Path) -> bool:
-        """The work directory may have been changed, but it may also be reached by another path."""
+    def _lies_in(self, run: Run, parent: Path) -> bool:
+        """Whether the run's directory is under the plan's `workdir`, here and behind SSH.
+
+        `workdir` may have been changed, but it may also just be reached by another path.
+        """
         directory = Path(run.directory)
         same_parent = directory.parent.resolve() == parent.resolve()
         return same_parent and run.remote == self._plan.remote_of(directory)
 
-    def _settings(self, run: Run | None, directory: Path, schedd: str | None) -> dict[str, object]:
+    def _fill_directory(
+        self, draft: _Draft, with_own_inputs: Callable[[], Iterable[Point]]
+    ) -> None:
+        """Makes the run's directory, unless it is there, and copies the inputs into it."""
         plan = self._plan
-        values: dict[str, object] = {
-            "spec": plan.stored.encode(),
-            "spec_path": self._path,
-            "origin": self._origin,
-            "arguments": json.dumps(plan.arguments),
-            "inputs": plan.inputs,
-            "environment": json.dumps(plan.environment),
-            "directory": str(directory),
-            "remote": plan.remote_of(directory),
-            "schedd": schedd,
-            "cluster": self._cluster or (run and run.cluster),
-        }
+        with writing_to(plan.workdir / slug(plan.name)):
+            plan.make_home()
+            ownership.create(draft.directory)
+            if run := draft.continued:
+                if draft.has_other_calls and draft.is_new_directory:
+                    snapshot.copy_all_of(run.directory, draft.directory)
+                for root in {run.directory, str(draft.directory)}:
+                    remember_before_edit(run.plan, root)
+            plan.save_inputs(with_own_inputs(), draft.directory)
+
+    def _still_holds(self, connection: Connection, draft: _Draft) -> bool:
+        """Under the write lock: whether the latest run, and the choice about it, are as drafted."""
+        run = runs.latest(connection, runs.current_owner(), self._plan.name)
+        if _id_and_directory(run) != _id_and_directory(draft.latest):
+            return False
+        continues = run is not None and self._choice.continues(connection, run)
+        return continues == (draft.continued is not None)
+
+    def _add_call(self, connection: Connection, draft: _Draft) -> OpenedCall | None:
+        """Under the write lock: adds the call, and any new run. None if a call is in the way."""
+        now = time.time()
+        settings = self._settings(draft)
+        if draft.continued:
+            run = runs.get(connection, draft.continued.id)
+        else:
+            run = self._add_run(connection, draft, settings, now)
+        effects = self._effects(connection, run)
+        if Effect.WAIT in effects.values():
+            return None
+        arguments = settings["arguments"]
+        call_id = calls.add(connection, run.id, self._call_spec, arguments, self._variables, now)
+        run = replace(run, call=call_id)
+        merge = Merge(self._store, self._plan, run, self._call_spec, settings)
+        return OpenedCall(run, is_new=draft.continued is None, effects=effects, merge=merge)
+
+    def _add_run(
+        self, connection: Connection, draft: _Draft, settings: RunSettings, now: float
+    ) -> Run:
+        """Inserts the sweep's next run, and says why if it is not the first."""
+        if draft.latest:
+            earlier = runs.get(connection, draft.latest.id)
+            reason = self._choice.reason_for_new_run(connection, earlier)
+            self._log.info("starting run {}, since {}", draft.number, reason)
+        run_id = runs.add(
+            connection,
+            owner=runs.current_owner(),
+            name=self._plan.name,
+            number=draft.number,
+            target=self._choice.target,
+            store_path=str(self._store.path) if self._store.path else None,
+            created_at=now,
+            # A sweep's jobs are added in parts. `run_job` adds its one in a single transaction.
+            incomplete=self._call_spec.points_digest is not None,
+            **settings,
+        )
+        return runs.get(connection, run_id)
+
+    def _settings(self, draft: _Draft) -> RunSettings:
+        """The columns of `runs` as the call's plan wants them."""
+        plan = self._plan
+        run = draft.continued
+        cluster = self._choice.cluster
+        if run and not cluster:
+            cluster = run.cluster
+        settings = RunSettings(
+            spec=plan.stored.encode(),
+            spec_path=str(plan.file.path) if plan.file else None,
+            origin=plan.file.origin if plan.file else None,
+            arguments=json.dumps(plan.arguments),
+            inputs=plan.inputs,
+            environment=json.dumps(plan.environment),
+            directory=str(draft.directory),
+            remote=plan.remote_of(draft.directory),
+            schedd=draft.schedd,
+            cluster=cluster,
+        )
         # A priority set by hand stands until the spec's own changes.
         if run is None or run.plan.priority != plan.spec.priority:
-            values["priority"] = plan.spec.priority
-        return values
+            settings["priority"] = plan.spec.priority
+        return settings
+
+    def _warn_of_other_variables(self, opened: OpenedCall) -> None:
+        """Names the inherited variables that differ from those of a call that runs beside ours."""
+        beside = [
+            call
+            for call, effect in opened.effects.items()
+            if effect is Effect.PROTECT and call.holder
+        ]
+        if names := surroundings.differing_names(self._variables, beside):
+            self._log.warning(
+                "another call is running this sweep with other values of {}. A job inherits those "
+                "of whichever submits it; if they matter, put them in `env` or `pass_env`",
+                ", ".join(names[:10]) + (", ..." if len(names) > 10 else ""),
+            )
+
+
+def _prepare_backend(plan: Plan, secrets: SecretSource) -> Backend:
+    """Connects to the plan's backend, has it check the work directory, and makes `destination`."""
+    backend = connect(plan.backend, plan.environment, secrets)
+    workdir = plan.remote_workdir or plan.workdir
+    # Rendering an empty batch raises if the scheduler cannot take this path.
+    backend.render(Batch("", str(workdir), Request(), 0, 0), [])
+    destination = plan.staging.destination
+    if destination and not is_url(destination):
+        # A node makes nothing above this, or its own disk could pass for the destination.
+        making = ["mkdir", "-p", destination]
+        transport_to(ssh_of(plan.backend)).run(making, Environment(plan.environment))
+    return backend
 
 
 def _id_and_directory(run: Run | None) -> tuple[int, str] | None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, UNSUCCESSFUL, State
 from prefect_sweep.driver.reprocess import reprocess
 from prefect_sweep.service.old_snapshots import check_against_sources
 from prefect_sweep.store import Store, job_changes, runs, views
@@ -13,7 +13,10 @@ from prefect_sweep.store.runs import Run
 
 
 def retry_jobs(store: Store, run: Run, numbers: Collection[int] | None) -> int:
-    unsuccessful = [State.FAILED, State.CANCELLED]
+    """Queues the failed and cancelled among these jobs, or among all. Returns how many.
+
+    Jobs that an interrupted call has parked may start again too.
+    """
     check_against_sources(run)
     for part in _chosen(store, run, None, UNFINISHED):
         with store.write() as connection:
@@ -22,15 +25,19 @@ def retry_jobs(store: Store, run: Run, numbers: Collection[int] | None) -> int:
         runs.change(connection, run.id, adapts=True)
         runs.revise(connection, run.id)
     queued = 0
-    for part in _chosen(store, run, numbers, unsuccessful):
+    for part in _chosen(store, run, numbers, UNSUCCESSFUL):
         with store.write() as connection:
-            queued += job_changes.requeue(connection, run.id, part, unsuccessful)
+            queued += job_changes.requeue(connection, run.id, part, UNSUCCESSFUL)
     return queued
 
 
 def read_again(
     store: Store, run: Run, numbers: Collection[int] | None, secrets: SecretSource
 ) -> int:
+    """Reads the files of these succeeded jobs, or of all, again.
+
+    Jobs whose files are gone are queued. Returns how many those are.
+    """
     check_against_sources(run)
     for part in _chosen(store, run, numbers, [State.SUCCEEDED]):
         with store.write() as connection:
@@ -42,6 +49,10 @@ def read_again(
 def _chosen(
     store: Store, run: Run, numbers: Collection[int] | None, states: Collection[State]
 ) -> Iterator[list[int]]:
+    """The numbers of the current jobs in these states, in parts; only of `numbers`, if given.
+
+    Raises UsageError if one of `numbers` is not a current job.
+    """
     with store.read() as connection:
         found = views.current_numbers(connection, run.id, states)
         current = views.current_numbers(connection, run.id, list(State)) if numbers else []

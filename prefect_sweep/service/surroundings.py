@@ -23,11 +23,14 @@ _OF_THE_SESSION = re.compile(
 
 
 def digest_of(plan: Plan, secrets: Mapping[str, str]) -> str:
-    """Each point keeps its own values of `pass_env`, so those may differ."""
+    """A digest of the stored environment, the secrets' values and the work directories.
+
+    `pass_env` is left out: each point keeps its own values of that, so those may differ.
+    """
     stored = {name: value for name, value in plan.environment.items() if name not in plan.passed}
     hidden = secret_fingerprints.of_values(secrets)
-    places = str(plan.workdir.resolve()), str(plan.remote_workdir)
-    text = json.dumps([stored, hidden, places], sort_keys=True)
+    workdirs = str(plan.workdir.resolve()), str(plan.remote_workdir)
+    text = json.dumps([stored, hidden, workdirs], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -38,10 +41,12 @@ def inherited_variables(plan: Plan) -> dict[str, str]:
         for name, value in os.environ.items()
         if not (name in plan.passed or name in plan.spec.env or _OF_THE_SESSION.fullmatch(name))
     }
-    return {name: each[:6] for name, each in secret_fingerprints.of_values(inherited).items()}
+    fingerprints = secret_fingerprints.of_values(inherited)
+    return {name: fingerprint[:6] for name, fingerprint in fingerprints.items()}
 
 
 def differing_names(ours: Mapping[str, str], others: Iterable[Call]) -> list[str]:
+    """The variables whose fingerprints in `ours` differ from those of any of the other calls."""
     names: set[str] = set()
     for text in {call.variables for call in others}:
         if theirs := json.loads(text):

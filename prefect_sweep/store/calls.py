@@ -1,4 +1,4 @@
-"""The calls of a run, and which jobs each of them has asked for. See also `core/calls.py`.
+"""The calls of a run, and which jobs each of them has asked for. See also `core/jobs/calls.py`.
 
 Nearly always a run has one call, whose jobs are simply the run's current jobs. Only when another
 call is about to change those is the first one **pinned**: its jobs are listed in `call_jobs`, and
@@ -8,6 +8,7 @@ from then on it reads the run through that list and through its own spec.
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, TypedDict, Unpack
 
 from sqlalchemy import Connection, and_, delete, exists, insert, literal, select, update
 
@@ -21,9 +22,21 @@ from prefect_sweep.store.tables import call_jobs, calls, jobs, points
 from prefect_sweep.store.views import jobs_of
 
 
-@dataclass(frozen=True)
+class CallValues(TypedDict, total=False):
+    """The columns that `change` can set."""
+
+    state: CallState
+    holder: str | None
+    alive_until: float
+    spec: str
+    file_digest: str | None
+    pinned: bool
+    error: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Call:
-    """A row of `calls`."""
+    """A row of `calls`. `tables.py` explains the columns."""
 
     id: int
     run_id: int
@@ -41,71 +54,102 @@ class Call:
     error: str | None
 
     @property
-    def question(self) -> CallSpec:
-        spec = StoredPlan.decode(self.spec)
-        return CallSpec(spec, self.file, self.file_digest, self.points_digest, self.surroundings)
+    def call_spec(self) -> CallSpec:
+        """What the call asks for."""
+        return CallSpec(
+            plan=StoredPlan.decode(self.spec),
+            file=self.file,
+            file_digest=self.file_digest,
+            points_digest=self.points_digest,
+            surroundings=self.surroundings,
+        )
 
     @property
     def pinned_id(self) -> int | None:
+        """Its id if it is pinned, or else None: the `call` that the functions of `views` take."""
         return self.id if self.pinned else None
 
     def is_alive(self, now: float) -> bool:
+        """Whether its process is still there, and it can still get what it asked for."""
         return self.error is None and holders.is_alive(self.holder, self.alive_until, now)
+
+
+def _call(row: Any) -> Call:
+    return Call(
+        id=row.id,
+        run_id=row.run_id,
+        state=row.state,
+        holder=row.holder,
+        alive_until=row.alive_until,
+        spec=row.spec,
+        arguments=row.arguments,
+        file=row.file,
+        file_digest=row.file_digest,
+        points_digest=row.points_digest,
+        surroundings=row.surroundings,
+        variables=row.variables,
+        pinned=row.pinned,
+        error=row.error,
+    )
 
 
 def add(
     connection: Connection,
     run_id: int,
-    question: CallSpec,
+    call_spec: CallSpec,
     arguments: str | None,
     variables: Mapping[str, str],
     now: float,
 ) -> int:
+    """Inserts a call of this process, in the state ENQUEUEING, and returns its id."""
     row = {
         "run_id": run_id,
         "state": CallState.ENQUEUEING,
         "holder": holders.new_name(),
         "alive_until": now + holders.LEASE_SECONDS,
-        "spec": question.plan.encode(),
+        "spec": call_spec.plan.encode(),
         "arguments": arguments,
-        "file": question.file,
-        "file_digest": question.file_digest,
-        "points_digest": question.points_digest,
-        "surroundings": question.surroundings,
+        "file": call_spec.file,
+        "file_digest": call_spec.file_digest,
+        "points_digest": call_spec.points_digest,
+        "surroundings": call_spec.surroundings,
         "variables": json.dumps(variables),
-        "pinned": question.points_digest is None,  # `run_job` lists its one job itself
+        "pinned": call_spec.points_digest is None,  # `run_job` lists its one job itself
     }
     return int(connection.execute(insert(calls).returning(calls.c.id), row).scalar_one())
 
 
 def get(connection: Connection, call_id: int) -> Call | None:
     row = connection.execute(select(calls).where(calls.c.id == call_id)).first()
-    return Call(**row._mapping) if row else None
+    return _call(row) if row else None
 
 
 def of_run(connection: Connection, run_id: int) -> list[Call]:
+    """All calls of a run, alive or not, oldest first."""
     rows = connection.execute(select(calls).where(calls.c.run_id == run_id).order_by(calls.c.id))
-    return [Call(**row._mapping) for row in rows]
+    return [_call(row) for row in rows]
 
 
-def unlike(connection: Connection, run_id: int, question: CallSpec) -> list[Call]:
-    """The run's calls, less the `run_job` calls that a further one of the same spec leaves alone.
+def affected_by(connection: Connection, run_id: int, call_spec: CallSpec) -> list[Call]:
+    """The run's calls that a new call with `call_spec` may have an effect on, oldest first.
 
-    A mapped `run_job` makes thousands of those.
+    For a sweep, those are all. A `run_job` call leaves alone the other `run_job` calls that have
+    the same plan and surroundings and have added their job. A mapped `run_job` makes thousands of
+    those, so they are not even read.
     """
     query = select(calls).where(calls.c.run_id == run_id).order_by(calls.c.id)
-    if question.points_digest is None:
+    if call_spec.points_digest is None:
         alike = and_(
             calls.c.points_digest.is_(None),
             calls.c.state != CallState.ENQUEUEING,
-            calls.c.surroundings == question.surroundings,
-            calls.c.spec == question.plan.encode(),
+            calls.c.surroundings == call_spec.surroundings,
+            calls.c.spec == call_spec.plan.encode(),
         )
         query = query.where(~alike)
-    return [Call(**row._mapping) for row in connection.execute(query)]
+    return [_call(row) for row in connection.execute(query)]
 
 
-def change(connection: Connection, call_ids: Collection[int], **values: object) -> None:
+def change(connection: Connection, call_ids: Collection[int], **values: Unpack[CallValues]) -> None:
     connection.execute(update(calls).where(calls.c.id.in_(call_ids)).values(values))
 
 
@@ -145,13 +189,13 @@ def reread(connection: Connection, run: Run) -> Run:
 
 
 def pinned_id(connection: Connection, run: Run) -> int | None:
-    """The call through which the run is seen, if that is pinned by now."""
+    """The id of the call through which the run is seen, if that is pinned by now, or else None."""
     call = None if run.call is None else get(connection, run.call)
     return call.pinned_id if call else None
 
 
 def list_for(connection: Connection, call: int, run_id: int, numbers: Sequence[int]) -> None:
-    """Adds these jobs of a run to a call's list. They keep their points' present order."""
+    """Adds jobs, by their numbers, to a call's list. They keep their points' present order."""
     chosen = (jobs.c.run_id == run_id) & jobs.c.number.in_(numbers)
     listed = exists().where(call_jobs.c.call_id == call, call_jobs.c.job_id == jobs.c.id)
     rows = select(literal(call), jobs.c.id, points.c.position).join_from(jobs, points)
@@ -160,27 +204,29 @@ def list_for(connection: Connection, call: int, run_id: int, numbers: Sequence[i
 
 
 def listed_job_ids(connection: Connection, call: int) -> Sequence[int]:
+    """The row ids, and not the numbers, of the jobs on a call's list."""
     return connection.scalars(select(call_jobs.c.job_id).where(call_jobs.c.call_id == call)).all()
 
 
 def unlist(connection: Connection, call: int, job_ids: Sequence[int]) -> None:
+    """Takes jobs, by their row ids, off a call's list."""
     chosen = (call_jobs.c.call_id == call) & call_jobs.c.job_id.in_(job_ids)
     connection.execute(delete(call_jobs).where(chosen))
 
 
-def unfinished_jobs(connection: Connection, wanting: Collection[Call]) -> set[int]:
+def unfinished_jobs(connection: Connection, asking: Collection[Call]) -> set[int]:
     """The numbers of the unfinished jobs that any of these calls has asked for."""
     found: set[int] = set()
-    for run_id, pinned_id in {(call.run_id, call.pinned_id) for call in wanting}:
+    for run_id, pinned_id in {(call.run_id, call.pinned_id) for call in asking}:
         unfinished = jobs_of(run_id, pinned_id) & jobs.c.state.in_(UNFINISHED)
         found.update(connection.scalars(select(jobs.c.number).where(unfinished)))
     return found
 
 
-def waiting_recipes(connection: Connection, wanting: Collection[Call]) -> dict[int, str]:
+def waiting_recipes(connection: Connection, asking: Collection[Call]) -> dict[int, str]:
     """The recipe of each waiting job that any of these calls has asked for, by its number."""
     found: dict[int, str] = {}
-    for call in wanting:
+    for call in asking:
         query = select(jobs.c.number, points.c.recipe).join_from(jobs, points)
         waiting = jobs_of(call.run_id, call.pinned_id) & (jobs.c.state == State.WAITING)
         found.update(connection.execute(query.where(waiting)).all())
@@ -198,10 +244,11 @@ def has_jobs_left(connection: Connection, run_id: int, pinned_call: int | None) 
 
 
 def is_answered(connection: Connection, run: Run) -> bool:
-    """Whether whoever sees the run so can stop waiting.
+    """Whether the call through which the run is seen can stop waiting.
 
-    The last call to end also waits for what is left at the scheduler, such as idle workers and
-    jobs that are being cancelled, so that it leaves a finished run.
+    It can once its own jobs have ended, if other calls' jobs go on. The last call to end also waits
+    for what is left at the scheduler, such as idle workers and jobs that are being cancelled, so
+    that it leaves a finished run. Without a call, the whole run must have finished.
     """
     if not run.unfinished:
         return True

@@ -27,6 +27,7 @@ from prefect_sweep.store import relocation
 from prefect_sweep.store.faults import damaged, explain, may_pass
 from prefect_sweep.store.migrations import upgrade
 
+# The key of the advisory lock at which writers take turns on PostgreSQL.
 _WRITE_LOCK = zlib.crc32(b"prefect-sweep")
 # In seconds. SQLite waits for a lock without looking at Ctrl-C, so it may wait only this long.
 _SHORT_WAIT = 0.1
@@ -35,10 +36,11 @@ _patience: ContextVar[float] = ContextVar("patience", default=math.inf)
 
 
 class Store:
-    """Writers take turns, so a write transaction sees no change but its own.
+    """One database, which hands out read and write transactions.
 
-    Every sweep in the store waits while one writes. So a write transaction reads no files and
-    renders nothing, and a large change is made in several; see `store/parts.py`.
+    Writers take turns, so a write transaction sees no change but its own. Every sweep in the store
+    waits while one writes. So a write transaction reads no files and renders nothing, and a large
+    change is made in several; see `store/parts.py`.
     """
 
     def __init__(
@@ -52,18 +54,21 @@ class Store:
         self.label = label  # without a password
         self.path: Path | None = None  # of an SQLite store
         self.read_only = False
-        self._timeout, self._has_journal = timeout, has_journal
+        self._timeout = timeout
+        self._has_journal = has_journal
         self._sqlite = engine.dialect.name == "sqlite"
         self._turn = threading.Lock()
         self._has_answered = False
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
+        """A transaction that sees the store as it was at one moment."""
         with self._transaction(writes=False) as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
+        """A transaction under the store's one write lock. It commits unless the block raises."""
         if self.read_only:
             raise SweepError(
                 f"cannot use the store {self.label}: it is read-only. Make it writable, "
@@ -74,7 +79,10 @@ class Store:
 
     @contextmanager
     def impatient(self) -> Iterator[None]:
-        """For tidying up, as after Ctrl-C: this thread waits only a moment for a busy store."""
+        """Inside the block, this thread waits only a few seconds for a busy store.
+
+        It is for tidying up, as after Ctrl-C.
+        """
         reset = _patience.set(_TIDYING_WAIT)
         try:
             yield
@@ -83,6 +91,7 @@ class Store:
 
     @contextmanager
     def _transaction(self, writes: bool) -> Iterator[Connection]:
+        """Turns the database's errors into ours, except a broken constraint."""
         try:
             with self._begin_patiently(writes) as connection:
                 yield connection
@@ -93,6 +102,7 @@ class Store:
 
     @contextmanager
     def _begin_patiently(self, writes: bool) -> Iterator[Connection]:
+        """Begins a transaction, and tries again until the timeout while the store is busy."""
         deadline = time.monotonic() + min(self._timeout, _patience.get())
         with ExitStack() as stack:
             while True:
@@ -118,6 +128,7 @@ class Store:
             yield connection
 
     def _opening_statements(self, writes: bool) -> list[str]:
+        """The SQL that begins a transaction, and takes its lock before any work is done."""
         if not self._sqlite:
             lock = f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
             if writes and _patience.get() < self._timeout:
@@ -134,6 +145,7 @@ class Store:
         return [briefly, *begin, f"PRAGMA busy_timeout = {self._timeout * 1000:.0f}"]
 
     def upgrade(self) -> None:
+        """Brings the tables up to this release. It takes the write lock only if they are behind."""
         with self.read() as connection:
             if upgrade.revision(connection) == upgrade.HEAD:
                 return
@@ -148,7 +160,8 @@ _opening = threading.Lock()
 def open_store(url: str | None = None) -> Store:
     """The process's one store at this URL, or at the one that the settings name."""
     settings = read_settings()
-    url = url or (settings.store_url and settings.store_url.get_secret_value()) or None
+    if not url and settings.store_url:
+        url = settings.store_url.get_secret_value()
     address = parse_url(url) if url else settings.home / "store.db"
     with _opening:
         if address not in _stores:
@@ -157,7 +170,9 @@ def open_store(url: str | None = None) -> Store:
 
 
 def _open(address: URL | Path, home: Path, timeout: float) -> Store:
-    path, read_only = None, False
+    """Connects, upgrades the tables, and mends the stored paths if the home has moved."""
+    path = None
+    read_only = False
     if isinstance(address, Path):
         path = address
         read_only = path.exists() and not all(os.access(p, os.W_OK) for p in (path, path.parent))
@@ -175,6 +190,7 @@ def _open(address: URL | Path, home: Path, timeout: float) -> Store:
 
 
 def _prepare_file(path: Path, home: Path) -> None:
+    """Refuses an SQLite file that has been emptied, or makes the directory for a new one."""
     if path.exists():
         # SQLite would take an empty file for a new store, and every sweep would run again.
         if path.stat().st_size == 0 and any(path.parent.glob("jobs/*/run-*")):
@@ -184,15 +200,17 @@ def _prepare_file(path: Path, home: Path) -> None:
         if path.is_relative_to(home):
             make_private(home)
         path.parent.mkdir(parents=True, exist_ok=True)
-        if not path.parent.stat().st_mode & 0o077:
+        is_private = path.parent.stat().st_mode & 0o077 == 0
+        if is_private:
             with suppress(FileExistsError):
                 path.touch(0o600, exist_ok=False)
 
 
 def _private_copy(path: Path) -> Path:
-    """A store that cannot be written is read from a copy, since opening one may change it.
+    """Copies a read-only SQLite store to a temporary directory, and returns the copy's path.
 
-    SQLite keeps the index of its log in a file, and a store from an earlier release is upgraded.
+    Opening a store may change it: SQLite keeps the index of its log in a file, and a store from an
+    earlier release is upgraded.
     """
     directory = Path(tempfile.mkdtemp(prefix="prefect-sweep-"))
     atexit.register(shutil.rmtree, directory, ignore_errors=True)

@@ -4,6 +4,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 from prefect_sweep.core.errors import SweepError
 
+# By a phrase in the database's own message.
 _ADVICE = {
     "locked": "Another program holds it; close that",
     "lock timeout": "Another program holds it; close that",
@@ -26,6 +27,7 @@ class StoreUnavailable(SweepError):
 
 
 def may_pass(error: DBAPIError) -> bool:
+    """Whether waiting may help: the store is locked, restarting or out of reach."""
     if name := getattr(error.orig, "sqlite_errorname", None):
         return bool(name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL")))
     if state := getattr(error.orig, "sqlstate", None):
@@ -35,6 +37,7 @@ def may_pass(error: DBAPIError) -> bool:
 
 
 def explain(error: DBAPIError, store: str) -> SweepError:
+    """Turns a database's error into ours, with advice: StoreUnavailable if it may pass."""
     said = str(error.orig).strip().splitlines()[0]
     if getattr(error.orig, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         return damaged(store, said)
@@ -47,6 +50,7 @@ def explain(error: DBAPIError, store: str) -> SweepError:
 
 
 def damaged(store: str, why: str) -> SweepError:
+    """The error for a file that is corrupt, or is not a database."""
     return SweepError(
         f"the store {store} is damaged, or is no store: {why}. Results in it may be lost. "
         "Restore it from a backup, or try sqlite3's `.recover` on a copy. If you move it away, "

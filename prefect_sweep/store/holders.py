@@ -2,6 +2,9 @@
 
 A holder renews its entry in the store every so often. On another machine that is all there is to go
 by. On its own machine its process can be looked up, so its death is known at once.
+
+A holder's name is `HOST/NAMESPACE/BOOT PID STARTED RANDOM`. The start time tells the process from a
+later one with the same id, and the random part tells two holders in one process apart.
 """
 
 import os
@@ -18,9 +21,9 @@ LEASE_SECONDS = 180.0
 
 
 def new_name() -> str:
-    return (
-        f"{'/'.join(_machine())} {os.getpid()} {_started(psutil.Process())} {secrets.token_hex(4)}"
-    )
+    """A new name for a holder in this process."""
+    machine = "/".join(_machine())
+    return f"{machine} {os.getpid()} {_started(psutil.Process())} {secrets.token_hex(4)}"
 
 
 def host_of(holder: str) -> str:
@@ -28,12 +31,19 @@ def host_of(holder: str) -> str:
 
 
 def is_on_this_machine(holder: str) -> bool:
-    """Containers can share a host name and yet not see each other's processes, so the namespace
-    must agree. A reboot changes the boot id, and a new network can change the host name.
+    """Whether the holder's process id is one that this process can look up.
+
+    Containers can share a host name and yet not see each other's processes, so the namespace must
+    agree. A reboot changes the boot id, and a new network can change the host name, so one of those
+    two is enough.
     """
-    host, namespace, boot, *_ = [*holder.rsplit(" ", 3)[0].split("/"), "", ""]
+    machine = holder.rsplit(" ", 3)[0]
+    host, _, rest = machine.partition("/")
+    namespace, _, boot = rest.partition("/")
     our_host, our_namespace, our_boot = _machine()
-    return namespace == our_namespace and (host == our_host or bool(boot and boot == our_boot))
+    if namespace != our_namespace:
+        return False
+    return host == our_host or (boot != "" and boot == our_boot)
 
 
 def is_this_process(holder: str) -> bool:
@@ -41,6 +51,7 @@ def is_this_process(holder: str) -> bool:
 
 
 def is_alive(holder: str | None, until: float, now: float) -> bool:
+    """Whether the holder of an entry that lasts `until` then still counts as alive."""
     if holder is None or now >= until:
         return False
     if not is_on_this_machine(holder):
@@ -65,5 +76,5 @@ def _machine() -> tuple[str, str, str]:
 
 
 def _started(process: psutil.Process) -> int:
-    """In seconds after the boot, which setting the clock does not change."""
+    """When the process started, in seconds after the boot. Setting the clock does not change it."""
     return round(process.create_time() - psutil.boot_time())

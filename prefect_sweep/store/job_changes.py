@@ -1,4 +1,8 @@
-"""What users ask of jobs that are in the store: stop these, queue those again."""
+"""Changes that users ask for: stopping jobs, queueing them again, and reading their files again.
+
+Jobs are named by their numbers, and `numbers=None` stands for all jobs of the run. The links from
+Prefect's flow runs to calls are here too, since a cancel finds its jobs through them.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
@@ -25,6 +29,7 @@ from prefect_sweep.store.tables import attempts, call_jobs, flow_runs, jobs, poi
 # Databases bound the number of values in one statement.
 _CHUNK = 5000
 _SPEC_REQUEST = select(points.c.request).where(points.c.id == jobs.c.point_id).scalar_subquery()
+# A job that the run's latest call, or a pinned one, asks for.
 _WANTED = (jobs.c.current == true()) | exists().where(call_jobs.c.job_id == jobs.c.id)
 # As a job's `not_before`: it waits until a call asks for it again.
 _PARKED = 1e12
@@ -41,6 +46,7 @@ def selections(run_id: int, numbers: Collection[int] | None) -> Iterator[ColumnE
 
 
 def _move(connection: Connection, statement: Update, state: State) -> int:
+    """Executes an update that moves jobs to `state`, logs each, and returns how many moved."""
     moved = connection.execute(statement.returning(jobs.c.run_id, jobs.c.number)).all()
     if moved:
         log = logger.bind(sweep=runs.get(connection, moved[0].run_id).name)
@@ -52,13 +58,18 @@ def _move(connection: Connection, statement: Update, state: State) -> int:
 def cancel_waiting(
     connection: Connection, revision: int, chosen: ColumnElement[bool], message: str
 ) -> int:
+    """Cancels those of the chosen jobs that are still waiting. Returns how many."""
     statement = moving_to(State.CANCELLED).where(chosen, jobs.c.state == State.WAITING)
     values = {"cause": None, "exit_code": None, "message": message, "revision": revision}
     return _move(connection, statement.values(values), State.CANCELLED)
 
 
 def stop(connection: Connection, run_id: int, numbers: Collection[int] | None, then: Stop) -> int:
-    """Marks jobs to be stopped. Those at a scheduler keep their state until it lets go."""
+    """Marks the jobs that are at a scheduler to be stopped, and returns how many jobs it changed.
+
+    They keep their state until the scheduler lets go; `then` says what becomes of them. With
+    CANCEL, waiting jobs are cancelled at once. REQUEUE does not replace an earlier mark.
+    """
     revision = runs.revise(connection, run_id)
     count = 0
     for chosen in selections(run_id, numbers):
@@ -74,7 +85,11 @@ def stop(connection: Connection, run_id: int, numbers: Collection[int] | None, t
 def requeue(
     connection: Connection, run_id: int, numbers: Collection[int] | None, states: Iterable[State]
 ) -> int:
-    """Puts jobs in these states back in the queue, with the spec's request and all its retries."""
+    """Puts jobs in these states back in the queue, and returns how many.
+
+    Each starts afresh, with the spec's request and all its retries. A job that no call asks for any
+    more is left alone.
+    """
     statement = (
         moving_to(State.WAITING)
         .where(_WANTED, jobs.c.state.in_(list(states)))
@@ -107,6 +122,7 @@ def park(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
 
 
 def unpark(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
+    """Undoes `park`. A job that waits out the delay before a retry keeps that delay."""
     for chosen in selections(run_id, numbers):
         parked = update(jobs).where(chosen, jobs.c.not_before == _PARKED)
         connection.execute(parked.values(not_before=0))
@@ -120,6 +136,7 @@ def mark_unread(connection: Connection, run_id: int, numbers: Collection[int] | 
 
 
 def mark_read(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
+    """Undoes `mark_unread`."""
     for chosen in selections(run_id, numbers):
         connection.execute(update(jobs).where(chosen).values(unread=None))
 
@@ -140,13 +157,16 @@ def give_up(connection: Connection, run_id: int) -> int:
 
 
 def let_go(connection: Connection, run_id: int, attempt_ids: Collection[int]) -> None:
-    """Stops following attempts that belong to the home that this one was copied from."""
+    """Stops following attempts that belong to the home that this one was copied from.
+
+    Their unfinished jobs go back in the queue, or are cancelled if they were marked for that.
+    """
     revision = runs.revise(connection, run_id)
     chosen = attempts.c.id.in_(attempt_ids)
     unended = chosen & attempts.c.state.in_(AT_SCHEDULER)
-    of_those = update(jobs).where(jobs.c.id.in_(select(attempts.c.job_id).where(unended)))
+    their_jobs = update(jobs).where(jobs.c.id.in_(select(attempts.c.job_id).where(unended)))
     state = case((jobs.c.stop == Stop.CANCEL, State.CANCELLED.value), else_=State.WAITING.value)
-    connection.execute(of_those.values(state=state, stop=None, message=None, revision=revision))
+    connection.execute(their_jobs.values(state=state, stop=None, message=None, revision=revision))
     message = "left to the home that this one was copied from"
     connection.execute(
         update(attempts).where(unended).values(state=State.CANCELLED, message=message)
@@ -155,6 +175,8 @@ def let_go(connection: Connection, run_id: int, attempt_ids: Collection[int]) ->
 
 
 class FlowRunLink(NamedTuple):
+    """A call that a Prefect flow run waits for."""
+
     run_id: int
     call_id: int | None
     job: int | None  # a link from before calls were recorded names one job, or none for all
@@ -163,6 +185,7 @@ class FlowRunLink(NamedTuple):
 def link_flow_runs(
     connection: Connection, flow_run_ids: Iterable[str], run_id: int, call_id: int | None
 ) -> None:
+    """Records that these flow runs wait for a call, so that cancelling one finds its jobs."""
     row = {"run_id": run_id, "call_id": call_id}
     for flow_run_id in flow_run_ids:
         connection.execute(insert(flow_runs), {"flow_run_id": flow_run_id, **row})
@@ -171,4 +194,4 @@ def link_flow_runs(
 def links_of_flow_run(connection: Connection, flow_run_id: str) -> list[FlowRunLink]:
     query = select(*flow_runs.c["run_id", "call_id", "job_number"])
     rows = connection.execute(query.where(flow_runs.c.flow_run_id == flow_run_id))
-    return [FlowRunLink._make(row) for row in rows]
+    return [FlowRunLink(run_id=row.run_id, call_id=row.call_id, job=row.job_number) for row in rows]

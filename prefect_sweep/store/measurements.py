@@ -7,15 +7,16 @@ from sys import intern
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from prefect_sweep.core.analysis import regions as loops
+from prefect_sweep.core.analysis import regions
 from prefect_sweep.core.analysis.cautions import Placement
 from prefect_sweep.core.analysis.changes import Change, changes
 from prefect_sweep.core.analysis.speedups import Measured
 from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.spec.sweep import TOTAL_RUNTIME
 from prefect_sweep.core.values import decode_parameters, plain
+from prefect_sweep.store import tables
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.tables import attempts, jobs, regions, samples
+from prefect_sweep.store.tables import attempts, jobs, samples
 from prefect_sweep.store.views import LATEST_ATTEMPT, jobs_of, points_of
 
 _JOBS = select(jobs.c.point_id, jobs.c.state)
@@ -38,7 +39,9 @@ _SUCCEEDED = (
 _SAMPLES = _SUCCEEDED.join(samples).add_columns(
     jobs.c.confirms, attempts.c.matched, samples.c.metric, samples.c.value
 )
-_REGIONS = _SUCCEEDED.join(regions).add_columns(*regions.c["file", "region", "seconds"])
+_REGIONS = _SUCCEEDED.join(tables.regions).add_columns(
+    *tables.regions.c["file", "region", "seconds"]
+)
 _PLACEMENTS = _SUCCEEDED.with_only_columns(
     *attempts.c["host", "cpu_model", "cores", "command_start", "command_end"]
 )
@@ -46,7 +49,9 @@ _PLACEMENTS = _SUCCEEDED.with_only_columns(
 
 @dataclass(slots=True)
 class Gathered:
-    measured: Measured
+    """All that the table of results needs of one point."""
+
+    measured: Measured  # the samples that are compared
     states: list[State] = field(default_factory=list)
     samples: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
@@ -60,8 +65,14 @@ def _counted(run: Run, point_ids: Collection[int] | None = None) -> ColumnElemen
 def compared(
     connection: Connection, run: Run, most: int | None = None, metric: str | None = None
 ) -> dict[int, Measured]:
-    """The samples of the metric that is compared, or of another, by point in expansion order."""
-    plan, rule = run.plan, run.plan.match_rule
+    """Each point's samples of one metric, by the point's id and in expansion order.
+
+    The metric is the one that the plan compares, unless `metric` names another. `most` limits the
+    number of points, and points without jobs are left out. A job whose output has not been checked
+    by the plan's present `match_baseline` rule gives no sample.
+    """
+    plan = run.plan
+    rule = plan.match_rule
     found = {
         point_id: Measured(plain(decode_parameters(parameters)))
         for point_id, parameters in connection.execute(
@@ -74,21 +85,29 @@ def compared(
     query = _SAMPLES.where(chosen, samples.c.metric == (metric or plan.compare))
     for point_id, confirms, matched, _, value in connection.execute(query):
         point = found[point_id]
-        if rule not in (None, matched):
+        if rule is not None and matched != rule:
             point.unchecked += 1
+        elif confirms and plan.adaptive:
+            point.fresh.append(value)
         else:
-            (point.fresh if confirms and plan.adaptive else point.samples).append(value)
+            point.samples.append(value)
     with_jobs = set()
     for point_id, total, confirming in connection.execute(_TOTALS.where(chosen)):
         point = found[point_id]
-        point.confirming, point.spoilt = confirming, len(point.samples) + len(point.fresh) < total
+        point.confirming = confirming
+        point.spoilt = len(point.samples) + len(point.fresh) < total
         with_jobs.add(point_id)
     return {point_id: point for point_id, point in found.items() if point_id in with_jobs}
 
 
 def gather(connection: Connection, run: Run, most: int | None = None) -> dict[int, Gathered]:
-    """With every metric and state. A job that awaits its check is shown, but not compared."""
-    found = {at: Gathered(point) for at, point in compared(connection, run, most).items()}
+    """Like `compared`, and with each point's job states and its samples of every metric.
+
+    A job that awaits its check against the baseline is among those samples, but is not compared.
+    """
+    found = {
+        point_id: Gathered(point) for point_id, point in compared(connection, run, most).items()
+    }
     chosen = _counted(run, found if most else None)
     for point_id, state in connection.execute(_JOBS.where(chosen)):
         found[point_id].states.append(State(state))
@@ -98,30 +117,45 @@ def gather(connection: Connection, run: Run, most: int | None = None) -> dict[in
 
 
 def changes_between(connection: Connection, old: Run, new: Run, threshold: float) -> list[Change]:
+    """How each point has changed between two runs, in the metric that the newer one compares."""
     before, after = (compared(connection, run, metric=new.plan.compare) for run in (old, new))
     return changes(new.plan, before.values(), after.values(), threshold)
 
 
 def placements(connection: Connection, run: Run) -> list[Placement]:
+    """Where and when each job that succeeded ran its command."""
     rows = connection.execute(_PLACEMENTS.where(_counted(run)))
     return [
-        Placement._make([*(text and intern(text) for text in row[:3]), *row[3:]]) for row in rows
+        Placement(
+            host=_interned(row.host),
+            cpu_model=_interned(row.cpu_model),
+            cores=_interned(row.cores),
+            start=row.command_start,
+            end=row.command_end,
+        )
+        for row in rows
     ]
+
+
+def _interned(text: str | None) -> str | None:
+    """One shared copy of equal texts, since many jobs have the same few hosts and models."""
+    return None if text is None else intern(text)
 
 
 def compare_regions(
     connection: Connection, run: Run
-) -> tuple[list[loops.RegionResult], list[loops.Combination]]:
-    timed = {
-        point_id: loops.Timed(
+) -> tuple[list[regions.RegionResult], list[regions.Combination]]:
+    """Compares the points that have a succeeded job, region by region."""
+    timed = {}
+    for point_id, point in gather(connection, run).items():
+        if State.SUCCEEDED not in point.states:
+            continue
+        unchecked = bool(run.plan.match_rule) and not point.measured.samples
+        timed[point_id] = regions.Timed(
             dict(point.measured.parameters),
             totals=point.samples[TOTAL_RUNTIME] or point.samples["wall_time"],
-            invalid=point.measured.invalid
-            or bool(run.plan.match_rule and not point.measured.samples),
+            invalid=point.measured.invalid or unchecked,
         )
-        for point_id, point in gather(connection, run).items()
-        if State.SUCCEEDED in point.states
-    }
     for point_id, file, region, seconds in connection.execute(_REGIONS.where(_counted(run))):
         timed[point_id].seconds.setdefault((file, region), []).append(seconds)
-    return loops.compare(run.plan, list(timed.values()))
+    return regions.compare(run.plan, list(timed.values()))

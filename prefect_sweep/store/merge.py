@@ -1,4 +1,9 @@
-"""Brings a run's points and jobs in line with its spec, keeping all work that still counts."""
+"""Adds, drops and removes a run's points and jobs. `service/merge.py` says in which order.
+
+A point is known by its digest, and a job by its point and repeat. What the spec no longer asks for
+is **dropped**: it stays in the store but leaves the results, and is **revived** if a later call
+asks for it again. Only deleting the sweep **removes** rows.
+"""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -16,7 +21,7 @@ from prefect_sweep.store.tables import attempts, batches, call_jobs, jobs, point
 _UPDATE_POINT = update(points).where(points.c.id == bindparam("point"))
 
 
-class Stored(NamedTuple):
+class StoredPoint(NamedTuple):
     id: int
     digest: str
     parameters: Parameters
@@ -24,23 +29,27 @@ class Stored(NamedTuple):
 
 @dataclass
 class Merged:
-    added: int = 0
+    """What `add_missing` did. Jobs are given by their numbers."""
+
+    added: int = 0  # how many jobs are new
     known: list[int] = field(default_factory=list)  # wanted jobs that were there already
-    revived: list[int] = field(default_factory=list)  # of those, ones that an edit had superseded
+    revived: list[int] = field(default_factory=list)  # of those, ones that had been dropped
     changed: list[int] = field(default_factory=list)  # the revived, and any with a new request
-    last: int = 0  # the last wanted job
+    last: int = 0  # the last wanted job, new or not
 
 
 def last_number(connection: Connection, run_id: int) -> int:
+    """The highest number among the run's jobs, or 0 if it has none."""
     return connection.scalar(select(func.max(jobs.c.number)).where(jobs.c.run_id == run_id)) or 0
 
 
-def current_points(connection: Connection, run_id: int) -> Iterator[Stored]:
+def current_points(connection: Connection, run_id: int) -> Iterator[StoredPoint]:
+    """The points that have not been dropped, in expansion order."""
     query = select(*points.c["id", "digest", "parameters"]).where(
         points.c.run_id == run_id, points.c.position.is_not(None)
     )
     for point_id, digest, text in connection.execute(query.order_by(points.c.position)):
-        yield Stored(point_id, digest, decode_parameters(text))
+        yield StoredPoint(id=point_id, digest=digest, parameters=decode_parameters(text))
 
 
 def has_twin(connection: Connection, run_id: int, point: Point) -> bool:
@@ -62,9 +71,11 @@ def add_missing(
     first_position: int | None,
     other_calls: Collection[int] = (),
 ) -> Merged:
-    """The points take the positions from `first_position` on. Without one, new ones go last.
+    """Makes sure that each wanted point has a current job for each of these repeats.
 
-    A point that one of `other_calls` still waits for keeps the request that it has.
+    The points take the positions from `first_position` on. Without one, current points keep theirs
+    and the others go last. A point that one of `other_calls` still waits for keeps the request that
+    it has.
     """
     merged = Merged()
     number = last_number(connection, run_id)
@@ -72,35 +83,45 @@ def add_missing(
     query = select(jobs.c.point_id, jobs.c.repeat, jobs.c.number, jobs.c.current)
     in_range = jobs.c.repeat.between(min(repeats, default=0), max(repeats, default=0))
     rows = connection.execute(query.where(jobs.c.point_id.in_(ids), in_range))
-    stored = {(point_id, repeat): (n, current) for point_id, repeat, n, current in rows}
+    stored = {(point_id, repeat): (job, current) for point_id, repeat, job, current in rows}
     new = []
     for point, point_id in zip(wanted, ids, strict=True):
         shared = {"run_id": run_id, "point_id": point_id, "request": point.request.encode()}
         for repeat in repeats:
-            merged.last, current = stored.get((point_id, repeat), (number + 1, None))
-            if current is None:
+            if (point_id, repeat) not in stored:
                 number += 1
                 new.append({**shared, "number": number, "repeat": repeat})
+                merged.last = number
                 continue
-            merged.known.append(merged.last)
+            job, current = stored[point_id, repeat]
+            merged.last = job
+            merged.known.append(job)
             if not current:
-                merged.revived.append(merged.last)
+                merged.revived.append(job)
             if point_id in altered or not current:
-                merged.changed.append(merged.last)
+                merged.changed.append(job)
     if new:
         connection.execute(insert(jobs).values(state=State.WAITING), new)
     merged.added = len(new)
-    for chosen in job_changes.selections(run_id, merged.revived):
+    _revive(connection, run_id, merged.revived)
+    return merged
+
+
+def _revive(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
+    """Makes dropped jobs current again. One that is being stopped then goes back in the queue."""
+    for chosen in job_changes.selections(run_id, numbers):
         revived = update(jobs).where(chosen)
         connection.execute(revived.where(jobs.c.stop.is_not(None)).values(stop=Stop.REQUEUE))
         connection.execute(revived.values(current=True))
-    return merged
 
 
 def add_repeats(
     connection: Connection, run_id: int, wanted: Iterable[tuple[int, int, bool]]
 ) -> None:
-    """For points by their ids: how many more jobs, and whether those confirm a winner."""
+    """Adds further repeats to points, as waiting jobs.
+
+    Each item holds a point's id, how many jobs to add, and whether those confirm a winner.
+    """
     number = last_number(connection, run_id)
     rows = []
     for point_id, more, confirms in wanted:
@@ -108,7 +129,7 @@ def add_repeats(
         request = connection.scalar(select(points.c.request).where(points.c.id == point_id))
         shared = {"run_id": run_id, "point_id": point_id, "request": request, "confirms": confirms}
         rows += [{**shared, "repeat": (last or 0) + step} for step in range(1, more + 1)]
-    numbered = [{**row, "number": number + at} for at, row in enumerate(rows, 1)]
+    numbered = [{**row, "number": number + offset} for offset, row in enumerate(rows, 1)]
     connection.execute(insert(jobs).values(state=State.WAITING), numbered)
 
 
@@ -119,7 +140,10 @@ def _put_points(
     start: int | None,
     other_calls: Collection[int],
 ) -> tuple[list[int], set[int]]:
-    """The points' ids, and those among them whose request has changed."""
+    """Inserts the points that are new and updates the others. `start` is the first position.
+
+    Returns the ids of all, in order, and the ids of those whose request has changed.
+    """
     reorder = start is not None
     if start is None:
         last = connection.scalar(select(func.max(points.c.position)).filter_by(run_id=run_id))
@@ -133,8 +157,10 @@ def _put_points(
     altered = set()
     for position, point in enumerate(chunk, start):
         row = stored.get(point.digest)
+        if row is not None and row.position is not None and not reorder:
+            position = row.position
         values = {
-            "position": position if reorder or not row or row.position is None else row.position,
+            "position": position,
             "parameters": json.dumps(point.parameters),
             "recipe": json.dumps(vars(point.recipe)),
             "request": row.request if row and row.id in awaited else point.request.encode(),
@@ -166,11 +192,13 @@ def _awaited(connection: Connection, point_ids: Sequence[int], calls: Collection
 def unwanted(
     connection: Connection, run_id: int, keep: Collection[str], repeats: int | None
 ) -> tuple[list[int], list[int]]:
-    """The ids of the current points whose digests are not in `keep`, and the numbers of their
-    jobs and of any that are past `repeats`.
+    """What is to be dropped: the ids of points, and the numbers of jobs.
+
+    The points are the current ones whose digests are not in `keep`. The jobs are theirs and, if
+    `repeats` is given, any with a higher repeat.
     """
-    placed = points.c.run_id == run_id, points.c.position.is_not(None)
-    rows = connection.execute(select(points.c.id, points.c.digest).where(*placed))
+    current = points.c.run_id == run_id, points.c.position.is_not(None)
+    rows = connection.execute(select(points.c.id, points.c.digest).where(*current))
     point_ids = {point_id for point_id, digest in rows if digest not in keep}
     query = select(*jobs.c["number", "point_id", "repeat"]).filter_by(run_id=run_id, current=True)
     numbers = [
@@ -182,16 +210,18 @@ def unwanted(
 
 
 def drop_jobs(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
-    """Leaves them out of the results. They stay in the store, in case the edit is undone."""
+    """Leaves jobs out of the results. They stay in the store, in case the edit is undone."""
     for chosen in job_changes.selections(run_id, numbers):
         connection.execute(update(jobs).where(chosen).values(current=False))
 
 
 def drop_points(connection: Connection, point_ids: Collection[int]) -> None:
+    """Leaves points out of the results, by taking their positions away."""
     connection.execute(update(points).where(points.c.id.in_(point_ids)).values(position=None))
 
 
 def point_ids(connection: Connection, run_id: int) -> Sequence[int]:
+    """The ids of all the run's points, dropped ones too."""
     return connection.scalars(select(points.c.id).where(points.c.run_id == run_id)).all()
 
 
@@ -205,14 +235,16 @@ def remove_jobs(connection: Connection, run_id: int, numbers: Collection[int]) -
 
 
 class WithoutPackage(NamedTuple):
+    """A stored point whose digest does not cover its function's package."""
+
     id: int
     digest: str
     parameters: Parameters
-    first_submitted: float | None
+    first_submitted: float | None  # when its first attempt was submitted, if any was
 
 
 def points_without_package(connection: Connection, run_id: int) -> list[WithoutPackage]:
-    """The current points that a release made which did not look at a function's package."""
+    """The current points whose recipes have no `package`, since an earlier release wrote them."""
     submitted = (
         select(func.min(batches.c.created_at))
         .select_from(jobs.join(attempts).join(batches, batches.c.id == attempts.c.batch_id))
@@ -225,13 +257,21 @@ def points_without_package(connection: Connection, run_id: int) -> list[WithoutP
         ~points.c.recipe.contains('"package": '),
     )
     return [
-        WithoutPackage(row.id, row.digest, decode_parameters(row.parameters), row.submitted)
+        WithoutPackage(
+            id=row.id,
+            digest=row.digest,
+            parameters=decode_parameters(row.parameters),
+            first_submitted=row.submitted,
+        )
         for row in connection.execute(query)
     ]
 
 
 def give_digest(connection: Connection, run_id: int, point_id: int, point: Point) -> None:
-    """Lets a stored point, with its jobs, stand for this one, unless another does already."""
+    """Gives a stored point the digest and recipe of `point`, so that its jobs count for that.
+
+    It does nothing if the run has a point with that digest already.
+    """
     taken = select(points.c.id).where(points.c.run_id == run_id, points.c.digest == point.digest)
     if connection.scalar(taken) is None:
         values = {"digest": point.digest, "recipe": json.dumps(vars(point.recipe))}

@@ -14,8 +14,13 @@ _PAUSE = 0.03
 
 
 def parts(items: Iterable[T], size: int = PART_SIZE) -> Iterator[list[T]]:
-    """Lists for one transaction each. Between two, other writers get the time to take a turn."""
-    iterator, free_since = iter(items), None
+    """Yields the items in lists of `size`, each for one write transaction.
+
+    It pauses between two lists, so that other writers can get the lock. The time that it takes to
+    make the next list counts towards that pause.
+    """
+    iterator = iter(items)
+    free_since = None  # when the caller's last transaction ended
     while part := list(islice(iterator, size)):
         if free_since is not None:
             time.sleep(max(0, free_since + _PAUSE - time.monotonic()))

@@ -31,17 +31,20 @@ if TYPE_CHECKING:
 
 
 def follow_home(store: "Store", home: Path) -> None:
-    """An interrupted call is simply repeated."""
+    """Mends the stored paths if the home has been moved or copied.
+
+    A run's `store_path` is set last, so what is interrupted is done again at the next opening.
+    """
     path = store.path
     if path is None or path.parent != home:
         _follow_moved_directories(store, home)
     if path is None:
         return
     with store.read() as connection:
-        strangers = runs.last_seen_elsewhere(connection, str(path))
-    unnoted = _path_before_it_was_noted(strangers, path)
-    for run in strangers:
-        before = Path(run.store_path) if run.store_path else unnoted
+        moved = runs.last_seen_elsewhere(connection, str(path))
+    inferred = _infer_earlier_path(moved, path)
+    for run in moved:
+        before = Path(run.store_path) if run.store_path else inferred
         if before and _is_same(before, path):  # it is only reached through a link
             continue
         _relocate(store, run, path.parent, copied=bool(before and _still_holds(before, run)))
@@ -49,9 +52,12 @@ def follow_home(store: "Store", home: Path) -> None:
             runs.change(connection, run.id, store_path=str(path))
 
 
-def _path_before_it_was_noted(everyone: list[Run], path: Path) -> Path | None:
-    """A store from before `runs.store_path` shows its old home in its runs' directories."""
-    for run in everyone:
+def _infer_earlier_path(moved: list[Run], path: Path) -> Path | None:
+    """Where the store lay before, for runs from before `runs.store_path`, or None if it lay here.
+
+    Their directories show it, since by default those are HOME/jobs/SWEEP/RUN.
+    """
+    for run in moved:
         directory = Path(run.directory)
         if not run.store_path and run.is_readable and (run.remote or not run.backend.workdir):
             earlier = directory.parents[2] / path.name
@@ -61,7 +67,10 @@ def _path_before_it_was_noted(everyone: list[Run], path: Path) -> Path | None:
 
 
 def _still_holds(old_store: Path, run: Run) -> bool:
-    """After a move, a command from cron may have made an empty store in the old place."""
+    """Whether the store at the old path still has this run, which makes ours a copy.
+
+    That a file is there proves nothing: after a move, a command from cron may have made a new one.
+    """
     if not old_store.exists():
         return False
     try:
@@ -83,15 +92,18 @@ def _twin_in(home: Path, directory: str) -> Path | None:
 
 
 def _follow_moved_directories(store: "Store", home: Path) -> None:
+    """Renames each run's directory that is gone from its stored path, and is in this home."""
     with store.read() as connection:
         query = select(*tables.runs.c["id", "directory"]).filter_by(owner=runs.current_owner())
-        elsewhere = [row for row in connection.execute(query) if not row[1].startswith(f"{home}/")]
+        rows = connection.execute(query)
+        elsewhere = [row for row in rows if not row.directory.startswith(f"{home}/")]
     for run_id, directory in elsewhere:
         if (twin := _twin_in(home, directory)) and not Path(directory).exists():
             _rename(store, run_id, directory, str(twin))
 
 
 def _relocate(store: "Store", run: Run, home: Path, copied: bool) -> None:
+    """Renames the run's directories that came along. A copy is also cut off from its original."""
     with store.read() as connection:
         roots = views.directories(connection, run.id) | {run.directory: run.remote}
     borrowed = set(run.borrowed) | {remote for remote in roots.values() if remote}
@@ -109,20 +121,22 @@ def _relocate(store: "Store", run: Run, home: Path, copied: bool) -> None:
         connection.execute(update(tables.calls).filter_by(run_id=run.id).values(holder=None))
         runs.change(connection, run.id, borrowed=json.dumps(sorted(borrowed)))
         if run.directory in borrowed or run.remote:
-            name, now = ownership.new_name(run.number), runs.get(connection, run.id)
+            name = ownership.new_name(run.number)
+            renamed = runs.get(connection, run.id)
             remote = str(Path(run.remote).with_name(name)) if run.remote else None
-            directory = str(Path(now.directory).with_name(name))
+            directory = str(Path(renamed.directory).with_name(name))
             runs.change(connection, run.id, directory=directory, remote=remote)
 
 
 def _let_go_of_live_attempts(store: "Store", run: Run) -> None:
-    """What is at a scheduler is the original's, and a copy must not cancel or close it.
+    """Has a copy forget what is at a scheduler: that is the original's, to cancel or to close.
 
     An attempt that has left its exit record is collected as usual. The others go back in the queue.
     """
     with store.read() as connection:
         live = queue.live_attempts(connection, run.id)
-        rows = {key: queue.batch(connection, key) for key in {each.batch_id for each in live}}
+        batch_ids = {attempt.batch_id for attempt in live}
+        rows = {batch_id: queue.batch(connection, batch_id) for batch_id in batch_ids}
 
     def has_ended(attempt: LiveAttempt) -> bool:
         batch = rows[attempt.batch_id]
@@ -137,7 +151,10 @@ def _let_go_of_live_attempts(store: "Store", run: Run) -> None:
 
 
 def _rename(store: "Store", run_id: int, old: str, new: str) -> None:
-    """The batches go last, since they are how the old directory is found."""
+    """Replaces one of a run's directories in every stored path. No file is moved.
+
+    The batches go last, since they are how the old directory is found after an interruption.
+    """
     if old == new:
         return
     with store.read() as connection:

@@ -1,9 +1,13 @@
-"""Samples in, summaries and speedups out."""
+"""Reads a run's results, stores its speedups, and replaces what succeeded jobs have measured.
+
+Summaries are computed from the samples on every read. Speedups, winners and warnings are stored
+once the run has finished; until then they are computed on every read too.
+"""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
@@ -31,27 +35,31 @@ INCOMPLETE = (
 
 @dataclass
 class _Findings:
+    """What the column `runs.findings` holds."""
+
     winners: list[Winner] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 class Success(NamedTuple):
+    """A job that has succeeded, with its latest attempt."""
+
     job_id: int
-    job: int
+    job: int  # its number
     attempt_id: int
-    directory: str
+    directory: str  # the attempt's
     recipe: str
     point_id: int
-    matched: str | None
+    matched: str | None  # the rule by which its output was compared with the baseline's
     root: str  # the run's directory at the time
     token: str  # of its batch
     worker: str | None
 
 
 def read(connection: Connection, run: Run, most: int | None = None) -> SweepResult:
-    """The stored speedups of a finished run, or those so far of one that is under way.
+    """The run's result: with its stored speedups if it has finished, or else with those so far.
 
-    Where points are not compared with each other, it stops after the first `most`.
+    `most` limits the number of points, but only where they are not compared with each other.
     """
     plan = run.plan
     found = measurements.gather(
@@ -65,10 +73,7 @@ def read(connection: Connection, run: Run, most: int | None = None) -> SweepResu
         findings = TypeAdapter(_Findings).validate_python(json.loads(run.findings or "{}"))
     else:
         ratios, findings = _compare(connection, run, measured)
-    ranks: dict[str, Literal["best", "tied"]] = {}
-    for winner in findings.winners:
-        ranks |= {repr(tie): "tied" for tie in winner.ties}
-        ranks[repr(winner.parameters)] = "tied" if winner.confirmed is False else "best"
+    ranks = _ranks(findings.winners)
     names = metric_names(plan, (point.samples for point in found.values()))
     compared = [
         PointResult(
@@ -86,11 +91,25 @@ def read(connection: Connection, run: Run, most: int | None = None) -> SweepResu
     counts = views.counts(connection, run.id, run.pinned_call)
     if run.incomplete:
         findings.warnings.insert(0, INCOMPLETE)
-    return SweepResult(run.name, run.number, counts, compared, **vars(findings))
+    return SweepResult(
+        run.name, run.number, counts, compared, winners=findings.winners, warnings=findings.warnings
+    )
+
+
+def _ranks(winners: Sequence[Winner]) -> dict[str, Literal["best", "tied"]]:
+    """The rank of each winner and of each point that ties with one, by `repr(parameters)`."""
+    ranks: dict[str, Literal["best", "tied"]] = {}
+    for winner in winners:
+        ranks |= {repr(tie): "tied" for tie in winner.ties}
+        ranks[repr(winner.parameters)] = "tied" if winner.confirmed is False else "best"
+    return ranks
 
 
 def write(store: Store, run_id: int, now: float) -> None:
-    """Computes and stores the speedups. They are final if nothing of the run is left to do."""
+    """Computes and stores the speedups. They are final if nothing of the run is left to do.
+
+    They are computed outside the write lock. If a finished run changes meanwhile, it starts again.
+    """
     while True:
         with store.read() as connection:
             run = runs.get(connection, run_id)
@@ -102,7 +121,7 @@ def write(store: Store, run_id: int, now: float) -> None:
 def _speedups_to_store(
     connection: Connection, run: Run
 ) -> tuple[dict[int, Speedup | None], _Findings]:
-    """By point. None stands for a stored one that no longer holds."""
+    """The speedups by point id, and the findings. None marks a stored speedup to delete."""
     stored = connection.execute(_STORED, {"run": run.id})
     speedups: dict[int, Speedup | None] = {row.point_id: None for row in stored}
     if not run.plan.seeks_winner:
@@ -116,7 +135,7 @@ def _speedups_to_store(
 def _store_speedups(
     store: Store, run: Run, speedups: Mapping[int, Speedup | None], findings: _Findings, now: float
 ) -> bool:
-    """False if the run has changed since they were computed."""
+    """Writes them part by part. Returns False, and stops, if the run has changed since `run`."""
     for part in parts(speedups):
         rows = [
             {"point_id": point_id, "metric": run.plan.compare, **vars(speedup)}
@@ -140,6 +159,7 @@ def _store_speedups(
 def _compare(
     connection: Connection, run: Run, measured: Sequence[Measured]
 ) -> tuple[list[Speedup | None], _Findings]:
+    """Computes the speedup of each point, in order, and the winners and warnings."""
     ratios, winners = analyse(run.plan, measured)
     placements = measurements.placements(connection, run) if run.plan.seeks_winner else []
     return ratios, _Findings(winners, list(cautions(run.plan, measured, placements)))
@@ -147,12 +167,12 @@ def _compare(
 
 _SUCCESSES = (
     select(
-        *jobs.c["id", "number"],
-        *attempts.c["id", "directory"],
-        *points.c["recipe", "id"],
-        attempts.c.matched,
+        jobs.c.number,
+        jobs.c.point_id,
+        points.c.recipe,
+        attempts.c.id.label("attempt_id"),
+        *attempts.c["job_id", "directory", "matched", "worker"],
         *batches.c["root", "token"],
-        attempts.c.worker,
     )
     .select_from(jobs.join(points).join(attempts, LATEST_ATTEMPT))
     .join(batches, batches.c.id == attempts.c.batch_id)
@@ -163,22 +183,42 @@ _UNREAD = _SUCCESSES.where(jobs.c.run_id == bindparam("run"), jobs.c.unread.is_n
 )
 
 
+def _success(row: Any) -> Success:
+    return Success(
+        job_id=row.job_id,
+        job=row.number,
+        attempt_id=row.attempt_id,
+        directory=row.directory,
+        recipe=row.recipe,
+        point_id=row.point_id,
+        matched=row.matched,
+        root=row.root,
+        token=row.token,
+        worker=row.worker,
+    )
+
+
 def successes(connection: Connection, run: Run) -> list[Success]:
-    """Those that count, in the order of their numbers."""
+    """The succeeded jobs that count for the run as it is seen, in the order of their numbers."""
     query = _SUCCESSES.where(views.jobs_of(run.id, run.pinned_call)).order_by(jobs.c.number)
-    return [Success._make(row) for row in connection.execute(query)]
+    return [_success(row) for row in connection.execute(query)]
 
 
 def unread_successes(
     connection: Connection, run_id: int, most: int, numbers: Collection[int] | None = None
 ) -> list[Success]:
+    """Up to `most` succeeded jobs whose files must be read again; only of `numbers`, if given."""
     query = _UNREAD if numbers is None else _UNREAD.where(jobs.c.number.in_(numbers))
-    return [Success._make(row) for row in connection.execute(query, {"run": run_id, "most": most})]
+    return [_success(row) for row in connection.execute(query, {"run": run_id, "most": most})]
 
 
 def replace_metrics(
     connection: Connection, success: Success, values: Mapping[str, float], message: str | None
 ) -> None:
+    """Replaces a job's samples, and its message, with what was read from its files again.
+
+    The built-in metrics, such as the wall time, stay unless `values` has them.
+    """
     read_before = samples.c.metric.not_in({*BUILT_IN_METRICS, PEAK_MEMORY} - values.keys())
     connection.execute(
         delete(samples).where(samples.c.attempt_id == success.attempt_id, read_before)
@@ -190,5 +230,6 @@ def replace_metrics(
 def replace_regions(
     connection: Connection, success: Success, seconds: Mapping[tuple[str, str], float]
 ) -> None:
+    """Replaces a job's region times. `seconds` is by file and region."""
     connection.execute(delete(tables.regions).filter_by(attempt_id=success.attempt_id))
     queue.add_regions(connection, success.attempt_id, seconds)

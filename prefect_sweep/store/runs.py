@@ -1,10 +1,15 @@
-"""Runs: finding them, and the lease under which one driver works on each."""
+"""Reads and changes the rows of `runs`.
+
+Every change to a run's jobs begins with `revise`, which raises the run's **revision**. So a reader
+can tell by one number whether what it has read is still current.
+"""
 
 import json
 import os
 import pwd
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any, NotRequired, TypedDict, Unpack
 
 from sqlalchemy import (
     Connection,
@@ -30,9 +35,61 @@ class LeaseLost(Exception):
     """Another driver has taken the run over, so this one's view of it is stale."""
 
 
-@dataclass(frozen=True)
+class RunValues(TypedDict, total=False):
+    """The columns that `add` and `change` can set. `tables.py` explains them."""
+
+    owner: str
+    name: str
+    number: int
+    target: str
+    cluster: str | None
+    spec: str
+    spec_path: str | None
+    arguments: str | None
+    inputs: str | None
+    environment: str
+    directory: str
+    priority: int
+    ceiling: int | None
+    ceiling_until: float
+    lease_holder: str | None
+    lease_epoch: int
+    created_at: float
+    finished_at: float | None
+    remote: str | None
+    schedd: str | None
+    reviewed: int | None
+    adapts: bool
+    findings: str | None
+    origin: str | None
+    incomplete: bool
+    store_path: str | None
+    borrowed: str
+
+
+class RunSettings(TypedDict):
+    """The columns that each new call sets from its plan."""
+
+    spec: str
+    spec_path: str | None
+    origin: str | None
+    arguments: str
+    inputs: str | None
+    environment: str
+    directory: str
+    remote: str | None
+    schedd: str | None
+    cluster: str | None
+    priority: NotRequired[int]  # left out to keep one that the user has set by hand
+
+
+@dataclass(frozen=True, kw_only=True)
 class Run:
-    """A row of `runs`, and what is left of its jobs. `calls.reread` shows it as a call sees it."""
+    """A row of `runs` as it was read, with three flags that say what is left of its jobs.
+
+    `tables.py` explains the columns. A run can also be **seen through a call**, whose id is then in
+    `call`. If that call is pinned, the plan and the jobs are its own; see `calls.reread`.
+    """
 
     id: int
     owner: str
@@ -64,15 +121,15 @@ class Run:
     incomplete: bool | None
     store_path: str | None
     borrowed_json: str | None
-    has_jobs_left: bool
+    has_jobs_left: bool  # jobs that are waiting or at a scheduler
     has_live_attempts: bool  # or workers
     has_unread_jobs: bool  # successes whose files must be read again, after an edit of the spec
-    call: int | None = None  # the call that sees the run so
+    call: int | None = None  # the id of the call through which the run is seen
     pinned_call: int | None = None  # the same, if that call's jobs are not the run's current ones
 
     @property
     def plan(self) -> StoredPlan:
-        """Raises SweepError if the run is not readable."""
+        """The decoded plan. Raises SweepError if it cannot be read."""
         try:
             return StoredPlan.decode(self.plan_json)
         except UnreadablePlan as fault:
@@ -96,6 +153,7 @@ class Run:
 
     @property
     def borrowed(self) -> list[str]:
+        """The directories that belong to the home that this one was copied from."""
         return list(json.loads(self.borrowed_json or "[]"))
 
     @property
@@ -104,10 +162,12 @@ class Run:
 
     @cached_property
     def environment(self) -> dict[str, str]:
+        """The variables, such as PATH, that were kept from the latest call's process."""
         return dict(json.loads(self.environment_json))
 
     @property
     def arguments(self) -> list[str]:
+        """The arguments with which the `run` command would run this spec again."""
         return list(json.loads(self.arguments_json or "[]"))
 
     @property
@@ -117,6 +177,7 @@ class Run:
 
     @property
     def unfinished(self) -> bool:
+        """Whether a driver still has work on it: jobs, files to read again, or a review."""
         return bool(self.is_active or self.has_unread_jobs or self.awaits_review)
 
     @property
@@ -132,38 +193,48 @@ class Run:
 
     @property
     def is_attached(self) -> bool:
+        """Whether only a waiting process can drive it, so that `advance` leaves it alone."""
         return self.backend.is_attached
 
     @property
     def target_label(self) -> str:
+        """The target as users see it, with the cluster's name once that is known."""
         return self.target if self.is_local or not self.cluster else f"{self.target}:{self.cluster}"
 
     def is_at(self, target: str, cluster: str | None) -> bool:
         return (self.target, self.cluster) == (target, cluster)
 
     def ceiling_at(self, now: float) -> int | None:
+        """The most slots that the run may fill after a refused batch, or None for no such limit."""
         return self.ceiling if now < self.ceiling_until else None
 
 
 @cache
 def current_owner() -> str:
-    """From the user id: cron does not set the variables that name the user."""
+    """The login name of this process's user.
+
+    It comes from the user id, since cron does not set the variables that name the user.
+    """
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         return str(os.getuid())
 
 
+# The driver runs these statements on every step, so they are built once.
+_HAS_JOBS_LEFT = exists().where(
+    jobs.c.run_id == runs.c.id, or_(*(jobs.c.state == state for state in sorted(UNFINISHED)))
+)
+_HAS_LIVE_ATTEMPTS = exists().where(attempts.c.run_id == runs.c.id, attempts.c.live == true())
+_HAS_WORKERS = exists().where(workers.c.run_id == runs.c.id)
+_HAS_UNREAD_JOBS = exists().where(
+    jobs.c.run_id == runs.c.id, jobs.c.state == State.SUCCEEDED, jobs.c.unread.is_not(None)
+)
 _RUNS = select(
     runs,
-    exists().where(
-        jobs.c.run_id == runs.c.id, or_(*(jobs.c.state == state for state in sorted(UNFINISHED)))
-    ),
-    exists().where(attempts.c.run_id == runs.c.id, attempts.c.live == true())
-    | exists().where(workers.c.run_id == runs.c.id),
-    exists().where(
-        jobs.c.run_id == runs.c.id, jobs.c.state == State.SUCCEEDED, jobs.c.unread.is_not(None)
-    ),
+    _HAS_JOBS_LEFT.label("has_jobs_left"),
+    (_HAS_LIVE_ATTEMPTS | _HAS_WORKERS).label("has_live_attempts"),
+    _HAS_UNREAD_JOBS.label("has_unread_jobs"),
 )
 _BY_ID = _RUNS.where(runs.c.id == bindparam("run"))
 _OPEN = _RUNS.where(runs.c.owner == bindparam("who"), runs.c.finished_at.is_(None)).order_by(
@@ -177,36 +248,80 @@ _REVISE_LEASED = _REVISE.where(
 )
 
 
+def _run(row: Any) -> Run:
+    return Run(
+        id=row.id,
+        owner=row.owner,
+        name=row.name,
+        number=row.number,
+        target=row.target,
+        cluster=row.cluster,
+        plan_json=row.spec,
+        spec_path=row.spec_path,
+        arguments_json=row.arguments,
+        inputs=row.inputs,
+        environment_json=row.environment,
+        directory=row.directory,
+        priority=row.priority,
+        revision=row.revision,
+        ceiling=row.ceiling,
+        ceiling_until=row.ceiling_until,
+        lease_holder=row.lease_holder,
+        lease_epoch=row.lease_epoch,
+        lease_until=row.lease_until,
+        created_at=row.created_at,
+        finished_at=row.finished_at,
+        remote=row.remote,
+        schedd=row.schedd,
+        reviewed=row.reviewed,
+        adapts=row.adapts,
+        findings=row.findings,
+        origin=row.origin,
+        incomplete=row.incomplete,
+        store_path=row.store_path,
+        borrowed_json=row.borrowed,
+        has_jobs_left=row.has_jobs_left,
+        has_live_attempts=row.has_live_attempts,
+        has_unread_jobs=row.has_unread_jobs,
+    )
+
+
 def get(connection: Connection, run_id: int) -> Run:
+    """The run with this id. Raises UsageError if it has been deleted."""
     if (run := get_if_present(connection, run_id)) is None:
         raise UsageError("the sweep was deleted")
     return run
 
 
 def get_if_present(connection: Connection, run_id: int) -> Run | None:
+    """The run with this id, or None if it has been deleted."""
     row = connection.execute(_BY_ID, {"run": run_id}).first()
-    return Run(*row) if row else None
+    return _run(row) if row else None
 
 
 def revision(connection: Connection, run_id: int) -> int | None:
+    """The run's present revision, or None if it has been deleted."""
     return connection.execute(_REVISION, {"run": run_id}).scalar()
 
 
 def latest(connection: Connection, owner: str, name: str) -> Run | None:
+    """The sweep's run with the highest number, or None if the owner has no such sweep."""
     query = _RUNS.where(runs.c.owner == owner, runs.c.name == name).order_by(runs.c.number.desc())
     row = connection.execute(query.limit(1)).first()
-    return Run(*row) if row else None
+    return _run(row) if row else None
 
 
 def named(connection: Connection, owner: str, name: str) -> list[Run]:
-    """Every run of a sweep, oldest first."""
+    """Every run of a sweep, oldest first. Raises UsageError, with a hint, if there is none."""
     query = _RUNS.where(runs.c.owner == owner, runs.c.name == name).order_by(runs.c.number)
-    found = [Run(*row) for row in connection.execute(query)]
+    found = [_run(row) for row in connection.execute(query)]
     if found:
         return found
-    others = connection.scalars(select(runs.c.owner).where(runs.c.name == name)).first()
-    names = [run.name for run in newest(connection, owner)]
-    hint = f"{others} has one, which --owner {others} reads" if others else suggest(name, names)
+    other_owner = connection.scalars(select(runs.c.owner).where(runs.c.name == name)).first()
+    if other_owner:
+        hint = f"{other_owner} has one, which --owner {other_owner} reads"
+    else:
+        hint = suggest(name, [run.name for run in newest(connection, owner)])
     raise UsageError(f"{owner} has no sweep named `{name}`; {hint}")
 
 
@@ -214,7 +329,7 @@ def find(connection: Connection, owner: str, name: str, number: int | None = Non
     """The run that a user means by a sweep's name: the latest, unless they give a number."""
     found = named(connection, owner, name)
     for run in reversed(found):
-        if number in (None, run.number):
+        if number is None or run.number == number:
             return run
     raise UsageError(f"`{name}` has no run {number}; its latest is run {found[-1].number}")
 
@@ -222,32 +337,34 @@ def find(connection: Connection, owner: str, name: str, number: int | None = Non
 def newest(connection: Connection, owner: str) -> list[Run]:
     """The latest run of each sweep."""
     ids = select(func.max(runs.c.id)).where(runs.c.owner == owner).group_by(runs.c.name)
-    return [Run(*row) for row in connection.execute(_RUNS.where(runs.c.id.in_(ids)).order_by("id"))]
+    return [_run(row) for row in connection.execute(_RUNS.where(runs.c.id.in_(ids)).order_by("id"))]
 
 
 def open_runs(connection: Connection, owner: str) -> list[Run]:
     """Runs whose results are not final, in the order that their jobs go: priority, then age."""
-    found = (Run(*row) for row in connection.execute(_OPEN, {"who": owner}))
+    found = (_run(row) for row in connection.execute(_OPEN, {"who": owner}))
     return [run for run in found if run.is_readable]  # the others must not stop these
 
 
 def unreadable_runs(connection: Connection, owner: str) -> list[Run]:
     """The open runs that `open_runs` leaves out."""
-    found = (Run(*row) for row in connection.execute(_OPEN, {"who": owner}))
+    found = (_run(row) for row in connection.execute(_OPEN, {"who": owner}))
     return [run for run in found if not run.is_readable]
 
 
 def last_seen_elsewhere(connection: Connection, store_path: str) -> list[Run]:
-    """Every owner's runs that do not know the store by this path."""
+    """The runs, of any owner, whose `store_path` is another than this one or is not set."""
     query = _RUNS.where(runs.c.store_path.is_distinct_from(store_path))
-    return [Run(*row) for row in connection.execute(query)]
+    return [_run(row) for row in connection.execute(query)]
 
 
-def add(connection: Connection, **values: object) -> int:
+def add(connection: Connection, **values: Unpack[RunValues]) -> int:
+    """Inserts a run and returns its id."""
     return int(connection.execute(insert(runs).returning(runs.c.id), values).scalar_one())
 
 
-def change(connection: Connection, run_id: int, **values: object) -> None:
+def change(connection: Connection, run_id: int, **values: Unpack[RunValues]) -> None:
+    """Sets columns of a run. It neither raises the revision nor checks the lease."""
     connection.execute(_UPDATE, {"run": run_id, **values})
 
 
@@ -258,7 +375,12 @@ def remove(connection: Connection, run: Run) -> None:
 
 
 def revise(connection: Connection, run_id: int, epoch: int | None = None) -> int:
-    """Begins a change to a run's jobs. A driver gives its lease's epoch, to be checked."""
+    """Begins a change to a run's jobs: raises its revision, and returns the new one.
+
+    That also clears `finished_at`, since the stored results are no longer final. A driver gives the
+    epoch of its lease, and gets LeaseLost if it no longer holds that. Anyone else gets UsageError
+    if the run has been deleted.
+    """
     if epoch is None:
         if (revision := connection.execute(_REVISE, {"run": run_id}).scalar()) is None:
             raise UsageError("the sweep was deleted")

@@ -1,4 +1,12 @@
-"""The store's tables. A change here needs a migration. Times are seconds since the epoch."""
+"""The store's tables. Their names and columns are a stored format: a change needs a migration.
+
+A sweep has one or more `runs`. A run has `points`, a point has one of the `jobs` for each repeat,
+and a job has `attempts`. Each attempt belongs to one of the `batches`, and what it measured is in
+`samples` and `regions`. `calls` records who is waiting for a run's jobs.
+
+Times are seconds since the epoch. Deleting a row deletes the rows that refer to it. A boolean that
+a later migration added can be null, which counts as false.
+"""
 
 from sqlalchemy import (
     Boolean,
@@ -38,38 +46,48 @@ class PathText(TypeDecorator[str]):
 
 
 def _reference(name: str, table: str, *, nullable: bool = False, key: bool = False) -> Column[int]:
+    """A column that holds the id of a row of `table`. `key` makes it part of the primary key."""
     target = ForeignKey(f"{table}.id", ondelete="CASCADE")
     return Column(name, Integer, target, nullable=nullable, primary_key=key)
 
 
+# One edition of a sweep, at one target.
 runs = Table(
     "runs",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("owner", Text, nullable=False),
-    Column("name", Text, nullable=False),
-    Column("number", Integer, nullable=False),
-    Column("target", Text, nullable=False),
-    Column("cluster", Text),  # unknown until the scheduler has answered once
-    Column("spec", Text, nullable=False),  # JSON, with the backend resolved
-    Column("spec_path", PathText),
+    Column("owner", Text, nullable=False),  # the user's login name
+    Column("name", Text, nullable=False),  # the sweep's name
+    Column("number", Integer, nullable=False),  # counts the sweep's runs, from 1
+    Column("target", Text, nullable=False),  # a host, or a kind of cluster and the way to it
+    Column("cluster", Text),  # the scheduler's own name; null until it has answered once
+    Column("spec", Text, nullable=False),  # JSON: the `StoredPlan`
+    Column("spec_path", PathText),  # the spec's file; null for a spec from Python
     Column("arguments", Text),  # JSON: what `run` needs to be given for this spec again
-    Column("inputs", Text),  # the digest of the latest snapshot
-    Column("environment", Text, nullable=False),
-    Column("directory", PathText, nullable=False),
-    Column("priority", Integer, nullable=False),
+    Column("inputs", Text),  # the digest of the latest snapshot of the input files
+    Column("environment", Text, nullable=False),  # JSON: the caller's PATH and the like
+    Column("directory", PathText, nullable=False),  # where new batches are written, on this machine
+    Column("priority", Integer, nullable=False),  # higher goes first
     Column("revision", Integer, nullable=False, default=0),  # grows with every change to a job
-    Column("ceiling", Integer),  # how many jobs the scheduler seems willing to hold
+    # After the scheduler has refused a batch as too many: the most slots that the run may fill,
+    # and the time until which that limit holds.
+    Column("ceiling", Integer),
     Column("ceiling_until", Double, nullable=False, default=0),
+    # The process that drives the run, how often that has changed, and when its lease runs out.
+    # See `leases.py`.
     Column("lease_holder", Text),
     Column("lease_epoch", Integer, nullable=False, default=0),
     Column("lease_until", Double, nullable=False, default=0),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),  # set while the stored speedups are final
     Column("remote", PathText),  # over SSH, the directory on the cluster that `directory` mirrors
-    Column("schedd", Text),
-    Column("reviewed", Integer),  # the revision at which no check and no repeat was left to make
-    Column("adapts", Boolean),  # whether adaptive repeats may be added
+    Column("schedd", Text),  # on HTCondor, the schedd that its batches are submitted to
+    # The revision at which the last review ended. A review compares outputs with the baseline's
+    # and adds adaptive repeats, so it is due again as soon as `revision` is another.
+    Column("reviewed", Integer),
+    # Whether a review may queue jobs: adaptive repeats, and retries of outputs that differ from
+    # the baseline's. `run` and `retry` set it; `cancel` and the end of the review clear it.
+    Column("adapts", Boolean),
     Column("findings", Text),  # JSON: the winners and warnings that go with the stored speedups
     Column("origin", PathText),  # for a spec in a git checkout: its remote, and its path there
     Column("incomplete", Boolean),  # set while its jobs are being added or deleted, part by part
@@ -80,20 +98,22 @@ runs = Table(
     sqlite_autoincrement=True,
 )
 
+# One value for each parameter, with what those values make of the spec.
 points = Table(
     "points",
     metadata,
     Column("id", Integer, primary_key=True),
     _reference("run_id", "runs"),
-    Column("digest", Text, nullable=False),
-    Column("position", Integer),  # none once an edit of the spec has superseded the point
-    Column("parameters", Text, nullable=False),
-    Column("recipe", Text, nullable=False),
-    Column("request", Text, nullable=False),
+    Column("digest", Text, nullable=False),  # its identity: the same digest keeps its jobs
+    Column("position", Integer),  # in expansion order; null once the spec no longer has the point
+    Column("parameters", Text, nullable=False),  # JSON
+    Column("recipe", Text, nullable=False),  # JSON: the `Recipe`, which says what its jobs run
+    Column("request", Text, nullable=False),  # JSON: the `Request`, the resources for one job
     UniqueConstraint("run_id", "digest", name="points_by_digest"),
     Index("points_by_position", "run_id", "position"),
 )
 
+# One repeat of one point.
 jobs = Table(
     "jobs",
     metadata,
@@ -101,19 +121,21 @@ jobs = Table(
     _reference("run_id", "runs"),
     _reference("point_id", "points"),
     Column("number", Integer, nullable=False),  # the id that users see
-    Column("repeat", Integer, nullable=False),
+    Column("repeat", Integer, nullable=False),  # from 1
+    # Whether the run's latest call asks for it. Other jobs are kept, but left out of the results.
     Column("current", Boolean, nullable=False, default=True),
-    Column("state", Text, nullable=False),
-    Column("stop", Text),
-    Column("cause", Text),
+    Column("state", Text, nullable=False),  # a `State`
+    Column("stop", Text),  # a `Stop`, while the job is marked to be taken off its scheduler
+    Column("cause", Text),  # a `Cause`: why it failed
     Column("exit_code", Integer),
     Column("message", PathText),
     Column("request", Text, nullable=False),  # the point's, or more after a retry
-    Column("attempts", Integer, nullable=False, default=0),
-    Column("first_attempt", Integer, nullable=False, default=1),  # since the user last queued it
+    Column("attempts", Integer, nullable=False, default=0),  # the number of its latest attempt
+    # Since the user last queued it: the number of its first attempt, and the retries it has used.
+    Column("first_attempt", Integer, nullable=False, default=1),
     Column("retries_spent", Integer, nullable=False, default=0),
-    Column("not_before", Double, nullable=False, default=0),
-    Column("revision", Integer, nullable=False, default=0),
+    Column("not_before", Double, nullable=False, default=0),  # the earliest time to submit it
+    Column("revision", Integer, nullable=False, default=0),  # the run's, when this job last changed
     Column("confirms", Boolean),  # whether it is a fresh sample for a winner that was chosen before
     Column("unread", Boolean),  # true if its files must be read again once it has succeeded
     UniqueConstraint("point_id", "repeat", name="jobs_by_point"),
@@ -124,25 +146,30 @@ jobs = Table(
     Index("jobs_unread", "run_id", "state", sqlite_where=text("unread IS NOT NULL")),
 )
 
+# What one scheduler call submits. A pack is a batch too, though it is only written.
 batches = Table(
     "batches",
     metadata,
     Column("id", Integer, primary_key=True),
     _reference("run_id", "runs"),
+    # Our own unique name for it, chosen before the submit, by which it is found after a crash.
     Column("token", Text, nullable=False),
-    Column("root", PathText, nullable=False),
-    Column("request", Text, nullable=False),
-    Column("size", Integer, nullable=False),
+    Column("root", PathText, nullable=False),  # the run's `directory` when the batch was made
+    Column("request", Text, nullable=False),  # JSON: the resources for each member
+    Column("size", Integer, nullable=False),  # how many members it has: attempts, or workers
     Column("cluster", Text),  # for HTCondor, the schedd
     Column("created_at", Double, nullable=False),
-    Column("remote", PathText),
-    Column("role", Text),  # `pack` for jobs that workers run, and `workers` for those
-    Column("lane", Text, key="pool"),  # workers run the packs of their own lane
+    Column("remote", PathText),  # the run's `remote` when the batch was made
+    # Null for jobs that go to the scheduler, `pack` for jobs that workers run, or `workers`.
+    Column("role", Text),
+    # Workers run the packs of their own pool. In Python this column is `batches.c.pool`.
+    Column("lane", Text, key="pool"),
     UniqueConstraint("token", name="batches_by_token"),
     Index("batches_by_run", "run_id"),
     sqlite_autoincrement=True,
 )
 
+# One try of a job.
 attempts = Table(
     "attempts",
     metadata,
@@ -150,28 +177,31 @@ attempts = Table(
     _reference("run_id", "runs"),
     _reference("job_id", "jobs"),
     _reference("batch_id", "batches"),
-    Column("number", Integer, nullable=False),
-    Column("member", Integer, nullable=False),
+    Column("number", Integer, nullable=False),  # counts the job's attempts, from 1
+    Column("member", Integer, nullable=False),  # its index in its batch, from 0
+    # How often the scheduler had started this member before. Each start is an attempt of its own.
     Column("restart", Integer, nullable=False, default=0),
-    Column("devices", Text, nullable=False, default=""),
+    Column("devices", Text, nullable=False, default=""),  # the GPUs that we gave it, as in `0,1`
     Column("live", Boolean, nullable=False, default=True),  # may still be at the scheduler
-    Column("native_id", Text),  # none for an intent; empty in a pack, until a worker has it
+    # The scheduler's id for it. Null while the submit is only an intent, which may or may not have
+    # reached the scheduler. In a pack it is empty until a worker has the attempt.
+    Column("native_id", Text),
     Column("state", Text, nullable=False),
     Column("cause", Text),
     Column("exit_code", Integer),
     Column("message", PathText),
-    Column("log_tail", PathText),
+    Column("log_tail", PathText),  # the end of its log, to show with a failure
     Column("host", Text),
     Column("directory", PathText, nullable=False),
     Column("started_at", Double),
     Column("awaited_since", Double),  # since when it waits for late files, or for its release
-    Column("ended_at", Double),
+    Column("ended_at", Double),  # when a driver noticed its end
     Column("cpu_model", Text),
-    Column("cores", Text),  # those that it was allowed on
-    Column("command_start", Double),  # by the node's clock
+    Column("cores", Text),  # the CPU cores that it was allowed on, as in `0-3,8`
+    Column("command_start", Double),  # this and the next are by the node's clock
     Column("command_end", Double),
-    Column("matched", Text),  # names the rule by which it was compared with its baseline
-    Column("worker", Text),  # TOKEN.MEMBER of the one that took it, or was dealt it
+    Column("matched", Text),  # the rule by which its output was compared with the baseline's
+    Column("worker", Text),  # TOKEN.MEMBER of the worker that took it, or was assigned it
     UniqueConstraint("job_id", "number", name="attempts_by_job"),
     Index("attempts_live", "run_id", "live"),
     Index("attempts_by_batch", "batch_id", "member"),
@@ -184,13 +214,14 @@ workers = Table(
     Column("id", Integer, primary_key=True),
     _reference("run_id", "runs"),
     _reference("batch_id", "batches"),
-    Column("member", Integer, nullable=False),
-    Column("native_id", Text),  # none while the submit is only an intent
-    Column("stop", Boolean, nullable=False, default=False),
-    Column("held_since", Double),  # while it waits for the user's credentials
+    Column("member", Integer, nullable=False),  # its index in its batch, from 0
+    Column("native_id", Text),  # the scheduler's id; null while the submit is only an intent
+    Column("stop", Boolean, nullable=False, default=False),  # whether it is to be cancelled
+    Column("held_since", Double),  # set while it is held, waiting for the user's credentials
     Index("workers_by_run", "run_id"),
 )
 
+# The value of each metric that an attempt measured.
 samples = Table(
     "samples",
     metadata,
@@ -199,6 +230,7 @@ samples = Table(
     Column("value", Double, nullable=False),
 )
 
+# The time that an attempt spent in each timed region of its code, such as a loop.
 regions = Table(
     "regions",
     metadata,
@@ -208,6 +240,7 @@ regions = Table(
     Column("seconds", Double, nullable=False),
 )
 
+# Each point's speedup over its baseline. `low` and `high` bound its confidence interval.
 speedups = Table(
     "speedups",
     metadata,
@@ -224,15 +257,15 @@ calls = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     _reference("run_id", "runs"),
-    Column("state", Text, nullable=False),
-    Column("holder", Text),  # its process; none once it has left
-    Column("alive_until", Double, nullable=False),
-    Column("spec", Text, nullable=False),
-    Column("arguments", Text),
+    Column("state", Text, nullable=False),  # a `CallState`
+    Column("holder", Text),  # its process, as `holders.py` names it; null once it has left
+    Column("alive_until", Double, nullable=False),  # it counts as dead unless renewed by then
+    Column("spec", Text, nullable=False),  # JSON: its own `StoredPlan`
+    Column("arguments", Text),  # as in `runs`
     Column("file", PathText),  # names the file of its spec, if it has one
     Column("file_digest", Text),  # of what that file says
     Column("points_digest", Text),  # of all the jobs that it asks for; none if it asks for one
-    Column("surroundings", Text, nullable=False),  # a digest; see `Question`
+    Column("surroundings", Text, nullable=False),  # a digest; see `CallSpec`
     Column("variables", Text, nullable=False),  # JSON: a keyed fingerprint of each, by its name
     Column("pinned", Boolean, nullable=False),  # whether `call_jobs` lists its jobs
     Column("error", PathText),  # why it can no longer get what it asked for
@@ -240,6 +273,7 @@ calls = Table(
     sqlite_autoincrement=True,
 )
 
+# The jobs of each pinned call; see `calls.py`.
 call_jobs = Table(
     "call_jobs",
     metadata,

@@ -12,6 +12,7 @@ from prefect_sweep.store.tables import attempts, batches, jobs, samples
 
 
 def _sample(metric: str) -> ScalarSelect[Any]:
+    """A subquery for an attempt's value of this metric."""
     ours = (samples.c.attempt_id == attempts.c.id) & (samples.c.metric == metric)
     return select(samples.c.value).where(ours).scalar_subquery()
 
@@ -51,15 +52,24 @@ def spans(connection: Connection, run_id: int) -> list[Span]:
 
 def _span(row: Any) -> Span:
     began = row.started_at or row.command_start
-    started = began and max(began, row.created_at)
+    started = began
+    if began:  # a node's clock may be behind ours, but nothing starts before its submit
+        started = max(began, row.created_at)
+    ended = row.ended_at
     seconds = row.wall_time
     if began and row.command_end:
         # `ended_at` is when a driver noticed, which for a detached run can be days later.
         ended = started + max(0, row.command_end - began)
         seconds = max(seconds or 0, row.command_end - began)
-    else:
-        ended = row.ended_at and max(row.ended_at, started or row.created_at)
-    cause, request = row.cause and Cause(row.cause), Request.decode(row.request)
+    elif ended:
+        ended = max(ended, started or row.created_at)
     return Span(
-        State(row.state), cause, request, row.created_at, started, ended, seconds, row.memory
+        state=State(row.state),
+        cause=Cause(row.cause) if row.cause else None,
+        request=Request.decode(row.request),
+        submitted=row.created_at,
+        started=started,
+        ended=ended,
+        seconds=seconds,
+        memory=row.memory,
     )

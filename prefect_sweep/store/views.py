@@ -41,6 +41,8 @@ _JOBS = select(
 
 @dataclass(frozen=True)
 class Attempt:
+    """One attempt of a job. From `request` to `cluster`, the fields are those of its batch."""
+
     number: int
     state: State
     cause: Cause | None
@@ -60,22 +62,26 @@ class Attempt:
 
 
 class FirstRepeat(NamedTuple):
+    """The first job of a point."""
+
     number: int
     state: str
     parameters: Parameters
     recipe: str
     directory: str | None  # of its latest attempt
-    root: str | None
+    root: str | None  # the run's directory at that attempt
 
 
 class Progress(NamedTuple):
+    """How far one job has got."""
+
     number: int
     state: str
     attempts: int
 
 
 def jobs_of(run_id: int, call: int | None) -> ColumnElement[bool]:
-    """The condition for the jobs that count."""
+    """The condition for the jobs that count: the pinned call's, or else the current ones."""
     if call is None:
         return (jobs.c.run_id == run_id) & jobs.c.current
     return jobs.c.id.in_(select(call_jobs.c.job_id).where(call_jobs.c.call_id == call))
@@ -85,13 +91,14 @@ def points_of(run_id: int, call: int | None) -> Select[int, str]:
     """The query for the id and the parameters of each point that counts, in expansion order."""
     query = select(points.c.id, points.c.parameters)
     if call is None:
-        placed = query.where(points.c.run_id == run_id, points.c.position.is_not(None))
-        return placed.order_by(points.c.position)
+        current = query.where(points.c.run_id == run_id, points.c.position.is_not(None))
+        return current.order_by(points.c.position)
     listed = query.select_from(call_jobs.join(jobs).join(points)).where(call_jobs.c.call_id == call)
     return listed.group_by(points.c.id).order_by(func.min(call_jobs.c.position))
 
 
 def counts(connection: Connection, run_id: int, call: int | None = None) -> dict[State, int]:
+    """How many of the jobs that count are in each state. Every state is there, if only with 0."""
     query = select(jobs.c.state, func.count()).where(jobs_of(run_id, call))
     found = dict(connection.execute(query.group_by(jobs.c.state)).all())
     return {state: found.get(state, 0) for state in State}
@@ -106,6 +113,7 @@ def count_points(connection: Connection, run_id: int, call: int | None = None) -
 def numbers_where(
     connection: Connection, run_id: int, *conditions: ColumnElement[bool]
 ) -> list[int]:
+    """The sorted numbers of the run's jobs, dropped ones too, that meet these conditions."""
     query = select(jobs.c.number).where(jobs.c.run_id == run_id, *conditions)
     return sorted(connection.scalars(query))
 
@@ -115,7 +123,7 @@ def current_numbers(connection: Connection, run_id: int, states: Collection[Stat
 
 
 def count_for_other_calls(connection: Connection, run_id: int) -> int:
-    """The jobs that go on though they are not current."""
+    """How many jobs are not current, and yet go on because an earlier call has them listed."""
     listed = jobs.c.id.in_(select(call_jobs.c.job_id).join(calls).where(calls.c.run_id == run_id))
     going_on = ~jobs.c.current, jobs.c.state.in_(UNFINISHED), jobs.c.stop.is_(None)
     return connection.scalar(select(func.count()).where(listed, *going_on)) or 0
@@ -128,7 +136,10 @@ def unfinished_numbers(connection: Connection, run_id: int) -> list[int]:
 def unstopped_numbers(
     connection: Connection, run_id: int, current: bool | None = None
 ) -> list[int]:
-    """The unfinished jobs that are not marked to be cancelled. `current` narrows them down."""
+    """The unfinished jobs that are not marked to be cancelled.
+
+    With `current`, only those that are current, or only those that are not.
+    """
     chosen = true() if current is None else jobs.c.current == current
     going_on = jobs.c.state.in_(UNFINISHED), jobs.c.stop.is_distinct_from(Stop.CANCEL)
     return numbers_where(connection, run_id, chosen, *going_on)
@@ -143,7 +154,10 @@ def list_jobs(
     most: int | None = None,
     call: int | None = None,
 ) -> list[JobResult]:
-    """Current jobs in expansion order. A superseded job is found only by its number."""
+    """The jobs that count, with their metrics, in expansion order.
+
+    `numbers` chooses jobs instead, and finds dropped ones too. `states` and `most` narrow the list.
+    """
     found: dict[int, JobResult] = {}
     for chosen in selections(run_id, numbers):
         query = _JOBS.where(chosen, jobs_of(run_id, call) if numbers is None else true())
@@ -176,8 +190,15 @@ def first_repeats(connection: Connection, run_id: int) -> list[FirstRepeat]:
         .order_by(points.c.position)
     )
     return [
-        FirstRepeat(number, state, decode_parameters(parameters), *rest)
-        for number, state, parameters, *rest in connection.execute(query)
+        FirstRepeat(
+            number=row.number,
+            state=row.state,
+            parameters=decode_parameters(row.parameters),
+            recipe=row.recipe,
+            directory=row.directory,
+            root=row.root,
+        )
+        for row in connection.execute(query)
     ]
 
 
@@ -187,18 +208,19 @@ def _job(row: Any) -> JobResult:
         parameters=plain(decode_parameters(row.parameters)),
         repeat=row.repeat,
         state=State(row.state),
-        cause=row.cause and Cause(row.cause),
+        cause=Cause(row.cause) if row.cause else None,
         exit_code=row.exit_code,
         message=row.message,
         attempts=row.attempts,
-        native_id=row.native_id or None,
-        directory=row.directory and f"{row.directory}/work",
+        native_id=row.native_id or None,  # it is empty for a packed job that has no worker yet
+        directory=f"{row.directory}/work" if row.directory else None,
         host=row.host,
         cpu_model=row.cpu_model,
     )
 
 
 def attempts_of(connection: Connection, run_id: int, job: int) -> list[Attempt]:
+    """All attempts of the job with this number, oldest first."""
     query = (
         select(attempts, *batches.c["request", "token", "root", "remote", "cluster"])
         .join_from(attempts, jobs)
@@ -210,21 +232,37 @@ def attempts_of(connection: Connection, run_id: int, job: int) -> list[Attempt]:
 
 
 def _attempt(row: Any) -> Attempt:
-    values = {name: getattr(row, name) for name in Attempt.__dataclass_fields__}
-    values["state"], values["cause"] = State(row.state), row.cause and Cause(row.cause)
-    values["request"] = Request.decode(row.request)
-    return Attempt(**values)
+    return Attempt(
+        number=row.number,
+        state=State(row.state),
+        cause=Cause(row.cause) if row.cause else None,
+        message=row.message,
+        log_tail=row.log_tail,
+        host=row.host,
+        native_id=row.native_id,
+        directory=row.directory,
+        request=Request.decode(row.request),
+        token=row.token,
+        root=row.root,
+        remote=row.remote,
+        cluster=row.cluster,
+        member=row.member,
+        restart=row.restart,
+        worker=row.worker,
+    )
 
 
 def progress(
     connection: Connection, run_id: int, since: int, numbers: Collection[int]
 ) -> list[Progress]:
-    """The jobs that changed after a revision of the run, and these others."""
+    """The jobs that changed after revision `since`, and those in `numbers`. One may come twice."""
     query = select(jobs.c.number, jobs.c.state, jobs.c.attempts)
     changed = (jobs.c.run_id == run_id) & (jobs.c.revision > since)
     conditions = [changed, *selections(run_id, numbers)]
     return [
-        Progress(*row) for chosen in conditions for row in connection.execute(query.where(chosen))
+        Progress(number=row.number, state=row.state, attempts=row.attempts)
+        for chosen in conditions
+        for row in connection.execute(query.where(chosen))
     ]
 
 
@@ -236,7 +274,7 @@ def first_attempt(connection: Connection, run_id: int, job: int) -> int:
 
 
 def first_attempts(connection: Connection, run_id: int, call: int | None) -> dict[int, int]:
-    """The same for every unfinished job."""
+    """For each unfinished job, by its number: its first attempt since the user last queued it."""
     query = select(jobs.c.number, jobs.c.first_attempt).where(
         jobs_of(run_id, call), jobs.c.state.in_(UNFINISHED)
     )
@@ -246,7 +284,10 @@ def first_attempts(connection: Connection, run_id: int, call: int | None) -> dic
 def span_after(
     connection: Connection, run_id: int, call: int | None, number: int | None
 ) -> tuple[int, int, int]:
-    """Of the jobs after this one, or else the unfinished: how many, the first and the last."""
+    """How many jobs have a number above `number`, with the lowest and the highest of those.
+
+    Without a number it is about the unfinished jobs. If there are none, all three are 0.
+    """
     chosen = jobs.c.state.in_(UNFINISHED) if number is None else jobs.c.number > number
     query = select(func.count(), func.min(jobs.c.number), func.max(jobs.c.number))
     count, first, last = connection.execute(query.where(jobs_of(run_id, call), chosen)).one()
@@ -256,6 +297,7 @@ def span_after(
 def states_between(
     connection: Connection, run_id: int, call: int | None, first: int, last: int
 ) -> dict[int, State]:
+    """The state of each job whose number is from `first` to `last`, both included."""
     query = select(jobs.c.number, jobs.c.state).where(
         jobs_of(run_id, call), jobs.c.number.between(first, last)
     )
@@ -265,7 +307,7 @@ def states_between(
 def messages(
     connection: Connection, run_id: int, states: Collection[State], call: int | None = None
 ) -> list[tuple[str, int]]:
-    """What jobs in these states have to say, such as why they wait: the commonest first."""
+    """The five commonest messages of jobs in these states, such as why they wait, with counts."""
     query = select(jobs.c.message, func.count()).where(
         jobs_of(run_id, call), jobs.c.state.in_(states), jobs.c.message != ""
     )
@@ -274,11 +316,16 @@ def messages(
 
 
 def count_stopping(connection: Connection, run_id: int) -> int:
-    query = select(func.count()).select_from(attempts.join(jobs))
-    query = query.where(attempts.c.run_id == run_id, attempts.c.live == true())
-    staff = select(func.count()).where(workers.c.run_id == run_id, workers.c.stop)
-    marked = query.where(jobs.c.stop.is_not(None))
-    return (connection.scalar(marked) or 0) or (connection.scalar(staff) or 0)
+    """How many live attempts are marked to stop or, once there are none, how many workers."""
+    marked_attempts = (
+        select(func.count())
+        .select_from(attempts.join(jobs))
+        .where(attempts.c.run_id == run_id, attempts.c.live == true(), jobs.c.stop.is_not(None))
+    )
+    if stopping := connection.scalar(marked_attempts):
+        return stopping
+    marked_workers = select(func.count()).where(workers.c.run_id == run_id, workers.c.stop)
+    return connection.scalar(marked_workers) or 0
 
 
 def recent_durations(connection: Connection, run_id: int) -> list[float]:
@@ -294,6 +341,6 @@ def recent_durations(connection: Connection, run_id: int) -> list[float]:
 
 
 def directories(connection: Connection, run_id: int) -> dict[str, str | None]:
-    """Those that a run's batches used, each with the one on the cluster that it mirrors."""
+    """The directories that a run's batches used, each with the remote one that it mirrors."""
     query = select(batches.c.root, batches.c.remote).where(batches.c.run_id == run_id).distinct()
     return dict(connection.execute(query).all())

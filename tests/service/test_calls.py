@@ -22,11 +22,13 @@ def gated(user, **keys):
 
 
 def ran(user):
+    """The `x` of every execution so far, sorted."""
     path = user.directory / "ran"
     return sorted(map(int, path.read_text().split())) if path.exists() else []
 
 
 def start(user, spec, values, *more):
+    """Starts `run` in the background, with these values for `x`."""
     return user.start("run", spec, "--set", f"parameters.x={values}", *more)
 
 
@@ -59,7 +61,7 @@ def test_packed_jobs_of_two_calls_run_once(user):
     second = start(user, spec, [3, 4])
     wait_until(lambda: len(user.states()) == 4)
     user.open_gate()
-    assert [printed_values(user.finish(each)) for each in (first, second)] == [[1, 2, 3], [3, 4]]
+    assert [printed_values(user.finish(call)) for call in (first, second)] == [[1, 2, 3], [3, 4]]
     assert ran(user) == [1, 2, 3, 4]
 
 
@@ -72,8 +74,8 @@ def test_a_call_neither_waits_for_another_calls_jobs_nor_fails_with_them(user, q
     spec = user.spec(parameters={"x": [0]}, command=command, backend=ROOMY)
     values = [[1, 2], [8, 9]] if quick_one_is == "first" else [[8, 9], [1, 2]]
     processes = {}
-    for each in values:
-        processes[each[0]] = start(user, spec, each)
+    for xs in values:
+        processes[xs[0]] = start(user, spec, xs)
         wait_until(lambda: user.states().count("running") == 2 * len(processes))
     assert "for an earlier call" in user.sweep("status").stdout
     for x in (9, 1, 2):
@@ -215,7 +217,7 @@ def test_an_edit_that_only_adds_values_leaves_the_waiting_call_its_own(user):
     second = user.start("run", gated(user, parameters={"x": [1, 2, 3]}))
     wait_until(lambda: len(ran(user)) == 3)
     user.open_gate()
-    assert [printed_values(user.finish(each)) for each in (first, second)] == [[1, 2], [1, 2, 3]]
+    assert [printed_values(user.finish(call)) for call in (first, second)] == [[1, 2], [1, 2, 3]]
 
 
 @pytest.mark.full
@@ -233,8 +235,8 @@ def test_cancel_stops_the_jobs_of_every_call_and_each_fails(user):
 @pytest.mark.full
 def test_ctrl_c_stops_a_calls_own_jobs_and_spares_those_of_another(user, interrupted):
     spec, values, processes = gated(user), ([1, 2], [2, 3]), []
-    for each in values:
-        processes.append(start(user, spec, each))
+    for xs in values:
+        processes.append(start(user, spec, xs))
         wait_until(lambda: len(ran(user)) == len(processes) + 1)
     processes[interrupted].send_signal(signal.SIGINT)
     assert "stopping its jobs" in user.finish(processes[interrupted], 130)
@@ -242,7 +244,7 @@ def test_ctrl_c_stops_a_calls_own_jobs_and_spares_those_of_another(user, interru
     assert printed_values(user.finish(processes[1 - interrupted])) == values[1 - interrupted]
     assert ran(user) == [1, 2, 3]
     user.finish(start(user, spec, values[interrupted]))
-    assert ran(user) == ([1, 1, 2, 3], [1, 2, 3, 3])[interrupted]
+    assert ran(user) == ([1, 1, 2, 3] if interrupted == 0 else [1, 2, 3, 3])
 
 
 @pytest.mark.full
@@ -318,6 +320,8 @@ def test_cancelling_a_flow_run_spares_the_jobs_that_another_call_waits_for(user,
 
 
 class Repository:
+    """A git repository of specs, in the user's directory."""
+
     def __init__(self, user):
         self._user, self._clones = user, 0
         self._origin = user.directory / "origin"
@@ -325,13 +329,15 @@ class Repository:
 
     def clone_with(self, spec):
         """Commits a spec, and returns its path in a fresh clone."""
-        call, self._clones = self._user.call, self._clones + 1
+        call = self._user.call
+        self._clones += 1
         (self._origin / "specs").mkdir(exist_ok=True)
         spec.rename(self._origin / "specs" / spec.name)
         call("git", "add", ".", cwd=self._origin)
         author = "-c", "user.name=test", "-c", "user.email=test@localhost"
         call("git", *author, "commit", "--quiet", "--message=edit", cwd=self._origin)
-        call("git", "clone", "--quiet", self._origin, clone := f"clone-{self._clones}")
+        clone = f"clone-{self._clones}"
+        call("git", "clone", "--quiet", self._origin, clone)
         return self._user.directory / clone / "specs" / spec.name
 
 
@@ -352,7 +358,8 @@ def test_fresh_clones_cancel_none_of_each_others_jobs(user, first_is):
         repository.clone_with(gated(user, parameters={"x": values}, backend=SLURM))
         for values in ([1, 2], [2, 3])
     )
-    first = user.start("run", old, *["--detach"] * (first_is == "detached"))
+    flags = ["--detach"] if first_is == "detached" else []
+    first = user.start("run", old, *flags)
     wait_until(lambda: len(ran(user)) == 2)
     second = user.start("run", new)
     wait_until(lambda: len(ran(user)) == 3)

@@ -72,6 +72,7 @@ def test_no_job_runs_on_a_snapshot_that_cannot_be_mended(user):
 
 
 def matching(user, values, files=("f.txt",), command="echo 42 > f.txt", **rule):
+    """A spec whose jobs for these values must write the same files as their baseline."""
     return user.spec(
         parameters={"v": ["base", *values]},
         baseline={"v": "base"},
@@ -160,7 +161,7 @@ def test_a_home_works_where_it_now_is(user, how, store, request):
     assert (sums(user), user.executions()) == ([6, 6], {1: 1, 2: 1})
     user.sweep("delete", "s", "--yes")
     assert list(user.home.rglob("stdout.log")) == []
-    assert len(list(old.rglob("stdout.log"))) == (how is shutil.copytree)
+    assert len(list(old.rglob("stdout.log"))) == (1 if how is shutil.copytree else 0)
 
 
 @pytest.mark.parametrize(("how", "left"), [(shutil.copytree, 1), (shutil.move, 0)])
@@ -318,7 +319,7 @@ def test_a_copy_retries_with_the_inputs_in_a_directory_of_its_own(user):
 
 
 @pytest.mark.full
-def test_a_new_store_in_the_old_place_does_not_make_a_move_a_copy(user):
+def test_a_new_store_at_the_old_path_does_not_make_a_move_a_copy(user):
     user.sweep("run", user.spec(command="true", backend={"workdir": "scratch"}))
     moved = user.home.rename(user.directory / "moved")
     user.sweep("advance")

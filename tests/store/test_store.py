@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,9 +15,10 @@ from sqlalchemy import create_engine, inspect, text
 
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.files import mounts
 from prefect_sweep.planning.load import load
 from prefect_sweep.service.enqueue import enqueue_sweep
-from prefect_sweep.store import holders, leases, open_store, queue, runs, tables
+from prefect_sweep.store import calls, holders, leases, open_store, queue, runs, tables
 from prefect_sweep.store.migrations import upgrade
 from tests.harness import SLURM
 
@@ -41,6 +43,31 @@ def test_the_migrations_make_the_tables_that_the_code_expects(store):
         context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, tables.metadata) == []
         assert upgrade.revision(connection) == upgrade.HEAD
+
+
+@pytest.mark.parametrize(
+    ("values", "table"),
+    [
+        (runs.RunValues, tables.runs),
+        (runs.RunSettings, tables.runs),
+        (calls.CallValues, tables.calls),
+    ],
+)
+def test_the_keys_of_typed_values_are_columns_of_their_table(values, table):
+    assert set(values.__annotations__) <= set(table.c.keys())
+
+
+@pytest.mark.parametrize(
+    ("table", "read"), [(tables.runs, runs.get), (tables.calls, calls.get)], ids=["runs", "calls"]
+)
+def test_every_column_is_read_into_the_field_of_its_name(store, run, table, read):
+    with store.read() as connection:
+        row = connection.execute(table.select()).one()
+        fields = asdict(read(connection, row.id))
+    # A run's columns of JSON are kept as text, beside properties that decode them.
+    fields = {name.removesuffix("_json"): value for name, value in fields.items()}
+    fields.setdefault("spec", fields.get("plan"))
+    assert {column.key: fields[column.key] for column in table.c} == row._asdict()
 
 
 def test_a_filled_store_of_the_first_format_opens_whole(user):
@@ -131,8 +158,8 @@ def test_a_group_reads_each_others_sweeps_but_never_runs_them(store, user):
 def test_sqlite_keeps_its_write_ahead_log_off_network_file_systems(
     tmp_path, monkeypatch, kind, mode
 ):
-    mounts = [("/", "ext4"), (tmp_path, "autofs"), (tmp_path, kind), (f"{tmp_path}2", "nfs")]
-    table = [SimpleNamespace(mountpoint=str(at), fstype=fstype) for at, fstype in mounts]
+    mounted = [("/", "ext4"), (tmp_path, "autofs"), (tmp_path, kind), (f"{tmp_path}2", "nfs")]
+    table = [SimpleNamespace(mountpoint=str(path), fstype=fstype) for path, fstype in mounted]
     monkeypatch.setattr(mounts.psutil, "disk_partitions", lambda all: table)
     with open_store(f"sqlite:///{tmp_path}/home/store.db").read() as connection:
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == mode

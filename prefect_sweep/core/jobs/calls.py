@@ -24,18 +24,22 @@ from prefect_sweep.core.stored_plan import StoredPlan
 
 
 class CallState(StrEnum):
-    ENQUEUEING = "enqueueing"
-    WAITING = "waiting"
+    """How far a call has got."""
+
+    ENQUEUEING = "enqueueing"  # it is adding its jobs, which only one call of a run does at a time
+    WAITING = "waiting"  # for its jobs to end
     ANSWERED = "answered"  # it has its result, and is kept only for a sweep that follows it
 
 
 class Effect(Enum):
+    """What a new call does about one other call of its run."""
+
     WAIT = auto()  # the new call waits until the other has ended
     SHARE = auto()  # the run's current jobs stay the other call's too
     PROTECT = auto()  # the other call's jobs are listed for it, and go on
     SUPERSEDE = auto()  # they are listed, but cancelled unless the new call asks for them too
     INVALIDATE = auto()  # the same, and the other call fails whatever becomes of its jobs
-    FORGET = auto()
+    FORGET = auto()  # the other call is removed, and its jobs are no longer kept for it
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class CallSpec:
 
     plan: StoredPlan
     file: str | None  # tells the spec's file from its namesakes in other checkouts
-    file_digest: str | None
+    file_digest: str | None  # of what that file says, so that an edit shows
     points_digest: str | None  # of all its jobs; none for `run_job`, which asks for one
     # A digest of what a run keeps of its surroundings: PATH and the like, the work directory and
     # the values of the secrets. Whichever process drives the run submits every job with those.
@@ -52,6 +56,7 @@ class CallSpec:
 
 
 def effect_on_live_call(new: CallSpec, other: CallSpec, state: CallState) -> Effect:
+    """What a new call means for another whose process is still there; see the table above."""
     if state is CallState.ENQUEUEING:
         return Effect.WAIT
     edited = (
@@ -70,19 +75,23 @@ def effect_on_live_call(new: CallSpec, other: CallSpec, state: CallState) -> Eff
 
 
 def effect_on_departed_call(new: CallSpec, other: CallSpec) -> Effect:
-    """For one that was detached, interrupted or killed, and whose jobs have not all ended."""
-    other_checkout = None not in (new.file, other.file) and new.file != other.file
+    """What a new call means for one that has left, and whose jobs have not all ended.
+
+    Such a call was detached, interrupted or killed.
+    """
+    other_checkout = new.file is not None and other.file is not None and new.file != other.file
     if other_checkout and not other.plan.backend.is_attached:
         return Effect.PROTECT
     return Effect.FORGET
 
 
 def reading_settings(plan: StoredPlan) -> object:
-    """What decides how a job's files are read."""
+    """The settings that decide how a job's files are read, as a value to compare."""
     return plan.metrics, plan.outputs, plan.regions
 
 
 def _can_run_together(one: CallSpec, other: CallSpec) -> bool:
+    """Whether one driver, with one plan, can run the jobs of both calls at the same time."""
     if one.surroundings != other.surroundings or one.plan.retries != other.plan.retries:
         return False
     if _run_settings(one.plan) != _run_settings(other.plan):
@@ -93,9 +102,10 @@ def _can_run_together(one: CallSpec, other: CallSpec) -> bool:
 
 
 def _run_settings(plan: StoredPlan) -> object:
-    """What the driver takes from the run's one spec, for the jobs of every call.
+    """The settings that the driver takes from the run's one plan, for the jobs of every call.
 
-    So it does with `retries`, but a call for the same jobs may raise those while they run.
+    `retries` is such a setting too. It is left out, since a call for the same jobs may raise it
+    while they run.
     """
     secrets = {name: value for name, value in plan.env.items() if isinstance(value, Secret)}
     failures = plan.checkpoint, plan.max_failures
@@ -104,19 +114,21 @@ def _run_settings(plan: StoredPlan) -> object:
 
 
 def _answer_settings(plan: StoredPlan) -> object:
-    """What else decides a call's result, once its jobs are given."""
+    """The settings that decide a call's result, once its jobs are given."""
     comparing = plan.compare, plan.baseline, plan.match_baseline, plan.scaling, plan.repeats
     return _run_settings(plan), comparing
 
 
 def _compares_as_it_goes(plan: StoredPlan) -> bool:
-    """These look at all of the run's current jobs, to add more or to fail some."""
+    """Whether the plan looks at all of the run's current jobs, to add more or to fail some."""
     return bool(plan.adaptive or plan.match_baseline)
 
 
 def _needs_whole_run(plan: StoredPlan) -> bool:
-    """`max_failures` cancels every waiting job, `job_folders` shows the current ones, and Ray's
-    tasks end with their own call.
+    """Whether the plan cannot share its run with a call that asks for other jobs.
+
+    `max_failures` cancels every waiting job, `job_folders` shows the current ones, and Ray's tasks
+    end with their own call.
     """
     own_keys = plan.max_failures or plan.job_folders
     return bool(own_keys) or _compares_as_it_goes(plan) or plan.backend.ends_with_driver

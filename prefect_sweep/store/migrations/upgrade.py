@@ -13,12 +13,14 @@ VERSION_TABLE = "sweep_version"
 
 
 def revision(connection: Connection) -> str | None:
+    """The format that the store is in, or None for a new store."""
     if not inspect(connection).has_table(VERSION_TABLE):
         return None
     return connection.execute(text(f"SELECT version_num FROM {VERSION_TABLE}")).scalar()
 
 
 def upgrade(connection: Connection, store: str) -> None:
+    """Applies the missing migrations. Raises SweepError, naming `store`, if it is too new."""
     from alembic import command
     from alembic.config import Config
     from alembic.script import ScriptDirectory

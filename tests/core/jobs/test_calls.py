@@ -12,38 +12,39 @@ from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.planning.spec_file import plain_remote
 
 
-def question(file="a.yaml", text="1", jobs="j", around="a", **keys):
+def call_spec(file="a.yaml", text="1", jobs="j", around="a", **keys):
+    """A call from `file`. `text`, `jobs` and `around` stand for its three digests, in order."""
     return CallSpec(StoredPlan.of(Sweep(command="true", **keys)), file, text, jobs, around)
 
 
 @pytest.mark.parametrize(
     ("new", "effect"),
     [
-        (question(), Effect.SHARE),
-        (question(resources={"memory": "1GB"}), Effect.SHARE),
-        (question(retries=5), Effect.SHARE),
-        (question(jobs="other", retries=5), Effect.WAIT),
-        (question(text="2", metrics={"m": "x"}), Effect.SHARE),
-        (question(jobs="other"), Effect.PROTECT),
-        (question(jobs=None), Effect.PROTECT),
-        (question(compare="cpu_time"), Effect.PROTECT),
-        (question(file="clone/a.yaml", text="2", jobs="other"), Effect.PROTECT),
-        (question(file=None, text=None, jobs="other"), Effect.PROTECT),
-        (question(text="2", jobs="other"), Effect.SUPERSEDE),
-        (question(text="2", jobs="other", metrics={"m": "x"}), Effect.INVALIDATE),
-        (question(metrics={"m": "x"}), Effect.WAIT),
-        (question(jobs="other", env={"KEY": {"env": "KEY"}}), Effect.WAIT),
-        (question(jobs="other", around="another PATH"), Effect.WAIT),
-        (question(outputs="a", destination="there"), Effect.WAIT),
-        (question(jobs="other", job_folders="there"), Effect.WAIT),
-        (question(jobs="other", max_failures=1), Effect.WAIT),
-        (question(jobs="other", repeats={"min": 2}), Effect.WAIT),
+        (call_spec(), Effect.SHARE),
+        (call_spec(resources={"memory": "1GB"}), Effect.SHARE),
+        (call_spec(retries=5), Effect.SHARE),
+        (call_spec(jobs="other", retries=5), Effect.WAIT),
+        (call_spec(text="2", metrics={"m": "x"}), Effect.SHARE),
+        (call_spec(jobs="other"), Effect.PROTECT),
+        (call_spec(jobs=None), Effect.PROTECT),
+        (call_spec(compare="cpu_time"), Effect.PROTECT),
+        (call_spec(file="clone/a.yaml", text="2", jobs="other"), Effect.PROTECT),
+        (call_spec(file=None, text=None, jobs="other"), Effect.PROTECT),
+        (call_spec(text="2", jobs="other"), Effect.SUPERSEDE),
+        (call_spec(text="2", jobs="other", metrics={"m": "x"}), Effect.INVALIDATE),
+        (call_spec(metrics={"m": "x"}), Effect.WAIT),
+        (call_spec(jobs="other", env={"KEY": {"env": "KEY"}}), Effect.WAIT),
+        (call_spec(jobs="other", around="another PATH"), Effect.WAIT),
+        (call_spec(outputs="a", destination="there"), Effect.WAIT),
+        (call_spec(jobs="other", job_folders="there"), Effect.WAIT),
+        (call_spec(jobs="other", max_failures=1), Effect.WAIT),
+        (call_spec(jobs="other", repeats={"min": 2}), Effect.WAIT),
     ],
 )
 def test_what_a_new_call_means_for_a_live_one(new, effect):
-    assert effect_on_live_call(new, question(), CallState.WAITING) is effect
-    assert effect_on_live_call(new, question(), CallState.ENQUEUEING) is Effect.WAIT
-    assert effect_on_live_call(new, question(), CallState.ANSWERED) in (
+    assert effect_on_live_call(new, call_spec(), CallState.WAITING) is effect
+    assert effect_on_live_call(new, call_spec(), CallState.ENQUEUEING) is Effect.WAIT
+    assert effect_on_live_call(new, call_spec(), CallState.ANSWERED) in (
         Effect.SHARE,
         Effect.PROTECT,
     )
@@ -58,7 +59,7 @@ def test_what_a_new_call_means_for_a_live_one(new, effect):
     ],
 )
 def test_only_another_checkouts_cluster_jobs_outlive_their_call(file, target, effect):
-    assert effect_on_departed_call(question(), question(file, backend=target)) is effect
+    assert effect_on_departed_call(call_spec(), call_spec(file, backend=target)) is effect
 
 
 @pytest.mark.parametrize(
