@@ -33,6 +33,7 @@ _BACKENDS = {
 
 
 def _load(kind: type[Block], name: str) -> Any:
+    """Loads a saved block by its name, with or without `type/` before that."""
     slug = kind.get_block_type_slug()
     name = name.removeprefix(f"{slug}/")
     try:
@@ -44,13 +45,13 @@ def _load(kind: type[Block], name: str) -> Any:
             ) from None
         # An error may repeat what the block holds, and some blocks hold secrets.
         cause = error.__cause__ or error
-        why = (
-            cause if kind in _BACKENDS.values() and kind is not RayCluster else type(cause).__name__
-        )
+        holds_secrets = kind is RayCluster or kind not in _BACKENDS.values()
+        why = type(cause).__name__ if holds_secrets else cause
         raise SweepError(f"cannot load the block {slug}/{name} from Prefect: {why}") from None
 
 
 def backend_block(reference: str) -> object:
+    """The saved block of a backend or an SSH connection that `type/name` names."""
     slug, _, name = reference.partition("/")
     if slug not in _BACKENDS:
         raise SpecIssue(
@@ -60,11 +61,15 @@ def backend_block(reference: str) -> object:
 
 
 def secret_value(secret: Secret) -> str:
+    """A secret's value, from the environment or from a saved block.
+
+    For a Ray block, that is its token and headers as JSON.
+    """
     if secret.block is None:
         return secret_from_environment(secret)
     if secret.block.startswith(f"{RayCluster.get_block_type_slug()}/"):
         block = _load(RayCluster, secret.block)
-        token = block.token and block.token.get_secret_value()
+        token = block.token.get_secret_value() if block.token else None
         return json.dumps({"token": token, "headers": block.headers.get_secret_value()})
     # The block's own `get` would read text as JSON, and so turn `84213e07` into a number.
     value = _load(SecretBlock, secret.block).value.get_secret_value()

@@ -3,6 +3,8 @@ import json
 import httpx
 import pytest
 
+from prefect_sweep.blocks import RayCluster, lookup
+from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.flows import run_sweep
 
 TEXTS = ["84213e07", "007", "true", "null", '"quoted"', "line\n", '{\n  "key": "a\\nb"\n}\n']
@@ -14,23 +16,30 @@ def test_a_secret_block_reaches_the_job_as_it_was_saved(user, server):
     values = [*TEXTS, MAPPING]
     save = f"""
 from prefect.blocks.system import Secret
-for at, value in enumerate({values!r}):
-    Secret(value=value).save(f"python-{{at}}")
+for index, value in enumerate({values!r}):
+    Secret(value=value).save(f"python-{{index}}")
 """
     user.call(*user.script(save))
     saved = httpx.get(f"{server.url}/block_types/slug/secret/block_documents/name/python-0").json()
     kind = {key: saved[key] for key in ("block_type_id", "block_schema_id")}
-    for at, value in enumerate(values):  # as the UI does
-        server.post("block_documents/", name=f"ui-{at}", data={"value": value}, **kind)
+    for index, value in enumerate(values):  # as the UI does
+        server.post("block_documents/", name=f"ui-{index}", data={"value": value}, **kind)
     env = {
-        f"{way}{at}": {"block": f"{way}-{at}"}
+        f"{way}{index}": {"block": f"{way}-{index}"}
         for way in ("python", "ui")
-        for at in range(len(values))
+        for index in range(len(values))
     }
     arrived = user.directory / "arrived"
     user.sweep("run", user.spec(env=env, command=f"printenv -0 {' '.join(env)} > {arrived}"))
     expected = [*TEXTS, json.dumps(MAPPING, ensure_ascii=False)]
     assert arrived.read_text().split("\0")[:-1] == expected * 2
+
+
+def test_an_empty_token_in_a_ray_block_counts_as_none(monkeypatch):
+    block = RayCluster(token="", headers={"X-Team": "a"})
+    monkeypatch.setattr(RayCluster, "load", lambda *_, **__: block)
+    credentials = lookup.secret_value(Secret(block="ray-cluster/prod"))
+    assert json.loads(credentials) == {"token": None, "headers": {"X-Team": "a"}}
 
 
 @pytest.mark.parametrize("scheme", ["http://", ""])
