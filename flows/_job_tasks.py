@@ -1,4 +1,8 @@
-"""Shows a run's jobs as Prefect tasks, from a thread that the jobs never wait for."""
+"""Shows a run's jobs as Prefect tasks, from a thread that the jobs never wait for.
+
+The tasks only follow the store. Up to the setting `max_tasks`, each job has a task of its own. Past
+that, one task stands for a range of jobs, and only the jobs that fail get their own.
+"""
 
 import asyncio
 import contextvars
@@ -23,13 +27,16 @@ from prefect_sweep.tasks.run_jobs import follow_jobs
 
 # Prefect kills a cancelled flow's process 30 seconds after asking it to stop.
 _PARTING_SECONDS = 10
+# How many jobs one task stands for, past `max_tasks`.
 _RANGE = 1000
 
 
 class TaskedJob(NamedTuple):
-    name: str
+    """A job that gets a task of its own."""
+
+    name: str  # for the task run
     job: int
-    first_attempt: int
+    first_attempt: int  # the one that the task's first try stands for
 
 
 class NewJobs(NamedTuple):
@@ -43,38 +50,51 @@ class NewJobs(NamedTuple):
 
 
 class NewJobFinder:
-    """The unfinished jobs at first, and then those that adaptive repeats add."""
+    """Finds the jobs that need tasks: first the unfinished, then any that adaptive repeats add."""
 
     def __init__(self, store: Store, run: Run) -> None:
-        self._store, self._run = store, run
-        self._last: int | None = None
+        self._store = store
+        self._run = run
+        self._last: int | None = None  # the run's highest job number at the last look
         self._tasks_left = read_settings().max_tasks
 
     def take(self) -> NewJobs:
+        """The jobs that no earlier call of this method has returned."""
         if self._last is not None and not self._run.plan.adaptive:
             return NewJobs()
         with self._store.read() as connection:
             call = calls.pinned_id(connection, self._run)
             count, first, last = views.span_after(connection, self._run.id, call, self._last)
-            since, self._last = self._last, merge.last_number(connection, self._run.id)
+            is_first_look = self._last is None
+            self._last = merge.last_number(connection, self._run.id)
             if count > self._tasks_left:
                 starts = range(first, last + 1, _RANGE)
-                return NewJobs(ranges=[range(at, min(at + _RANGE, last + 1)) for at in starts])
+                ranges = [range(start, min(start + _RANGE, last + 1)) for start in starts]
+                return NewJobs(ranges=ranges)
             self._tasks_left -= count
-            attempts = dict.fromkeys(range(first, last + 1) if count else (), 1)
-            if since is None:
+            if is_first_look:
                 attempts = views.first_attempts(connection, self._run.id, call)
-            return NewJobs(_mirrored(connection, self._run, attempts))
+            elif count:
+                attempts = dict.fromkeys(range(first, last + 1), 1)
+            else:
+                return NewJobs()
+            return NewJobs(_with_names(connection, self._run, attempts))
 
 
-def _mirrored(connection: Connection, run: Run, attempts: Mapping[int, int]) -> list[TaskedJob]:
+def _with_names(connection: Connection, run: Run, attempts: Mapping[int, int]) -> list[TaskedJob]:
+    """Names these jobs for their tasks. `attempts` gives each job's first attempt."""
     jobs = views.list_jobs(connection, run.id, numbers=attempts)
-    return [TaskedJob(job_label(j, run.plan.first_repeats), j.id, attempts[j.id]) for j in jobs]
+    return [
+        TaskedJob(job_label(job, run.plan.first_repeats), job.id, attempts[job.id]) for job in jobs
+    ]
 
 
 class _Tasks:
+    """Starts the tasks of one event loop, no faster than Prefect's server can record them."""
+
     def __init__(self, watch: Watch) -> None:
-        self._watch, self._pace = watch, Pace(watch)
+        self._watch = watch
+        self._pace = Pace(watch)
         self._failures_left = read_settings().max_tasks
 
     async def _start(self, task: Any, *arguments: object) -> None:
@@ -83,35 +103,43 @@ class _Tasks:
             await task(*arguments, return_state=True)
 
     async def of_jobs(self, jobs: Sequence[TaskedJob]) -> None:
-        shared = self._watch, self._pace
-        await asyncio.gather(*(self._start(follow_job, name, *shared, *at) for name, *at in jobs))
+        """Runs a task for each job, and waits for them all."""
+        tasks = [
+            self._start(follow_job, job.name, self._watch, self._pace, job.job, job.first_attempt)
+            for job in jobs
+        ]
+        await asyncio.gather(*tasks)
 
     async def of_range(self, numbers: range, pause: float) -> None:
-        """Its failed jobs then get tasks of their own."""
-        watch, first, last = self._watch, numbers[0], numbers[-1]
+        """Runs one task for a range of jobs, and then one for each of them that has failed."""
+        watch = self._watch
+        first, last = numbers[0], numbers[-1]
         await self._start(follow_jobs, watch, self._pace, first, last, pause)
         with watch.store.read() as connection:
             call = calls.pinned_id(connection, watch.run)
             states = views.states_between(connection, watch.run.id, call, first, last)
             failed = [job for job in states if states[job] is State.FAILED][: self._failures_left]
             attempts = {job: views.first_attempt(connection, watch.run.id, job) for job in failed}
-            jobs = _mirrored(connection, watch.run, attempts)
+            jobs = _with_names(connection, watch.run, attempts)
         self._failures_left -= len(jobs)
         await self.of_jobs(jobs)
 
 
 @contextmanager
-def showing_as_tasks(watch: Watch, arrival: NewJobs) -> Iterator[None]:
-    """Runs their tasks, and on leaving waits for them all.
+def showing_as_tasks(watch: Watch, new_jobs: NewJobs) -> Iterator[None]:
+    """Runs the tasks of these jobs during the block, and on leaving waits for them all.
 
-    The event loop has a thread of its own, since a notebook's main thread runs one already.
+    If the block raises, they are told to end. The event loop has a thread of its own, since a
+    notebook's main thread runs one already.
     """
 
     async def follow_all() -> None:
         async with AsyncClientContext.get_or_create():
-            tasks, pause = _Tasks(watch), max(2, len(arrival.ranges) / 10)
-            ranges = (tasks.of_range(numbers, pause) for numbers in arrival.ranges)
-            await asyncio.gather(tasks.of_jobs(arrival.jobs), *ranges)
+            tasks = _Tasks(watch)
+            # All ranges together read the store at most ten times a second.
+            pause = max(2, len(new_jobs.ranges) / 10)
+            ranges = (tasks.of_range(numbers, pause) for numbers in new_jobs.ranges)
+            await asyncio.gather(tasks.of_jobs(new_jobs.jobs), *ranges)
 
     def work() -> None:
         with publishing(watch.run.name, "tasks"):

@@ -19,7 +19,11 @@ from prefect_sweep.tasks._on_ray import EntrypointFailed, run_on_worker
 
 @contextmanager
 def on_workers(run: Run, jobs: Sequence[TaskedJob]) -> Iterator[bool]:
-    """Whether the jobs get their tasks there. No worker could reach Prefect's temporary server."""
+    """Inside the block, a `mode: tasks` run's jobs are launched as Prefect tasks on Ray's workers.
+
+    It yields whether they are. They are not for any other run, nor without a Prefect API, since no
+    worker could reach Prefect's temporary server.
+    """
     if not (run.backend.ends_with_driver and jobs and get_current_settings().api.url):
         yield False
         return
@@ -46,6 +50,7 @@ def on_workers(run: Run, jobs: Sequence[TaskedJob]) -> Iterator[bool]:
 
 
 def _log_in(state: Any) -> str:
+    """The log that the final state of a `run_on_worker` task carries."""
     try:
         return str(state.result())
     except EntrypointFailed as failure:

@@ -39,9 +39,14 @@ def cancel_jobs(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> N
 
 
 def cancel_was_requested() -> bool:
-    """For a flow run that no worker supervises, nothing else would notice a cancel."""
+    """Asks the server whether the current flow run is being cancelled. False if it is away.
+
+    For a flow run that no worker supervises, nothing else would notice a cancel.
+    """
     context = FlowRunContext.get()
-    with suppress(Exception), get_client(sync_client=True) as client:  # the server may be away
-        state = context and context.flow_run and client.read_flow_run(context.flow_run.id).state
-        return bool(state and (state.is_cancelling() or state.is_cancelled()))
+    if context is None or context.flow_run is None:
+        return False
+    with suppress(Exception), get_client(sync_client=True) as client:
+        state = client.read_flow_run(context.flow_run.id).state
+        return state is not None and (state.is_cancelling() or state.is_cancelled())
     return False

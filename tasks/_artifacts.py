@@ -26,16 +26,18 @@ MOST_ROWS = 1000
 
 
 def _key(sweep: str, kind: str) -> str:
+    """The key of a sweep's artifact. Prefect takes only lower-case letters, digits and dashes."""
     return f"{re.sub('[^a-z0-9]+', '-', sweep.lower()).strip('-') or 'sweep'}-{kind}"
 
 
 def _escaped(text: str) -> str:
-    """The UI reads descriptions as Markdown, which must not restyle users' text."""
+    """Escapes what Markdown would take for markup, since the UI reads descriptions as that."""
     return re.sub(r"[\\`*\[\]<>&~|#!]|(?<![^\W_])_|_(?![^\W_])", lambda m: f"&#{ord(m[0])};", text)
 
 
 @contextmanager
 def publishing(sweep: str, what: str) -> Iterator[None]:
+    """Turns any error of the block into a warning that Prefect did not take `what`."""
     try:
         yield
     except Exception as error:
@@ -47,6 +49,8 @@ def publishing(sweep: str, what: str) -> Iterator[None]:
 
 
 class ProgressArtifact:
+    """The progress bar of one sweep in Prefect's UI."""
+
     def __init__(self, sweep: str) -> None:
         self._sweep = sweep
         self._id: UUID | None = None
@@ -54,6 +58,7 @@ class ProgressArtifact:
         self._working = True
 
     def show(self, counts: dict[State, int]) -> None:
+        """Creates or updates the bar, unless these counts are shown already."""
         total = sum(counts.values())
         if counts == self._shown or not total or not self._working:
             return
@@ -66,20 +71,23 @@ class ProgressArtifact:
                 self._id = create_progress_artifact(percent, key, description, _sync=True)  # type: ignore[call-arg, assignment]
             else:
                 update_progress_artifact(self._id, percent, description, _sync=True)  # type: ignore[call-arg]
-            self._shown, self._working = counts, True
+            self._shown = counts
+            self._working = True
 
 
 def publish_results(
     plan: StoredPlan, result: SweepResult, headline: str, problems: Sequence[str]
 ) -> None:
-    sweep, table = result.name, results_table(plan, result)
+    """Publishes the table of results, any failures and, if there is a winner, the answer."""
+    sweep = result.name
+    table = results_table(plan, result)
     # A parameter may be named like one of our columns, and keys must differ.
     headings = [
-        heading + "\N{NO-BREAK SPACE}" * table.headings[:at].count(heading)
-        for at, heading in enumerate(table.headings)
+        heading + "\N{NO-BREAK SPACE}" * table.headings[:index].count(heading)
+        for index, heading in enumerate(table.headings)
     ]
-    rows = [dict(zip(headings, r, strict=True)) for r in table.rows[:MOST_ROWS]]
-    cut = f" These are the first {MOST_ROWS:,} points." * (len(table.rows) > MOST_ROWS)
+    rows = [dict(zip(headings, row, strict=True)) for row in table.rows[:MOST_ROWS]]
+    cut = f" These are the first {MOST_ROWS:,} points." if len(table.rows) > MOST_ROWS else ""
     description = _escaped(f"{headline}. {table.caption}{cut}")
     with publishing(sweep, "results"):
         create_table_artifact(rows, _key(sweep, "results"), description, _sync=True)  # type: ignore[call-arg]
@@ -94,6 +102,7 @@ def publish_results(
 
 
 def _publish_answer(plan: StoredPlan, result: SweepResult, headline: str) -> None:
+    """Publishes what the sweep has found, with its cautions, and a chart that ranks the points."""
     sweep = result.name
     lines = [_escaped(line) for line in answer(plan, result)]
     lines += [f"**Caution:** {_escaped(one_line(warning))}" for warning in result.warnings]

@@ -7,12 +7,13 @@ from prefect.runtime import flow_run
 
 
 def waiting_flow_runs() -> set[str]:
-    """The current flow run, with its parent and its root. Cancelling any of them counts."""
+    """The ids of the current flow run, its parent and its root. Cancelling any of them counts."""
     context = FlowRunContext.get()
     if context is None or context.flow_run is None:
         return set()
     found = {str(context.flow_run.id)}
     if context.flow_run.parent_task_run_id:
         with suppress(Exception):  # these ask the server, whose absence must not stop jobs
-            found |= {str(i) for i in (flow_run.parent_flow_run_id, flow_run.root_flow_run_id) if i}
+            ancestors = flow_run.parent_flow_run_id, flow_run.root_flow_run_id
+            found |= {str(ancestor) for ancestor in ancestors if ancestor}
     return found

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from loguru import Message, Record
 
 _lock = threading.Lock()
+# By flow run and sweep: the id of loguru's sink, and how many blocks are using it.
 _sinks: dict[object, int] = {}
 _users: Counter[object] = Counter()
 
@@ -30,7 +31,7 @@ def _is_ours(record: "Record") -> bool:
 
 @cache
 def spare_default_sink() -> None:
-    """Prefect prints run logs itself, so loguru's default sink would repeat each of our lines."""
+    """Keeps our lines out of loguru's default sink. Prefect prints them, so they would repeat."""
     with suppress(ValueError):  # the user has set loguru up in their own way
         logger.remove(0)
         logger.add(sys.stderr, filter=lambda record: not _is_ours(record))
@@ -38,12 +39,19 @@ def spare_default_sink() -> None:
 
 @contextmanager
 def forwarding_logs(sweep: str | None) -> Iterator[None]:
-    """Mapped tasks share one sink, to their flow run, or each line would come once for each."""
+    """Inside the block, sends our lines about this sweep, or about any for None, to Prefect.
+
+    Mapped tasks share one sink, to their flow run, or each line would come once for each task.
+    """
     flow = FlowRunContext.get()
-    destination = (
-        flow_run_logger(flow.flow_run, flow.flow) if flow and flow.flow_run else get_run_logger()
-    )
-    key = (flow.flow_run.id if flow and flow.flow_run else object(), sweep)
+    destination: logging.Logger | logging.LoggerAdapter[logging.Logger]
+    key: object
+    if flow and flow.flow_run:
+        destination = flow_run_logger(flow.flow_run, flow.flow)
+        key = flow.flow_run.id, sweep
+    else:  # a task outside any flow shares its sink with no other
+        destination = get_run_logger()
+        key = object()
 
     def send(message: "Message") -> None:
         record = message.record
@@ -51,7 +59,10 @@ def forwarding_logs(sweep: str | None) -> Iterator[None]:
         destination.log(record["level"].no, "%s%s", prefix, printable(record["message"]))
 
     def concerns_us(record: "Record") -> bool:
-        return _is_ours(record) and sweep in (None, record["extra"].get("sweep", sweep))
+        if not _is_ours(record):
+            return False
+        # A line that names no sweep concerns all.
+        return sweep is None or record["extra"].get("sweep", sweep) == sweep
 
     with _lock:
         spare_default_sink()

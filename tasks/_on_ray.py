@@ -11,7 +11,7 @@ from prefect_sweep.core.errors import SweepError
 
 
 class EntrypointFailed(SweepError):
-    """Carries the log back, since the files of a failed job are in it too."""
+    """A job failed on a worker. It carries the log back, since the job's files are in that."""
 
     def __init__(self, message: str, log: str) -> None:
         super().__init__(message)
@@ -25,13 +25,14 @@ def _name(parameters: dict[str, Any]) -> str:
     return str(parameters["name"])
 
 
+# Runs one attempt. It returns the log, or a Failed state that holds it.
 @task(name="run_job", task_run_name=cast(Any, _name), cache_policy=NO_CACHE, persist_result=False)
 def run_on_worker(name: str, order: Any, package: Any) -> object:
     import ray
 
-    status, log = worker.run(
-        order, ray.get(package) if isinstance(package, ray.ObjectRef) else package
-    )
+    if isinstance(package, ray.ObjectRef):
+        package = ray.get(package)
+    status, log = worker.run(order, package)
     if status == 0:
         return log
     message = "The job failed; the flow run's summary says why."

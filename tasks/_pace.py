@@ -16,6 +16,7 @@ _recorded_at = 0.0  # when the server should be through with what this process h
 
 
 def _delay(events: int, rate: float) -> float:
+    """Books these events, and returns the seconds to wait before sending them; <= 0 for none."""
     global _recorded_at
     with _lock:
         now = time.monotonic()
@@ -24,13 +25,15 @@ def _delay(events: int, rate: float) -> float:
 
 
 class Pace:
-    """For one event loop. Those who wait for it form a line, so that only one of them polls."""
+    """Holds back the tasks of one event loop. They wait in a line, so that only one polls."""
 
     def __init__(self, watch: Watch) -> None:
-        self._watch, self._rate = watch, read_settings().events_per_second
+        self._watch = watch
+        self._rate = read_settings().events_per_second
         self._line = asyncio.Lock()
 
     async def wait(self, events: int) -> None:
+        """Waits until so many more events may be sent, or until the watch has failed."""
         async with self._line:
             until = time.monotonic() + _delay(events, self._rate)
             while not self._watch.failed and (left := until - time.monotonic()) > 0:

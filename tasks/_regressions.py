@@ -18,31 +18,30 @@ _MOST_POINTS = 100  # an event's size is limited
 
 def _previous(connection: Connection, run: Run) -> Run | None:
     """The latest earlier run on the same target that measured something."""
-    sweep_runs = reversed(runs.named(connection, run.owner, run.name))
-    alike = (
-        each
-        for each in sweep_runs
-        if each.number < run.number and each.target_label == run.target_label and each.is_readable
-    )
-    return next(
-        (each for each in alike if views.counts(connection, each.id)[State.SUCCEEDED]), None
-    )
+    for other in reversed(runs.named(connection, run.owner, run.name)):
+        if other.number >= run.number or other.target_label != run.target_label:
+            continue
+        if other.is_readable and views.counts(connection, other.id)[State.SUCCEEDED]:
+            return other
+    return None
 
 
 def announce_regressions(store: Store, run: Run) -> None:
-    spec = run.plan
+    """Logs a warning and emits an event if any point has clearly slowed since the previous run."""
+    plan = run.plan
     with store.read() as connection:
         run = calls.reread(connection, run)
         if (earlier := _previous(connection, run)) is None:
             return
-        threshold = parse_percent(spec.regression_threshold)
+        threshold = parse_percent(plan.regression_threshold)
         found = measurements.changes_between(connection, earlier, run, threshold)
-    if not (worse := [change for change in found if change.verdict == "regression"]):
+    worse = [change for change in found if change.verdict == "regression"]
+    if not worse:
         return
     logger.bind(sweep=run.name).warning(
         "{} slowed by more than {} since run {}; see: {}",
         count(len(worse), "point"),
-        spec.regression_threshold,
+        plan.regression_threshold,
         earlier.number,
         command("compare", run.name, earlier.number, run.number),
     )
@@ -55,7 +54,7 @@ def announce_regressions(store: Store, run: Run) -> None:
         payload={
             "run": run.number,
             "earlier_run": earlier.number,
-            "metric": spec.compare,
+            "metric": plan.compare,
             "count": len(worse),
             "points": [asdict(change) for change in worse[:_MOST_POINTS]],
         },

@@ -1,4 +1,8 @@
-"""The `run_job` task. The store counts a job's attempts, and the task's retries mirror them."""
+"""The `run_job` task.
+
+The store decides whether a job is tried again. Each try of the task stands for one attempt of its
+job: when that fails and another follows, the task raises AttemptFailed, and Prefect retries it.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -45,7 +49,7 @@ class Followed:
 
     @property
     def attempt(self) -> int:
-        """The one that this try of the task stands for."""
+        """The number of the attempt that this try of the task stands for."""
         return self.first_attempt + _context().task_run.run_count - 1
 
 
@@ -57,6 +61,7 @@ def _context() -> TaskRunContext:
 
 
 def _another_attempt(_task: object, _run: object, state: TaskState[Any]) -> bool:
+    """Tells Prefect to retry the task only if its job has another attempt."""
     return isinstance(state.data, AttemptFailed)
 
 
@@ -70,7 +75,13 @@ TASK_OPTIONS: dict[str, Any] = {
 
 
 def _outcome(followed: Followed, again: bool) -> JobResult:
-    run, number = followed.run, followed.attempt
+    """The job's result, once the followed attempt has ended.
+
+    Raises AttemptFailed if another attempt follows (`again`), and JobFailed if the job has ended
+    without success.
+    """
+    run = followed.run
+    number = followed.attempt
     with followed.store.read() as connection:
         [job] = views.list_jobs(connection, run.id, numbers=[followed.job])
         if job.state is State.SUCCEEDED and not again:
@@ -81,16 +92,19 @@ def _outcome(followed: Followed, again: bool) -> JobResult:
     if again:
         why = f": {ended.cause or ended.state}, {ended.message}" if ended else ""
         raise AttemptFailed(f"attempt {number} of job {job.id}{why}")
-    lines = [f"job {job.id} {job.state}{f' ({job.cause})' if job.cause else ''}: {job.message}"]
+    cause = f" ({job.cause})" if job.cause else ""
+    lines = [f"job {job.id} {job.state}{cause}: {job.message}"]
     if call and call.error:
         lines.append(call.error)
-    lines += [ended.log_tail] if ended and ended.log_tail else []
+    if ended and ended.log_tail:
+        lines.append(ended.log_tail)
     lines.append(f"See the log: {command('logs', run.name, job.id)}")
     raise JobFailed("\n".join(lines), job)
 
 
 def _name_from_call(parameters: dict[str, Any]) -> str:
-    given, repeat = parameters.get("parameters"), parameters.get("repeat", 1)
+    given = parameters.get("parameters")
+    repeat = parameters.get("repeat", 1)
     name = label(given) if isinstance(given, Mapping) and given else "job"
     return one_line(name)[:200] + (f" #{repeat}" if repeat != 1 else "")
 
@@ -136,7 +150,8 @@ def run_job(
     followed, caller = _following.pop(task_run, (None, Caller()))
     tried_again = False
     try:
-        followed = followed or _enqueue(spec, parameters, repeat, backend, store, caller)
+        if followed is None:
+            followed = _enqueue(spec, parameters, repeat, backend, store, caller)
         with (
             forwarding_logs(followed.run.name),
             Watch(followed.store, followed.run, secret_value, one_job=True) as watch,
@@ -157,15 +172,17 @@ def _enqueue(
     given: Mapping[str, object] | None,
     repeat: int,
     backend: object,
-    name: str | None,
+    store_block: str | None,
     caller: Caller,
 ) -> Followed:
+    """Checks the arguments of `run_job`, loads the spec, and adds the job to its run."""
     if not isinstance(repeat, int) or repeat < 1:
         raise UsageError(f"`repeat` counts from 1, and cannot be {repeat!r}")
     if not isinstance(given, Mapping | None):
         raise UsageError("`parameters` maps names to values, as in {'threads': 2}")
-    plan = load(spec, backend_block, backend, store=lambda: store_named(name))
-    point, store = plan.one_point(given or {}), store_named(name)
+    plan = load(spec, backend_block, backend, store=lambda: store_named(store_block))
+    point = plan.one_point(given or {})
+    store = store_named(store_block)
     with forwarding_logs(plan.name):
         enqueued = enqueue_job(
             store, plan, secret_value, point, repeat, caller, waiting_flow_runs()

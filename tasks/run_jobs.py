@@ -27,15 +27,15 @@ async def follow_jobs(watch: Watch, pace: Pace, first: int, last: int, pause: fl
     while not watch.failed:
         with watch.store.read() as connection:
             call = calls.pinned_id(connection, watch.run)
-            states = Counter(
-                views.states_between(connection, watch.run.id, call, first, last).values()
-            )
+            by_job = views.states_between(connection, watch.run.id, call, first, last)
+        states = Counter(by_job.values())
         if UNFINISHED.isdisjoint(states):
             await pace.wait(END)
             said = describe(states)
             if states[State.FAILED]:
                 return Failed(message=said, data=SweepError(said))
             return Cancelled(message=said) if states[State.CANCELLED] else said
+        # Looks again after `pause` seconds, or sooner once the whole call has finished.
         until = time.monotonic() + pause
         await asyncio.sleep(0.5)
         while time.monotonic() < until and not watch.finished.done():

@@ -47,6 +47,7 @@ def write_own_results(store: Store, run: Run) -> SweepResult:
 
 
 def _write(store: Store, stale: Run) -> SweepResult:
+    """Concludes the run unless that is done, then logs and publishes its result, and returns it."""
     with store.read() as connection:
         concluded = runs.get(connection, stale.id).finished_at is not None
     if not concluded:

@@ -46,12 +46,13 @@ for order, (name, function) in enumerate(_COMMANDS.items()):
 
 
 def import_all_commands() -> None:
-    """The list of commands shows a summary only for those that are imported."""
+    """Imports every command, since the help shows a summary only for those that are imported."""
     for name in _COMMANDS:
         app[name]
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Runs one command and exits: with 2 for wrong usage, and 1 for another error of ours."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a value's letters
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -65,11 +66,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except SweepError as error:
         status = _complain(str(error), 2 if isinstance(error, UsageError) else 1)
     except KeyboardInterrupt:
-        status = 130
+        status = 130  # as a shell reports SIGINT
     except BrokenPipeError:
         # The reader has had enough. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 141
+        status = 141  # as a shell reports SIGPIPE
     prefect_api.exit_with(status)
 
 

@@ -3,9 +3,8 @@
 import codecs
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -29,7 +28,8 @@ from prefect_sweep.store import Store, leases, runs, views
 from prefect_sweep.store.runs import Run
 
 # In seconds: for files on this machine, and for those that take a call.
-_FOLLOW_EVERY, _FOLLOW_FAR_EVERY = 0.5, 5.0
+_FOLLOW_EVERY = 0.5
+_FOLLOW_FAR_EVERY = 5.0
 _KINDS = {
     layout.STEPS: "setup, build and validate",
     layout.STDOUT: "standard output",
@@ -65,14 +65,16 @@ class _Printer:
         self._texts: dict[str, _Text] = {}  # by heading
         self._withheld: set[Path] = set()
         self._reading: _Shown | None = None
-        self._last: str | None = None
+        self._last: str | None = None  # the heading of what was printed last
         self._line_open = False
 
     @property
     def printed(self) -> bool:
+        """Whether anything has been printed or withheld."""
         return self._last is not None or bool(self._withheld)
 
     def add(self, log: Log, shown: _Shown, data: bytes) -> None:
+        """Prints a chunk of a log or, if its secrets cannot be masked for sure, says so once."""
         if self._reading and self._reading != shown:
             self.finish([self._reading])
         self._reading = shown
@@ -92,6 +94,7 @@ class _Printer:
                 self._print(shown.heading, text.add(b"", last=True))
 
     def finish_all(self) -> None:
+        """Prints what the mask held back, of every log."""
         for heading, text in self._texts.items():
             self._print(heading, text.add(b"", last=True))
 
@@ -103,14 +106,56 @@ class _Printer:
                 print(flush=True)
             terminal.errors.print(f"==> {heading} <==", style="bold")
         print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
-        self._last, self._line_open = heading, not text.endswith("\n")
+        self._last = heading
+        self._line_open = not text.endswith("\n")
+
+
+@dataclass
+class _Pass:
+    """What to read in one pass over the jobs."""
+
+    shown: dict[Log, _Shown] = field(default_factory=dict)
+    exit_records: dict[Log, int] = field(default_factory=dict)  # each with its job's number
+    ended: set[int] = field(default_factory=set)  # the jobs whose logs will not grow
+
+    def add_job(
+        self,
+        run: Run,
+        job: JobResult,
+        attempt: views.Attempt,
+        masks: Masks,
+        driven: bool,
+        follow: bool,
+    ) -> None:
+        """Adds the logs of one attempt. `driven` says whether a process drives the run."""
+        growing = follow and job.id not in self.ended
+        self.shown |= _to_show(_logs_of(run, job, attempt, driven), masks, attempt, growing)
+        # With no driver the store does not change, but the exit record tells the end.
+        if not driven and attempt.state in AT_SCHEDULER:
+            self.exit_records[_record_of(attempt)] = job.id
+
+    def print_news(self, reader: LogReader, printer: _Printer) -> None:
+        """Prints what is new in the logs. A job whose exit record has appeared counts as ended."""
+        # The records are read first, so that a job that has one has written all of its log.
+        for log, data in reader.news([*self.exit_records, *self.shown]):
+            if log in self.exit_records:
+                self.ended.add(self.exit_records[log])
+            else:
+                printer.add(log, self.shown[log], data)
+        printer.finish(self.shown.values())
 
 
 def show(
     store: Store, run: Run, numbers: Collection[int] | None, attempt: int | None, follow: bool
 ) -> None:
-    printer, reader = _Printer(), _reader(run)
-    outage, done = Outage(), set[int]()
+    """Prints the logs of these jobs, or of all: those of `attempt`, or else of the latest.
+
+    With `follow` it goes on until they have ended. A job that was named also gets its history.
+    """
+    printer = _Printer()
+    reader = _reader(run)
+    outage = Outage()
+    done: set[int] = set()
     secrets = cache(secret_value)
     while True:
         with store.read() as connection:
@@ -119,60 +164,69 @@ def show(
             histories = [views.attempts_of(connection, run.id, job.id) for job in jobs]
             driven = leases.is_driven(runs.get(connection, run.id), time.time())
         masks = Masks(run.plan, secrets)
-        shown: dict[Log, _Shown] = {}
-        records: dict[Log, int] = {}
-        ended = set()
+        this_pass = _Pass()
         for job, history in zip(jobs, histories, strict=True):
-            if numbers and attempt is not None and not 0 < attempt <= len(history):
-                raise UsageError(f"job {job.id} has had {count(len(history), 'attempt')}")
-            chosen = [a for a in history if a.number == (attempt or len(history))]
-            if job.state in ENDED or any(attempt and each.state in ENDED for each in chosen):
-                ended.add(job.id)
-            for each in chosen:
-                growing = follow and job.id not in ended
-                shown |= _to_show(_logs_of(run, job, each, driven), masks, each, growing)
-                # With no driver the store does not change, but the exit record tells the end.
-                if not driven and each.state in AT_SCHEDULER:
-                    records[_record_of(each)] = job.id
+            chosen = _choose_attempt(job, history, attempt, must_exist=bool(numbers))
+            if job.state in ENDED or (attempt and chosen and chosen.state in ENDED):
+                this_pass.ended.add(job.id)
+            if chosen:
+                this_pass.add_job(run, job, chosen, masks, driven, follow)
         try:
-            for log, data in reader.news([*records, *shown]):
-                if log in records:
-                    ended.add(records[log])
-                else:
-                    printer.add(log, shown[log], data)
-            printer.finish(shown.values())
+            this_pass.print_news(reader, printer)
             outage.answered("read")
-            done |= ended
+            done |= this_pass.ended
         except Unreachable as error:
-            if outage.failed(error, time.time(), longest_outage(run.backend) * follow, "read"):
+            patience = longest_outage(run.backend) if follow else 0
+            if outage.failed(error, time.time(), patience, "read"):
                 raise
         if not follow or all(job.id in done for job in jobs):
             break
-        time.sleep(_pause(shown))
-    printer.finish_all()
-    for path, why in reader.unreadable.items():
-        terminal.errors.print(printable(f"cannot read {path}: {why}"))
+        time.sleep(_pause(this_pass.shown))
+    _finish(printer, reader)
     if numbers and jobs:
         _print_history(jobs[0], histories[0])
     elif not printer.printed:
         terminal.errors.print("No job has printed anything.")
 
 
+def _choose_attempt(
+    job: JobResult, history: Sequence[views.Attempt], number: int | None, must_exist: bool
+) -> views.Attempt | None:
+    """The job's attempt of this number, or else its latest. None if it has no such attempt."""
+    if must_exist and number is not None and not 0 < number <= len(history):
+        raise UsageError(f"job {job.id} has had {count(len(history), 'attempt')}")
+    wanted = number or len(history)
+    return next((attempt for attempt in history if attempt.number == wanted), None)
+
+
+def _finish(printer: _Printer, reader: LogReader) -> None:
+    """Prints what was held back, and names the files that could not be read."""
+    printer.finish_all()
+    for path, why in reader.unreadable.items():
+        terminal.errors.print(printable(f"cannot read {path}: {why}"))
+
+
 def show_bare(store: Store, run: Run, going_on: Callable[[], bool]) -> None:
-    """What a run's only job prints, with nothing around it."""
-    printer, reader = _Printer(headings=False), _reader(run)
+    """Prints the logs of a run's only job, without headings, until `going_on` returns False."""
+    printer = _Printer(headings=False)
+    reader = _reader(run)
     secrets = cache(secret_value)
     while True:
         again = going_on()
         with store.read() as connection:
             [job] = views.list_jobs(connection, run.id)
-            latest = views.attempts_of(connection, run.id, job.id)[-1:]
+            history = views.attempts_of(connection, run.id, job.id)
         logs: dict[Log, _Shown] = {}
-        for each in latest:
-            logs |= _to_show(_logs_of(run, job, each, True), Masks(run.plan, secrets), each, again)
-        with suppress(*[Unreachable] * again):  # the driver says so, and knows when to give up
+        if history:
+            latest = history[-1]
+            headings = _logs_of(run, job, latest, driven=True)
+            logs = _to_show(headings, Masks(run.plan, secrets), latest, growing=again)
+        try:
             for log, data in reader.news(list(logs)):
                 printer.add(log, logs[log], data)
+        except Unreachable:
+            if not again:  # until then the driver says so, and knows when to give up
+                raise
         if not again:
             printer.finish_all()
             return
@@ -182,6 +236,7 @@ def show_bare(store: Store, run: Run, going_on: Callable[[], bool]) -> None:
 def _to_show(
     headings: dict[Log, str], masks: Masks, attempt: views.Attempt, growing: bool
 ) -> dict[Log, _Shown]:
+    """Gives each of an attempt's logs the mask for the secrets that it was submitted with."""
     # With no driver, only the claim of a packed job says whose secrets it got.
     batch = Batch(attempt.token, attempt.root, attempt.request, 0, 0)
     worker = attempt.worker or workspace.Workspace().taker(batch, attempt.member)
@@ -198,6 +253,7 @@ def _pause(logs: Collection[Log]) -> float:
 
 
 def _log(attempt: views.Attempt, path: Callable[[Batch], Path]) -> Log:
+    """A file of the attempt's batch. `path` says which, given that batch."""
     batch = Batch(
         attempt.token, attempt.root, attempt.request, 0, 0, attempt.cluster, attempt.remote
     )
@@ -207,11 +263,13 @@ def _log(attempt: views.Attempt, path: Callable[[Batch], Path]) -> Log:
 
 
 def _record_of(attempt: views.Attempt) -> Log:
+    """The attempt's exit record, in the form that a LogReader takes."""
     log = _log(attempt, lambda batch: workspace.exit_record(batch, attempt.member, attempt.restart))
     return replace(log, running_as=attempt.native_id)
 
 
 def _logs_of(run: Run, job: JobResult, attempt: views.Attempt, driven: bool) -> dict[Log, str]:
+    """The attempt's own logs and the scheduler's, each with its heading."""
     point = one_line(job_label(job, run.plan.first_repeats))
     name = f"job {job.id} ({point}), attempt {attempt.number}"
     scheduler = _log(attempt, lambda batch: workspace.scheduler_log(batch, attempt.member))
@@ -224,8 +282,10 @@ def _logs_of(run: Run, job: JobResult, attempt: views.Attempt, driven: bool) -> 
 
 
 def _print_history(job: JobResult, history: list[views.Attempt]) -> None:
+    """Prints a line for each of a job's attempts, and where its files are."""
     for attempt in history:
         facts = [attempt.cause or attempt.state, attempt.message, attempt.request.describe()]
+        known = "; ".join(fact for fact in facts if fact)
         where = f" on {attempt.host}" if attempt.host else ""
-        terminal.errors.print(f"attempt {attempt.number}{where}: {'; '.join(filter(None, facts))}")
+        terminal.errors.print(f"attempt {attempt.number}{where}: {known}")
     terminal.errors.print(f"Files: {job.directory}" if history else f"job {job.id} has not started")

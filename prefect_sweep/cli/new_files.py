@@ -8,6 +8,7 @@ from prefect_sweep.files.writing import writing_to
 
 
 def create(path: Path, text: str) -> None:
+    """Writes a new file and says so. Raises UsageError if the file exists."""
     with writing_to(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -34,6 +34,7 @@ class Common:
         terminal.start_logging(self.log_level.upper(), self.log_file)
 
     def open(self) -> Store:
+        """Opens the store that `--store` names, or else the one in the settings."""
         if self.store is None:
             return open_store()
         from prefect_sweep.blocks.lookup import store_named
@@ -41,6 +42,7 @@ class Common:
         return store_named(self.store)
 
     def start(self) -> Store:
+        """Starts logging, and opens the store."""
         self.start_logging()
         return self.open()
 
@@ -50,12 +52,14 @@ DEFAULTS = Common()
 
 # Importing Prefect takes over a second, so these do it only for a spec that names a block.
 def backend_block(reference: str) -> object:
+    """The saved block that `type/name` names."""
     from prefect_sweep.blocks import lookup
 
     return lookup.backend_block(reference)
 
 
 def secret_value(secret: Secret) -> str:
+    """A secret's value, from the environment or from a saved block."""
     if secret.block is None:
         return secret_from_environment(secret)
     from prefect_sweep.blocks import lookup
@@ -64,17 +68,21 @@ def secret_value(secret: Secret) -> str:
 
 
 def find_run(store: Store, sweep: str, number: int | None = None, owner: str | None = None) -> Run:
+    """A sweep's run of this number, or its latest. The owner is this user unless one is given."""
     with store.read() as connection:
         return runs.find(connection, owner or runs.current_owner(), sweep, number)
 
 
 def chosen_jobs(store: Store, run: Run, numbers: Sequence[int]) -> set[int] | None:
-    """The jobs that were named, or None for all of them."""
+    """The jobs that were named, or None for all. Raises UsageError if one does not exist."""
     if not numbers:
         return None
+    # A database would refuse a number that its integers cannot hold.
     possible = {number for number in numbers if 0 < number < 2**31}
     with store.read() as connection:
         found = {job.id for job in views.list_jobs(connection, run.id, numbers=possible)}
-    for number in sorted(set(numbers) - found):
-        raise UsageError(f"{run.name} has no job {number}; see: {command('status', run.name)}")
+    if missing := set(numbers) - found:
+        raise UsageError(
+            f"{run.name} has no job {min(missing)}; see: {command('status', run.name)}"
+        )
     return found

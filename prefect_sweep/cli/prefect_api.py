@@ -15,6 +15,7 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.results import SweepFailed
 
 HOW = "To follow sweeps in its UI, run `prefect server start` and set PREFECT_API_URL"
+# Set once Prefect has failed in the middle of a flow run; see `exit_with`.
 _abandoned = False
 
 
@@ -33,6 +34,7 @@ def _may_be_configured() -> bool:
 
 
 def is_configured() -> bool:
+    """Whether Prefect's settings name an API."""
     if not _may_be_configured():
         return False
     from prefect.settings import get_current_settings
@@ -41,40 +43,42 @@ def is_configured() -> bool:
 
 
 def is_available() -> bool:
+    """Whether an API is set and answers. If not, it logs why the run will not show in the UI."""
     if not is_configured():
         logger.info("No Prefect API is set. {}.", HOW)
         return False
-    if why := silence():
+    if why := why_unreachable():
         logger.warning(
             "The Prefect API does not answer ({}), so this run will not show in its UI.", why
         )
-    return not why
+        return False
+    return True
 
 
 def _quieten_prefect() -> None:
-    """It prints several lines for each task, and more for each call that fails.
+    """Keeps Prefect's logs off the terminal. The lines about tasks still reach the UI.
 
-    The lines about tasks still reach the UI's logs.
+    It prints several lines for each task, and more for each call that fails.
     """
     import prefect.main  # noqa: F401 - sets up the handlers, and would undo this if it came later
 
     logging.raiseExceptions = False
-    loggers = (logging.root, *logging.root.manager.loggerDict.values())
-    for handler in (h for each in loggers for h in getattr(each, "handlers", ())):
-        if isinstance(handler, logging.StreamHandler):
-            handler.setLevel(logging.CRITICAL + 1)
+    for log in (logging.root, *logging.root.manager.loggerDict.values()):
+        for handler in getattr(log, "handlers", ()):  # a placeholder for a logger has none
+            if isinstance(handler, logging.StreamHandler):
+                handler.setLevel(logging.CRITICAL + 1)
 
 
 @contextmanager
 def _few_retries() -> Iterator[None]:
-    """By default each call to a server that has gone is retried for a minute."""
+    """Has Prefect retry a call only twice, and not for a minute, if its server has gone."""
     from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
     with temporary_settings(set_defaults={PREFECT_CLIENT_MAX_RETRIES: 2}):
         yield
 
 
-def silence() -> str | None:
+def why_unreachable() -> str | None:
     """Why the API does not answer, if it does not."""
     from prefect import get_client
 
@@ -90,7 +94,10 @@ def silence() -> str | None:
 def run_flow(
     spec: Path, backend: str | None, overrides: Sequence[str], fresh: bool, store: str | None
 ) -> bool:
-    """Whether the flow saw the sweep through. If Prefect failed us, the caller must do that."""
+    """Runs the `run_sweep` flow. Returns whether it saw the sweep to its end, good or bad.
+
+    False means that Prefect failed, and the caller must finish the sweep without it.
+    """
     from prefect.exceptions import CancelledRun
 
     from prefect_sweep.flows import run_sweep
@@ -118,10 +125,13 @@ def run_flow(
 
 def _interrupted(error: BaseException | None) -> bool:
     """Whether Prefect failed while it was reporting a Ctrl-C."""
-    return isinstance(error, KeyboardInterrupt) or bool(error and _interrupted(error.__context__))
+    if error is None:
+        return False
+    return isinstance(error, KeyboardInterrupt) or _interrupted(error.__context__)
 
 
 def exit_with(status: int) -> NoReturn:
+    """Ends the process; without Python's exit handlers if Prefect has failed."""
     if _abandoned:
         # At a normal exit Prefect would offer every unsent event again, for seconds each.
         sys.stderr.flush()

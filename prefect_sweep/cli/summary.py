@@ -16,6 +16,7 @@ _MOST_ROWS = 100
 
 
 def print_results(run: Run, result: SweepResult, most: int | None = None, more: int = 0) -> None:
+    """Prints up to `most` rows of results, the answer and cautions. `more` counts other points."""
     terminal.show_table(results_table(run.plan, result), most)
     if more > 0:
         terminal.errors.print(f"... and {more:,} more: {command('results', run.name)}")
@@ -26,15 +27,15 @@ def print_results(run: Run, result: SweepResult, most: int | None = None, more: 
 
 
 def print_summary(store: Store, stale: Run) -> int:
-    """Returns the exit status."""
+    """Prints a call's results and failures, as the store has them now. Returns the exit status."""
     with store.read() as connection:
-        found = calls.reread(connection, stale)
-        result = results.read(connection, found, _MOST_ROWS)
-        said = "\n".join([*summary(connection, found), *packing_hint(connection, found)])
-        more = views.count_points(connection, found.id, found.pinned_call) - _MOST_ROWS
-    print_results(found, result, _MOST_ROWS, more)
-    if found.plan.regions:
-        terminal.errors.print(f"For each region: {command('results', found.name, '--regions')}")
+        run = calls.reread(connection, stale)
+        result = results.read(connection, run, _MOST_ROWS)
+        said = "\n".join([*summary(connection, run), *packing_hint(connection, run)])
+        more = views.count_points(connection, run.id, run.pinned_call) - _MOST_ROWS
+    print_results(run, result, _MOST_ROWS, more)
+    if run.plan.regions:
+        terminal.errors.print(f"For each region: {command('results', run.name, '--regions')}")
     terminal.errors.print(said)
     logger.bind(summary=True).info(said)
-    return 0 if result.succeeded and not found.incomplete else 1
+    return 0 if result.succeeded and not run.incomplete else 1

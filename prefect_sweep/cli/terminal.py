@@ -1,4 +1,15 @@
-"""What the command line shows: log lines, a live progress bar and tables."""
+"""What the command line shows: log lines, a live progress bar and tables.
+
+A log line can carry these keys, from `logger.bind`:
+
+| Key | Meaning |
+|---|---|
+| `sweep` | The sweep's name, which is put before the line |
+| `summary` | It has been printed already, and is logged only for the file |
+| `progress` | It is left out while the bar is shown |
+| `counts` | The jobs in each state, which move the bar |
+| `once` | A topic, of which only the first line is shown |
+"""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -32,13 +43,15 @@ def _line(record: "Record") -> str:
 
 
 class _Display:
+    """The sink that prints log lines to standard error."""
+
     def __init__(self) -> None:
         self.logging = False
         self.has_bar = False
         self._said: set[str] = set()
 
     def wants(self, record: "Record") -> bool:
-        """The summary and errors are printed whatever the level, and logged for the file only."""
+        """Whether to print a line: not if it was printed already, or if the bar shows the same."""
         extra = record["extra"]
         return "summary" not in extra and not ("progress" in extra and self.has_bar)
 
@@ -56,6 +69,7 @@ _display = _Display()
 
 
 def start_logging(level: str, file: Path | None) -> None:
+    """Sends log lines of this level and above to the terminal and, if one is given, to a file."""
     logger.remove()
     logger.add(_display.write, level=level, filter=_display.wants)
     _display.logging = True
@@ -76,6 +90,7 @@ def start_logging(level: str, file: Path | None) -> None:
 
 
 def report_error(message: str) -> None:
+    """Prints an error whatever the log level, and logs it for the file."""
     errors.print(f"error: {message}", style="red")
     if _display.logging:
         logger.bind(summary=True).error(message)
@@ -83,6 +98,7 @@ def report_error(message: str) -> None:
 
 @contextmanager
 def live_progress() -> Iterator[None]:
+    """Shows a progress bar during the block, if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield
         return
@@ -93,7 +109,8 @@ def live_progress() -> Iterator[None]:
 
     def move(message: "Message") -> None:
         counts = message.record["extra"]["counts"]
-        done, total = sum(counts[state] for state in ENDED), sum(counts.values())
+        done = sum(counts[state] for state in ENDED)
+        total = sum(counts.values())
         bar.update(task, completed=done, total=total, description=_line(message.record))
 
     sink = logger.add(move, level="TRACE", filter=lambda record: "counts" in record["extra"])
@@ -107,10 +124,15 @@ def live_progress() -> Iterator[None]:
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], numbers: range) -> None:
-    """Cells are never cut short: a figure with its end missing would mislead."""
+    """Prints a table. `numbers` are the indices of the columns that are aligned to the right.
+
+    Cells are never cut short: a figure with its end missing would mislead.
+    """
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for at, heading in enumerate(headings):
-        table.add_column(Text(heading), justify="right" if at in numbers else "left", no_wrap=True)
+    for index, heading in enumerate(headings):
+        table.add_column(
+            Text(heading), justify="right" if index in numbers else "left", no_wrap=True
+        )
     for row in rows:
         table.add_row(*map(Text, row))
     console = Console(width=100_000, highlight=False)
@@ -120,6 +142,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], numbers:
 
 
 def show_table(table: "Figures", most: int | None = None) -> None:
+    """Prints up to `most` rows of a report's table, and its caption."""
     print_table(table.headings, table.rows[:most], range(table.first_number, len(table.headings)))
     if table.caption:
         errors.print(table.caption, style="dim")

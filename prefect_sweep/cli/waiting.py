@@ -17,32 +17,41 @@ from prefect_sweep.store.runs import Run
 
 
 def report_step(store: Store, advanced: advance.Advanced) -> int:
+    """Writes the results of the runs that have ended, and logs their summaries.
+
+    Raises SweepError if any run had an error. Otherwise it returns the exit status 0.
+    """
     for ended in advanced.ended:
         conclude(store, ended)
         with store.read() as connection:
             lines = summary(connection, ended)
         if ended.incomplete:
             lines.append(results.INCOMPLETE)
-        logger.log("WARNING" if lines[1:] else "INFO", "\n".join(lines))
+        logger.log("WARNING" if len(lines) > 1 else "INFO", "\n".join(lines))
     if advanced.errors:
         raise SweepError("\n".join(advanced.errors))
     return 0
 
 
 def check_detach(detach: bool, backend: BackendConfig) -> None:
+    """Raises UsageError if `--detach` was given for a backend that needs a waiting process."""
     if detach and backend.why_not_detached:
         raise UsageError(backend.why_not_detached)
 
 
-def wait_or_detach(store: Store, found: Run, detach: bool) -> int:
+def wait_or_detach(store: Store, run: Run, detach: bool) -> int:
+    """Waits for a call's jobs, or takes one step with `detach`. Returns the exit status.
+
+    The summary is printed if the jobs have ended.
+    """
     if detach:
-        advanced = advance.advance_runs(store, secret_value, found)
+        advanced = advance.advance_runs(store, secret_value, run)
         if advanced.errors or not advanced.ended:
             report_step(store, advanced)
             logger.info("Move it on with `{}`; see `{}`.", command("advance"), command("status"))
             return 0
     else:
-        with terminal.live_progress(), Watch(store, found, secret_value) as watch:
+        with terminal.live_progress(), Watch(store, run, secret_value) as watch:
             watch.finished.result()
-    conclude(store, found)
-    return print_summary(store, found)
+    conclude(store, run)
+    return print_summary(store, run)

@@ -7,6 +7,7 @@ from tests.ports import free_ports
 
 
 def verdicts(done):
+    """The verdict of each topic in what `doctor` has printed."""
     return {topic: v for v, topic in re.findall(r"(?m)^(\w+) +(\S+(?: \w+)?)  ", done.stdout)}
 
 

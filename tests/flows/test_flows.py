@@ -105,7 +105,7 @@ def test_cancelling_the_flow_run_leaves_nothing_in_the_queue(user, server, route
     the_flow_run(server, name, "CANCELLED")
 
 
-def test_retries_are_mirrored_and_a_failed_job_fails_the_flow_after_its_results(user, server):
+def test_retries_show_in_tasks_and_a_failed_job_fails_the_flow_after_its_results(user, server):
     command = "[ $SWEEP_ATTEMPT -ge {{ needs }} ] || { echo '<b>not yet</b>'; exit 3; }"
     spec = user.spec("retried", command=command, parameters={"needs": [1, 3, 9]}, retries=2)
     script = f"""

@@ -6,12 +6,14 @@ from loguru import logger
 
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.options import DEFAULTS, Common
+from prefect_sweep.core.analysis.changes import Change
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.units import parse_percent
 from prefect_sweep.core.wording import count
 from prefect_sweep.report.export import to_json
 from prefect_sweep.report.findings import changes_table
 from prefect_sweep.store import measurements, runs
+from prefect_sweep.store.runs import Run
 
 
 def compare(
@@ -36,8 +38,10 @@ def compare(
         raise UsageError("give two runs' numbers, the earlier first, or none for the last two")
     with common.start().read() as connection:
         who = owner or runs.current_owner()
-        pair = [runs.find(connection, who, sweep, number) for number in numbers]
-        pair = pair or runs.named(connection, who, sweep)[-2:]
+        if numbers:
+            pair = [runs.find(connection, who, sweep, number) for number in numbers]
+        else:
+            pair = runs.named(connection, who, sweep)[-2:]
         if len(pair) < 2:
             raise UsageError(f"{sweep} has only one run; make another with --fresh")
         old, new = pair
@@ -51,6 +55,21 @@ def compare(
         print(to_json([asdict(change) for change in found]))
     else:
         terminal.show_table(changes_table(new.plan, found))
+    _warn_of_doubts(old, new, found)
+    if all(change.slowdown is None for change in found):
+        raise SweepError(
+            f"runs {old.number} and {new.number} have no point with {new.plan.compare} in common"
+        )
+    worse = [change for change in found if change.verdict == "regression"]
+    terminal.errors.print(
+        f"{sweep}: from run {old.number} to run {new.number}, "
+        f"{count(len(worse), 'point')} of {len(found):,} clearly slowed by more than {threshold}"
+    )
+    return 1 if worse else 0
+
+
+def _warn_of_doubts(old: Run, new: Run, found: list[Change]) -> None:
+    """Warns of what makes the comparison less telling than it looks."""
     if old.target_label != new.target_label:
         logger.warning(
             "run {} was on {}, and run {} on {}",
@@ -59,17 +78,10 @@ def compare(
             new.number,
             new.target_label,
         )
-    if lost := sum(change.before is not None and change.after is None for change in found):
-        logger.warning("{} had results in run {}, and none now", count(lost, "point"), old.number)
+    lost = [change for change in found if change.before is not None and change.after is None]
+    if lost:
+        logger.warning(
+            "{} had results in run {}, and none now", count(len(lost), "point"), old.number
+        )
     if any(change.verdict == "one sample" for change in found):
         logger.warning("one sample can show no clear change; raise `repeats`")
-    if all(change.slowdown is None for change in found):
-        raise SweepError(
-            f"runs {old.number} and {new.number} have no point with {new.plan.compare} in common"
-        )
-    worse = sum(change.verdict == "regression" for change in found)
-    terminal.errors.print(
-        f"{sweep}: from run {old.number} to run {new.number}, "
-        f"{count(worse, 'point')} of {len(found):,} clearly slowed by more than {threshold}"
-    )
-    return int(worse > 0)

@@ -42,16 +42,20 @@ def doctor(
         raise UsageError(f"--timeout: {error}") from None
     failed = False
     for check in _checks(spec, backend, overrides or [], patience, common):
-        failed |= check.verdict == "failed"
-        lines = [*check.text.splitlines(), *[f"Fix: {check.advice}."] * bool(check.advice)]
+        if check.verdict == "failed":
+            failed = True
+        lines = check.text.splitlines()
+        if check.advice:
+            lines.append(f"Fix: {check.advice}.")
         head = f"{check.verdict:8}{check.topic:{_TOPIC_WIDTH}}"
         print(head + f"\n{' ' * len(head)}".join(lines), flush=True)
-    return int(failed)
+    return 1 if failed else 0
 
 
 def _checks(
     spec: Path | None, backend: str | None, overrides: list[str], patience: float, common: Common
 ) -> Iterator[Check]:
+    """Makes the checks one by one, so that each can be printed as soon as it is done."""
     yield check_store(common.open)
     yield _check_prefect()
     try:
@@ -61,7 +65,7 @@ def _checks(
     except Unreachable as error:
         yield Check("connection", "failed", str(error), "See that plain `ssh` gets there too")
         return
-    next(plan.points())
+    next(plan.points())  # most mistakes in a spec show in its first point
     if ssh := ssh_of(plan.backend):
         yield Check("connection", "ok", f"SSH to {ssh.host}")
     yield from check_backend(plan, secret_value, patience)
@@ -72,7 +76,7 @@ def _check_prefect() -> Check:
         return Check(
             "Prefect", "note", "no API is set, so sweeps run without its UI", prefect_api.HOW
         )
-    if silence := prefect_api.silence():
+    if why := prefect_api.why_unreachable():
         advice = "Start the server, or correct PREFECT_API_URL"
-        return Check("Prefect", "failed", f"its API does not answer ({silence})", advice)
+        return Check("Prefect", "failed", f"its API does not answer ({why})", advice)
     return Check("Prefect", "ok", "its API answers")

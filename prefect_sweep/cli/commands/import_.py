@@ -35,27 +35,23 @@ def import_config(
         raise UsageError(f"{config} gives no valid {error}") from None
     notes = [*imported.notes, *(f"{name}: is left out, since it is unknown." for name in unknown)]
     remarks = "".join(f"# {' '.join(note.split())}\n" for note in notes)
-    create(
-        output,
-        remarks
-        + yaml.dump(
-            spec,
-            Dumper=_AsTyped,
-            sort_keys=False,
-            default_flow_style=None,
-            width=100,
-            allow_unicode=True,
-        ),
+    text = yaml.dump(
+        spec,
+        Dumper=_AsTyped,
+        sort_keys=False,
+        default_flow_style=None,
+        width=100,
+        allow_unicode=True,
     )
+    create(output, remarks + text)
     for note in notes:
         terminal.errors.print(f"note: {note}", style="yellow")
-    terminal.errors.print(
-        f"Run it with: {command('run', str(output), *['--dry-run'] * options.dryrun)}"
-    )
+    flags = ["--dry-run"] if options.dryrun else []
+    terminal.errors.print(f"Run it with: {command('run', str(output), *flags)}")
 
 
 class _AsTyped(yaml.SafeDumper):
-    """A spec keeps every value as it is spelled, so a number needs no quotes."""
+    """Writes numbers without quotes, even as strings: a spec keeps every value as it is spelled."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]

@@ -51,20 +51,24 @@ def submit(
     job = lookup.submit(session, where, name, command, given, overrides or ())
     print(name, flush=True)
     if given.no_wait:
-        return int(job.status().status == "FAILED")
+        return 1 if job.status().status == "FAILED" else 0
     job.print_log(follow=True)
     ending = job.status()
     terminal.errors.print(_line(ending))
-    # `ray job submit` takes a job that was stopped for no failure.
-    return int(
-        ending.status == "FAILED"
-        or (ending.status == "STOPPED" and not ending.backend.startswith("ray"))
-    )
+    if ending.status == "STOPPED":
+        # `ray job submit` takes a job that was stopped for no failure.
+        return 0 if ending.backend.startswith("ray") else 1
+    return 1 if ending.status == "FAILED" else 0
 
 
 def _line(status: JobStatus) -> str:
-    why = "" if status.status == "SUCCEEDED" else (status.message or "").partition("\n")[0]
-    return f"{status.id}: {status.status}" + f"; {why.partition(', last available')[0]}" * bool(why)
+    """One line with a job's id and status and, unless it has succeeded, its message."""
+    line = f"{status.id}: {status.status}"
+    why = (status.message or "").partition("\n")[0]
+    if status.status == "SUCCEEDED" or not why:
+        return line
+    # Ray ends the message of a failed job with ", last available logs" and those logs.
+    return f"{line}; {why.partition(', last available')[0]}"
 
 
 def _start(common: Common) -> "Session":
@@ -145,7 +149,8 @@ def delete(job_id: str, /, *, where: BackendOptions = ANYWHERE, common: Common =
         job_id: The job's id.
     """
     job = _find(job_id, where, common)
-    if (found := job.status()).status not in FINAL:
+    found = job.status()
+    if found.status not in FINAL:
         stopping = our_command("job", "stop", job_id)
         raise SweepError(f"{job_id} is {found.status}. Stop it first: {stopping}")
     job.delete()
@@ -165,10 +170,10 @@ def list_jobs(
 
     found = lookup.every(_start(common), where)
     if json:
-        print(to_json([asdict(each) for each in found]))
+        print(to_json([asdict(job) for job in found]))
     elif found:
         headings = ["id", "status", "backend", "submitted", "command"]
-        terminal.print_table(headings, [_row(each) for each in found], range(0))
+        terminal.print_table(headings, [_row(job) for job in found], range(0))
     else:
         terminal.errors.print("No jobs to show.")
 

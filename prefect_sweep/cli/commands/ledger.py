@@ -53,7 +53,10 @@ def sync(
     if dry_run:
         print(report.difference, end="", flush=True)
     elif report.changes:
-        rows = [(c.job_id, c.outcome, c.status, str(c.ledger)) for c in report.changes]
+        rows = [
+            (change.job_id, change.outcome, change.status, str(change.ledger))
+            for change in report.changes
+        ]
         terminal.print_table(("submission id", "entry", "status", "ledger"), rows, range(0))
     for complaint in report.complaints():
         terminal.report_error(complaint)

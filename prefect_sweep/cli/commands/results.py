@@ -57,13 +57,15 @@ def results(
 
 
 def _print_regions(store: Store, run: Run, form: str, only_choices: bool) -> None:
+    """Prints the time of each region of each point, or only the best point for each region."""
     if not run.plan.regions:
         raise UsageError(f"{run.name} has no regions; add `regions: true` and run it again")
     with store.read() as connection:
         rows, combinations = measurements.compare_regions(connection, run)
-    chosen = [choice for each in combinations for choice in each.choices]
+    chosen = [choice for combination in combinations for choice in combination.choices]
     if form == "json":
-        print(export.to_json([asdict(each) for each in (combinations if only_choices else rows)]))
+        items = combinations if only_choices else rows
+        print(export.to_json([asdict(item) for item in items]))
     elif form != "table":
         table = export.regions_table(run.plan, chosen if only_choices else rows)
         print(export.spell(table, form, run.name), end="")

@@ -56,9 +56,9 @@ def run(
             store=common.open,
             answered=caller.runs,
         )
-        for each, plan in zip((spec, *more), plans, strict=True):
+        for path, plan in zip((spec, *more), plans, strict=True):
             flow = partial(
-                prefect_api.run_flow, each, backend, overrides or (), fresh, common.store
+                prefect_api.run_flow, path, backend, overrides or (), fresh, common.store
             )
             status = _dry_run(plan) if dry_run else _run(plan, caller, flow, detach, fresh, common)
             if status:
@@ -69,9 +69,15 @@ def run(
 def _run(
     plan: Plan, caller: Caller, flow: Callable[[], bool], detach: bool, fresh: bool, common: Common
 ) -> int:
+    """Runs one sweep, through `flow` if Prefect is there, and returns the exit status.
+
+    If Prefect fails on the way, the sweep goes on without it.
+    """
     check_detach(detach, plan.backend)
     next(plan.points())  # most mistakes show in the first point, and need not wait for Prefect
-    store, earlier_calls, finished = common.open(), len(caller.runs), False
+    store = common.open()
+    earlier_calls = len(caller.runs)
+    finished = False
     if not detach and prefect_api.is_available():
         with terminal.live_progress(), caller.lent():
             finished = flow()
@@ -84,17 +90,18 @@ def _run(
 
 
 def _dry_run(plan: Plan) -> int:
+    """Writes the sweep's batches, and prints the submit file and first job of the first few."""
     batches = write_batches(plan, secret_value)
     for warning in plan.warnings:
         logger.warning(warning)
     for batch in batches[:_MOST_BATCHES]:
         for path in (*sorted(batch.directory.glob("submit.*")), workspace.job_file(batch, 0)):
-            if path.exists():  # a job that is dealt out is inside its worker's file
+            if path.exists():  # a job that is assigned to a worker is inside that worker's file
                 print(f"==> {path} <==\n{path.read_text('utf-8', 'backslashreplace')}", flush=True)
     logger.bind(sweep=plan.name).info(
         "{} in {}; nothing was submitted. Every job's file is under {}",
         count(sum(batch.size for batch in batches if batch.holds_jobs), "job"),
-        count(sum(batch.is_submitted for batch in batches), "submit file"),
+        count(len([batch for batch in batches if batch.is_submitted]), "submit file"),
         batches[0].root,
     )
     return 0

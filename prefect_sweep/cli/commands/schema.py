@@ -11,4 +11,5 @@ def schema() -> None:
 
 
 def schema_text() -> str:
+    """The JSON Schema of a spec, as `schema` prints it and `init` writes it."""
     return json.dumps(spec_schema(), indent=1) + "\n"

@@ -14,7 +14,7 @@ from prefect_sweep.core.wording import command, count, describe, one_line
 from prefect_sweep.report import export
 from prefect_sweep.report.status import Status, read_status
 from prefect_sweep.store import Store, runs, views
-from prefect_sweep.store import results as stored
+from prefect_sweep.store.results import INCOMPLETE
 from prefect_sweep.store.runs import Run
 
 _MOST_JOBS = 50
@@ -42,89 +42,120 @@ def status(
         run: An earlier run's number.
         owner: Another user of a shared store.
     """
-    store, states, shown = common.start(), state or [], None
+    store = common.start()
+    states = state or []
+    shown = None
     while True:
-        with store.read() as connection:
-            who = owner or runs.current_owner()
-            found = (
-                [runs.find(connection, who, sweep, run)] if sweep else runs.newest(connection, who)
-            )
-            statuses = [read_status(connection, each, time.time()) for each in found]
-        if (counts := [(each.counts, each.reasons) for each in statuses]) != shown:
+        found, statuses = _read(store, owner or runs.current_owner(), sweep, run)
+        counts = [(summary.counts, summary.reasons) for summary in statuses]
+        if counts != shown:
             shown = counts
             if watch and sys.stdout.isatty():
-                print("\x1b[H\x1b[2J", end="")
+                print("\x1b[H\x1b[2J", end="")  # clears the screen
             if sweep:
                 _show_sweep(store, found[0], statuses[0], states, json)
             else:
                 _show_all(found, statuses, states, json)
-            for each in found:
-                if each.incomplete:
-                    terminal.errors.print(f"{each.name}: {stored.INCOMPLETE}")
-        if not watch or not any(each.has_jobs_left for each in found):
+            _warn_of_incomplete(found)
+        if not watch or not any(listed.has_jobs_left for listed in found):
             return
         time.sleep(_WATCH_EVERY)
 
 
-def _left(of: Status) -> str:
-    return "" if of.seconds_left is None else f"about {format_duration(max(1, of.seconds_left))}"
+def _read(
+    store: Store, owner: str, sweep: str | None, number: int | None
+) -> tuple[list[Run], list[Status]]:
+    """One run of this sweep, or else the latest run of every sweep, and the status of each."""
+    with store.read() as connection:
+        if sweep:
+            found = [runs.find(connection, owner, sweep, number)]
+        else:
+            found = runs.newest(connection, owner)
+        return found, [read_status(connection, run, time.time()) for run in found]
 
 
-def _notes(run: Run, of: Status) -> None:
-    for reason, number in of.reasons.items():
-        print(f"{of.name}: {count(number, 'job')} pending: {reason}", flush=True)
-    if not of.driven and any(of.counts[state] for state in UNFINISHED):
+def _warn_of_incomplete(found: Sequence[Run]) -> None:
+    for run in found:
+        if run.incomplete:
+            terminal.errors.print(f"{run.name}: {INCOMPLETE}")
+
+
+def _time_left(summary: Status) -> str:
+    if summary.seconds_left is None:
+        return ""
+    return f"about {format_duration(max(1, summary.seconds_left))}"
+
+
+def _print_notes(run: Run, summary: Status) -> None:
+    """Says why jobs are pending, and how to move the run on if no process drives it."""
+    for reason, number in summary.reasons.items():
+        print(f"{summary.name}: {count(number, 'job')} pending: {reason}", flush=True)
+    if not summary.driven and any(summary.counts[state] for state in UNFINISHED):
         is_attached = run.is_local or (run.is_readable and run.is_attached)
         how = "run its spec again" if is_attached else command("advance")
-        terminal.errors.print(f"{of.name}: as last seen; no process follows it. To move on: {how}")
+        terminal.errors.print(
+            f"{summary.name}: as last seen; no process follows it. To move on: {how}"
+        )
 
 
 def _show_all(
     found: Sequence[Run], statuses: Sequence[Status], states: Sequence[State], json: bool
 ) -> None:
+    """Prints a row for each sweep; with `states`, only for those that have such jobs."""
     if states:
-        statuses = [each for each in statuses if any(each.counts[state] for state in states)]
+        statuses = [
+            summary for summary in statuses if any(summary.counts[state] for state in states)
+        ]
     if json:
-        print(export.to_json([asdict(each) for each in statuses]), flush=True)
+        print(export.to_json([asdict(summary) for summary in statuses]), flush=True)
         return
     if not statuses:
         terminal.errors.print(f"No sweeps to show. Start one with: {command('run', 'SPEC')}")
         return
-    used = [state for state in State if any(each.counts[state] for each in statuses)]
-    rows = [
-        [s.name, s.target, *map(str, (s.run, s.priority, *(s.counts[u] for u in used))), _left(s)]
-        for s in statuses
-    ]
+    used = [state for state in State if any(summary.counts[state] for summary in statuses)]
+    rows = [_sweep_row(summary, used) for summary in statuses]
     headings = ["sweep", "target", "run", "priority", *used, "time left"]
     terminal.print_table(headings, rows, range(2, len(headings)))
     by_name = {run.name: run for run in found}
-    for each in statuses:
-        _notes(by_name[each.name], each)
+    for summary in statuses:
+        _print_notes(by_name[summary.name], summary)
 
 
-def _show_sweep(store: Store, run: Run, of: Status, states: Sequence[State], json: bool) -> None:
+def _sweep_row(summary: Status, states: Sequence[State]) -> list[str]:
+    numbers = [summary.run, summary.priority, *(summary.counts[state] for state in states)]
+    return [summary.name, summary.target, *map(str, numbers), _time_left(summary)]
+
+
+def _show_sweep(
+    store: Store, run: Run, summary: Status, states: Sequence[State], json: bool
+) -> None:
+    """Prints one run's status and its jobs; with `states`, only the jobs in those."""
     with store.read() as connection:
         most = None if json or states else _MOST_JOBS
         jobs = views.list_jobs(connection, run.id, states=states, most=most)
     if json:
-        print(export.to_json(asdict(of) | {"jobs": [asdict(job) for job in jobs]}), flush=True)
+        print(export.to_json(asdict(summary) | {"jobs": [asdict(job) for job in jobs]}), flush=True)
         return
-    left = f"; {_left(of)} left" if _left(of) else ""
-    print(f"{of.name}, run {of.run} on {of.target}: {describe(of.counts)}{left}")
+    left = f"; {_time_left(summary)} left" if _time_left(summary) else ""
+    print(
+        f"{summary.name}, run {summary.run} on {summary.target}: {describe(summary.counts)}{left}"
+    )
     headings = ["job", "parameters", "state", "attempts", "id at target", "note"]
     terminal.print_table(headings, [_job_row(job, run) for job in jobs], range(1))
-    if most and (more := sum(of.counts.values()) - len(jobs)):
+    more = sum(summary.counts.values()) - len(jobs)
+    if most and more:
         terminal.errors.print(f"... and {more:,} more; choose with --state, or use --json")
-    _notes(run, of)
+    _print_notes(run, summary)
 
 
 def _job_row(job: JobResult, run: Run) -> list[str]:
-    note = ": ".join(filter(None, (job.cause, job.message)))
+    note = ": ".join(part for part in (job.cause, job.message) if part)
     cells = (
         job.id,
         job_label(job, run.plan.first_repeats),
         job.state,
         job.attempts,
         job.native_id or "",
+        note,
     )
-    return [one_line(cell) for cell in (*cells, note)]
+    return [one_line(cell) for cell in cells]
