@@ -42,9 +42,6 @@ _SAMPLES = _SUCCEEDED.join(samples).add_columns(
 _REGIONS = _SUCCEEDED.join(tables.regions).add_columns(
     *tables.regions.c["file", "region", "seconds"]
 )
-_PLACEMENTS = _SUCCEEDED.with_only_columns(
-    *attempts.c["host", "cpu_model", "cores", "command_start", "command_end"]
-)
 
 
 @dataclass(slots=True)
@@ -124,16 +121,17 @@ def changes_between(connection: Connection, old: Run, new: Run, threshold: float
 
 def placements(connection: Connection, run: Run) -> list[Placement]:
     """Where and when each job that succeeded ran its command."""
-    rows = connection.execute(_PLACEMENTS.where(_counted(run)))
+    columns = attempts.c["host", "cpu_model", "cores", "command_start", "command_end"]
+    rows = connection.execute(_SUCCEEDED.with_only_columns(*columns).where(_counted(run)))
     return [
         Placement(
-            host=_interned(row.host),
-            cpu_model=_interned(row.cpu_model),
-            cores=_interned(row.cores),
-            start=row.command_start,
-            end=row.command_end,
+            host=_interned(host),
+            cpu_model=_interned(cpu_model),
+            cores=_interned(cores),
+            start=start,
+            end=end,
         )
-        for row in rows
+        for host, cpu_model, cores, start, end in rows
     ]
 
 

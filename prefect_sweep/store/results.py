@@ -7,7 +7,7 @@ once the run has finished; until then they are computed on every read too.
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
@@ -165,15 +165,21 @@ def _compare(
     return ratios, _Findings(winners, list(cautions(run.plan, measured, placements)))
 
 
+# The column for each field of `Success`. They are selected in the order of the fields.
+_SUCCESS_COLUMNS = {
+    "job_id": jobs.c.id,
+    "job": jobs.c.number,
+    "attempt_id": attempts.c.id,
+    "directory": attempts.c.directory,
+    "recipe": points.c.recipe,
+    "point_id": points.c.id,
+    "matched": attempts.c.matched,
+    "root": batches.c.root,
+    "token": batches.c.token,
+    "worker": attempts.c.worker,
+}
 _SUCCESSES = (
-    select(
-        jobs.c.number,
-        jobs.c.point_id,
-        points.c.recipe,
-        attempts.c.id.label("attempt_id"),
-        *attempts.c["job_id", "directory", "matched", "worker"],
-        *batches.c["root", "token"],
-    )
+    select(*(_SUCCESS_COLUMNS[name] for name in Success._fields))
     .select_from(jobs.join(points).join(attempts, LATEST_ATTEMPT))
     .join(batches, batches.c.id == attempts.c.batch_id)
     .where(jobs.c.state == State.SUCCEEDED)
@@ -183,25 +189,10 @@ _UNREAD = _SUCCESSES.where(jobs.c.run_id == bindparam("run"), jobs.c.unread.is_n
 )
 
 
-def _success(row: Any) -> Success:
-    return Success(
-        job_id=row.job_id,
-        job=row.number,
-        attempt_id=row.attempt_id,
-        directory=row.directory,
-        recipe=row.recipe,
-        point_id=row.point_id,
-        matched=row.matched,
-        root=row.root,
-        token=row.token,
-        worker=row.worker,
-    )
-
-
 def successes(connection: Connection, run: Run) -> list[Success]:
     """The succeeded jobs that count for the run as it is seen, in the order of their numbers."""
     query = _SUCCESSES.where(views.jobs_of(run.id, run.pinned_call)).order_by(jobs.c.number)
-    return [_success(row) for row in connection.execute(query)]
+    return [Success._make(row) for row in connection.execute(query)]
 
 
 def unread_successes(
@@ -209,7 +200,7 @@ def unread_successes(
 ) -> list[Success]:
     """Up to `most` succeeded jobs whose files must be read again; only of `numbers`, if given."""
     query = _UNREAD if numbers is None else _UNREAD.where(jobs.c.number.in_(numbers))
-    return [_success(row) for row in connection.execute(query, {"run": run_id, "most": most})]
+    return [Success._make(row) for row in connection.execute(query, {"run": run_id, "most": most})]
 
 
 def replace_metrics(

@@ -7,11 +7,12 @@ can tell by one number whether what it has read is still current.
 import json
 import os
 import pwd
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from functools import cache, cached_property
 from typing import Any, NotRequired, TypedDict, Unpack
 
 from sqlalchemy import (
+    ColumnElement,
     Connection,
     bindparam,
     delete,
@@ -83,7 +84,7 @@ class RunSettings(TypedDict):
     priority: NotRequired[int]  # left out to keep one that the user has set by hand
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Run:
     """A row of `runs` as it was read, with three flags that say what is left of its jobs.
 
@@ -230,12 +231,20 @@ _HAS_WORKERS = exists().where(workers.c.run_id == runs.c.id)
 _HAS_UNREAD_JOBS = exists().where(
     jobs.c.run_id == runs.c.id, jobs.c.state == State.SUCCEEDED, jobs.c.unread.is_not(None)
 )
-_RUNS = select(
-    runs,
-    _HAS_JOBS_LEFT.label("has_jobs_left"),
-    (_HAS_LIVE_ATTEMPTS | _HAS_WORKERS).label("has_live_attempts"),
-    _HAS_UNREAD_JOBS.label("has_unread_jobs"),
-)
+# Each field of `Run` picks its column by name, so a row has them in the order of the fields,
+# whatever the table's order is. That is done once here; looking names up in every row would make
+# `Run(*row)` four times as slow.
+_COLUMNS: dict[str, ColumnElement[Any]] = {
+    **runs.c,
+    "plan_json": runs.c.spec,
+    "arguments_json": runs.c.arguments,
+    "environment_json": runs.c.environment,
+    "borrowed_json": runs.c.borrowed,
+    "has_jobs_left": _HAS_JOBS_LEFT,
+    "has_live_attempts": _HAS_LIVE_ATTEMPTS | _HAS_WORKERS,
+    "has_unread_jobs": _HAS_UNREAD_JOBS,
+}
+_RUNS = select(*(_COLUMNS[field.name] for field in fields(Run) if field.default is MISSING))
 _BY_ID = _RUNS.where(runs.c.id == bindparam("run"))
 _OPEN = _RUNS.where(runs.c.owner == bindparam("who"), runs.c.finished_at.is_(None)).order_by(
     runs.c.priority.desc(), runs.c.id
@@ -248,44 +257,6 @@ _REVISE_LEASED = _REVISE.where(
 )
 
 
-def _run(row: Any) -> Run:
-    return Run(
-        id=row.id,
-        owner=row.owner,
-        name=row.name,
-        number=row.number,
-        target=row.target,
-        cluster=row.cluster,
-        plan_json=row.spec,
-        spec_path=row.spec_path,
-        arguments_json=row.arguments,
-        inputs=row.inputs,
-        environment_json=row.environment,
-        directory=row.directory,
-        priority=row.priority,
-        revision=row.revision,
-        ceiling=row.ceiling,
-        ceiling_until=row.ceiling_until,
-        lease_holder=row.lease_holder,
-        lease_epoch=row.lease_epoch,
-        lease_until=row.lease_until,
-        created_at=row.created_at,
-        finished_at=row.finished_at,
-        remote=row.remote,
-        schedd=row.schedd,
-        reviewed=row.reviewed,
-        adapts=row.adapts,
-        findings=row.findings,
-        origin=row.origin,
-        incomplete=row.incomplete,
-        store_path=row.store_path,
-        borrowed_json=row.borrowed,
-        has_jobs_left=row.has_jobs_left,
-        has_live_attempts=row.has_live_attempts,
-        has_unread_jobs=row.has_unread_jobs,
-    )
-
-
 def get(connection: Connection, run_id: int) -> Run:
     """The run with this id. Raises UsageError if it has been deleted."""
     if (run := get_if_present(connection, run_id)) is None:
@@ -296,7 +267,7 @@ def get(connection: Connection, run_id: int) -> Run:
 def get_if_present(connection: Connection, run_id: int) -> Run | None:
     """The run with this id, or None if it has been deleted."""
     row = connection.execute(_BY_ID, {"run": run_id}).first()
-    return _run(row) if row else None
+    return Run(*row) if row else None
 
 
 def revision(connection: Connection, run_id: int) -> int | None:
@@ -308,13 +279,13 @@ def latest(connection: Connection, owner: str, name: str) -> Run | None:
     """The sweep's run with the highest number, or None if the owner has no such sweep."""
     query = _RUNS.where(runs.c.owner == owner, runs.c.name == name).order_by(runs.c.number.desc())
     row = connection.execute(query.limit(1)).first()
-    return _run(row) if row else None
+    return Run(*row) if row else None
 
 
 def named(connection: Connection, owner: str, name: str) -> list[Run]:
     """Every run of a sweep, oldest first. Raises UsageError, with a hint, if there is none."""
     query = _RUNS.where(runs.c.owner == owner, runs.c.name == name).order_by(runs.c.number)
-    found = [_run(row) for row in connection.execute(query)]
+    found = [Run(*row) for row in connection.execute(query)]
     if found:
         return found
     other_owner = connection.scalars(select(runs.c.owner).where(runs.c.name == name)).first()
@@ -337,25 +308,25 @@ def find(connection: Connection, owner: str, name: str, number: int | None = Non
 def newest(connection: Connection, owner: str) -> list[Run]:
     """The latest run of each sweep."""
     ids = select(func.max(runs.c.id)).where(runs.c.owner == owner).group_by(runs.c.name)
-    return [_run(row) for row in connection.execute(_RUNS.where(runs.c.id.in_(ids)).order_by("id"))]
+    return [Run(*row) for row in connection.execute(_RUNS.where(runs.c.id.in_(ids)).order_by("id"))]
 
 
 def open_runs(connection: Connection, owner: str) -> list[Run]:
     """Runs whose results are not final, in the order that their jobs go: priority, then age."""
-    found = (_run(row) for row in connection.execute(_OPEN, {"who": owner}))
+    found = (Run(*row) for row in connection.execute(_OPEN, {"who": owner}))
     return [run for run in found if run.is_readable]  # the others must not stop these
 
 
 def unreadable_runs(connection: Connection, owner: str) -> list[Run]:
     """The open runs that `open_runs` leaves out."""
-    found = (_run(row) for row in connection.execute(_OPEN, {"who": owner}))
+    found = (Run(*row) for row in connection.execute(_OPEN, {"who": owner}))
     return [run for run in found if not run.is_readable]
 
 
 def last_seen_elsewhere(connection: Connection, store_path: str) -> list[Run]:
     """The runs, of any owner, whose `store_path` is another than this one or is not set."""
     query = _RUNS.where(runs.c.store_path.is_distinct_from(store_path))
-    return [_run(row) for row in connection.execute(query)]
+    return [Run(*row) for row in connection.execute(query)]
 
 
 def add(connection: Connection, **values: Unpack[RunValues]) -> int:

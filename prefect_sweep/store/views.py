@@ -256,11 +256,11 @@ def progress(
     connection: Connection, run_id: int, since: int, numbers: Collection[int]
 ) -> list[Progress]:
     """The jobs that changed after revision `since`, and those in `numbers`. One may come twice."""
-    query = select(jobs.c.number, jobs.c.state, jobs.c.attempts)
+    query = select(*(jobs.c[name] for name in Progress._fields))
     changed = (jobs.c.run_id == run_id) & (jobs.c.revision > since)
     conditions = [changed, *selections(run_id, numbers)]
     return [
-        Progress(number=row.number, state=row.state, attempts=row.attempts)
+        Progress._make(row)
         for chosen in conditions
         for row in connection.execute(query.where(chosen))
     ]
