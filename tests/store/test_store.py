@@ -110,7 +110,7 @@ def test_a_lease_is_taken_once_and_its_loser_can_commit_nothing(store, run):
 
 def test_a_move_that_the_lifecycle_forbids_is_refused(store, run):
     with pytest.raises(RuntimeError, match="lifecycle"), store.write() as connection:
-        queue.move_jobs(connection, State.SUCCEEDED, [{"job": 1, "message": "no evidence"}])
+        queue.move_jobs(connection, State.SUCCEEDED, {1: {"message": "no evidence"}})
 
 
 def test_a_sweeps_whole_life(store, user):
