@@ -33,6 +33,15 @@ def test_links_lead_somewhere():
                 assert anchor in [h.lower().replace(" ", "-") for h in headings], (page, anchor)
 
 
+def test_the_files_that_the_pages_for_contributors_name_exist():
+    for page in ("architecture", "adding-a-backend", "contributing"):
+        names = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / f"docs/{page}.md").read_text())
+        files = [name for name in names if "." in name]
+        assert files
+        for name in files:
+            assert (ROOT / name).exists() or (ROOT / "prefect_sweep" / name).exists(), (page, name)
+
+
 def test_every_command_line_in_the_manual_is_one_that_we_take():
     text = "".join(text for page in PAGES for text in blocks(page, "sh")).replace("\\\n", "")
     lines = re.findall(r"(?m)(?:^|&& )prefect-sweep ([^&\n]*)", text)
