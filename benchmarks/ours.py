@@ -90,6 +90,10 @@ def typical(sittings: list[Sitting]) -> float:
 
 def spell(sittings: list[Sitting]) -> str:
     times = sorted(each.seconds for each in sittings)
-    text = f"{typical(sittings):.1f} s" + f" ({times[0]:.1f} to {times[-1]:.1f})" * (len(times) > 1)
+    text = f"{typical(sittings):.1f} s"
+    if len(times) > 1:
+        text += f" ({times[0]:.1f} to {times[-1]:.1f})"
     submits, queries = (max(getattr(s, kind) for s in sittings) for kind in ("submits", "queries"))
-    return text + f", submits {submits}, queries {queries}" * bool(submits)
+    if submits:
+        text += f", submits {submits}, queries {queries}"
+    return text

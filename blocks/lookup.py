@@ -12,7 +12,7 @@ from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.backends.ray.api import JobsApi
 from prefect_sweep.backends.ray.backend import api_of
 from prefect_sweep.backends.ray.config import RayConfig
-from prefect_sweep.backends.ray.credentials import settled
+from prefect_sweep.backends.ray.credentials import resolve_config
 from prefect_sweep.backends.registry import to_backend
 from prefect_sweep.blocks.backends import (
     HTCondorPool,
@@ -81,7 +81,7 @@ def ray_api(name: str) -> JobsApi:
     config = to_backend(_load(RayCluster, name))
     assert isinstance(config, RayConfig)
     try:
-        config = settled(config.model_copy(update={"mode": "jobs"}), Path.cwd())
+        config = resolve_config(config.model_copy(update={"mode": "jobs"}), Path.cwd())
     except ValueError as error:
         raise UsageError(f"the address in the block {name} {error}") from None
     return api_of(config, {}, secret_value)

@@ -64,7 +64,9 @@ class NewJobFinder:
             return NewJobs()
         with self._store.read() as connection:
             call = calls.pinned_id(connection, self._run)
-            count, first, last = views.span_after(connection, self._run.id, call, self._last)
+            count, first, last = views.number_range_after(
+                connection, self._run.id, call, self._last
+            )
             is_first_look = self._last is None
             self._last = merge.last_number(connection, self._run.id)
             if count > self._tasks_left:

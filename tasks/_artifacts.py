@@ -17,7 +17,7 @@ from prefect.artifacts import (
 from prefect_sweep.core.jobs.lifecycle import ENDED, State
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.wording import describe, one_line
+from prefect_sweep.core.wording import describe_states, one_line
 from prefect_sweep.report.findings import answer
 from prefect_sweep.report.table import results_table
 
@@ -63,7 +63,7 @@ class ProgressArtifact:
         if counts == self._shown or not total or not self._working:
             return
         percent = round(100 * sum(counts[state] for state in ENDED) / total, 1)
-        description = _escaped(f"{self._sweep}: {describe(counts)}")
+        description = _escaped(f"{self._sweep}: {describe_states(counts)}")
         self._working = False  # after one failure, and its warning, it is left alone
         with publishing(self._sweep, "progress"):
             if self._id is None:

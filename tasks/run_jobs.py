@@ -10,7 +10,7 @@ from prefect.states import Cancelled, Failed
 
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
-from prefect_sweep.core.wording import describe
+from prefect_sweep.core.wording import describe_states
 from prefect_sweep.driver.watch import Watch
 from prefect_sweep.store import calls, views
 from prefect_sweep.tasks._pace import END, Pace
@@ -31,7 +31,7 @@ async def follow_jobs(watch: Watch, pace: Pace, first: int, last: int, pause: fl
         states = Counter(by_job.values())
         if UNFINISHED.isdisjoint(states):
             await pace.wait(END)
-            said = describe(states)
+            said = describe_states(states)
             if states[State.FAILED]:
                 return Failed(message=said, data=SweepError(said))
             return Cancelled(message=said) if states[State.CANCELLED] else said

@@ -27,7 +27,7 @@ class Log:
     running_as: str | None  # its id at the scheduler, if it may be running
 
     @property
-    def is_far(self) -> bool:
+    def is_remote(self) -> bool:
         """Whether the log may still be growing on a disk that this machine does not see."""
         return self.live and bool(self.batch.remote or self.batch.request.transfer)
 
@@ -50,7 +50,7 @@ class LogReader:
         self._offsets: dict[Path, int] = {}
         self.unreadable: dict[Path, str] = {}
 
-    def news(self, logs: Sequence[Log]) -> Iterator[tuple[Log, bytes]]:
+    def read_new(self, logs: Sequence[Log]) -> Iterator[tuple[Log, bytes]]:
         """Yields what the logs have gained since the last call, in chunks.
 
         Over SSH this takes one round trip for all of them, and more only for a log that has gained

@@ -65,7 +65,7 @@ def note_of(plan: StoredPlan, source: SecretSource) -> str:
     return _Note(secrets=given).model_dump_json()
 
 
-def of_values(values: Mapping[str, str]) -> dict[str, str]:
+def fingerprints_of(values: Mapping[str, str]) -> dict[str, str]:
     """Returns the fingerprint of each value, by its name.
 
     Equal texts have equal fingerprints within one home. Without its key they reveal nothing.
@@ -109,9 +109,9 @@ class Masks:
             note = _Note.model_validate_json(read_end(directory / NOTE, directory, 2**20))
         except FileNotFoundError:
             had_none = not ever_had_secrets(self._plan, root)
-            return Mask(self._values(self._sources), sure=had_none)
+            return Mask(self._values(self._sources), knows_all_secrets=had_none)
         except (OSError, ValueError):
-            return Mask(self._values(self._sources), sure=False)
+            return Mask(self._values(self._sources), knows_all_secrets=False)
         if not note.secrets:
             return Mask()
         values = self._values([*self._sources, *(given.source for given in note.secrets)])
@@ -120,7 +120,7 @@ class Masks:
         unknown = [given for given in note.secrets if given.text not in known]
         if not unknown:
             return _sure_mask(values)
-        return Mask(values, sure=False, is_secret=_recogniser(fingerprint, unknown))
+        return Mask(values, knows_all_secrets=False, is_secret=_recogniser(fingerprint, unknown))
 
     def _values(self, sources: Iterable[Secret]) -> frozenset[str]:
         return frozenset(value for value in map(self._value, sources) if value is not None)

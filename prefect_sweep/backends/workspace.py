@@ -65,7 +65,7 @@ class Limits:
     largest: int = 0  # in bytes: a file that is safe at the destination travels only up to this
 
 
-class Claim(NamedTuple):
+class FenceRequest(NamedTuple):
     """A request to fence a member: its restarts in order, up to the first that a node claimed."""
 
     batch: Batch
@@ -261,7 +261,7 @@ class Workspace:
         self._listings = recent | {batch.token: last._replace(made=now, listing=listing_of(names))}
         return self._listings[batch.token].listing
 
-    def fence(self, claims: Sequence[Claim]) -> list[bool]:
+    def fence(self, claims: Sequence[FenceRequest]) -> list[bool]:
         """Fences members so that no node can start them. Returns for each whether that held.
 
         False means that a node has claimed the member first. It is safe to repeat.
@@ -301,7 +301,7 @@ class Workspace:
         """Returns the exit record of one restart of a member, if there is a complete one."""
         return parse_record(_own_file(f"{batch.directory}/{member}.{restart}.{layout.EXIT}"))
 
-    def taker(self, pack: Batch, member: int) -> str | None:
+    def claiming_worker(self, pack: Batch, member: int) -> str | None:
         """Returns the worker that has claimed a pack's member, once it has written its name."""
         return worker_name(_own_file(f"{pack.directory}/{member}.0.{layout.TAKEN}").strip())
 

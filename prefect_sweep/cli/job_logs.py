@@ -78,12 +78,12 @@ class _Printer:
         if self._reading and self._reading != shown:
             self.finish([self._reading])
         self._reading = shown
-        if shown.mask.sure:
+        if shown.mask.knows_all_secrets:
             text = self._texts.setdefault(shown.heading, _Text(shown.mask))
             self._print(shown.heading, text.add(data))
         elif log.path not in self._withheld:
             self._withheld.add(log.path)
-            path = log.there if log.is_far else log.path
+            path = log.there if log.is_remote else log.path
             said = f"{shown.heading} is not shown, since {UNSURE}. The file is {path}"
             terminal.errors.print(printable(said))
 
@@ -137,7 +137,7 @@ class _Pass:
     def print_news(self, reader: LogReader, printer: _Printer) -> None:
         """Prints what is new in the logs. A job whose exit record has appeared counts as ended."""
         # The records are read first, so that a job that has one has written all of its log.
-        for log, data in reader.news([*self.exit_records, *self.shown]):
+        for log, data in reader.read_new([*self.exit_records, *self.shown]):
             if log in self.exit_records:
                 self.ended.add(self.exit_records[log])
             else:
@@ -222,7 +222,7 @@ def show_bare(store: Store, run: Run, going_on: Callable[[], bool]) -> None:
             headings = _logs_of(run, job, latest, driven=True)
             logs = _to_show(headings, Masks(run.plan, secrets), latest, growing=again)
         try:
-            for log, data in reader.news(list(logs)):
+            for log, data in reader.read_new(list(logs)):
                 printer.add(log, logs[log], data)
         except Unreachable:
             if not again:  # until then the driver says so, and knows when to give up
@@ -239,7 +239,7 @@ def _to_show(
     """Gives each of an attempt's logs the mask for the secrets that it was submitted with."""
     # With no driver, only the claim of a packed job says whose secrets it got.
     batch = Batch(attempt.token, attempt.root, attempt.request, 0, 0)
-    worker = attempt.worker or workspace.Workspace().taker(batch, attempt.member)
+    worker = attempt.worker or workspace.Workspace().claiming_worker(batch, attempt.member)
     mask = masks.of(attempt.root, attempt.token, worker)
     return {log: _Shown(heading, mask, growing) for log, heading in headings.items()}
 
@@ -249,7 +249,7 @@ def _reader(run: Run) -> LogReader:
 
 
 def _pause(logs: Collection[Log]) -> float:
-    return _FOLLOW_FAR_EVERY if any(log.is_far for log in logs) else _FOLLOW_EVERY
+    return _FOLLOW_FAR_EVERY if any(log.is_remote for log in logs) else _FOLLOW_EVERY
 
 
 def _log(attempt: views.Attempt, path: Callable[[Batch], Path]) -> Log:

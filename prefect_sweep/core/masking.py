@@ -138,14 +138,14 @@ class Mask:
     def __init__(
         self,
         secrets: Collection[str] = (),
-        sure: bool = True,
+        knows_all_secrets: bool = True,
         is_secret: Callable[[str], bool] = lambda text: False,
     ) -> None:
         """`sure` says that `secrets` are all that the job had.
 
         `is_secret` recognises a secret whose value is not among them, or the `repr` of its number.
         """
-        self.sure = sure
+        self.knows_all_secrets = knows_all_secrets
         self._is_secret = is_secret
         self._secrets = {secret.strip() for secret in secrets} - {""}
         self._numbers = {number_of(secret) for secret in self._secrets}
@@ -153,7 +153,7 @@ class Mask:
     @property
     def hides_nothing(self) -> bool:
         """Whether the job is known to have had no secrets."""
-        return self.sure and not self._secrets
+        return self.knows_all_secrets and not self._secrets
 
     @cached_property
     def _skeletons(self) -> set[str]:
@@ -199,7 +199,7 @@ class Mask:
 
     def quote(self, text: str) -> str:
         """Returns a job's free text for a message: masked, or left out if the mask is not sure."""
-        return self.hide(text) if self.sure else f"(left out, since {UNSURE})"
+        return self.hide(text) if self.knows_all_secrets else f"(left out, since {UNSURE})"
 
     def find(self, text: str) -> list[Span]:
         """Returns the spans of the text that hold a secret or a piece of one, in order."""
@@ -249,7 +249,7 @@ class Mask:
             return True
         if self._holds_known_secret(name):
             return False
-        if self.sure:
+        if self.knows_all_secrets:
             return True
         words = re.split(r"[-_./:@() ]", name)
         if len(name) > 100 or not all(map(_ORDINARY_WORD.fullmatch, words)):

@@ -88,7 +88,7 @@ class SweepResult:
 
         parameters = dict.fromkeys(name for point in self.points for name in point.parameters)
         metrics = dict.fromkeys(name for point in self.points for name in point.metrics)
-        headings, rows = flat(self, list(parameters), list(metrics))
+        headings, rows = to_rows(self, list(parameters), list(metrics))
         return pandas.DataFrame(rows, columns=headings)
 
     @property
@@ -129,7 +129,7 @@ def metric_names(plan: StoredPlan, measured: Iterable[Iterable[str]]) -> list[st
     return list(dict.fromkeys([*BUILT_IN_METRICS, *plan.metrics, *others]))
 
 
-def flat(
+def to_rows(
     result: SweepResult, parameters: Sequence[str], metrics: Sequence[str]
 ) -> tuple[list[str], list[list[object]]]:
     """Returns a result as headings and a row for each point. A missing figure is None."""

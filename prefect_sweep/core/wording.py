@@ -49,6 +49,6 @@ def one_line(value: object) -> str:
     return printable(show(value)).replace("\n", "\\n").replace("\t", " ")
 
 
-def describe(counts: Mapping[State, int]) -> str:
+def describe_states(counts: Mapping[State, int]) -> str:
     """Sums up how many jobs are in each state, as in `3 succeeded, 1 failed`."""
     return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "no jobs"

@@ -11,9 +11,7 @@ from prefect_sweep.backends.secret_fingerprints import Masks
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.exit_record import ExitRecord, last_lines
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
-from prefect_sweep.core.jobs.verdict import (
-    SchedulerStatus,
-)
+from prefect_sweep.core.jobs.verdict import SchedulerStatus
 from prefect_sweep.core.masking import UNSURE, Mask
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.wording import printable
@@ -123,6 +121,6 @@ class AttemptFiles:
             raise
         except Exception as error:
             return f"(its logs could not be read: {type(error).__name__})"
-        if mask.sure or not log.strip():
+        if mask.knows_all_secrets or not log.strip():
             return last_lines(mask.hide(log))
         return printable(f"(left out, since {UNSURE}; the logs are in {attempt.directory})")

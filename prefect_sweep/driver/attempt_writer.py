@@ -9,7 +9,7 @@ from typing import NamedTuple, Unpack
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.workspace import Claim
+from prefect_sweep.backends.workspace import FenceRequest
 from prefect_sweep.core.analysis.regions import RegionKey
 from prefect_sweep.core.jobs.exit_record import ExitRecord
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, Stop, failure
@@ -19,7 +19,8 @@ from prefect_sweep.core.jobs.verdict import NOT_ASKED, SchedulerStatus
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.node.layout import attempt_directory
 from prefect_sweep.store import job_changes, queue, runs, workers
-from prefect_sweep.store.queue import AttemptColumns, JobColumns, LiveAttempt, NewAttempt
+from prefect_sweep.store.columns import AttemptColumns, JobColumns, job_columns, outcome_columns
+from prefect_sweep.store.queue import LiveAttempt, NewAttempt
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.workers import LiveWorker, WorkerColumns
 
@@ -185,7 +186,7 @@ class AttemptWriter:
             worker=attempt.worker or status.worker,
             log_tail=ending.log_tail,
             ended_at=self._now,
-            **queue.outcome_columns(ending.outcome),
+            **outcome_columns(ending.outcome),
         )
         if record:
             start, end = record.command_span or (None, None)
@@ -207,7 +208,7 @@ class AttemptWriter:
     def _move_job(self, attempt: LiveAttempt, to: Outcome, **columns: Unpack[JobColumns]) -> None:
         if attempt.job_id in self._moves:  # the lifecycle checks each move, so both must be made
             self._flush()
-        self._moves[attempt.job_id] = to.state, queue.job_columns(to, self.revision) | columns
+        self._moves[attempt.job_id] = to.state, job_columns(to, self.revision) | columns
         if to.state != attempt.state:
             why = f" ({to.cause})" if to.cause else ""
             self.notes.append(("DEBUG", f"job {attempt.job}: {attempt.state} -> {to.state}{why}"))
@@ -231,7 +232,7 @@ Update = Callable[[AttemptWriter], None]
 class Fenced(NamedTuple):
     """An update that may be written only if the driver gets this claim before any node does."""
 
-    claim: Claim
+    claim: FenceRequest
     update: Update
 
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from prefect_sweep.backends.base import Observation
 from prefect_sweep.backends.batch import Batch, Members
-from prefect_sweep.backends.workspace import Awaited, BatchListing, Claim
+from prefect_sweep.backends.workspace import Awaited, BatchListing, FenceRequest
 from prefect_sweep.core.jobs.exit_record import ExitRecord
 from prefect_sweep.core.jobs.lifecycle import AttemptPhase, Outcome, State
 from prefect_sweep.core.jobs.retry import releases_left
@@ -216,7 +216,7 @@ class Collector:
         if action is Action.FOLLOW_REQUEUE:
             return lambda writer: writer.follow_requeue(attempt, batch.root, status)
         if action is Action.WITHDRAW:
-            claim = Claim(batch, attempt.member, [attempt.restart], unseen=True)
+            claim = FenceRequest(batch, attempt.member, [attempt.restart], unseen=True)
             return Fenced(claim, lambda writer: writer.withdraw(attempt, status.words))
         if action is Action.RELEASE:
             return self._release(attempt, status)
@@ -292,7 +292,7 @@ class Collector:
             restarts.append(attempt.restart)
         if self._tracker(batch).can_restart:
             restarts.append(attempt.restart + 1)
-        claim = Claim(batch, attempt.member, restarts)
+        claim = FenceRequest(batch, attempt.member, restarts)
         return Fenced(claim, lambda writer: writer.end(attempt, ending))
 
 

@@ -17,7 +17,7 @@ from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.intents import Intent
 from prefect_sweep.driver.packing import packs
 from prefect_sweep.driver.packing.packs import WorkerDemand
-from prefect_sweep.store import leases, queue, runs
+from prefect_sweep.store import leases, queue, runs, slots
 from prefect_sweep.store.queue import WaitingJob
 from prefect_sweep.store.runs import Run
 
@@ -81,7 +81,7 @@ def _choose(
     """
     site, free = turn.site, cap_of(at_target)
     if free is not None:
-        free -= turn.other_jobs + sum(queue.count_slots(connection, run.id) for run in at_target)
+        free -= turn.other_jobs + sum(slots.count_slots(connection, run.id) for run in at_target)
     loads = _loads(connection, at_target) if site.cores else []
     for run in at_target:
         if not _competes(run, turn, free is not None, now):
@@ -147,12 +147,12 @@ def _most_slots(
     """How many more slots a run may take, or None if nothing limits that."""
     limits = [free, run.backend.stated_slots or site.cores]
     if run.plan.exclusive and not site.lends_nodes:  # one at a time is the next best thing
-        limits.append(1 - queue.count_slots(connection, run.id))
+        limits.append(1 - slots.count_slots(connection, run.id))
     if site.most_pending:
         limits.append(site.most_pending - queue.count_pending(connection, run.id))
     ceiling = run.ceiling_at(now)
     if ceiling is not None:
-        limits.append(ceiling - queue.count_slots(connection, run.id))
+        limits.append(ceiling - slots.count_slots(connection, run.id))
     return min((limit for limit in limits if limit is not None), default=None)
 
 
@@ -162,5 +162,5 @@ def _loads(connection: Connection, at_target: Sequence[Run]) -> list[Load]:
         Load(Request.decode(request), tuple(devices.split(",")))
         for run in at_target
         if run.has_live_attempts
-        for request, devices in queue.slots_in_use(connection, run.id)
+        for request, devices in slots.slots_in_use(connection, run.id)
     ]

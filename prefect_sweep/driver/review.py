@@ -20,8 +20,8 @@ from prefect_sweep.core.wording import count
 from prefect_sweep.node.match_baseline import Difference, difference
 from prefect_sweep.node.purged import is_purged
 from prefect_sweep.store import Store, job_changes, measurements, merge, queue, results, runs, views
+from prefect_sweep.store.columns import JobColumns, job_columns
 from prefect_sweep.store.parts import parts
-from prefect_sweep.store.queue import JobColumns
 from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run
 
@@ -137,7 +137,7 @@ def _retry(connection: Connection, run: Run, job: Success, revision: int) -> Non
         return
     waiting = Outcome(State.WAITING, message=f"to be retried after {Cause.INVALID_OUTPUT}")
     columns: JobColumns = {
-        **queue.job_columns(waiting, revision),
+        **job_columns(waiting, revision),
         "retries_spent": history.retries_spent + 1,
         "not_before": time.time() + retry.delay,
     }

@@ -19,7 +19,7 @@ from prefect_sweep.backends import secret_fingerprints
 from prefect_sweep.backends.base import Full, Receipt, Rejected, Unsent
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.environment import job_environment, secrets_of
-from prefect_sweep.backends.workspace import Claim, Limits
+from prefect_sweep.backends.workspace import FenceRequest, Limits
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.lifecycle import Cause, failure
 from prefect_sweep.core.masking import Mask
@@ -31,7 +31,7 @@ from prefect_sweep.driver.intents import Intent
 from prefect_sweep.driver.live import Live, Tracked
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import snapshot
-from prefect_sweep.store import queue, runs
+from prefect_sweep.store import queue, runs, slots
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.workers import LiveWorker
 
@@ -140,7 +140,7 @@ def _reject(context: DriverContext, intent: Intent, words: str) -> None:
     affected = intent.if_rejected(live)
     # Should the refusal have been misread, the fence keeps the jobs from running unwatched.
     entries: list[Tracked] = [*affected.workers, *affected.attempts]
-    claims = [Claim(live.batches[each.batch_id], each.member, [0]) for each in entries]
+    claims = [FenceRequest(live.batches[each.batch_id], each.member, [0]) for each in entries]
     with writing_to(intent.batch.root):
         fenced = list(compress(entries, context.workspace.fence(claims)))
     context.backend.forget_secrets([intent.batch])
@@ -158,7 +158,7 @@ def _lower_ceiling(context: DriverContext, intent: Intent) -> None:
     """Limits the run for a while to the slots that it had, and half of the refused batch."""
     size = intent.batch.size
     with context.store.write() as connection:
-        slots_before = queue.count_slots(connection, intent.run.id) - size
+        slots_before = slots.count_slots(connection, intent.run.id) - size
         ceiling = max(1, slots_before + size // 2)
         until = context.clock() + CEILING_SECONDS
         runs.change(connection, intent.run.id, ceiling=ceiling, ceiling_until=until)

@@ -49,7 +49,7 @@ from prefect_sweep.driver.review import review
 from prefect_sweep.driver.throttle import Throttle
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import ownership
-from prefect_sweep.store import queue, results, runs
+from prefect_sweep.store import results, runs, slots
 from prefect_sweep.store.faults import StoreUnavailable
 from prefect_sweep.store.runs import LeaseLost, Run
 
@@ -203,7 +203,7 @@ class Driver:
         if not run.has_live_attempts:
             return False
         with self.context.store.read() as connection:
-            return queue.count_slots(connection, run.id) > 0
+            return slots.count_slots(connection, run.id) > 0
 
     def _hold_lease(self, run: Run, now: float) -> bool:
         """Whether the lease is ours now. A run in a copied home then gets its own directory."""

@@ -17,7 +17,7 @@ from loguru import logger
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.jobs.lifecycle import ENDED, State, Stop
-from prefect_sweep.core.wording import describe
+from prefect_sweep.core.wording import describe_states
 from prefect_sweep.driver.loop import Loop
 from prefect_sweep.store import Store, calls, holders, job_changes, queue, views
 from prefect_sweep.store.faults import StoreUnavailable
@@ -244,10 +244,10 @@ class Watch:
         self._counted_at = revision
         self._next_count = began + (time.monotonic() - began) / _COUNTING_SHARE
         # Too frequent for a log, but a progress bar wants every change.
-        logger.bind(sweep=self.run.name, counts=self.counts).trace(describe(self.counts))
+        logger.bind(sweep=self.run.name, counts=self.counts).trace(describe_states(self.counts))
 
     def _log_progress(self) -> None:
         now = time.monotonic()
         if self.counts != self._logged_counts and now - self._logged_when >= _PROGRESS_EVERY:
             self._logged_counts, self._logged_when = self.counts, now
-            logger.bind(sweep=self.run.name, progress=True).info(describe(self.counts))
+            logger.bind(sweep=self.run.name, progress=True).info(describe_states(self.counts))

@@ -148,7 +148,7 @@ class _Reader:
         """Raises Unreadable if a name that the job chose may hold a secret."""
         if self._mask.allows_name(name):
             return
-        if self._mask.sure:
+        if self._mask.knows_all_secrets:
             raise Unreadable(f"{what} holds one of the job's secrets")
         raise Unreadable(f"{what} may hold a secret, since {UNSURE}")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from prefect_sweep.core.analysis.regions import Choice, RegionResult
-from prefect_sweep.core.results import SweepResult, flat, metric_names
+from prefect_sweep.core.results import SweepResult, metric_names, to_rows
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import show, to_number
 from prefect_sweep.files.tfs import to_tfs
@@ -42,18 +42,18 @@ def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return file.getvalue().encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def spell(table: Flat, form: str, sweep: str) -> str:
+def format_table(table: Flat, form: str, sweep: str) -> str:
     """Returns a table as CSV if `form` is "csv", and otherwise as TFS with the sweep's name."""
     return to_csv(*table) if form == "csv" else to_tfs(*table, sweep)
 
 
-def results_table(plan: StoredPlan, result: SweepResult) -> Flat:
+def results_rows(plan: StoredPlan, result: SweepResult) -> Flat:
     """Returns headings and a row for each point, with every metric that the run has."""
     metrics = metric_names(plan, (point.metrics for point in result.points))
-    return flat(result, list(plan.parameters), metrics)
+    return to_rows(result, list(plan.parameters), metrics)
 
 
-def regions_table(plan: StoredPlan, rows: Sequence[RegionResult] | Sequence[Choice]) -> Flat:
+def regions_rows(plan: StoredPlan, rows: Sequence[RegionResult] | Sequence[Choice]) -> Flat:
     """Returns headings and rows for regions. A choice is written as a region that was measured."""
     headings = ["file", "region", *plan.parameters, "status", "seconds"]
     headings += ["speedup", "speedup_low", "speedup_high"]

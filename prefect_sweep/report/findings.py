@@ -10,7 +10,7 @@ from prefect_sweep.core.spec.derived import baseline_values
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain, label, plain
 from prefect_sweep.core.wording import count, one_line
-from prefect_sweep.report.table import Table, comparison, figure, interval, ratio_text
+from prefect_sweep.report.table import Table, comparison, format_number, interval, ratio_text
 
 _MOST_WINNERS = 10
 _MOST_TIES = 3
@@ -67,9 +67,9 @@ def _figures(plan: StoredPlan, winner: Winner) -> str:
         return f", a speedup of {ratio_text(speedup.value)} ({bounds})"
     if not level:
         return ""
-    text = f", with {plan.compare} {figure(level.value)}"
+    text = f", with {plan.compare} {format_number(level.value)}"
     if level.low and level.high:
-        text += f" (95% interval {figure(level.low)} to {figure(level.high)})"
+        text += f" (95% interval {format_number(level.low)} to {format_number(level.high)})"
     return text
 
 
@@ -80,7 +80,7 @@ def regions_table(plan: StoredPlan, rows: Sequence[RegionResult]) -> Table:
         [
             *(one_line(row.parameters.get(name, "")) for name in plan.parameters),
             *map(one_line, (row.file, row.region or "", row.status)),
-            "" if row.seconds is None else figure(row.seconds),
+            "" if row.seconds is None else format_number(row.seconds),
             *comparison(row.speedup, bool(row.speedup) and _is_baseline(plan, row.parameters)),
         ]
         for row in rows
@@ -131,7 +131,9 @@ def changes_table(plan: StoredPlan, changes: Sequence[Change]) -> Table:
     for change in changes:
         row = [one_line(change.parameters.get(name, "")) for name in names]
         row.append(change.verdict)
-        row += ["" if level is None else figure(level) for level in (change.before, change.after)]
+        row += [
+            "" if level is None else format_number(level) for level in (change.before, change.after)
+        ]
         row += _slowdown_cells(change.slowdown)
         rows.append(row)
     headings = [*names, "verdict", "before", "after", "slowdown", "95% interval"]

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.spec.backend import PackingSettings
 from prefect_sweep.core.units import format_duration
-from prefect_sweep.store import leases, queue, views
+from prefect_sweep.store import leases, queue, slots, views
 from prefect_sweep.store.runs import Run
 
 _QUEUED = (State.WAITING, State.SUBMITTED, State.HELD)
@@ -68,7 +68,7 @@ def _estimate(
     ]
     queued = sum(counts[state] for state in _QUEUED)
     work = sum(remaining) + queued * typical
-    at_once = len(remaining) if remaining else max(1, queue.count_slots(connection, run.id))
+    at_once = len(remaining) if remaining else max(1, slots.count_slots(connection, run.id))
     # However many run at once, the run cannot end before its longest single job does.
     return round(max(work / at_once, typical if queued else 0, *remaining), 1)
 

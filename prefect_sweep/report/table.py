@@ -26,7 +26,7 @@ class Table:
     caption: str
 
 
-def figure(number: float, digits: int = 4) -> str:
+def format_number(number: float, digits: int = 4) -> str:
     """Writes a number to so many significant digits, with an exponent only if it is extreme.
 
     Otherwise, digits before the decimal point are never dropped, and a whole number has no
@@ -44,8 +44,8 @@ def _measurement(summary: Summary | None) -> str:
     if summary is None:
         return ""
     if not summary.sd:
-        return figure(summary.mean)
-    return f"{figure(summary.mean)} ± {figure(summary.sd, 2)}"
+        return format_number(summary.mean)
+    return f"{format_number(summary.mean)} ± {format_number(summary.sd, 2)}"
 
 
 def ratio_text(value: float) -> str:

@@ -11,7 +11,7 @@ from loguru import logger
 from prefect_sweep.backends.connect import connect
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.wording import describe
+from prefect_sweep.core.wording import describe_states
 from prefect_sweep.driver.context import context_of
 from prefect_sweep.driver.step import Driver
 from prefect_sweep.service import hosts
@@ -70,7 +70,7 @@ def _log_and_find_ended(store: Store, stepped: Sequence[Run]) -> list[Run]:
         with store.read() as connection, suppress(UsageError):  # deleted meanwhile
             run = runs.get(connection, stale.id)
             if not run.is_attached:
-                logger.bind(sweep=run.name).info(describe(views.counts(connection, run.id)))
+                logger.bind(sweep=run.name).info(describe_states(views.counts(connection, run.id)))
             if not (run.unfinished or run.finished_at or leases.is_driven(run, time.time())):
                 ended.append(run)
     return ended

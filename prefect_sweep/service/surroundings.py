@@ -28,7 +28,7 @@ def digest_of(plan: Plan, secrets: Mapping[str, str]) -> str:
     `pass_env` is left out: each point keeps its own values of that, so those may differ.
     """
     stored = {name: value for name, value in plan.environment.items() if name not in plan.passed}
-    hidden = secret_fingerprints.of_values(secrets)
+    hidden = secret_fingerprints.fingerprints_of(secrets)
     workdirs = str(plan.workdir.resolve()), str(plan.remote_workdir)
     text = json.dumps([stored, hidden, workdirs], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -41,7 +41,7 @@ def inherited_variables(plan: Plan) -> dict[str, str]:
         for name, value in os.environ.items()
         if not (name in plan.passed or name in plan.spec.env or _OF_THE_SESSION.fullmatch(name))
     }
-    fingerprints = secret_fingerprints.of_values(inherited)
+    fingerprints = secret_fingerprints.fingerprints_of(inherited)
     return {name: fingerprint[:6] for name, fingerprint in fingerprints.items()}
 
 

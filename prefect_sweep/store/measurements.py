@@ -89,10 +89,10 @@ def compared(
         else:
             point.samples.append(value)
     with_jobs = set()
-    for point_id, total, confirming in connection.execute(_TOTALS.where(chosen)):
+    for point_id, total, confirming_jobs in connection.execute(_TOTALS.where(chosen)):
         point = found[point_id]
-        point.confirming = confirming
-        point.spoilt = len(point.samples) + len(point.fresh) < total
+        point.confirming_jobs = confirming_jobs
+        point.lacks_samples = len(point.samples) + len(point.fresh) < total
         with_jobs.add(point_id)
     return {point_id: point for point_id, point in found.items() if point_id in with_jobs}
 

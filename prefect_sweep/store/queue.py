@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple, TypedDict, Unpack
+from typing import NamedTuple, Unpack
 
 from sqlalchemy import (
     Connection,
@@ -19,25 +19,27 @@ from sqlalchemy import (
     false,
     func,
     insert,
-    literal,
     or_,
     select,
     true,
     type_coerce,
-    union_all,
     update,
 )
 
 from prefect_sweep.core.jobs.lifecycle import (
     ENDED,
     AttemptPhase,
-    Cause,
     Outcome,
     State,
-    Stop,
     sources,
 )
 from prefect_sweep.core.points.expansion import Recipe
+from prefect_sweep.store.columns import (
+    AttemptColumns,
+    JobColumns,
+    job_columns,
+    outcome_columns,
+)
 from prefect_sweep.store.tables import attempts, batches, jobs, points, regions, samples, workers
 
 
@@ -87,47 +89,6 @@ class JobHistory:
     retries_spent: int
     first_request: str
     last_request: str
-
-
-class OutcomeColumns(TypedDict, total=False):
-    """The columns in which both a job and an attempt keep their `Outcome`."""
-
-    cause: Cause | None
-    exit_code: int | None
-    message: str | None
-
-
-class JobColumns(OutcomeColumns, total=False):
-    """The columns of `jobs` that change when a job moves to another state."""
-
-    revision: int
-    stop: Stop | None
-    request: str
-    attempts: int
-    first_attempt: int
-    retries_spent: int
-    not_before: float
-    unread: bool | None
-
-
-class AttemptColumns(OutcomeColumns, total=False):
-    """The columns of `attempts` that change after an attempt is added."""
-
-    state: State
-    live: bool
-    native_id: str | None
-    worker: str | None
-    host: str | None
-    directory: str
-    log_tail: str | None
-    started_at: float | None
-    awaited_since: float | None
-    ended_at: float
-    cpu_model: str | None
-    cores: str | None
-    command_start: float | None
-    command_end: float | None
-    matched: str | None
 
 
 class NewAttempt(NamedTuple):
@@ -189,17 +150,6 @@ _COUNT_LIVE = select(func.count()).where(
     attempts.c.run_id == bindparam("run"), attempts.c.live == true()
 )
 _COUNT_PENDING = _COUNT_LIVE.where(attempts.c.state == State.SUBMITTED)
-# What takes a slot at a target: unpacked attempts, and workers.
-_SLOTS = union_all(
-    select(batches.c.request, attempts.c.devices)
-    .join_from(attempts, batches)
-    .where(attempts.c.run_id == bindparam("run"), attempts.c.live == true())
-    .where(batches.c.role.is_(None)),
-    select(batches.c.request, literal(""))
-    .join_from(workers, batches)
-    .where(workers.c.run_id == bindparam("run")),
-)
-_COUNT_SLOTS = select(func.count()).select_from(_SLOTS.subquery())
 _COUNT_FAILED = select(func.count()).where(
     jobs.c.run_id == bindparam("run"), jobs.c.state == State.FAILED, jobs.c.current
 )
@@ -257,16 +207,6 @@ def live_in_batch(connection: Connection, batch_id: int) -> list[LiveAttempt]:
 
 def batch(connection: Connection, batch_id: int) -> StoredBatch:
     return StoredBatch._make(connection.execute(_BATCH, {"batch": batch_id}).one())
-
-
-def slots_in_use(connection: Connection, run_id: int) -> list[tuple[str, str]]:
-    """The request and the GPUs of each of a run's workers and unpacked live attempts."""
-    return [(request, gpus) for request, gpus in connection.execute(_SLOTS, {"run": run_id})]
-
-
-def count_slots(connection: Connection, run_id: int) -> int:
-    """How many slots a run takes at its target. A packed job takes none; its worker does."""
-    return int(connection.execute(_COUNT_SLOTS, {"run": run_id}).scalar_one())
 
 
 def count_failed(connection: Connection, run_id: int) -> int:
@@ -357,20 +297,6 @@ def overrule_success(
     columns = outcome_columns(outcome)
     change_attempt(connection, attempt_id, state=State.FAILED, **columns)
     move_jobs(connection, State.FAILED, {job_id: job_columns(outcome, revision)})
-
-
-def outcome_columns(outcome: Outcome) -> OutcomeColumns:
-    return {"cause": outcome.cause, "exit_code": outcome.exit_code, "message": outcome.message}
-
-
-def job_columns(outcome: Outcome, revision: int) -> JobColumns:
-    """The columns that every move of a job sets."""
-    return {
-        "cause": outcome.cause,
-        "exit_code": outcome.exit_code,
-        "message": outcome.message,
-        "revision": revision,
-    }
 
 
 def add_batch(connection: Connection, stored: StoredBatch) -> int:

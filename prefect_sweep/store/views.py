@@ -281,7 +281,7 @@ def first_attempts(connection: Connection, run_id: int, call: int | None) -> dic
     return dict(connection.execute(query).all())
 
 
-def span_after(
+def number_range_after(
     connection: Connection, run_id: int, call: int | None, number: int | None
 ) -> tuple[int, int, int]:
     """How many jobs have a number above `number`, with the lowest and the highest of those.

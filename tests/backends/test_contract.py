@@ -13,7 +13,7 @@ from prefect_sweep.backends.batch import Batch, Member, new_token
 from prefect_sweep.backends.connect import connect, workspace_of
 from prefect_sweep.backends.environment import Environment, capture
 from prefect_sweep.backends.transport import routes
-from prefect_sweep.backends.workspace import Awaited, Claim, Limits
+from prefect_sweep.backends.workspace import Awaited, FenceRequest, Limits
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.jobs.verdict import Presence
 from prefect_sweep.core.points.expansion import Recipe
@@ -88,7 +88,7 @@ class Subject:
         return self.files.record(batch, member, 0)
 
     def fence(self, job):
-        return self.files.fence([Claim(*self.locations[job], [0], unseen=True)]) == [True]
+        return self.files.fence([FenceRequest(*self.locations[job], [0], unseen=True)]) == [True]
 
 
 def test_a_batch_is_found_by_its_token_and_each_member_leaves_a_record(user, backend):

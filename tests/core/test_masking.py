@@ -113,7 +113,7 @@ def test_a_name_may_share_a_word_with_a_secret_but_not_hold_it():
 
 
 def test_a_mask_that_is_not_sure_allows_only_ordinary_names_and_no_free_text():
-    mask = Mask(sure=False, is_secret={"hunter2", "4711.0"}.__contains__)
+    mask = Mask(knows_all_secrets=False, is_secret={"hunter2", "4711.0"}.__contains__)
     assert all(map(mask.allows_name, ["val_loss", "top-5", "src/solve.c", "12"]))
     assert not any(map(mask.allows_name, ["loophunter2", "aHVudGVyMg==", "tok-4f9c2a"]))
     assert [mask.allows_number(number) for number in (4711.0, 4712.0)] == [False, True]

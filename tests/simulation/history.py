@@ -261,8 +261,8 @@ class History:
         """Returns the driver for the next step, which is a new one after a crash."""
         try:
             report = driver.step(self.wanted)
-            for error in report.errors.values():
-                raise error
+            if report.errors:
+                raise next(iter(report.errors.values()))
         except Crash:
             self.crashed()
             driver = self.driver()

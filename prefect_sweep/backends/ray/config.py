@@ -94,9 +94,9 @@ class RayConfig(BackendConfig, RaySettings):
         return masked(item, key)
 
     def resolved(self, base: Path) -> "RayConfig":
-        from prefect_sweep.backends.ray.credentials import settled  # slow to import
+        from prefect_sweep.backends.ray.credentials import resolve_config  # slow to import
 
-        return settled(self, base)
+        return resolve_config(self, base)
 
     @property
     def target_name(self) -> str:

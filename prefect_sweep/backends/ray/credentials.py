@@ -42,7 +42,7 @@ def _cluster_key(config: RayConfig) -> object:
     return config.cluster_address or config.address, config.block
 
 
-def settled(config: RayConfig, base: Path) -> RayConfig:
+def resolve_config(config: RayConfig, base: Path) -> RayConfig:
     """Returns the config as a run stores it, with its address and paths complete.
 
     Secrets that were given as values move from the config to `_held`. Paths start at `base`.

@@ -31,7 +31,7 @@ from prefect_sweep.backends.ray import options, package
 from prefect_sweep.backends.ray.api import Exists, Failed, JobsApi, NoSuchJob, RayJob, last_words
 from prefect_sweep.backends.ray.values import FINAL
 from prefect_sweep.backends.transport.commands import AskedOnce
-from prefect_sweep.backends.workspace import Awaited, Claim, Workspace
+from prefect_sweep.backends.workspace import Awaited, FenceRequest, Workspace
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.verdict import CANCELLED_THERE, Presence, SchedulerStatus
@@ -210,7 +210,7 @@ class JobLogs(Workspace):
             if log and _FENCE not in log[:200]:
                 package.deliver(batch, 0, job, log)
 
-    def fence(self, claims: Sequence[Claim]) -> list[bool]:
+    def fence(self, claims: Sequence[FenceRequest]) -> list[bool]:
         """Fences members here, after taking at Ray the ids of submits that may yet arrive."""
         closed = [not claim.unseen or self._close(claim.batch.token) for claim in claims]
         fenced = []

@@ -43,7 +43,7 @@ from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.batch import Batch, Member
 from prefect_sweep.backends.transport.ssh import Connection
-from prefect_sweep.backends.workspace import Awaited, Claim, Limits, Workspace
+from prefect_sweep.backends.workspace import Awaited, FenceRequest, Limits, Workspace
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.node import archive, layout, ownership, script_files
 from prefect_sweep.node.metrics import SEARCHED_BYTES
@@ -143,7 +143,7 @@ class Mirror(Workspace):
         """Deletes a run's directory on the cluster, provided that it carries our mark."""
         self._script("ssh_remove.sh.j2", directory=remote, marker=ownership.MARKER)
 
-    def fence(self, claims: Sequence[Claim]) -> list[bool]:
+    def fence(self, claims: Sequence[FenceRequest]) -> list[bool]:
         """Does what `Workspace.fence` does, but on the cluster and in one round trip."""
         if not claims:
             return []

@@ -13,7 +13,12 @@ from prefect_sweep.backends.ray.values import FINAL
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.options import DEFAULTS, Common, backend_block, secret_value
 from prefect_sweep.contrib.single_jobs.job import Job, JobStatus
-from prefect_sweep.contrib.single_jobs.options import ANYWHERE, PLAIN, BackendOptions, Submission
+from prefect_sweep.contrib.single_jobs.options import (
+    NO_BACKEND_OPTIONS,
+    NO_JOB_OPTIONS,
+    BackendOptions,
+    Submission,
+)
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.wording import command as our_command
 from prefect_sweep.core.wording import one_line
@@ -30,8 +35,8 @@ _LONGEST_COMMAND = 60
 def submit(
     *command: str,
     overrides: Annotated[list[str] | None, Parameter(name="--set")] = None,
-    given: Submission = PLAIN,
-    where: BackendOptions = ANYWHERE,
+    given: Submission = NO_JOB_OPTIONS,
+    where: BackendOptions = NO_BACKEND_OPTIONS,
     common: Common = DEFAULTS,
 ) -> int:
     """Run one command. It prints the job's id, then its log.
@@ -90,7 +95,7 @@ def status(
     /,
     *,
     json: bool = False,
-    where: BackendOptions = ANYWHERE,
+    where: BackendOptions = NO_BACKEND_OPTIONS,
     common: Common = DEFAULTS,
 ) -> None:
     """Show whether a job is PENDING, RUNNING, SUCCEEDED, FAILED or STOPPED.
@@ -109,7 +114,7 @@ def logs(
     /,
     *,
     follow: Annotated[bool, Parameter(alias="-f")] = False,
-    where: BackendOptions = ANYWHERE,
+    where: BackendOptions = NO_BACKEND_OPTIONS,
     common: Common = DEFAULTS,
 ) -> None:
     """Show what a job printed.
@@ -127,7 +132,7 @@ def stop(
     /,
     *,
     no_wait: bool = False,
-    where: BackendOptions = ANYWHERE,
+    where: BackendOptions = NO_BACKEND_OPTIONS,
     common: Common = DEFAULTS,
 ) -> None:
     """Stop a job, and wait until it has ended.
@@ -142,7 +147,9 @@ def stop(
 
 
 @app.command(sort_key=4)
-def delete(job_id: str, /, *, where: BackendOptions = ANYWHERE, common: Common = DEFAULTS) -> None:
+def delete(
+    job_id: str, /, *, where: BackendOptions = NO_BACKEND_OPTIONS, common: Common = DEFAULTS
+) -> None:
     """Forget a job that has ended.
 
     Args:
@@ -159,7 +166,7 @@ def delete(job_id: str, /, *, where: BackendOptions = ANYWHERE, common: Common =
 
 @app.command(name="list", sort_key=5)
 def list_jobs(
-    *, json: bool = False, where: BackendOptions = ANYWHERE, common: Common = DEFAULTS
+    *, json: bool = False, where: BackendOptions = NO_BACKEND_OPTIONS, common: Common = DEFAULTS
 ) -> None:
     """List the single jobs in the store or, for Ray, all of a cluster's.
 
@@ -168,7 +175,7 @@ def list_jobs(
     """
     from prefect_sweep.contrib.single_jobs import lookup
 
-    found = lookup.every(_start(common), where)
+    found = lookup.list_jobs(_start(common), where)
     if json:
         print(to_json([asdict(job) for job in found]))
     elif found:

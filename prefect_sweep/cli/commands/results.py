@@ -10,7 +10,7 @@ from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.cli.summary import print_results
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED
-from prefect_sweep.core.wording import describe
+from prefect_sweep.core.wording import describe_states
 from prefect_sweep.report import export, findings
 from prefect_sweep.store import Store, measurements, runs
 from prefect_sweep.store import results as stored
@@ -49,11 +49,11 @@ def results(
     elif form == "json":
         print(export.results_json(result))
     else:
-        print(export.spell(export.results_table(found.plan, result), form, sweep), end="")
+        print(export.format_table(export.results_rows(found.plan, result), form, sweep), end="")
     if found.incomplete and (regions or choices or form != "table"):
         terminal.errors.print(f"{sweep}: {stored.INCOMPLETE}")
     if any(result.counts[state] for state in UNFINISHED) or found.has_unread_jobs:
-        terminal.errors.print(f"{sweep} is not finished: {describe(result.counts)}")
+        terminal.errors.print(f"{sweep} is not finished: {describe_states(result.counts)}")
 
 
 def _print_regions(store: Store, run: Run, form: str, only_choices: bool) -> None:
@@ -67,8 +67,8 @@ def _print_regions(store: Store, run: Run, form: str, only_choices: bool) -> Non
         items = combinations if only_choices else rows
         print(export.to_json([asdict(item) for item in items]))
     elif form != "table":
-        table = export.regions_table(run.plan, chosen if only_choices else rows)
-        print(export.spell(table, form, run.name), end="")
+        table = export.regions_rows(run.plan, chosen if only_choices else rows)
+        print(export.format_table(table, form, run.name), end="")
     else:
         if not only_choices:
             terminal.show_table(findings.regions_table(run.plan, rows))

@@ -10,7 +10,7 @@ from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.core.results import JobResult, job_label
 from prefect_sweep.core.units import format_duration
-from prefect_sweep.core.wording import command, count, describe, one_line
+from prefect_sweep.core.wording import command, count, describe_states, one_line
 from prefect_sweep.report import export
 from prefect_sweep.report.status import Status, read_status
 from prefect_sweep.store import Store, runs, views
@@ -138,7 +138,7 @@ def _show_sweep(
         return
     left = f"; {_time_left(summary)} left" if _time_left(summary) else ""
     print(
-        f"{summary.name}, run {summary.run} on {summary.target}: {describe(summary.counts)}{left}"
+        f"{summary.name}, run {summary.run} on {summary.target}: {describe_states(summary.counts)}{left}"
     )
     headings = ["job", "parameters", "state", "attempts", "id at target", "note"]
     terminal.print_table(headings, [_job_row(job, run) for job in jobs], range(1))

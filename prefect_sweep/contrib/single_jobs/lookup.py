@@ -12,7 +12,7 @@ from prefect_sweep.backends.ray.access import ambient_address, parse_headers
 from prefect_sweep.backends.ray.api import JobsApi
 from prefect_sweep.backends.ray.backend import api_of
 from prefect_sweep.backends.ray.config import RayConfig
-from prefect_sweep.backends.ray.credentials import settled
+from prefect_sweep.backends.ray.credentials import resolve_config
 from prefect_sweep.backends.ray.values import FINAL, to_verify
 from prefect_sweep.backends.registry import to_backend
 from prefect_sweep.contrib.single_jobs import as_sweep, on_ray, records
@@ -54,7 +54,7 @@ def _connect(
         os.environ.pop("RAY_JOB_HEADERS", None)  # the flag wins, also if it names no header
         changes["headers"] = config.headers | {n: SecretStr(v) for n, v in headers.items()}
     try:
-        config = settled(config.model_copy(update=changes), Path.cwd())
+        config = resolve_config(config.model_copy(update=changes), Path.cwd())
     except ValueError as error:
         raise UsageError(f"--address {error}") from None
     return config, api_of(config, {}, session.secrets)
@@ -112,7 +112,7 @@ def find(session: Session, where: BackendOptions, name: str) -> Job:
     return OnRay(session.store, *_connect(session, config, where), name)
 
 
-def every(session: Session, where: BackendOptions) -> list[JobStatus]:
+def list_jobs(session: Session, where: BackendOptions) -> list[JobStatus]:
     """The status of every job on the Ray that the options name, or else of the user's records."""
     config = _stated_backend(session, where)
     if isinstance(config, RayConfig):

@@ -56,5 +56,5 @@ class Submission:
 
 
 # The commands' defaults, for when none of the options is given.
-ANYWHERE = BackendOptions()
-PLAIN = Submission()
+NO_BACKEND_OPTIONS = BackendOptions()
+NO_JOB_OPTIONS = Submission()

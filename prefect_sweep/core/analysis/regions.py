@@ -10,7 +10,7 @@ from statistics import fmean, geometric_mean
 from typing import Literal
 
 from prefect_sweep.core.analysis.ranking import rank
-from prefect_sweep.core.analysis.speedups import Group, groups, unity
+from prefect_sweep.core.analysis.speedups import Group, baseline_speedup, groups
 from prefect_sweep.core.analysis.statistics import Speedup, logs_of, ratio
 from prefect_sweep.core.spec.measuring import Regions
 from prefect_sweep.core.stored_plan import StoredPlan
@@ -110,7 +110,7 @@ def _result(point: Timed, base: Timed | None, key: RegionKey) -> RegionResult:
     elif min(ours) == 0 or (theirs and min(theirs) == 0):
         status = "below_resolution"
     elif theirs:
-        speedup = unity(ours) if point is base else ratio(theirs, ours)
+        speedup = baseline_speedup(ours) if point is base else ratio(theirs, ours)
     elif base:
         status = "missing_data"
     seconds = fmean(ours) if ours else None

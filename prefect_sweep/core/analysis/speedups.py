@@ -27,9 +27,11 @@ class Measured:
     samples: list[float] = field(default_factory=list)
     fresh: list[float] = field(default_factory=list)  # taken to confirm a chosen winner
     invalid: bool = False  # whether any job's output was wrong
-    spoilt: bool = False  # whether any job gave no sample, so that more jobs would hardly help
+    lacks_samples: bool = (
+        False  # whether any job gave no sample, so that more jobs would hardly help
+    )
     unchecked: int = 0  # jobs that succeeded, but were not compared with a baseline's output
-    confirming: int = 0  # how many jobs were made for fresh samples
+    confirming_jobs: int = 0  # how many jobs were made for fresh samples
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def gain(plan: StoredPlan, ours: Sequence[float], theirs: Sequence[float]) -> Sp
     return ratio(ours, theirs) if plan.higher_is_better else ratio(theirs, ours)
 
 
-def unity(samples: Sequence[float]) -> Speedup | None:
+def baseline_speedup(samples: Sequence[float]) -> Speedup | None:
     """Returns a baseline's speedup over itself: exactly 1, or None if its samples allow no ratio.
 
     `ratio` would take the same samples for two experiments, and give an interval around 1.
@@ -116,7 +118,7 @@ def analyse(
         base = Measured({}) if group.baseline is None else points[group.baseline]
         for index in group.members:
             if index == group.baseline:
-                speedups[index] = unity(base.samples)
+                speedups[index] = baseline_speedup(base.samples)
             else:
                 speedups[index] = gain(plan, points[index].samples, base.samples)
         if not plan.seeks_winner or len(group.members) < 2:

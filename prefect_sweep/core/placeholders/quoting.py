@@ -19,14 +19,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from prefect_sweep.core.placeholders import released_quoting
-from prefect_sweep.core.placeholders.holes import (
-    HOLE,
-    HereDocument,
-    Hole,
-    Quoting,
-    Word,
-    WordRole,
-)
+from prefect_sweep.core.placeholders.holes import HOLE, HereDocument, Hole, Quoting, Word, WordRole
 from prefect_sweep.core.placeholders.released_quoting import Context
 from prefect_sweep.core.placeholders.shell_syntax import parse
 from prefect_sweep.core.values import Value, excerpt, show, to_number

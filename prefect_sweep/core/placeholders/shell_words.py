@@ -7,12 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-from prefect_sweep.core.placeholders.holes import (
-    HOLE,
-    Quoting,
-    Word,
-    WordRole,
-)
+from prefect_sweep.core.placeholders.holes import HOLE, Quoting, Word, WordRole
 from prefect_sweep.core.placeholders.shell_scanner import (
     CONTINUATION,
     Scanner,

@@ -45,7 +45,7 @@ class AdaptiveRepeats:
         return [
             MoreRepeats(point, jobs, confirms=False)
             for point, jobs in wanted.items()
-            if not points[point].spoilt
+            if not points[point].lacks_samples
         ]
 
     def _confirm(
@@ -65,5 +65,5 @@ class AdaptiveRepeats:
         return [
             MoreRepeats(point, jobs, confirms=True)
             for point in pair
-            if not (points[point].confirming or points[point].spoilt)
+            if not (points[point].confirming_jobs or points[point].lacks_samples)
         ]

@@ -336,8 +336,11 @@ class Sweep(Section, DerivedSettings):
         It needs every parameter's values, so planning calls it where those come from a series,
         `points`, a table, a sample or another sweep.
         """
-        for name in self.parameters.keys() & _KEYWORDS:
-            raise SpecIssue("placeholders cannot use this name; rename it", ("parameters", name))
+        for name in self.parameters:
+            if name in _KEYWORDS:
+                raise SpecIssue(
+                    "placeholders cannot use this name; rename it", ("parameters", name)
+                )
         if self.scaling and self.scaling not in self.parameters:
             raise SpecIssue(
                 f"is not a parameter; {suggest(self.scaling, self.parameters)}", ("scaling",)

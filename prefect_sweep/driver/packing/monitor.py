@@ -34,7 +34,7 @@ from functools import cache, partial
 
 from prefect_sweep.backends.base import Observation
 from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.workspace import Awaited, BatchListing, Claim
+from prefect_sweep.backends.workspace import Awaited, BatchListing, FenceRequest
 from prefect_sweep.core.jobs.lifecycle import AttemptPhase, Cause, Outcome, State
 from prefect_sweep.core.jobs.verdict import (
     ABSENT,
@@ -45,11 +45,7 @@ from prefect_sweep.core.jobs.verdict import (
     Presence,
     SchedulerStatus,
 )
-from prefect_sweep.core.jobs.worker_status import (
-    WorkerStatus,
-    of_assigned_job,
-    of_current_job,
-)
+from prefect_sweep.core.jobs.worker_status import WorkerStatus, of_assigned_job, of_current_job
 from prefect_sweep.driver import timing
 from prefect_sweep.driver.attempt_writer import AttemptWriter, Fenced, Update
 from prefect_sweep.driver.context import DriverContext
@@ -205,7 +201,7 @@ class WorkerMonitor:
         if evidence.record and evidence.record.worker:
             return evidence.record.worker
         if evidence.claimed:
-            return self._context.workspace.taker(pack, attempt.member)
+            return self._context.workspace.claiming_worker(pack, attempt.member)
         return None
 
     def _of_job_with_worker(
@@ -330,7 +326,7 @@ class WorkerMonitor:
             self.to_release.append(worker)
         return lambda writer: writer.change_worker(worker, held_since=self._now)
 
-    def _fence(self, worker: LiveWorker, status: WorkerStatus) -> Claim:
+    def _fence(self, worker: LiveWorker, status: WorkerStatus) -> FenceRequest:
         """The claims that keep a worker from starting (0), and from taking a further job (1)."""
         restarts = [1] if status.evidence.claimed else [0, 1]
-        return Claim(self._live.batches[worker.batch_id], worker.member, restarts)
+        return FenceRequest(self._live.batches[worker.batch_id], worker.member, restarts)

@@ -25,7 +25,7 @@ from prefect_sweep.driver.intents import Affected, Intent, LimitsOf
 from prefect_sweep.driver.live import Live, read_batch
 from prefect_sweep.driver.packing import pools
 from prefect_sweep.store import queue, runs, workers
-from prefect_sweep.store.queue import AttemptColumns
+from prefect_sweep.store.columns import AttemptColumns
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.workers import PoolBacklog, UnassignedAttempt
 

@@ -15,7 +15,7 @@ from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain, label
 from prefect_sweep.report.html import canvas
 from prefect_sweep.report.html.canvas import Chart, literal
-from prefect_sweep.report.table import figure, ratio_text, unit_of
+from prefect_sweep.report.table import format_number, ratio_text, unit_of
 
 _MOST_ROWS = 30
 _MOST_WINNERS = 10
@@ -162,7 +162,11 @@ def _label_rows(axes: Axes, shown: Sequence[_Mark], names: Collection[str], rati
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.grid(False, axis="y")
     for row, mark in enumerate(shown):
-        text = f"{ratio_text(mark.value)}\N{MULTIPLICATION SIGN}" if ratios else figure(mark.value)
+        text = (
+            f"{ratio_text(mark.value)}\N{MULTIPLICATION SIGN}"
+            if ratios
+            else format_number(mark.value)
+        )
         axes.text(1.015, row, text, transform=axes.get_yaxis_transform(), va="center", size=9)
         if row and mark.group != shown[row - 1].group:
             axes.axhline(row - 0.5, color=canvas.RULE, linewidth=0.8)
@@ -288,7 +292,7 @@ def _write_cells(
                 red, green, blue, _ = colours(norm(value))
                 brightness = 0.3 * red + 0.6 * green + 0.1 * blue
                 ink = "white" if brightness < 0.55 else canvas.INK
-                text = ratio_text(value) if ratios else figure(value, 3)
+                text = ratio_text(value) if ratios else format_number(value, 3)
                 axes.text(x, y, text, ha="center", va="center", size=9, color=ink)
 
 

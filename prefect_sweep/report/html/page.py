@@ -17,7 +17,7 @@ from prefect_sweep.report import failures, findings
 from prefect_sweep.report.html import comparisons, resources
 from prefect_sweep.report.html.canvas import shortened
 from prefect_sweep.report.html.timeline import timeline
-from prefect_sweep.report.table import Table, figure, interval, ratio_text, results_table
+from prefect_sweep.report.table import Table, format_number, interval, ratio_text, results_table
 from prefect_sweep.store import measurements, results, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.timeline import Span, spans
@@ -127,7 +127,7 @@ def _choices(plan: StoredPlan, combination: Combination) -> _Choices:
             one_line(choice.file),
             one_line(choice.region),
             one_line(comparisons.named(choice.parameters, names)),
-            figure(choice.seconds),
+            format_number(choice.seconds),
             ratio_text(choice.speedup.value) if choice.speedup else "",
             interval(choice.speedup) if choice.speedup else "",
             f"{len(choice.ties):,}",

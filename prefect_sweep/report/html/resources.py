@@ -12,7 +12,7 @@ from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.units import format_duration, format_size
 from prefect_sweep.report.html import canvas
 from prefect_sweep.report.html.canvas import Chart
-from prefect_sweep.report.table import Table, figure
+from prefect_sweep.report.table import Table, format_number
 from prefect_sweep.store.timeline import Span
 
 _MOST_REQUESTS = 8
@@ -146,7 +146,7 @@ def _table(resource: _Resource, uses: Sequence[_Use]) -> Table:
             resource.spell(use.requested) if use.requested else "no request",
             f"{len(use.used):,}",
             f"{use.ran_out:,}",
-            f"{figure(max(use.used), 3)} {resource.unit}" if use.used else "",
+            f"{format_number(max(use.used), 3)} {resource.unit}" if use.used else "",
             resource.spell(amount) if (amount := use.suggestion(resource)) else "unknown",
         ]
         for use in uses[:_MOST_REQUESTS]

@@ -69,7 +69,8 @@ def test_ray_job_and_ours_agree(user, ending):
         if ending == "STOPPED":
             user.call(*tool, "stop", job_id)
         exits[name] = process.wait(120)
-        assert process.output().count("\nout2\n") == 1 + (name == "ray" and ending == "FAILED")
+        copies = 2 if name == "ray" and ending == "FAILED" else 1
+        assert process.output().count("\nout2\n") == copies
         assert status(user, job_id)["status"] == ending
         assert ending in user.call(*tools["ray"], "status", job_id).stdout.upper()
         theirs = user.call(*tools["ray"], "logs", job_id).stdout

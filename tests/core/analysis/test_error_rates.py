@@ -59,7 +59,7 @@ def adapt(random, spec, centres):
             samples = draw(random, centres[index], 0.05, more)
             if confirms:
                 point.fresh += samples
-                point.confirming += more
+                point.confirming_jobs += more
             else:
                 point.samples += samples
     return points

@@ -74,8 +74,10 @@ def test_a_settled_leader_gets_fresh_samples(samples, baseline, expected):
 @pytest.mark.parametrize(
     ("samples", "flags"),
     [
-        pytest.param([steady(1), steady(2)], {0: {"confirming": 4}}, id="already confirmed"),
-        pytest.param([steady(1), steady(2)], {0: {"spoilt": True}}, id="the leader lost a job"),
+        pytest.param([steady(1), steady(2)], {0: {"confirming_jobs": 4}}, id="already confirmed"),
+        pytest.param(
+            [steady(1), steady(2)], {0: {"lacks_samples": True}}, id="the leader lost a job"
+        ),
         pytest.param([steady(1), []], None, id="no rival"),
         pytest.param([[], []], None, id="no samples"),
         pytest.param([noisy(1), [0, 1]], None, id="a value without a logarithm"),
@@ -85,7 +87,7 @@ def test_nothing_is_proposed_where_it_would_not_help(samples, flags):
     assert propose(samples, flags) is None
 
 
-@pytest.mark.parametrize("flag", ["spoilt", "invalid"])
+@pytest.mark.parametrize("flag", ["lacks_samples", "invalid"])
 def test_a_point_with_a_bad_job_is_not_repeated(flag):
     assert jobs_by_point(propose([noisy(1), noisy(1.01)], {0: {flag: True}})) == {1: 2}
 
