@@ -137,9 +137,8 @@ def _show_sweep(
         print(export.to_json(asdict(summary) | {"jobs": [asdict(job) for job in jobs]}), flush=True)
         return
     left = f"; {_time_left(summary)} left" if _time_left(summary) else ""
-    print(
-        f"{summary.name}, run {summary.run} on {summary.target}: {describe_states(summary.counts)}{left}"
-    )
+    states_text = describe_states(summary.counts)
+    print(f"{summary.name}, run {summary.run} on {summary.target}: {states_text}{left}")
     headings = ["job", "parameters", "state", "attempts", "id at target", "note"]
     terminal.print_table(headings, [_job_row(job, run) for job in jobs], range(1))
     more = sum(summary.counts.values()) - len(jobs)

@@ -15,7 +15,7 @@ from prefect_sweep.backends.ray.access import open_api
 from prefect_sweep.backends.ray.api import Exists, RayJob
 from prefect_sweep.backends.ray.jobs import status
 from prefect_sweep.core.errors import SpecError, UsageError
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.verdict import Presence
 from prefect_sweep.planning.load import load
 from tests.harness import RAY, wait_until
 from tests.proxy import Proxy
@@ -286,7 +286,7 @@ def test_a_log_that_cannot_be_had_at_first_loses_no_result(user, proxy):
 
 def test_what_ray_says_of_a_job_that_never_ran_or_was_killed():
     never = status(RayJob("a", "FAILED", error_type="JOB_SUPERVISOR_ACTOR_START_TIMEOUT"))
-    assert (never.state, never.outcome) == (State.WAITING, None)
+    assert (never.presence, never.outcome) == (Presence.UNSTARTED, None)
     died = RayJob("a", "FAILED", "", "the node running low on memory", "JOB_SUPERVISOR_ACTOR_DIED")
     assert status(died).outcome.cause == "out_of_memory"
     assert "unknown status" in status(RayJob("a", "PAUSED")).words
