@@ -37,7 +37,11 @@ released_modules.keep_importable()
 
 
 def __getattr__(name: str) -> object:
-    """They are imported on first use, so that the command line can arrange its own start."""
+    """Imports a public name on its first use.
+
+    Importing this package then costs nothing, and `__main__.py` can turn the garbage collector off
+    before the slow imports.
+    """
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     modules = (

@@ -21,7 +21,8 @@ from typing import ClassVar, Self
 
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.node import layout, script_files
+from prefect_sweep.node import layout
+from prefect_sweep.node import script_files
 
 
 def new_token() -> str:

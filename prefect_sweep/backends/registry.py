@@ -1,4 +1,6 @@
-"""The list of backends. A new one needs its folder and a line in `BACKENDS`, and nothing else.
+"""The list of backends. A new one is its folder and a line in `BACKENDS`.
+
+docs/adding-a-backend.md has the steps.
 
 A folder has two modules that are found by their names:
 
@@ -15,7 +17,8 @@ base.py says what a backend must do.
 from pkgutil import resolve_name
 from typing import Any
 
-from prefect_sweep.core.errors import SpecIssue, suggest
+from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.core.errors import suggest
 from prefect_sweep.core.spec.backend import BackendConfig
 
 # Each backend's `type`, with its folder.

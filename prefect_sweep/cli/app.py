@@ -8,8 +8,10 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from prefect_sweep.cli import prefect_api, terminal
-from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.cli import prefect_api
+from prefect_sweep.cli import terminal
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.errors import UsageError
 
 app = App(
     name="prefect-sweep",

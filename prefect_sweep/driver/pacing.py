@@ -1,4 +1,4 @@
-"""When to ask the scheduler next, and how long to bear its silence."""
+"""The two timers that `throttle.py` is made of: one that backs off, and one for outages."""
 
 from loguru import logger
 

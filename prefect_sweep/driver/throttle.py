@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.driver import timing
 from prefect_sweep.driver.live import Tracked
-from prefect_sweep.driver.pacing import Outage, Pacing
+from prefect_sweep.driver.pacing import Outage
+from prefect_sweep.driver.pacing import Pacing
 
 
 class Throttle:
@@ -86,8 +87,11 @@ class Throttle:
             each for each in unwanted if self._cancelled_at.get(_key(each), long_ago) <= long_ago
         ]
 
-    def cancelled(self, entries: Sequence[Tracked], now: float) -> None:
-        """Notes a cancel. After a first one the next query comes soon, since a user is waiting."""
+    def cancelling(self, entries: Sequence[Tracked], now: float) -> None:
+        """Notes that these are about to be cancelled.
+
+        If that is the first time for any, the next query comes soon, since a user is waiting.
+        """
         keys = [_key(each) for each in entries]
         if any(key not in self._cancelled_at for key in keys):
             self.queries.hurry(now)

@@ -15,11 +15,19 @@ from typing import Self
 from loguru import logger
 
 from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.jobs.lifecycle import ENDED, State, Stop
+from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.jobs.lifecycle import ENDED
+from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import Stop
 from prefect_sweep.core.wording import describe_states
 from prefect_sweep.driver.loop import Loop
-from prefect_sweep.store import Store, calls, holders, job_changes, queue, views
+from prefect_sweep.store import Store
+from prefect_sweep.store import calls
+from prefect_sweep.store import holders
+from prefect_sweep.store import job_changes
+from prefect_sweep.store import queue
+from prefect_sweep.store import views
 from prefect_sweep.store.faults import StoreUnavailable
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run
@@ -105,7 +113,12 @@ class Watch:
             self._put_jobs_back()
 
     def _put_jobs_back(self) -> None:
-        """Stops and requeues the jobs that have started, but those that another process wants."""
+        """Stops our jobs that have started, and puts them back in the queue.
+
+        If calls in other processes share the run, the jobs that they want go on. All our other
+        unfinished jobs are then also *parked*, until a call asks for them again, or the driver of
+        those processes would start them.
+        """
         # A step that is under way could still submit. One that is stuck must not hold us up.
         if self._loop.stepping.acquire(timeout=_LONGEST_STEP):
             self._loop.stepping.release()
@@ -119,14 +132,15 @@ class Watch:
             elif run_id in self._loop.driver.leases:
                 ours = {attempt.job for attempt in queue.live_attempts(connection, run_id)}
             else:
-                return
-        if ours or not others:
+                return  # another process drives the run, and its jobs are not ours to stop
+        all_are_wanted_by_others = bool(others) and not ours
+        if not all_are_wanted_by_others:
             log = logger.bind(sweep=self.run.name)
             log.warning("stopping its jobs; the same command runs them again")
         for part in parts(sorted(ours)):
             with self.store.write() as connection:
                 job_changes.stop(connection, run_id, part, Stop.REQUEUE)
-                if others:  # or their driver would start these jobs again
+                if others:
                     job_changes.park(connection, run_id, part)
         self.wait_until_stopped(_LONGEST_STOP)
 

@@ -14,26 +14,38 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from prefect_sweep.core.analysis.extraction import (
-    MOST_REGIONS,
-    Unreadable,
-    extract,
-    extract_from_end,
-    extract_json,
-    extract_regions,
-    keeps_to_lines,
-    read_number,
-)
-from prefect_sweep.core.analysis.regions import RegionKey, source_of
-from prefect_sweep.core.masking import MASK, UNSURE, Mask
+from prefect_sweep.core.analysis.extraction import MOST_REGIONS
+from prefect_sweep.core.analysis.extraction import Unreadable
+from prefect_sweep.core.analysis.extraction import extract
+from prefect_sweep.core.analysis.extraction import extract_from_end
+from prefect_sweep.core.analysis.extraction import extract_json
+from prefect_sweep.core.analysis.extraction import extract_regions
+from prefect_sweep.core.analysis.extraction import keeps_to_lines
+from prefect_sweep.core.analysis.extraction import read_number
+from prefect_sweep.core.analysis.regions import RegionKey
+from prefect_sweep.core.analysis.regions import source_of
+from prefect_sweep.core.masking import MASK
+from prefect_sweep.core.masking import UNSURE
+from prefect_sweep.core.masking import Mask
 from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.core.spec.measuring import Metric, Regions
-from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, PEAK_MEMORY, TOTAL_RUNTIME
+from prefect_sweep.core.spec.measuring import Metric
+from prefect_sweep.core.spec.measuring import Regions
+from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS
+from prefect_sweep.core.spec.sweep import PEAK_MEMORY
+from prefect_sweep.core.spec.sweep import TOTAL_RUNTIME
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.wording import count, one_line, printable
-from prefect_sweep.node.layout import ELSEWHERE, RETURNED, STDOUT, WORK
-from prefect_sweep.node.time_limit import TooSlow, call_within
-from prefect_sweep.node.untrusted import End, end_of, read_end
+from prefect_sweep.core.wording import count
+from prefect_sweep.core.wording import one_line
+from prefect_sweep.core.wording import printable
+from prefect_sweep.node.layout import ELSEWHERE
+from prefect_sweep.node.layout import RETURNED
+from prefect_sweep.node.layout import STDOUT
+from prefect_sweep.node.layout import WORK
+from prefect_sweep.node.cpu_limit import TooSlow
+from prefect_sweep.node.cpu_limit import call_within
+from prefect_sweep.node.untrusted import End
+from prefect_sweep.node.untrusted import end_of
+from prefect_sweep.node.untrusted import read_end
 
 T = TypeVar("T")
 
@@ -144,7 +156,7 @@ class _Reader:
             raise Unreadable("its value is one of the job's secrets")
         return number
 
-    def _check_name(self, name: str, what: str) -> None:
+    def _refuse_secret_name(self, name: str, what: str) -> None:
         """Raises Unreadable if a name that the job chose may hold a secret."""
         if self._mask.allows_name(name):
             return
@@ -186,7 +198,7 @@ class _Reader:
             name = printable(str(key))
             with self.naming("a returned value left out"):
                 if name not in (*expected, "result"):
-                    self._check_name(name, "its name")
+                    self._refuse_secret_name(name, "its name")
                 self._keep_returned(name[:_LONGEST_NAME], value)
 
     def _keep_returned(self, name: str, value: object) -> None:
@@ -258,7 +270,7 @@ class _Reader:
         """Returns the seconds of each region in the timing file of the file `source`."""
         expected = {name.removeprefix("./"): labels for name, labels in regions.expect.items()}
         if source not in expected:
-            self._check_name(source, "its name")
+            self._refuse_secret_name(source, "its name")
         stored = printable(source)
         if len(stored.encode()) > _LONGEST_FILE_BYTES:
             raise Unreadable(f"its path is longer than {_LONGEST_FILE_BYTES:,} bytes")
@@ -274,7 +286,7 @@ class _Reader:
                 raise Unreadable(f"two labels have the same first {_LONGEST_LABEL} characters")
             with self.naming(f"a region of {stored} left out"):
                 if label not in declared:
-                    self._check_name(label[: 2 * _LONGEST_LABEL], "its label")
+                    self._refuse_secret_name(label[: 2 * _LONGEST_LABEL], "its label")
                 found[key] = self._allowed(seconds)
         return found
 

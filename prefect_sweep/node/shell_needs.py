@@ -1,7 +1,7 @@
 """What a job's shell must be given, going by the job's text.
 
 Each of these makes the shell differ a little from a plain one, or costs time, so a job gets it
-only if its text may have a use for it. A wrong guess in that direction does no harm.
+only if its text may have a use for it. Giving one to a job that does not need it is harmless.
 """
 
 import re

@@ -7,7 +7,8 @@ from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from prefect_sweep.core.errors import SpecIssue, suggest
+from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.core.errors import suggest
 
 
 def beside(function: str, base: Path) -> Path | None:
@@ -21,12 +22,12 @@ def beside(function: str, base: Path) -> Path | None:
         files = (base.joinpath(*parts, "__init__.py"), base.joinpath(*parts).with_suffix(".py"))
         for file in files:
             if file.is_file() and file.is_relative_to(top):
-                _check_name(file, name.partition(".")[0])
+                _refuse_secret_name(file, name.partition(".")[0])
                 return top
     return None
 
 
-def _check_name(file: Path, name: str) -> None:
+def _refuse_secret_name(file: Path, name: str) -> None:
     """Raises SpecIssue if the module's text shows that it cannot have this name."""
     source = file.read_text(errors="replace")
     if not re.search(rf"\b{name}\b|import \*|__getattr__", source):

@@ -19,7 +19,8 @@ from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from prefect_sweep.files.input_files import InputFile, fingerprint
+from prefect_sweep.files.input_files import InputFile
+from prefect_sweep.files.input_files import fingerprint
 from prefect_sweep.planning import function_source
 
 _IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
@@ -90,10 +91,11 @@ class _Search:
         return []
 
     def add_imported(self, files: dict[str, Path], seen: set[str]) -> None:
-        """Adds to `files` the user's modules that they import, directly or not.
+        """Adds the user's modules that the code in `files` imports, directly or not, to `files`.
 
-        `seen` holds the top-level names to pass over. Any folder can pass for a package, so of one
-        without `__init__.py` only the code counts.
+        `seen` holds the top-level names to pass over, and gains each name that is looked up. Python
+        can import any folder as a package, so from a folder without `__init__.py` only the Python
+        files are added, and not its data.
         """
         unread = list(files.values())
         while unread:

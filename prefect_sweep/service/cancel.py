@@ -19,12 +19,21 @@ from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.calls import CallState
 from prefect_sweep.core.jobs.lifecycle import Stop
-from prefect_sweep.core.wording import command, count
-from prefect_sweep.driver.live import Live, read_live
+from prefect_sweep.core.wording import command
+from prefect_sweep.core.wording import count
+from prefect_sweep.driver.live import Live
+from prefect_sweep.driver.live import read_live
 from prefect_sweep.driver.watch import Watch
 from prefect_sweep.service import hosts
 from prefect_sweep.service.conclude import conclude
-from prefect_sweep.store import Store, calls, holders, job_changes, leases, runs, views, workers
+from prefect_sweep.store import Store
+from prefect_sweep.store import calls
+from prefect_sweep.store import holders
+from prefect_sweep.store import job_changes
+from prefect_sweep.store import leases
+from prefect_sweep.store import runs
+from prefect_sweep.store import views
+from prefect_sweep.store import workers
 from prefect_sweep.store.faults import StoreUnavailable
 from prefect_sweep.store.job_changes import FlowRunLink
 from prefect_sweep.store.parts import parts
@@ -34,7 +43,7 @@ from prefect_sweep.store.runs import Run
 _CANCEL_WAIT = 60.0
 # How long the holder of the lease gets to stop the jobs itself. A local job has five to end.
 _HOLDER_WAIT = 10.0
-# The same for a holder on another machine, which may have died without our knowing.
+# The same for a cluster's run whose holder is on another machine, and may have died unnoticed.
 _REMOTE_HOLDER_WAIT = 2.0
 
 
@@ -157,7 +166,7 @@ def _stop_now(
     Raises SweepError if the scheduler is out of reach, or they do not stop in time.
     """
     if hosts.is_on_another_host(run):
-        if _is_stopped_by_its_driver(store, run):
+        if _wait_for_its_driver(store, run):
             return
         run = _bring_here(store, run, everything)
     backend = connect(run.backend, run.environment, secrets)
@@ -175,7 +184,7 @@ def _stop_now(
             raise SweepError(str(watch.error or f"{count(left, 'job')} did not stop in time"))
 
 
-def _is_stopped_by_its_driver(store: Store, run: Run) -> bool:
+def _wait_for_its_driver(store: Store, run: Run) -> bool:
     """Waits a little for the run's own driver, if it has one. Returns whether nothing is left."""
     deadline = time.monotonic() + _HOLDER_WAIT
     while True:

@@ -10,7 +10,9 @@ from sqlalchemy import (
     union_all,
 )
 
-from prefect_sweep.store.tables import attempts, batches, workers
+from prefect_sweep.store.tables import attempts
+from prefect_sweep.store.tables import batches
+from prefect_sweep.store.tables import workers
 
 # What takes a slot at a target: unpacked attempts, and workers.
 _SLOTS = union_all(

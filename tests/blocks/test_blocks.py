@@ -1,7 +1,8 @@
 import pytest
 from prefect.testing.standard_test_suites import BlockStandardTestSuite
 
-from prefect_sweep import Sweep, blocks
+from prefect_sweep import Sweep
+from prefect_sweep import blocks
 
 
 class TestConventions(BlockStandardTestSuite):

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from prefect_sweep import Sweep
-from prefect_sweep.core.stored_plan import StoredPlan, UnreadablePlan
+from prefect_sweep.core.stored_plan import StoredPlan
+from prefect_sweep.core.stored_plan import UnreadablePlan
 
 KEYS = {
     "command": "true",

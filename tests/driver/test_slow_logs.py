@@ -6,9 +6,11 @@ import pytest
 
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.core.jobs.lifecycle import Stop
-from prefect_sweep.driver import attempt_files, reading_budget
+from prefect_sweep.driver import attempt_files
+from prefect_sweep.driver import reading_budget
 from prefect_sweep.service import advance
-from prefect_sweep.store import job_changes, open_store
+from prefect_sweep.store import job_changes
+from prefect_sweep.store import open_store
 from tests.harness import SLURM, wait_until
 
 
@@ -58,7 +60,7 @@ def test_a_signal_ends_a_run_whose_regex_is_endless(user, number):
         # The job's wrapper may be a zombie by now, whose command line cannot be read.
         for child in psutil.Process(run.pid).children():
             with suppress(psutil.NoSuchProcess):
-                if "time_limit.py" in " ".join(child.cmdline()):
+                if "cpu_limit.py" in " ".join(child.cmdline()):
                     return True
         return False
 

@@ -9,10 +9,11 @@ import psutil
 import pytest
 
 from prefect_sweep import Sweep
-from prefect_sweep.core.analysis.extraction import extract, read_number
+from prefect_sweep.core.analysis.extraction import extract
+from prefect_sweep.core.analysis.extraction import read_number
 from prefect_sweep.core.masking import Mask
 from prefect_sweep.node import metrics
-from prefect_sweep.node.time_limit import call_within
+from prefect_sweep.node.cpu_limit import call_within
 
 ENDLESS = r"(?:a|aa)+$", "a" * 80 + "b"
 

@@ -85,7 +85,7 @@ def listing(batches):
 
 def fence(claims):
     taken = Workspace().fence([claim._replace(batch=claim.batch.there) for claim in claims])
-    return ["taken" if is_ours else "claimed" for is_ours in taken]
+    return ["fenced" if is_ours else "claimed" for is_ours in taken]
 
 
 def remove(directory, marker):

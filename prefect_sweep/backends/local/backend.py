@@ -19,16 +19,25 @@ from functools import cache
 import psutil
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.backends.base import Backend, Observation, Receipt, Rejected, Unreachable
-from prefect_sweep.backends.batch import Batch, Member, MemberKey, Members
-from prefect_sweep.backends.environment import Environment, SecretSource
+from prefect_sweep.backends.base import Backend
+from prefect_sweep.backends.base import Observation
+from prefect_sweep.backends.base import Receipt
+from prefect_sweep.backends.base import Rejected
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.batch import Batch
+from prefect_sweep.backends.batch import Member
+from prefect_sweep.backends.batch import MemberKey
+from prefect_sweep.backends.batch import Members
+from prefect_sweep.backends.environment import Environment
+from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.local import cores
 from prefect_sweep.backends.local.config import LocalConfig
 from prefect_sweep.backends.transport.commands import missing_directory
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.verdict import Presence, SchedulerStatus
+from prefect_sweep.core.jobs.verdict import Presence
+from prefect_sweep.core.jobs.verdict import SchedulerStatus
 from prefect_sweep.core.wording import count
 from prefect_sweep.node.templates import template
 
@@ -99,17 +108,17 @@ class Local(Backend):
         return Receipt([self._start(batch, member, variables) for member in range(batch.size)])
 
     def _start(self, batch: Batch, member: int, environment: Mapping[str, str]) -> str:
-        """Starts one member's wrapper on cores of its own, and returns its process id."""
+        """Starts one member's wrapper, and returns its process id."""
         try:
             with (
                 workspace.scheduler_log(batch, member).open("ab") as log,
-                cores.reserved(batch.request) as holder,
+                cores.reserved(batch.request) as core_lock,
             ):
                 child = subprocess.Popen(
                     ["bash", "-p", str(batch.submit_file), str(member)],
                     cwd=batch.directory,
                     env={**environment, _MARKER: f"{batch.token}.{member}"},
-                    stdin=holder,
+                    stdin=core_lock,  # any cores stay reserved while the wrapper has it open
                     stdout=log,
                     stderr=log,
                     start_new_session=True,

@@ -6,7 +6,8 @@ from pydantic import (
     Field,
 )
 
-from prefect_sweep.core.spec.backend import BackendConfig, BackendSettings
+from prefect_sweep.core.spec.backend import BackendConfig
+from prefect_sweep.core.spec.backend import BackendSettings
 
 
 class LocalSettings(BackendSettings):

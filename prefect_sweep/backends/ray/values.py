@@ -7,6 +7,13 @@ from urllib.parse import unquote
 
 from prefect_sweep.core.switches import read_switch
 
+
+
+
+
+from prefect_sweep.backends.ray.masking import masked
+
+
 # The statuses of a Ray job that has ended.
 FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
 
@@ -74,32 +81,3 @@ def typed_runtime_env(environment: dict[str, Any]) -> dict[str, Any]:
     if variables:
         result["env_vars"] = {name: str(value) for name, value in variables.items()}
     return result
-
-
-def masked(item: Any, key: str = "backend") -> Any:
-    """Returns an unchecked value with `***` for each of Ray's secrets that is written out in it.
-
-    `key` says what the value is: a `spec`, a `backend`, its `address`, `token` or `headers`, or
-    `overrides` of the form `key=value`.
-    """
-    if isinstance(item, list | tuple) and key in ("spec", "overrides"):
-        return [masked(element, key) for element in item]
-    if isinstance(item, str) and key == "overrides":
-        secret = re.match(
-            r"backend\.(token|headers)[^=]*=(?!\{(env|block):)|backend=(?=.*(token|headers|@))",
-            item,
-        )
-        if secret:
-            return f"{secret[0]}***"
-        name, _, value = item.partition("=")
-        if name.strip() == "backend.address":
-            return f"{name}={masked(value, 'address')}"
-        return re.sub(r"(?<=://)[^/]*@", "***@", item)
-    if isinstance(item, dict) and key in ("spec", "backend"):
-        return {name: masked(value, name) for name, value in item.items()}
-    if isinstance(item, dict) and key == "headers":
-        return {name: masked(value, "token") for name, value in item.items()}
-    if isinstance(item, str) and key == "address":
-        # As in `split_password`, a login reaches to the last `@` and may hold a slash.
-        return re.sub(r"\A(\s*\w[\w+.-]*://)?.*@", r"\1***@", item, flags=re.DOTALL)
-    return "***" if key == "token" and isinstance(item, str | int) else item

@@ -41,11 +41,18 @@ from typing import IO
 
 from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.batch import Batch, Member
+from prefect_sweep.backends.batch import Batch
+from prefect_sweep.backends.batch import Member
 from prefect_sweep.backends.transport.ssh import Connection
-from prefect_sweep.backends.workspace import Awaited, FenceRequest, Limits, Workspace
+from prefect_sweep.backends.workspace import Awaited
+from prefect_sweep.backends.workspace import FenceRequest
+from prefect_sweep.backends.workspace import Limits
+from prefect_sweep.backends.workspace import Workspace
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.node import archive, layout, ownership, script_files
+from prefect_sweep.node import archive
+from prefect_sweep.node import layout
+from prefect_sweep.node import ownership
+from prefect_sweep.node import script_files
 from prefect_sweep.node.metrics import SEARCHED_BYTES
 from prefect_sweep.node.outputs import elsewhere_listing
 from prefect_sweep.node.templates import template
@@ -148,7 +155,7 @@ class Mirror(Workspace):
         if not claims:
             return []
         roots = {claim.batch.there.root for claim in claims}
-        return [line == "taken" for line in self._script("ssh_fence.sh.j2", roots, claims=claims)]
+        return [line == "fenced" for line in self._script("ssh_fence.sh.j2", roots, claims=claims)]
 
     def is_full(self, batch: Batch) -> bool:
         """Returns whether the cluster's disk was full at the run's latest download."""
@@ -276,7 +283,11 @@ def _snapshots(batch: Batch, members: Sequence[Member]) -> dict[Path, int]:
 
 
 def _copy_claims(batch: Batch, listed: Iterable[str], new: Iterable[tuple[int, int]]) -> None:
-    """Repeats in the mirror the `new` claims on the cluster, and the names of packs' takers."""
+    """Makes in the mirror the claims that nodes have newly taken on the cluster.
+
+    `new` has those of ordinary members. A packed job's claim is a file with its worker's name, and
+    comes in `listed` as a line `FILE WORKER`.
+    """
     for member, restart in new:
         with suppress(FileExistsError):
             (batch.directory / f"{member}.{restart}.{layout.CLAIM}").mkdir()

@@ -249,14 +249,18 @@ class Connection:
 def _frame(stdout: IO[bytes], mark: bytes) -> tuple[int, int, int] | None:
     """Returns where a script's output starts, its size and the script's exit status.
 
-    Returns None unless both marks have come.
+    Returns None unless both marks and the whole status have come. `ssh_call.sh.j2` writes the
+    first mark on a line of its own, and the second with a space and three digits.
     """
+    # An empty file cannot be mapped, which raises ValueError.
     with suppress(ValueError), mmap.mmap(stdout.fileno(), 0, access=mmap.ACCESS_READ) as data:
         opening = data.find(mark + b"\n")
         start = opening + len(mark) + 1
         end = data.rfind(mark + b" ")
-        if opening >= 0 and start <= end:
-            return start, end - start, int(data[end + len(mark) : end + len(mark) + 4])
+        status_at = end + len(mark) + 1
+        status = data[status_at : status_at + 3]
+        if opening >= 0 and start <= end and len(status) == 3:
+            return start, end - start, int(status)
     return None
 
 

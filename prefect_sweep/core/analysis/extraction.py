@@ -1,6 +1,6 @@
 """Finds numbers in a job's output. Each function raises Unreadable, saying why not.
 
-These run in the child process of node/time_limit.py, which starts without `site`. So this module
+These run in the child process of node/cpu_limit.py, which starts without `site`. So this module
 may import only the standard library and core/wording.py. Where a function takes `cut`, that says
 that the text is only the end of a larger file.
 """

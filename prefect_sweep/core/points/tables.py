@@ -4,7 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from prefect_sweep.core.errors import suggest
-from prefect_sweep.core.points.table_layout import NAME, BadTable, Layout, Line
+from prefect_sweep.core.points.table_layout import NAME
+from prefect_sweep.core.points.table_layout import BadTable
+from prefect_sweep.core.points.table_layout import Layout
+from prefect_sweep.core.points.table_layout import Line
 from prefect_sweep.core.values import to_number
 
 # A number with Fortran's exponent, as in 1.5d-3.
@@ -76,7 +79,11 @@ def _refuse_units_and_totals(lines: Sequence[Line]) -> None:
 def _choose_columns(
     heading: Line, lines: Sequence[Line], columns: Mapping[str, str]
 ) -> dict[str, int]:
-    """The index of each parameter's column. Without `columns`, every heading is a parameter."""
+    """The index of each parameter's column. Without `columns`, every heading is a parameter.
+
+    Refuses rows that are longer than the headings, and headings that are missing, repeated or no
+    names.
+    """
     headings = heading.cells
     for line in lines:
         if any(line.cells[len(headings) :]):

@@ -2,8 +2,8 @@
 
 Each backend has two classes in its `config.py`. Its *settings* are the keys that a user can set,
 and a Prefect block inherits them. Its *config* adds the `type`, and answers every question that
-the rest of the product has about the scheduler. No code outside a backend's folder asks which type
-it has.
+the rest of the product has about the scheduler. No code that runs a sweep asks which type it
+has.
 """
 
 import builtins
@@ -22,7 +22,11 @@ from pydantic import (
 from prefect_sweep.core.jobs.packing import Workers
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.placeholders.render import render_text
-from prefect_sweep.core.spec.fields import Section, Size, Text, Wait, dump
+from prefect_sweep.core.spec.fields import Section
+from prefect_sweep.core.spec.fields import Size
+from prefect_sweep.core.spec.fields import Text
+from prefect_sweep.core.spec.fields import Wait
+from prefect_sweep.core.spec.fields import dump
 from prefect_sweep.core.units import parse_wait
 from prefect_sweep.core.values import Parameters
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 
 from prefect_sweep.core import units
-from prefect_sweep.core.spec.fields import Section, Text
+from prefect_sweep.core.spec.fields import Section
+from prefect_sweep.core.spec.fields import Text
 
 # The parser of each key. It runs for each point, once the placeholders are filled in.
 PARSERS: Mapping[str, Callable[[str], object]] = {

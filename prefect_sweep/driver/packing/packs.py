@@ -14,20 +14,30 @@ from statistics import median
 from sqlalchemy import Connection
 
 from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.batch import AssignedJob, Assignments, Member, Pack, WorkerBatch
+from prefect_sweep.backends.batch import AssignedJob
+from prefect_sweep.backends.batch import Assignments
+from prefect_sweep.backends.batch import Member
+from prefect_sweep.backends.batch import Pack
+from prefect_sweep.backends.batch import WorkerBatch
 from prefect_sweep.core.jobs import packing
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.spec.backend import workers_of
 from prefect_sweep.driver import intents
 from prefect_sweep.driver.context import DriverContext
-from prefect_sweep.driver.intents import Affected, Intent, LimitsOf
-from prefect_sweep.driver.live import Live, read_batch
+from prefect_sweep.driver.intents import Affected
+from prefect_sweep.driver.intents import Intent
+from prefect_sweep.driver.intents import LimitsOf
+from prefect_sweep.driver.live import Live
+from prefect_sweep.driver.live import read_batch
 from prefect_sweep.driver.packing import pools
-from prefect_sweep.store import queue, runs, workers
+from prefect_sweep.store import queue
+from prefect_sweep.store import runs
+from prefect_sweep.store import workers
 from prefect_sweep.store.columns import AttemptColumns
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.workers import PoolBacklog, UnassignedAttempt
+from prefect_sweep.store.workers import PoolBacklog
+from prefect_sweep.store.workers import UnassignedAttempt
 
 # More would put too many files in one directory.
 LARGEST_PACK = 1000
@@ -194,7 +204,11 @@ def _need(backlog: PoolBacklog, present: int) -> int:
 def reserve_workers(
     connection: Connection, run: Run, epoch: int, demand: WorkerDemand, count: int, now: float
 ) -> Intent | None:
-    """Stores the intent for up to `count` workers. Where files travel, it assigns their jobs."""
+    """Stores the intent for up to `count` workers.
+
+    Workers on a shared file system take their own jobs, and are assigned none. With file transfer
+    each is assigned its jobs now, and `packing.assign` keeps apart those that may kill a worker.
+    """
     attempts: list[UnassignedAttempt] = []
     chosen: list[list[int]] = [[] for _ in range(count)]  # for each worker, indexes in `attempts`
     if demand.request.transfer:

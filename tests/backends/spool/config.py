@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from prefect_sweep.core.spec.backend import BackendConfig, ClusterSettings
+from prefect_sweep.core.spec.backend import BackendConfig
+from prefect_sweep.core.spec.backend import ClusterSettings
 
 
 class SpoolSettings(ClusterSettings):

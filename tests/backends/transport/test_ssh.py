@@ -10,6 +10,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from prefect_sweep.backends.environment import Environment
+from prefect_sweep.backends.transport import ssh
+from prefect_sweep.backends.transport.routes import transport_to
+from prefect_sweep.core.spec.backend import SSH
 from prefect_sweep.node.archive import unpack
 from tests.harness import ROOT, SLURM, wait_until
 from tests.ports import free_ports
@@ -255,3 +259,18 @@ def test_a_new_home_on_the_cluster_is_private(user, remote):
     user.shim("ssh", f'real "${{@/#bash -s/HOME={user.directory}/there bash -s}}"')
     user.sweep("run", user.spec(command="true", backend=remote))
     assert (user.directory / "there/.prefect-sweep").stat().st_mode & 0o777 == 0o700
+
+
+def test_a_reply_that_is_cut_anywhere_before_its_last_digit_is_no_answer(tmp_path):
+    whole = b"banner\nMARK\nhello\nMARK 001"
+    for length in range(len(whole) + 1):
+        (tmp_path / "reply").write_bytes(whole[:length])
+        with (tmp_path / "reply").open("rb") as reply:
+            assert ssh._frame(reply, b"MARK") == ((12, 6, 1) if length == len(whole) else None)
+
+
+@pytest.mark.parametrize(("kept", "seen"), [((), "-"), (("SITE_B",), "-2")])
+def test_a_command_over_ssh_loses_the_variables_that_are_dropped(user, kept, seen):
+    environment = Environment({}, {"SITE_A": "1", "SITE_B": "2"}, dropped=("SITE_",), kept=kept)
+    transport = transport_to(SSH(**user.go_remote()))
+    assert transport.run(["sh", "-c", "echo $SITE_A-$SITE_B"], environment).stdout.strip() == seen
