@@ -11,17 +11,12 @@ from itertools import count
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.base import Observation
-from prefect_sweep.backends.base import Receipt
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Members
+from prefect_sweep.backends.base import Backend, Observation, Receipt
+from prefect_sweep.backends.batch import Batch, Members
 from prefect_sweep.backends.environment import secret_from_environment
-from prefect_sweep.backends.workspace import BatchListing
-from prefect_sweep.backends.workspace import Workspace
+from prefect_sweep.backends.workspace import BatchListing, Workspace
 from prefect_sweep.core.jobs.admission import Site
-from prefect_sweep.core.jobs.exit_record import ExitRecord
-from prefect_sweep.core.jobs.exit_record import parse_record
+from prefect_sweep.core.jobs.exit_record import ExitRecord, parse_record
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.step import Driver
 from prefect_sweep.planning.load import load

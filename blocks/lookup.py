@@ -14,19 +14,17 @@ from prefect_sweep.backends.ray.backend import api_of
 from prefect_sweep.backends.ray.config import RayConfig
 from prefect_sweep.backends.ray.credentials import resolve_config
 from prefect_sweep.backends.registry import to_backend
-from prefect_sweep.blocks.backends import HTCondorPool
-from prefect_sweep.blocks.backends import LocalMachine
-from prefect_sweep.blocks.backends import RayCluster
-from prefect_sweep.blocks.backends import SlurmCluster
-from prefect_sweep.blocks.backends import SSHConnection
+from prefect_sweep.blocks.backends import (
+    HTCondorPool,
+    LocalMachine,
+    RayCluster,
+    SlurmCluster,
+    SSHConnection,
+)
 from prefect_sweep.blocks.store import SweepStore
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.errors import suggest
+from prefect_sweep.core.errors import SpecIssue, SweepError, UsageError, suggest
 from prefect_sweep.core.spec.fields import Secret
-from prefect_sweep.store import Store
-from prefect_sweep.store import open_store
+from prefect_sweep.store import Store, open_store
 
 _BACKENDS = {
     block.get_block_type_slug(): block

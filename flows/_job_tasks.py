@@ -16,17 +16,12 @@ from sqlalchemy import Connection
 
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.results import job_label
-from prefect_sweep.driver.watch import Abandoned
-from prefect_sweep.driver.watch import Watch
+from prefect_sweep.driver.watch import Abandoned, Watch
 from prefect_sweep.settings import read_settings
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
-from prefect_sweep.store import merge
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, calls, merge, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks._artifacts import publishing
-from prefect_sweep.tasks._pace import START
-from prefect_sweep.tasks._pace import Pace
+from prefect_sweep.tasks._pace import START, Pace
 from prefect_sweep.tasks.run_job import follow_job
 from prefect_sweep.tasks.run_jobs import follow_jobs
 

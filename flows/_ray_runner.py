@@ -8,16 +8,13 @@ from typing import Any
 from prefect.settings import get_current_settings
 
 from prefect_sweep.backends.connect import connect
-from prefect_sweep.backends.ray.tasks import Launched
-from prefect_sweep.backends.ray.tasks import RayTasks
-from prefect_sweep.backends.ray.tasks import launchers
+from prefect_sweep.backends.ray.tasks import Launched, RayTasks, launchers
 from prefect_sweep.backends.ray.worker import Order
 from prefect_sweep.blocks.lookup import secret_value
 from prefect_sweep.core.wording import one_line
 from prefect_sweep.flows._job_tasks import TaskedJob
 from prefect_sweep.store.runs import Run
-from prefect_sweep.tasks._on_ray import EntrypointFailed
-from prefect_sweep.tasks._on_ray import run_on_worker
+from prefect_sweep.tasks._on_ray import EntrypointFailed, run_on_worker
 
 
 @contextmanager

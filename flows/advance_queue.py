@@ -5,8 +5,7 @@ from typing import cast
 from prefect import flow
 from prefect.states import Failed
 
-from prefect_sweep.blocks.lookup import secret_value
-from prefect_sweep.blocks.lookup import store_named
+from prefect_sweep.blocks.lookup import secret_value, store_named
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.service.advance import advance_runs

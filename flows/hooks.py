@@ -8,8 +8,7 @@ from prefect.client.schemas.objects import FlowRun, State
 from prefect.context import FlowRunContext
 from prefect.logging.loggers import flow_run_logger
 
-from prefect_sweep.blocks.lookup import secret_value
-from prefect_sweep.blocks.lookup import store_named
+from prefect_sweep.blocks.lookup import secret_value, store_named
 from prefect_sweep.core.wording import count
 from prefect_sweep.service.cancel import cancel_flow_run
 from prefect_sweep.tasks._logs import spare_default_sink

@@ -10,28 +10,20 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 from pydantic import WithJsonSchema
 
-from prefect_sweep.blocks.lookup import backend_block
-from prefect_sweep.blocks.lookup import secret_value
-from prefect_sweep.blocks.lookup import store_named
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.results import SweepFailed
-from prefect_sweep.core.results import SweepResult
-from prefect_sweep.driver.watch import Abandoned
-from prefect_sweep.driver.watch import Watch
-from prefect_sweep.flows._job_tasks import NewJobFinder
-from prefect_sweep.flows._job_tasks import showing_as_tasks
+from prefect_sweep.blocks.lookup import backend_block, secret_value, store_named
+from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.results import SweepFailed, SweepResult
+from prefect_sweep.driver.watch import Abandoned, Watch
+from prefect_sweep.flows._job_tasks import NewJobFinder, showing_as_tasks
 from prefect_sweep.flows._masked_flow import masking_parameters
 from prefect_sweep.flows._ray_runner import on_workers
-from prefect_sweep.flows.hooks import cancel_jobs
-from prefect_sweep.flows.hooks import cancel_was_requested
+from prefect_sweep.flows.hooks import cancel_jobs, cancel_was_requested
 from prefect_sweep.planning.load import load_in_turn
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.planning.read_spec import name_of
 from prefect_sweep.report.failures import headline
 from prefect_sweep.service import cancel
-from prefect_sweep.service.caller import Caller
-from prefect_sweep.service.caller import lent_or_new
+from prefect_sweep.service.caller import Caller, lent_or_new
 from prefect_sweep.service.conclude import conclude
 from prefect_sweep.service.enqueue import enqueue_sweep
 from prefect_sweep.store import Store

@@ -9,11 +9,8 @@ from prefect.states import Failed
 from prefect_sweep.backends.ray.access import open_api
 from prefect_sweep.backends.ray.api import JobsApi
 from prefect_sweep.blocks import lookup
-from prefect_sweep.contrib.ledger.sync import SyncReport
-from prefect_sweep.contrib.ledger.sync import dashboard_address
-from prefect_sweep.contrib.ledger.sync import sync
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.contrib.ledger.sync import SyncReport, dashboard_address, sync
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.tasks._logs import forwarding_logs
 
 

@@ -14,12 +14,10 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
-from prefect_sweep.core.jobs.lifecycle import ENDED
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import ENDED, State
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.wording import describe_states
-from prefect_sweep.core.wording import one_line
+from prefect_sweep.core.wording import describe_states, one_line
 from prefect_sweep.report.findings import answer
 from prefect_sweep.report.table import results_table
 

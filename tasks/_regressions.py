@@ -8,13 +8,8 @@ from sqlalchemy import Connection
 
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.units import parse_percent
-from prefect_sweep.core.wording import command
-from prefect_sweep.core.wording import count
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
-from prefect_sweep.store import measurements
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.core.wording import command, count
+from prefect_sweep.store import Store, calls, measurements, runs, views
 from prefect_sweep.store.runs import Run
 
 EVENT = "prefect-sweep.regression"

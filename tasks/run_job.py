@@ -16,32 +16,22 @@ from prefect.client.schemas.objects import State as TaskState
 from prefect.context import TaskRunContext
 from prefect.states import Cancelled, Failed
 
-from prefect_sweep.blocks.lookup import backend_block
-from prefect_sweep.blocks.lookup import secret_value
-from prefect_sweep.blocks.lookup import store_named
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.blocks.lookup import backend_block, secret_value, store_named
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.results import JobFailed
-from prefect_sweep.core.results import JobResult
+from prefect_sweep.core.results import JobFailed, JobResult
 from prefect_sweep.core.values import label
-from prefect_sweep.core.wording import command
-from prefect_sweep.core.wording import one_line
-from prefect_sweep.driver.watch import Abandoned
-from prefect_sweep.driver.watch import Watch
+from prefect_sweep.core.wording import command, one_line
+from prefect_sweep.driver.watch import Abandoned, Watch
 from prefect_sweep.planning.load import load
 from prefect_sweep.planning.read_spec import Spec
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.enqueue import enqueue_job
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, calls, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks._lineage import waiting_flow_runs
 from prefect_sweep.tasks._logs import forwarding_logs
-from prefect_sweep.tasks._pace import END
-from prefect_sweep.tasks._pace import RETRY
-from prefect_sweep.tasks._pace import Pace
+from prefect_sweep.tasks._pace import END, RETRY, Pace
 
 
 class AttemptFailed(SweepError):

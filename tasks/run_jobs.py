@@ -9,14 +9,11 @@ from prefect import task
 from prefect.states import Cancelled, Failed
 
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.jobs.lifecycle import UNFINISHED
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.core.wording import describe_states
 from prefect_sweep.driver.watch import Watch
-from prefect_sweep.store import calls
-from prefect_sweep.store import views
-from prefect_sweep.tasks._pace import END
-from prefect_sweep.tasks._pace import Pace
+from prefect_sweep.store import calls, views
+from prefect_sweep.tasks._pace import END, Pace
 from prefect_sweep.tasks.run_job import TASK_OPTIONS
 
 

@@ -10,10 +10,7 @@ from prefect_sweep.report.failures import summary
 from prefect_sweep.report.findings import answer
 from prefect_sweep.report.status import packing_hint
 from prefect_sweep.service.conclude import conclude
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
-from prefect_sweep.store import results
-from prefect_sweep.store import runs
+from prefect_sweep.store import Store, calls, results, runs
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks._artifacts import publish_results
 from prefect_sweep.tasks._logs import forwarding_logs

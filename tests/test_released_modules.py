@@ -5,11 +5,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from prefect_sweep import JobFailed
-from prefect_sweep import Sweep
-from prefect_sweep import SweepFailed
-from prefect_sweep import flows
-from prefect_sweep import tasks
+from prefect_sweep import JobFailed, Sweep, SweepFailed, flows, tasks
 
 KEYS = {
     "command": "true",

@@ -52,11 +52,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from prefect_sweep.backends.batch import Assignments
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.backends.batch import MemberKey
-from prefect_sweep.backends.batch import Members
+from prefect_sweep.backends.batch import Assignments, Batch, Member, MemberKey, Members
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site

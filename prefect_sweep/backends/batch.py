@@ -21,8 +21,7 @@ from typing import ClassVar, Self
 
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.node import layout
-from prefect_sweep.node import script_files
+from prefect_sweep.node import layout, script_files
 
 
 def new_token() -> str:

@@ -5,13 +5,11 @@ from collections.abc import Mapping
 from pkgutil import resolve_name
 
 from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.backends.environment import secret_from_environment
+from prefect_sweep.backends.environment import SecretSource, secret_from_environment
 from prefect_sweep.backends.registry import BACKENDS
 from prefect_sweep.backends.transport.routes import mirror_of
 from prefect_sweep.backends.workspace import Workspace
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import ssh_of
+from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
 
 
 def connect(

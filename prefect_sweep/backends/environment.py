@@ -12,10 +12,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from prefect_sweep.backends.registry import config_classes
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import ssh_of
+from prefect_sweep.core.errors import SpecIssue, SweepError
+from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.core.stored_plan import StoredPlan
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from prefect_sweep.backends.base import Backend
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.transport.routes import transport_to
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import ssh_of
+from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
 from prefect_sweep.node import untrusted
 
 _CHUNK, _REMOTE_CHUNK = 2**20, 2**24

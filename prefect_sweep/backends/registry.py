@@ -17,8 +17,7 @@ base.py says what a backend must do.
 from pkgutil import resolve_name
 from typing import Any
 
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import suggest
+from prefect_sweep.core.errors import SpecIssue, suggest
 from prefect_sweep.core.spec.backend import BackendConfig
 
 # Each backend's `type`, with its folder.

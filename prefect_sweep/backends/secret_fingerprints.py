@@ -28,8 +28,7 @@ from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.core.masking import Mask
-from prefect_sweep.core.masking import number_of
+from prefect_sweep.core.masking import Mask, number_of
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.node.untrusted import read_end

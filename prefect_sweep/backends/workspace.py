@@ -39,22 +39,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.core.jobs.exit_record import ExitRecord
-from prefect_sweep.core.jobs.exit_record import parse_record
-from prefect_sweep.core.jobs.exit_record import worker_name
+from prefect_sweep.backends.batch import Batch, Member
+from prefect_sweep.core.jobs.exit_record import ExitRecord, parse_record, worker_name
 from prefect_sweep.files.writing import replacing
-from prefect_sweep.node import layout
-from prefect_sweep.node import script_files
-from prefect_sweep.node import templates
-from prefect_sweep.node.layout import STDERR
-from prefect_sweep.node.layout import STDOUT
-from prefect_sweep.node.layout import STEPS
-from prefect_sweep.node.layout import attempt_directory
-from prefect_sweep.node.layout import checkpoint_directory
-from prefect_sweep.node.shell_needs import runnable
-from prefect_sweep.node.shell_needs import shell_needs
+from prefect_sweep.node import layout, script_files, templates
+from prefect_sweep.node.layout import STDERR, STDOUT, STEPS, attempt_directory, checkpoint_directory
+from prefect_sweep.node.shell_needs import runnable, shell_needs
 from prefect_sweep.node.untrusted import read_end
 
 _ENTRY = re.compile(rf"([0-9]+)\.([0-9]{{1,4}})\.({layout.CLAIM}/|{layout.TAKEN}|{layout.EXIT})")

@@ -8,10 +8,8 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from prefect_sweep.cli import prefect_api
-from prefect_sweep.cli import terminal
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.cli import prefect_api, terminal
+from prefect_sweep.core.errors import SweepError, UsageError
 
 app = App(
     name="prefect-sweep",

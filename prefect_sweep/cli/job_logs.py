@@ -10,33 +10,21 @@ from pathlib import Path
 
 from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Pack
+from prefect_sweep.backends.batch import Batch, Pack
 from prefect_sweep.backends.connect import connect
-from prefect_sweep.backends.live_logs import Log
-from prefect_sweep.backends.live_logs import LogReader
+from prefect_sweep.backends.live_logs import Log, LogReader
 from prefect_sweep.backends.secret_fingerprints import Masks
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.options import secret_value
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.jobs.lifecycle import AT_SCHEDULER
-from prefect_sweep.core.jobs.lifecycle import ENDED
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.masking import UNSURE
-from prefect_sweep.core.masking import Mask
-from prefect_sweep.core.masking import MaskedStream
-from prefect_sweep.core.results import JobResult
-from prefect_sweep.core.results import job_label
-from prefect_sweep.core.wording import count
-from prefect_sweep.core.wording import one_line
-from prefect_sweep.core.wording import printable
+from prefect_sweep.core.jobs.lifecycle import AT_SCHEDULER, ENDED, State
+from prefect_sweep.core.masking import UNSURE, Mask, MaskedStream
+from prefect_sweep.core.results import JobResult, job_label
+from prefect_sweep.core.wording import count, one_line, printable
 from prefect_sweep.driver.pacing import Outage
 from prefect_sweep.driver.timing import longest_outage
 from prefect_sweep.node import layout
-from prefect_sweep.store import Store
-from prefect_sweep.store import leases
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, leases, runs, views
 from prefect_sweep.store.runs import Run
 
 # In seconds: for files on this machine, and for those that take a call.

@@ -12,10 +12,7 @@ from prefect_sweep.cli import terminal
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.core.wording import command
-from prefect_sweep.store import Store
-from prefect_sweep.store import open_store
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, open_store, runs, views
 from prefect_sweep.store.runs import Run
 
 

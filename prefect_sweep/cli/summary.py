@@ -9,10 +9,7 @@ from prefect_sweep.report import findings
 from prefect_sweep.report.failures import summary
 from prefect_sweep.report.status import packing_hint
 from prefect_sweep.report.table import results_table
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
-from prefect_sweep.store import results
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, calls, results, views
 from prefect_sweep.store.runs import Run
 
 _MOST_ROWS = 100

@@ -5,16 +5,14 @@ from loguru import logger
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.options import secret_value
 from prefect_sweep.cli.summary import print_summary
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.core.wording import command
 from prefect_sweep.driver.watch import Watch
 from prefect_sweep.report.failures import summary
 from prefect_sweep.service import advance
 from prefect_sweep.service.conclude import conclude
-from prefect_sweep.store import Store
-from prefect_sweep.store import results
+from prefect_sweep.store import Store, results
 from prefect_sweep.store.runs import Run
 
 

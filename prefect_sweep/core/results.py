@@ -4,15 +4,12 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from prefect_sweep.core.analysis.statistics import Speedup
-from prefect_sweep.core.analysis.statistics import Summary
+from prefect_sweep.core.analysis.statistics import Speedup, Summary
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.values import Plain
-from prefect_sweep.core.values import label
+from prefect_sweep.core.values import Plain, label
 
 if TYPE_CHECKING:
     import pandas

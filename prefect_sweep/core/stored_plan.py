@@ -29,18 +29,10 @@ from prefect_sweep.backends.registry import to_backend
 from prefect_sweep.core.jobs.retry import RetryPolicy
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.core.spec.derived import DerivedSettings
-from prefect_sweep.core.spec.fields import FROM_THE_STORE
-from prefect_sweep.core.spec.fields import Secret
-from prefect_sweep.core.spec.fields import dump
-from prefect_sweep.core.spec.measuring import Adaptive
-from prefect_sweep.core.spec.measuring import Match
-from prefect_sweep.core.spec.measuring import Metric
-from prefect_sweep.core.spec.measuring import Regions
+from prefect_sweep.core.spec.fields import FROM_THE_STORE, Secret, dump
+from prefect_sweep.core.spec.measuring import Adaptive, Match, Metric, Regions
 from prefect_sweep.core.spec.resources import Resources
-from prefect_sweep.core.spec.sweep import Checkpoint
-from prefect_sweep.core.spec.sweep import Input
-from prefect_sweep.core.spec.sweep import JobFolders
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.spec.sweep import Checkpoint, Input, JobFolders, Sweep
 from prefect_sweep.core.values import Value
 
 VERSION = 1

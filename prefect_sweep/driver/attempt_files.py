@@ -9,21 +9,15 @@ from functools import lru_cache
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.secret_fingerprints import Masks
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.jobs.exit_record import ExitRecord
-from prefect_sweep.core.jobs.exit_record import last_lines
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import failure
+from prefect_sweep.core.jobs.exit_record import ExitRecord, last_lines
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.verdict import SchedulerStatus
-from prefect_sweep.core.masking import UNSURE
-from prefect_sweep.core.masking import Mask
+from prefect_sweep.core.masking import UNSURE, Mask
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.wording import printable
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.reading_budget import ReadingBudget
-from prefect_sweep.node.metrics import Metrics
-from prefect_sweep.node.metrics import read_metrics
+from prefect_sweep.node.metrics import Metrics, read_metrics
 from prefect_sweep.node.outputs import has_outputs
 from prefect_sweep.store import queue
 from prefect_sweep.store.queue import LiveAttempt

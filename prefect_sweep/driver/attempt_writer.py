@@ -12,30 +12,17 @@ from sqlalchemy import Connection
 from prefect_sweep.backends.workspace import FenceRequest
 from prefect_sweep.core.analysis.regions import RegionKey
 from prefect_sweep.core.jobs.exit_record import ExitRecord
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import Stop
-from prefect_sweep.core.jobs.lifecycle import failure
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, Stop, failure
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.jobs.retry import next_step
-from prefect_sweep.core.jobs.verdict import NOT_ASKED
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
+from prefect_sweep.core.jobs.verdict import NOT_ASKED, SchedulerStatus
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.node.layout import attempt_directory
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import queue
-from prefect_sweep.store import runs
-from prefect_sweep.store import workers
-from prefect_sweep.store.columns import AttemptColumns
-from prefect_sweep.store.columns import JobColumns
-from prefect_sweep.store.columns import job_columns
-from prefect_sweep.store.columns import outcome_columns
-from prefect_sweep.store.queue import LiveAttempt
-from prefect_sweep.store.queue import NewAttempt
+from prefect_sweep.store import job_changes, queue, runs, workers
+from prefect_sweep.store.columns import AttemptColumns, JobColumns, job_columns, outcome_columns
+from prefect_sweep.store.queue import LiveAttempt, NewAttempt
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.workers import LiveWorker
-from prefect_sweep.store.workers import WorkerColumns
+from prefect_sweep.store.workers import LiveWorker, WorkerColumns
 
 _REQUEUED = failure(Cause.PREEMPTED, "the scheduler requeued it")
 

@@ -13,38 +13,35 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from prefect_sweep.backends.base import Observation
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Members
-from prefect_sweep.backends.workspace import Awaited
-from prefect_sweep.backends.workspace import BatchListing
-from prefect_sweep.backends.workspace import FenceRequest
+from prefect_sweep.backends.batch import Batch, Members
+from prefect_sweep.backends.workspace import Awaited, BatchListing, FenceRequest
 from prefect_sweep.core.jobs.exit_record import ExitRecord
-from prefect_sweep.core.jobs.lifecycle import AttemptPhase
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import AttemptPhase, Outcome, State
 from prefect_sweep.core.jobs.retry import releases_left
-from prefect_sweep.core.jobs.verdict import GONE
-from prefect_sweep.core.jobs.verdict import Action
-from prefect_sweep.core.jobs.verdict import Active
-from prefect_sweep.core.jobs.verdict import NodeEvidence
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
-from prefect_sweep.core.jobs.verdict import StoredAttempt
-from prefect_sweep.core.jobs.verdict import judge
+from prefect_sweep.core.jobs.verdict import (
+    GONE,
+    Action,
+    Active,
+    NodeEvidence,
+    Presence,
+    SchedulerStatus,
+    StoredAttempt,
+    judge,
+)
 from prefect_sweep.core.spec.sweep import PEAK_MEMORY
 from prefect_sweep.driver import timing
 from prefect_sweep.driver.attempt_files import AttemptFiles
-from prefect_sweep.driver.attempt_writer import AttemptWriter
-from prefect_sweep.driver.attempt_writer import Ending
-from prefect_sweep.driver.attempt_writer import Fenced
-from prefect_sweep.driver.attempt_writer import Update
-from prefect_sweep.driver.attempt_writer import writing_attempts
+from prefect_sweep.driver.attempt_writer import (
+    AttemptWriter,
+    Ending,
+    Fenced,
+    Update,
+    writing_attempts,
+)
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.live import Live
 from prefect_sweep.driver.packing.monitor import WorkerMonitor
-from prefect_sweep.driver.tracker import ScheduledJobs
-from prefect_sweep.driver.tracker import Tracker
-from prefect_sweep.driver.tracker import listed_evidence
+from prefect_sweep.driver.tracker import ScheduledJobs, Tracker, listed_evidence
 from prefect_sweep.node.layout import attempt_directory
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import Run

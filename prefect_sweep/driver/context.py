@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.connect import connect
-from prefect_sweep.backends.connect import workspace_of
-from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.backends.environment import secret_from_environment
+from prefect_sweep.backends.connect import connect, workspace_of
+from prefect_sweep.backends.environment import SecretSource, secret_from_environment
 from prefect_sweep.backends.workspace import Workspace
 from prefect_sweep.driver.live import LiveCache
 from prefect_sweep.store import Store

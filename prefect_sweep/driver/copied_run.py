@@ -3,10 +3,8 @@
 from pathlib import Path
 
 from prefect_sweep.files.writing import writing_to
-from prefect_sweep.node import ownership
-from prefect_sweep.node import snapshot
-from prefect_sweep.store import Store
-from prefect_sweep.store import views
+from prefect_sweep.node import ownership, snapshot
+from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
 
 

@@ -11,20 +11,14 @@ from typing import ClassVar, Self
 from sqlalchemy import Connection
 
 from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.backends.batch import new_token
+from prefect_sweep.backends.batch import Batch, Member, new_token
 from prefect_sweep.backends.workspace import Limits
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.driver.live import Live
 from prefect_sweep.node.layout import attempt_directory
-from prefect_sweep.store import queue
-from prefect_sweep.store import runs
-from prefect_sweep.store.queue import LiveAttempt
-from prefect_sweep.store.queue import NewAttempt
-from prefect_sweep.store.queue import StoredBatch
-from prefect_sweep.store.queue import WaitingJob
+from prefect_sweep.store import queue, runs
+from prefect_sweep.store.queue import LiveAttempt, NewAttempt, StoredBatch, WaitingJob
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.workers import LiveWorker
 

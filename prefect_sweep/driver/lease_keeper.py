@@ -10,16 +10,10 @@ from collections.abc import Collection
 
 from loguru import logger
 
-from prefect_sweep.core.units import format_duration
-from prefect_sweep.core.units import parse_wait
-from prefect_sweep.store import Store
-from prefect_sweep.store import holders
-from prefect_sweep.store import leases
-from prefect_sweep.store import queue
-from prefect_sweep.store import runs
+from prefect_sweep.core.units import format_duration, parse_wait
+from prefect_sweep.store import Store, holders, leases, queue, runs
 from prefect_sweep.store.holders import LEASE_SECONDS
-from prefect_sweep.store.runs import LeaseLost
-from prefect_sweep.store.runs import Run
+from prefect_sweep.store.runs import LeaseLost, Run
 
 # In seconds. A clock that goes back by more than this has been set.
 CLOCK_SLACK = 5.0

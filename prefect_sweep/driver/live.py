@@ -8,15 +8,10 @@ from itertools import chain
 
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.batch import BATCH_KINDS
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Members
-from prefect_sweep.core.jobs.lifecycle import UNSUCCESSFUL
-from prefect_sweep.core.jobs.lifecycle import AttemptPhase
+from prefect_sweep.backends.batch import BATCH_KINDS, Batch, Members
+from prefect_sweep.core.jobs.lifecycle import UNSUCCESSFUL, AttemptPhase
 from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.store import queue
-from prefect_sweep.store import runs
-from prefect_sweep.store import workers
+from prefect_sweep.store import queue, runs, workers
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.workers import LiveWorker
 

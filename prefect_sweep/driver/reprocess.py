@@ -9,19 +9,12 @@ from sqlalchemy import Connection
 
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.secret_fingerprints import Masks
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import failure
+from prefect_sweep.core.jobs.lifecycle import Cause, State, failure
 from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.node.metrics import Metrics
-from prefect_sweep.node.metrics import read_metrics
+from prefect_sweep.node.metrics import Metrics, read_metrics
 from prefect_sweep.node.outputs import have_outputs
 from prefect_sweep.node.purged import is_purged
-from prefect_sweep.store import Store
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import queue
-from prefect_sweep.store import results
-from prefect_sweep.store import runs
+from prefect_sweep.store import Store, job_changes, queue, results, runs
 from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run
 

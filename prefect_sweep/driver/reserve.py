@@ -9,9 +9,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from prefect_sweep.core.jobs.admission import Load
-from prefect_sweep.core.jobs.admission import Site
-from prefect_sweep.core.jobs.admission import admit
+from prefect_sweep.core.jobs.admission import Load, Site, admit
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.spec.backend import workers_of
 from prefect_sweep.driver import intents
@@ -19,10 +17,7 @@ from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.intents import Intent
 from prefect_sweep.driver.packing import packs
 from prefect_sweep.driver.packing.packs import WorkerDemand
-from prefect_sweep.store import leases
-from prefect_sweep.store import queue
-from prefect_sweep.store import runs
-from prefect_sweep.store import slots
+from prefect_sweep.store import leases, queue, runs, slots
 from prefect_sweep.store.queue import WaitingJob
 from prefect_sweep.store.runs import Run
 

@@ -11,28 +11,16 @@ from sqlalchemy import Connection
 
 from prefect_sweep.backends.secret_fingerprints import ever_had_secrets
 from prefect_sweep.core.analysis import speedups
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import failure
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.jobs.retry import next_step
 from prefect_sweep.core.search.strategies import strategy_of
 from prefect_sweep.core.search.strategy import Proposal
 from prefect_sweep.core.wording import count
-from prefect_sweep.node.match_baseline import Difference
-from prefect_sweep.node.match_baseline import difference
+from prefect_sweep.node.match_baseline import Difference, difference
 from prefect_sweep.node.purged import is_purged
-from prefect_sweep.store import Store
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import measurements
-from prefect_sweep.store import merge
-from prefect_sweep.store import queue
-from prefect_sweep.store import results
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
-from prefect_sweep.store.columns import JobColumns
-from prefect_sweep.store.columns import job_columns
+from prefect_sweep.store import Store, job_changes, measurements, merge, queue, results, runs, views
+from prefect_sweep.store.columns import JobColumns, job_columns
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run

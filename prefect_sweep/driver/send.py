@@ -16,32 +16,22 @@ from itertools import compress
 from loguru import logger
 
 from prefect_sweep.backends import secret_fingerprints
-from prefect_sweep.backends.base import Full
-from prefect_sweep.backends.base import Receipt
-from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.base import Unsent
+from prefect_sweep.backends.base import Full, Receipt, Rejected, Unsent
 from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.environment import job_environment
-from prefect_sweep.backends.environment import secrets_of
-from prefect_sweep.backends.workspace import FenceRequest
-from prefect_sweep.backends.workspace import Limits
+from prefect_sweep.backends.environment import job_environment, secrets_of
+from prefect_sweep.backends.workspace import FenceRequest, Limits
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import failure
+from prefect_sweep.core.jobs.lifecycle import Cause, failure
 from prefect_sweep.core.masking import Mask
 from prefect_sweep.core.wording import count
 from prefect_sweep.driver import timing
-from prefect_sweep.driver.attempt_writer import Ending
-from prefect_sweep.driver.attempt_writer import writing_attempts
+from prefect_sweep.driver.attempt_writer import Ending, writing_attempts
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.intents import Intent
-from prefect_sweep.driver.live import Live
-from prefect_sweep.driver.live import Tracked
+from prefect_sweep.driver.live import Live, Tracked
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import snapshot
-from prefect_sweep.store import queue
-from prefect_sweep.store import runs
-from prefect_sweep.store import slots
+from prefect_sweep.store import queue, runs, slots
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.workers import LiveWorker
 

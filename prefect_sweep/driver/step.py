@@ -28,27 +28,20 @@ from pathlib import Path
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Full
-from prefect_sweep.backends.base import Observation
-from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Members
+from prefect_sweep.backends.base import Full, Observation, Unreachable
+from prefect_sweep.backends.batch import Batch, Members
 from prefect_sweep.backends.secret_fingerprints import ever_had_secrets
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.verdict import NOT_ASKED
 from prefect_sweep.core.spec.backend import host_of_target
-from prefect_sweep.driver import reserve
-from prefect_sweep.driver import send
-from prefect_sweep.driver import timing
+from prefect_sweep.driver import reserve, send, timing
 from prefect_sweep.driver.collect import Collector
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.copied_run import make_own_directory
 from prefect_sweep.driver.intents import Intent
-from prefect_sweep.driver.lease_keeper import CLOCK_SLACK
-from prefect_sweep.driver.lease_keeper import LeaseKeeper
-from prefect_sweep.driver.live import Live
-from prefect_sweep.driver.live import LiveCache
+from prefect_sweep.driver.lease_keeper import CLOCK_SLACK, LeaseKeeper
+from prefect_sweep.driver.live import Live, LiveCache
 from prefect_sweep.driver.packing import packs
 from prefect_sweep.driver.reprocess import reprocess
 from prefect_sweep.driver.reserve import Turn
@@ -56,12 +49,9 @@ from prefect_sweep.driver.review import review
 from prefect_sweep.driver.throttle import Throttle
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import ownership
-from prefect_sweep.store import results
-from prefect_sweep.store import runs
-from prefect_sweep.store import slots
+from prefect_sweep.store import results, runs, slots
 from prefect_sweep.store.faults import StoreUnavailable
-from prefect_sweep.store.runs import LeaseLost
-from prefect_sweep.store.runs import Run
+from prefect_sweep.store.runs import LeaseLost, Run
 
 LiveByRun = Mapping[int, Live]
 # The runs to move on, by their ids, each with whether its waiting jobs may be submitted.

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.driver import timing
 from prefect_sweep.driver.live import Tracked
-from prefect_sweep.driver.pacing import Outage
-from prefect_sweep.driver.pacing import Pacing
+from prefect_sweep.driver.pacing import Outage, Pacing
 
 
 class Throttle:

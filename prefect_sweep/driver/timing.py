@@ -8,13 +8,9 @@ from pathlib import Path
 from prefect_sweep.backends.base import Backend
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.workspace import Limits
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import ClusterSettings
-from prefect_sweep.core.spec.backend import ssh_of
+from prefect_sweep.core.spec.backend import BackendConfig, ClusterSettings, ssh_of
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.units import parse_limit
-from prefect_sweep.core.units import parse_size
-from prefect_sweep.core.units import parse_wait
+from prefect_sweep.core.units import parse_limit, parse_size, parse_wait
 from prefect_sweep.files.mounts import is_shared
 
 LONGEST_QUERY_INTERVAL = 60.0

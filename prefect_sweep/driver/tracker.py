@@ -12,12 +12,14 @@ from prefect_sweep.backends.base import Observation
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.workspace import BatchListing
 from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.verdict import ABSENT
-from prefect_sweep.core.jobs.verdict import GONE
-from prefect_sweep.core.jobs.verdict import NOT_ASKED
-from prefect_sweep.core.jobs.verdict import NodeEvidence
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
+from prefect_sweep.core.jobs.verdict import (
+    ABSENT,
+    GONE,
+    NOT_ASKED,
+    NodeEvidence,
+    Presence,
+    SchedulerStatus,
+)
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.store.queue import LiveAttempt
 

@@ -15,19 +15,11 @@ from typing import Self
 from loguru import logger
 
 from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.jobs.lifecycle import ENDED
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import Stop
+from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.jobs.lifecycle import ENDED, State, Stop
 from prefect_sweep.core.wording import describe_states
 from prefect_sweep.driver.loop import Loop
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
-from prefect_sweep.store import holders
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import queue
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, calls, holders, job_changes, queue, views
 from prefect_sweep.store.faults import StoreUnavailable
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run

@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import did_you_mean
+from prefect_sweep.core.errors import SpecIssue, did_you_mean
 from prefect_sweep.core.spec.sweep import Input
 
 

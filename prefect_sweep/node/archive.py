@@ -14,8 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from prefect_sweep.files.writing import replacing
-from prefect_sweep.node.layout import BATCHES
-from prefect_sweep.node.layout import EXIT
+from prefect_sweep.node.layout import BATCHES, EXIT
 
 # A name that is here already as another kind of file, or that this file system cannot hold.
 _BAD_NAME = ("EEXIST", "EISDIR", "ENOTDIR", "EILSEQ", "EINVAL", "ENAMETOOLONG", "ELOOP")

@@ -13,8 +13,7 @@ from typing import BinaryIO, NamedTuple
 from prefect_sweep.core.analysis.extraction import read_number
 from prefect_sweep.core.spec.measuring import Match
 from prefect_sweep.core.wording import printable
-from prefect_sweep.node.layout import STDOUT
-from prefect_sweep.node.layout import WORK
+from prefect_sweep.node.layout import STDOUT, WORK
 from prefect_sweep.node.outputs import matching_paths
 from prefect_sweep.node.untrusted import open_from_node
 

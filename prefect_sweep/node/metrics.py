@@ -14,38 +14,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from prefect_sweep.core.analysis.extraction import MOST_REGIONS
-from prefect_sweep.core.analysis.extraction import Unreadable
-from prefect_sweep.core.analysis.extraction import extract
-from prefect_sweep.core.analysis.extraction import extract_from_end
-from prefect_sweep.core.analysis.extraction import extract_json
-from prefect_sweep.core.analysis.extraction import extract_regions
-from prefect_sweep.core.analysis.extraction import keeps_to_lines
-from prefect_sweep.core.analysis.extraction import read_number
-from prefect_sweep.core.analysis.regions import RegionKey
-from prefect_sweep.core.analysis.regions import source_of
-from prefect_sweep.core.masking import MASK
-from prefect_sweep.core.masking import UNSURE
-from prefect_sweep.core.masking import Mask
+from prefect_sweep.core.analysis.extraction import (
+    MOST_REGIONS,
+    Unreadable,
+    extract,
+    extract_from_end,
+    extract_json,
+    extract_regions,
+    keeps_to_lines,
+    read_number,
+)
+from prefect_sweep.core.analysis.regions import RegionKey, source_of
+from prefect_sweep.core.masking import MASK, UNSURE, Mask
 from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.core.spec.measuring import Metric
-from prefect_sweep.core.spec.measuring import Regions
-from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS
-from prefect_sweep.core.spec.sweep import PEAK_MEMORY
-from prefect_sweep.core.spec.sweep import TOTAL_RUNTIME
+from prefect_sweep.core.spec.measuring import Metric, Regions
+from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, PEAK_MEMORY, TOTAL_RUNTIME
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.wording import count
-from prefect_sweep.core.wording import one_line
-from prefect_sweep.core.wording import printable
-from prefect_sweep.node.layout import ELSEWHERE
-from prefect_sweep.node.layout import RETURNED
-from prefect_sweep.node.layout import STDOUT
-from prefect_sweep.node.layout import WORK
-from prefect_sweep.node.cpu_limit import TooSlow
-from prefect_sweep.node.cpu_limit import call_within
-from prefect_sweep.node.untrusted import End
-from prefect_sweep.node.untrusted import end_of
-from prefect_sweep.node.untrusted import read_end
+from prefect_sweep.core.wording import count, one_line, printable
+from prefect_sweep.node.cpu_limit import TooSlow, call_within
+from prefect_sweep.node.layout import ELSEWHERE, RETURNED, STDOUT, WORK
+from prefect_sweep.node.untrusted import End, end_of, read_end
 
 T = TypeVar("T")
 

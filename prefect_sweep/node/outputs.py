@@ -14,8 +14,7 @@ from pathlib import Path
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.node import script_files
-from prefect_sweep.node.layout import ELSEWHERE
-from prefect_sweep.node.layout import WORK
+from prefect_sweep.node.layout import ELSEWHERE, WORK
 from prefect_sweep.node.untrusted import open_from_node
 
 # One bash takes this many globs, and gets this many seconds for them.

@@ -18,9 +18,7 @@ from typing import NamedTuple
 
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.files.input_files import InputFile
-from prefect_sweep.files.input_files import digest
-from prefect_sweep.files.input_files import fingerprint
+from prefect_sweep.files.input_files import InputFile, digest, fingerprint
 from prefect_sweep.files.writing import replacing
 from prefect_sweep.node import layout
 

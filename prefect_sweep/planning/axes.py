@@ -4,16 +4,14 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from prefect_sweep.core.errors import SpecError
-from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.core.errors import SpecError, SpecIssue
 from prefect_sweep.core.points import tables
 from prefect_sweep.core.points.space import Axis
 from prefect_sweep.core.points.table_layout import BadTable
 from prefect_sweep.core.spec.series import Files
 from prefect_sweep.core.spec.sources import Table
 from prefect_sweep.core.spec.sweep import Sweep
-from prefect_sweep.core.values import Value
-from prefect_sweep.core.values import spell
+from prefect_sweep.core.values import Value, spell
 from prefect_sweep.files import input_files
 from prefect_sweep.files.text import decode_text
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.store import Store
-from prefect_sweep.store import runs
+from prefect_sweep.store import Store, runs
 
 # With the command, these keys say what a job does. Its parameters only say how many there are.
 _WHAT_IT_DOES = {"setup", "build", "validation", "env", "pass_env", "inputs", "container", "warmup"}

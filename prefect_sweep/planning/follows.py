@@ -15,30 +15,20 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SpecIssue, UsageError
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.core.points.space import Axis
-from prefect_sweep.core.points.space import Row
+from prefect_sweep.core.points.space import Axis, Row
 from prefect_sweep.core.spec.sources import Follows
-from prefect_sweep.core.values import Parameters
-from prefect_sweep.core.values import decode_parameters
-from prefect_sweep.core.values import plain
-from prefect_sweep.core.values import show
-from prefect_sweep.core.wording import command
-from prefect_sweep.core.wording import count
+from prefect_sweep.core.values import Parameters, decode_parameters, plain, show
+from prefect_sweep.core.wording import command, count
 from prefect_sweep.files import input_files
 from prefect_sweep.files.input_files import InputFile
 from prefect_sweep.node.layout import WORK
 from prefect_sweep.node.outputs import matching_paths
 from prefect_sweep.node.ownership import MARKER
 from prefect_sweep.node.purged import is_purged
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
-from prefect_sweep.store import results
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, calls, results, runs, views
 from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run
 

@@ -7,8 +7,7 @@ from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import suggest
+from prefect_sweep.core.errors import SpecIssue, suggest
 
 
 def beside(function: str, base: Path) -> Path | None:

@@ -8,36 +8,24 @@ from pathlib import Path
 from prefect_sweep.backends.environment import capture
 from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.core.placeholders.render import render_text
-from prefect_sweep.core.points.space import Axis
-from prefect_sweep.core.points.space import Space
-from prefect_sweep.core.points.space import axes_of
+from prefect_sweep.core.points.space import Axis, Space, axes_of
 from prefect_sweep.core.points.tables import TooManyRows
-from prefect_sweep.core.spec.backend import SSH
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import to_ssh
+from prefect_sweep.core.spec.backend import SSH, BackendConfig, to_ssh
 from prefect_sweep.core.spec.derived import baseline_values
-from prefect_sweep.core.spec.sweep import LONGEST_NAME
-from prefect_sweep.core.spec.sweep import JobFolders
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.spec.sweep import LONGEST_NAME, JobFolders, Sweep
 from prefect_sweep.core.wording import printable
 from prefect_sweep.files import input_files
 from prefect_sweep.planning import own_code
-from prefect_sweep.planning.axes import matched_files
-from prefect_sweep.planning.axes import read_table
+from prefect_sweep.planning.axes import matched_files, read_table
 from prefect_sweep.planning.default_name import name_after_content
 from prefect_sweep.planning.follows import FollowedSweep
 from prefect_sweep.planning.own_inputs import OwnInputs
 from prefect_sweep.planning.paths import PathResolver
-from prefect_sweep.planning.plan import Plan
-from prefect_sweep.planning.plan import slug
-from prefect_sweep.planning.plan import too_many_jobs
-from prefect_sweep.planning.read_spec import BlockSource
-from prefect_sweep.planning.read_spec import Spec
-from prefect_sweep.planning.read_spec import read_spec
+from prefect_sweep.planning.plan import Plan, slug, too_many_jobs
+from prefect_sweep.planning.read_spec import BlockSource, Spec, read_spec
 from prefect_sweep.planning.warnings import input_warnings
 from prefect_sweep.settings import read_settings
-from prefect_sweep.store import Store
-from prefect_sweep.store import open_store
+from prefect_sweep.store import Store, open_store
 from prefect_sweep.store.runs import Run
 
 

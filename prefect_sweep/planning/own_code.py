@@ -19,8 +19,7 @@ from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from prefect_sweep.files.input_files import InputFile
-from prefect_sweep.files.input_files import fingerprint
+from prefect_sweep.files.input_files import InputFile, fingerprint
 from prefect_sweep.planning import function_source
 
 _IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)

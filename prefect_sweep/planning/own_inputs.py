@@ -16,13 +16,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.placeholders.render import render_percent
-from prefect_sweep.core.placeholders.render import render_text
-from prefect_sweep.core.spec.sweep import Input
-from prefect_sweep.core.spec.sweep import Sweep
-from prefect_sweep.core.values import Parameters
-from prefect_sweep.core.values import Value
-from prefect_sweep.core.values import label
+from prefect_sweep.core.placeholders.render import render_percent, render_text
+from prefect_sweep.core.spec.sweep import Input, Sweep
+from prefect_sweep.core.values import Parameters, Value, label
 from prefect_sweep.files import input_files
 from prefect_sweep.files.input_files import InputFile
 from prefect_sweep.planning.paths import PathResolver

@@ -12,11 +12,8 @@ from prefect_sweep.backends.transport.routes import connection_to
 from prefect_sweep.backends.transport.ssh import Connection
 from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.core.points.expansion import Staging
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import ssh_of
-from prefect_sweep.core.spec.sweep import Input
-from prefect_sweep.core.spec.sweep import Sweep
-from prefect_sweep.core.spec.sweep import is_url
+from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
+from prefect_sweep.core.spec.sweep import Input, Sweep, is_url
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.files import input_files
 from prefect_sweep.planning import function_source

@@ -6,24 +6,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.errors import suggest
-from prefect_sweep.core.points.expansion import Point
-from prefect_sweep.core.points.expansion import Staging
-from prefect_sweep.core.points.expansion import make_point
+from prefect_sweep.core.errors import SpecIssue, UsageError, suggest
+from prefect_sweep.core.points.expansion import Point, Staging, make_point
 from prefect_sweep.core.points.space import Space
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.core.spec.derived import baseline_values
 from prefect_sweep.core.spec.document import Document
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.values import Parameters
-from prefect_sweep.core.values import to_value
+from prefect_sweep.core.values import Parameters, to_value
 from prefect_sweep.files import input_files
 from prefect_sweep.files.writing import make_private
-from prefect_sweep.node import layout
-from prefect_sweep.node import snapshot
+from prefect_sweep.node import layout, snapshot
 from prefect_sweep.planning.own_code import OwnCode
 from prefect_sweep.planning.spec_file import SpecFile
 from prefect_sweep.settings import read_settings

@@ -6,21 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from prefect_sweep.backends.registry import DEFAULT_BACKEND
-from prefect_sweep.backends.registry import to_backend
-from prefect_sweep.backends.registry import without_secrets
-from prefect_sweep.core.errors import SpecError
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.errors import suggest
+from prefect_sweep.backends.registry import DEFAULT_BACKEND, to_backend, without_secrets
+from prefect_sweep.core.errors import SpecError, SpecIssue, UsageError, suggest
 from prefect_sweep.core.spec import document
 from prefect_sweep.core.spec.document import Document
-from prefect_sweep.core.spec.sweep import LONGEST_NAME
-from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.spec.sweep import LONGEST_NAME, Sweep
 from prefect_sweep.core.units import parse_size
 from prefect_sweep.files.text import decode_text
-from prefect_sweep.planning.spec_file import SpecFile
-from prefect_sweep.planning.spec_file import describe
+from prefect_sweep.planning.spec_file import SpecFile, describe
 from prefect_sweep.settings import read_settings
 
 Spec = str | os.PathLike[str] | Mapping[str, Any] | Sweep

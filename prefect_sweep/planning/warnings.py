@@ -6,9 +6,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from prefect_sweep.core.points.space import KEPT
-from prefect_sweep.core.points.space import Space
-from prefect_sweep.core.points.space import is_among
+from prefect_sweep.core.points.space import KEPT, Space, is_among
 from prefect_sweep.core.spec.derived import baseline_values
 from prefect_sweep.core.spec.document import Document
 from prefect_sweep.core.spec.sweep import Sweep

@@ -6,14 +6,10 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from prefect_sweep.core.analysis.regions import Choice
-from prefect_sweep.core.analysis.regions import RegionResult
-from prefect_sweep.core.results import SweepResult
-from prefect_sweep.core.results import metric_names
-from prefect_sweep.core.results import to_rows
+from prefect_sweep.core.analysis.regions import Choice, RegionResult
+from prefect_sweep.core.results import SweepResult, metric_names, to_rows
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.values import show
-from prefect_sweep.core.values import to_number
+from prefect_sweep.core.values import show, to_number
 from prefect_sweep.files.tfs import to_tfs
 
 Flat = tuple[list[str], list[list[object]]]  # headings and rows

@@ -6,18 +6,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.results import JobResult
-from prefect_sweep.core.units import format_duration
-from prefect_sweep.core.units import format_size
+from prefect_sweep.core.units import format_duration, format_size
 from prefect_sweep.core.values import label
-from prefect_sweep.core.wording import command
-from prefect_sweep.core.wording import count
-from prefect_sweep.core.wording import one_line
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.core.wording import command, count, one_line
+from prefect_sweep.store import runs, views
 from prefect_sweep.store.runs import Run
 
 _NOT_A_PROGRAM = (126, 127)  # the shell's statuses for "cannot execute" and "not found"

@@ -3,23 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from prefect_sweep.core.analysis.changes import Change
-from prefect_sweep.core.analysis.regions import Combination
-from prefect_sweep.core.analysis.regions import RegionResult
+from prefect_sweep.core.analysis.regions import Combination, RegionResult
 from prefect_sweep.core.analysis.statistics import Speedup
-from prefect_sweep.core.results import SweepResult
-from prefect_sweep.core.results import Winner
+from prefect_sweep.core.results import SweepResult, Winner
 from prefect_sweep.core.spec.derived import baseline_values
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.values import Plain
-from prefect_sweep.core.values import label
-from prefect_sweep.core.values import plain
-from prefect_sweep.core.wording import count
-from prefect_sweep.core.wording import one_line
-from prefect_sweep.report.table import Table
-from prefect_sweep.report.table import comparison
-from prefect_sweep.report.table import format_number
-from prefect_sweep.report.table import interval
-from prefect_sweep.report.table import ratio_text
+from prefect_sweep.core.values import Plain, label, plain
+from prefect_sweep.core.wording import count, one_line
+from prefect_sweep.report.table import Table, comparison, format_number, interval, ratio_text
 
 _MOST_WINNERS = 10
 _MOST_TIES = 3

@@ -9,10 +9,7 @@ from sqlalchemy import Connection
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.spec.backend import PackingSettings
 from prefect_sweep.core.units import format_duration
-from prefect_sweep.store import leases
-from prefect_sweep.store import queue
-from prefect_sweep.store import slots
-from prefect_sweep.store import views
+from prefect_sweep.store import leases, queue, slots, views
 from prefect_sweep.store.runs import Run
 
 _QUEUED = (State.WAITING, State.SUBMITTED, State.HELD)

@@ -5,14 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prefect_sweep.core.analysis.speedups import baselines
-from prefect_sweep.core.analysis.statistics import Speedup
-from prefect_sweep.core.analysis.statistics import Summary
+from prefect_sweep.core.analysis.statistics import Speedup, Summary
 from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.results import PointResult
-from prefect_sweep.core.results import SweepResult
-from prefect_sweep.core.results import metric_names
-from prefect_sweep.core.spec.sweep import PEAK_MEMORY
-from prefect_sweep.core.spec.sweep import TOTAL_RUNTIME
+from prefect_sweep.core.results import PointResult, SweepResult, metric_names
+from prefect_sweep.core.spec.sweep import PEAK_MEMORY, TOTAL_RUNTIME
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.wording import one_line
 

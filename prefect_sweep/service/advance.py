@@ -10,18 +10,14 @@ from loguru import logger
 
 from prefect_sweep.backends.connect import connect
 from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.wording import describe_states
 from prefect_sweep.driver.context import context_of
 from prefect_sweep.driver.step import Driver
 from prefect_sweep.service import hosts
 from prefect_sweep.service.conclude import conclude
 from prefect_sweep.service.old_snapshots import check_against_sources
-from prefect_sweep.store import Store
-from prefect_sweep.store import leases
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, leases, runs, views
 from prefect_sweep.store.runs import Run
 
 

@@ -10,10 +10,8 @@ from types import TracebackType
 from typing import Self
 
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.jobs.calls import CallSpec
-from prefect_sweep.core.jobs.calls import CallState
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
+from prefect_sweep.core.jobs.calls import CallSpec, CallState
+from prefect_sweep.store import Store, calls
 from prefect_sweep.store.holders import LEASE_SECONDS
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run

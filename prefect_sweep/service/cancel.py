@@ -19,21 +19,12 @@ from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.calls import CallState
 from prefect_sweep.core.jobs.lifecycle import Stop
-from prefect_sweep.core.wording import command
-from prefect_sweep.core.wording import count
-from prefect_sweep.driver.live import Live
-from prefect_sweep.driver.live import read_live
+from prefect_sweep.core.wording import command, count
+from prefect_sweep.driver.live import Live, read_live
 from prefect_sweep.driver.watch import Watch
 from prefect_sweep.service import hosts
 from prefect_sweep.service.conclude import conclude
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
-from prefect_sweep.store import holders
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import leases
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
-from prefect_sweep.store import workers
+from prefect_sweep.store import Store, calls, holders, job_changes, leases, runs, views, workers
 from prefect_sweep.store.faults import StoreUnavailable
 from prefect_sweep.store.job_changes import FlowRunLink
 from prefect_sweep.store.parts import parts

@@ -4,9 +4,7 @@ import time
 
 from prefect_sweep.driver.review import review
 from prefect_sweep.service.job_folders import publish
-from prefect_sweep.store import Store
-from prefect_sweep.store import results
-from prefect_sweep.store import runs
+from prefect_sweep.store import Store, results, runs
 from prefect_sweep.store.runs import Run
 
 

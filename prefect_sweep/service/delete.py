@@ -12,13 +12,8 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.spec.backend import ssh_of
 from prefect_sweep.core.wording import command
 from prefect_sweep.files.writing import writing_to
-from prefect_sweep.node import layout
-from prefect_sweep.node import ownership
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
-from prefect_sweep.store import merge
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.node import layout, ownership
+from prefect_sweep.store import Store, calls, merge, runs, views
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run
 

@@ -10,30 +10,21 @@ from typing import Literal
 from loguru import logger
 
 from prefect_sweep.backends.connect import connect
-from prefect_sweep.backends.environment import Environment
-from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.backends.environment import restore
-from prefect_sweep.backends.environment import secrets_of
+from prefect_sweep.backends.environment import Environment, SecretSource, restore, secrets_of
 from prefect_sweep.backends.transport.routes import transport_to
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.jobs.retry import RetryPolicy
-from prefect_sweep.core.points.space import Space
-from prefect_sweep.core.points.space import axes_of
+from prefect_sweep.core.points.space import Space, axes_of
 from prefect_sweep.core.results import JobResult
 from prefect_sweep.core.spec.backend import ssh_of
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.units import format_duration
 from prefect_sweep.driver.watch import Watch
 from prefect_sweep.planning.plan import Plan
-from prefect_sweep.service import cancel
-from prefect_sweep.service import delete
+from prefect_sweep.service import cancel, delete
 from prefect_sweep.service.enqueue import enqueue_sweep
-from prefect_sweep.store import Store
-from prefect_sweep.store import open_store
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, open_store, runs, views
 from prefect_sweep.store.runs import Run
 
 _LOGIN_NODE_PROGRAMS = ("tar", "find", "xargs")

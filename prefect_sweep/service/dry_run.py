@@ -9,25 +9,18 @@ from pathlib import Path
 
 from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.batch import AssignedJob
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.backends.batch import Pack
-from prefect_sweep.backends.batch import WorkerBatch
+from prefect_sweep.backends.batch import AssignedJob, Batch, Member, Pack, WorkerBatch
 from prefect_sweep.backends.connect import connect
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Point
 from prefect_sweep.core.spec.backend import workers_of
-from prefect_sweep.driver.packing.pools import allocation_of
-from prefect_sweep.driver.packing.pools import worker_files
+from prefect_sweep.driver.packing.pools import allocation_of, worker_files
 from prefect_sweep.driver.timing import wrapper_limits
 from prefect_sweep.files.writing import writing_to
-from prefect_sweep.node import layout
-from prefect_sweep.node import ownership
-from prefect_sweep.planning.plan import Plan
-from prefect_sweep.planning.plan import slug
+from prefect_sweep.node import layout, ownership
+from prefect_sweep.planning.plan import Plan, slug
 
 # The size of a batch where the scheduler cannot be asked for its own limit.
 _USUAL_BATCH = 1001

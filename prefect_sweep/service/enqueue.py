@@ -13,13 +13,10 @@ from prefect_sweep.core.wording import count
 from prefect_sweep.driver.reprocess import reprocess
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.caller import Caller
-from prefect_sweep.service.merge import Grid
-from prefect_sweep.service.merge import Tally
+from prefect_sweep.service.merge import Grid, Tally
 from prefect_sweep.service.opening import CallOpener
 from prefect_sweep.service.run_choice import differs_from_run
-from prefect_sweep.store import Store
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, runs, views
 from prefect_sweep.store.runs import Run
 
 # More points than this are made a second time, and not kept in memory.

@@ -11,14 +11,10 @@ from pathlib import Path
 from prefect_sweep.backends.workspace import Workspace
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.spec.backend import host_of_target
-from prefect_sweep.core.wording import command
-from prefect_sweep.core.wording import count
+from prefect_sweep.core.wording import command, count
 from prefect_sweep.driver.live import read_live
 from prefect_sweep.node import ownership
-from prefect_sweep.store import Store
-from prefect_sweep.store import holders
-from prefect_sweep.store import leases
-from prefect_sweep.store import runs
+from prefect_sweep.store import Store, holders, leases, runs
 from prefect_sweep.store.runs import Run
 
 

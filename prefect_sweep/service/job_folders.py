@@ -19,18 +19,11 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.placeholders.render import render_text
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.spec.sweep import JobFolders
-from prefect_sweep.core.values import Parameters
-from prefect_sweep.core.values import label
-from prefect_sweep.core.values import plain
-from prefect_sweep.core.values import show
-from prefect_sweep.core.values import to_number
+from prefect_sweep.core.values import Parameters, label, plain, show, to_number
 from prefect_sweep.files.tfs import to_tfs
-from prefect_sweep.files.writing import replacing
-from prefect_sweep.files.writing import writing_to
-from prefect_sweep.node import layout
-from prefect_sweep.node import templates
-from prefect_sweep.store import Store
-from prefect_sweep.store import views
+from prefect_sweep.files.writing import replacing, writing_to
+from prefect_sweep.node import layout, templates
+from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.views import FirstRepeat
 

@@ -19,36 +19,26 @@ from dataclasses import dataclass
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.core.errors import SpecError
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.jobs.calls import CallSpec
-from prefect_sweep.core.jobs.calls import CallState
-from prefect_sweep.core.jobs.calls import Effect
-from prefect_sweep.core.jobs.calls import effect_on_departed_call
-from prefect_sweep.core.jobs.calls import effect_on_live_call
-from prefect_sweep.core.jobs.calls import reading_settings
-from prefect_sweep.core.jobs.lifecycle import UNSUCCESSFUL
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import Stop
-from prefect_sweep.core.points.expansion import Point
-from prefect_sweep.core.points.expansion import Recipe
+from prefect_sweep.core.errors import SpecError, SweepError
+from prefect_sweep.core.jobs.calls import (
+    CallSpec,
+    CallState,
+    Effect,
+    effect_on_departed_call,
+    effect_on_live_call,
+    reading_settings,
+)
+from prefect_sweep.core.jobs.lifecycle import UNSUCCESSFUL, State, Stop
+from prefect_sweep.core.points.expansion import Point, Recipe
 from prefect_sweep.core.wording import count
 from prefect_sweep.node import snapshot
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.caller import forget
 from prefect_sweep.service.old_digests import upgrade_digests
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
-from prefect_sweep.store import holders
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import merge
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, calls, holders, job_changes, merge, runs, views
 from prefect_sweep.store.calls import Call
-from prefect_sweep.store.parts import PART_SIZE
-from prefect_sweep.store.parts import parts
-from prefect_sweep.store.runs import Run
-from prefect_sweep.store.runs import RunSettings
+from prefect_sweep.store.parts import PART_SIZE, parts
+from prefect_sweep.store.runs import Run, RunSettings
 
 
 @dataclass(frozen=True)

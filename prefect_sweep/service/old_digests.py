@@ -15,12 +15,10 @@ from loguru import logger
 from sqlalchemy import Connection
 
 from prefect_sweep.core.errors import SpecError
-from prefect_sweep.core.points.expansion import Point
-from prefect_sweep.core.points.expansion import digest_without_package
+from prefect_sweep.core.points.expansion import Point, digest_without_package
 from prefect_sweep.core.wording import count
 from prefect_sweep.planning.plan import Plan
-from prefect_sweep.store import Store
-from prefect_sweep.store import merge
+from prefect_sweep.store import Store, merge
 from prefect_sweep.store.parts import parts
 
 # In seconds. Files whose times of change are this close were written together, by an installer or

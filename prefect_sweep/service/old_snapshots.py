@@ -6,8 +6,7 @@ from pathlib import Path
 from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.files import input_files
 from prefect_sweep.files.writing import writing_to
-from prefect_sweep.node import layout
-from prefect_sweep.node import snapshot
+from prefect_sweep.node import layout, snapshot
 from prefect_sweep.planning.paths import PathResolver
 from prefect_sweep.settings import read_settings
 from prefect_sweep.store.runs import Run

@@ -25,44 +25,27 @@ from pathlib import Path
 from loguru import logger
 from sqlalchemy import Connection
 
-from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.base import Backend, Unreachable
 from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.connect import connect
-from prefect_sweep.backends.connect import target_of
-from prefect_sweep.backends.environment import Environment
-from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.backends.environment import secrets_of
+from prefect_sweep.backends.connect import connect, target_of
+from prefect_sweep.backends.environment import Environment, SecretSource, secrets_of
 from prefect_sweep.backends.secret_fingerprints import remember_before_edit
 from prefect_sweep.backends.transport.routes import transport_to
-from prefect_sweep.core.jobs.calls import CallSpec
-from prefect_sweep.core.jobs.calls import CallState
-from prefect_sweep.core.jobs.calls import Effect
+from prefect_sweep.core.jobs.calls import CallSpec, CallState, Effect
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Point
 from prefect_sweep.core.spec.backend import ssh_of
 from prefect_sweep.core.spec.sweep import is_url
 from prefect_sweep.files.writing import writing_to
-from prefect_sweep.node import ownership
-from prefect_sweep.node import snapshot
-from prefect_sweep.planning.plan import Plan
-from prefect_sweep.planning.plan import slug
-from prefect_sweep.service import advance
-from prefect_sweep.service import hosts
-from prefect_sweep.service import surroundings
+from prefect_sweep.node import ownership, snapshot
+from prefect_sweep.planning.plan import Plan, slug
+from prefect_sweep.service import advance, hosts, surroundings
 from prefect_sweep.service.caller import Caller
-from prefect_sweep.service.merge import Merge
-from prefect_sweep.service.merge import effects_on
+from prefect_sweep.service.merge import Merge, effects_on
 from prefect_sweep.service.run_choice import RunChoice
-from prefect_sweep.store import Store
-from prefect_sweep.store import calls
-from prefect_sweep.store import holders
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import leases
-from prefect_sweep.store import runs
+from prefect_sweep.store import Store, calls, holders, job_changes, leases, runs
 from prefect_sweep.store.calls import Call
-from prefect_sweep.store.runs import Run
-from prefect_sweep.store.runs import RunSettings
+from prefect_sweep.store.runs import Run, RunSettings
 
 # By sweep. Mapped tasks enqueue side by side, and would otherwise poll the store for their turn.
 _turns: dict[str, threading.Lock] = {}

@@ -4,15 +4,10 @@ from collections.abc import Collection, Iterator
 
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.jobs.lifecycle import UNFINISHED
-from prefect_sweep.core.jobs.lifecycle import UNSUCCESSFUL
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, UNSUCCESSFUL, State
 from prefect_sweep.driver.reprocess import reprocess
 from prefect_sweep.service.old_snapshots import check_against_sources
-from prefect_sweep.store import Store
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.store import Store, job_changes, runs, views
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run
 

@@ -1,6 +1,5 @@
 """The store, which is the only truth about sweeps. Queries are functions of a connection."""
 
-from prefect_sweep.store.database import Store
-from prefect_sweep.store.database import open_store
+from prefect_sweep.store.database import Store, open_store
 
 __all__ = ["Store", "open_store"]

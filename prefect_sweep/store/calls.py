@@ -13,18 +13,12 @@ from typing import Any, TypedDict, Unpack
 from sqlalchemy import Connection, and_, delete, exists, insert, literal, select, update
 
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.jobs.calls import CallSpec
-from prefect_sweep.core.jobs.calls import CallState
-from prefect_sweep.core.jobs.lifecycle import UNFINISHED
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.calls import CallSpec, CallState
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.store import holders
-from prefect_sweep.store import runs
+from prefect_sweep.store import holders, runs
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.tables import call_jobs
-from prefect_sweep.store.tables import calls
-from prefect_sweep.store.tables import jobs
-from prefect_sweep.store.tables import points
+from prefect_sweep.store.tables import call_jobs, calls, jobs, points
 from prefect_sweep.store.views import jobs_of
 
 

@@ -2,10 +2,7 @@
 
 from typing import TypedDict
 
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import Stop
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, Stop
 
 
 class OutcomeColumns(TypedDict, total=False):

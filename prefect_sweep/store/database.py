@@ -19,16 +19,12 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.files.mounts import is_shared
-from prefect_sweep.files.writing import make_private
-from prefect_sweep.files.writing import writing_to
+from prefect_sweep.files.writing import make_private, writing_to
 from prefect_sweep.settings import read_settings
 from prefect_sweep.store import relocation
-from prefect_sweep.store.faults import damaged
-from prefect_sweep.store.faults import explain
-from prefect_sweep.store.faults import may_pass
+from prefect_sweep.store.faults import damaged, explain, may_pass
 from prefect_sweep.store.migrations import upgrade
 
 # The key of the advisory lock at which writers take turns on PostgreSQL.

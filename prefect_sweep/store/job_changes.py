@@ -21,19 +21,10 @@ from sqlalchemy import (
     update,
 )
 
-from prefect_sweep.core.jobs.lifecycle import AT_SCHEDULER
-from prefect_sweep.core.jobs.lifecycle import ENDED
-from prefect_sweep.core.jobs.lifecycle import UNFINISHED
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import Stop
+from prefect_sweep.core.jobs.lifecycle import AT_SCHEDULER, ENDED, UNFINISHED, State, Stop
 from prefect_sweep.store import runs
 from prefect_sweep.store.queue import moving_to
-from prefect_sweep.store.tables import attempts
-from prefect_sweep.store.tables import call_jobs
-from prefect_sweep.store.tables import flow_runs
-from prefect_sweep.store.tables import jobs
-from prefect_sweep.store.tables import points
-from prefect_sweep.store.tables import workers
+from prefect_sweep.store.tables import attempts, call_jobs, flow_runs, jobs, points, workers
 
 # Databases bound the number of values in one statement.
 _CHUNK = 5000

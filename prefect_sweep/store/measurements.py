@@ -9,22 +9,15 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from prefect_sweep.core.analysis import regions
 from prefect_sweep.core.analysis.cautions import Placement
-from prefect_sweep.core.analysis.changes import Change
-from prefect_sweep.core.analysis.changes import changes
+from prefect_sweep.core.analysis.changes import Change, changes
 from prefect_sweep.core.analysis.speedups import Measured
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.spec.sweep import TOTAL_RUNTIME
-from prefect_sweep.core.values import decode_parameters
-from prefect_sweep.core.values import plain
+from prefect_sweep.core.values import decode_parameters, plain
 from prefect_sweep.store import tables
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.tables import attempts
-from prefect_sweep.store.tables import jobs
-from prefect_sweep.store.tables import samples
-from prefect_sweep.store.views import LATEST_ATTEMPT
-from prefect_sweep.store.views import jobs_of
-from prefect_sweep.store.views import points_of
+from prefect_sweep.store.tables import attempts, jobs, samples
+from prefect_sweep.store.views import LATEST_ATTEMPT, jobs_of, points_of
 
 _JOBS = select(jobs.c.point_id, jobs.c.state)
 _TOTALS = select(jobs.c.point_id, func.count(), func.count().filter(jobs.c.confirms)).group_by(

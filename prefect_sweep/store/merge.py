@@ -12,18 +12,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
-from prefect_sweep.core.jobs.lifecycle import UNFINISHED
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import Stop
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State, Stop
 from prefect_sweep.core.points.expansion import Point
-from prefect_sweep.core.values import Parameters
-from prefect_sweep.core.values import decode_parameters
+from prefect_sweep.core.values import Parameters, decode_parameters
 from prefect_sweep.store import job_changes
-from prefect_sweep.store.tables import attempts
-from prefect_sweep.store.tables import batches
-from prefect_sweep.store.tables import call_jobs
-from prefect_sweep.store.tables import jobs
-from prefect_sweep.store.tables import points
+from prefect_sweep.store.tables import attempts, batches, call_jobs, jobs, points
 
 _UPDATE_POINT = update(points).where(points.c.id == bindparam("point"))
 

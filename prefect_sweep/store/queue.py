@@ -26,23 +26,10 @@ from sqlalchemy import (
     update,
 )
 
-from prefect_sweep.core.jobs.lifecycle import ENDED
-from prefect_sweep.core.jobs.lifecycle import AttemptPhase
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import sources
+from prefect_sweep.core.jobs.lifecycle import ENDED, AttemptPhase, Outcome, State, sources
 from prefect_sweep.core.points.expansion import Recipe
-from prefect_sweep.store.columns import AttemptColumns
-from prefect_sweep.store.columns import JobColumns
-from prefect_sweep.store.columns import job_columns
-from prefect_sweep.store.columns import outcome_columns
-from prefect_sweep.store.tables import attempts
-from prefect_sweep.store.tables import batches
-from prefect_sweep.store.tables import jobs
-from prefect_sweep.store.tables import points
-from prefect_sweep.store.tables import regions
-from prefect_sweep.store.tables import samples
-from prefect_sweep.store.tables import workers
+from prefect_sweep.store.columns import AttemptColumns, JobColumns, job_columns, outcome_columns
+from prefect_sweep.store.tables import attempts, batches, jobs, points, regions, samples, workers
 
 
 class LiveAttempt(NamedTuple):

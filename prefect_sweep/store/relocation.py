@@ -19,18 +19,12 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import bindparam, delete, select, update
 
-from prefect_sweep.node import layout
-from prefect_sweep.node import ownership
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import queue
-from prefect_sweep.store import runs
-from prefect_sweep.store import tables
-from prefect_sweep.store import views
+from prefect_sweep.node import layout, ownership
+from prefect_sweep.store import job_changes, queue, runs, tables, views
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.tables import attempts
-from prefect_sweep.store.tables import batches
+from prefect_sweep.store.tables import attempts, batches
 
 if TYPE_CHECKING:
     from prefect_sweep.store.database import Store

@@ -13,32 +13,16 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from prefect_sweep.core.analysis.cautions import cautions
-from prefect_sweep.core.analysis.speedups import Measured
-from prefect_sweep.core.analysis.speedups import analyse
-from prefect_sweep.core.analysis.speedups import efficiencies
-from prefect_sweep.core.analysis.statistics import Speedup
-from prefect_sweep.core.analysis.statistics import summarise
+from prefect_sweep.core.analysis.speedups import Measured, analyse, efficiencies
+from prefect_sweep.core.analysis.statistics import Speedup, summarise
 from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.results import PointResult
-from prefect_sweep.core.results import SweepResult
-from prefect_sweep.core.results import Winner
-from prefect_sweep.core.results import metric_names
-from prefect_sweep.core.results import point_state
-from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS
-from prefect_sweep.core.spec.sweep import PEAK_MEMORY
-from prefect_sweep.store import measurements
-from prefect_sweep.store import queue
-from prefect_sweep.store import runs
-from prefect_sweep.store import tables
-from prefect_sweep.store import views
+from prefect_sweep.core.results import PointResult, SweepResult, Winner, metric_names, point_state
+from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, PEAK_MEMORY
+from prefect_sweep.store import measurements, queue, runs, tables, views
 from prefect_sweep.store.database import Store
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.tables import attempts
-from prefect_sweep.store.tables import batches
-from prefect_sweep.store.tables import jobs
-from prefect_sweep.store.tables import points
-from prefect_sweep.store.tables import samples
+from prefect_sweep.store.tables import attempts, batches, jobs, points, samples
 from prefect_sweep.store.views import LATEST_ATTEMPT
 
 _POINTS = select(points.c.id).where(points.c.run_id == bindparam("run"))

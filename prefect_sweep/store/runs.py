@@ -25,20 +25,11 @@ from sqlalchemy import (
     update,
 )
 
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.errors import suggest
-from prefect_sweep.core.jobs.lifecycle import UNFINISHED
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import host_of_target
-from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.stored_plan import UnreadablePlan
-from prefect_sweep.store.tables import attempts
-from prefect_sweep.store.tables import jobs
-from prefect_sweep.store.tables import runs
-from prefect_sweep.store.tables import single_jobs
-from prefect_sweep.store.tables import workers
+from prefect_sweep.core.errors import SweepError, UsageError, suggest
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
+from prefect_sweep.core.spec.backend import BackendConfig, host_of_target
+from prefect_sweep.core.stored_plan import StoredPlan, UnreadablePlan
+from prefect_sweep.store.tables import attempts, jobs, runs, single_jobs, workers
 
 
 class LeaseLost(Exception):

@@ -10,9 +10,7 @@ from sqlalchemy import (
     union_all,
 )
 
-from prefect_sweep.store.tables import attempts
-from prefect_sweep.store.tables import batches
-from prefect_sweep.store.tables import workers
+from prefect_sweep.store.tables import attempts, batches, workers
 
 # What takes a slot at a target: unpacked attempts, and workers.
 _SLOTS = union_all(

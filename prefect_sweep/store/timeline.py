@@ -5,14 +5,10 @@ from typing import Any
 
 from sqlalchemy import Connection, ScalarSelect, bindparam, select
 
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.spec.sweep import PEAK_MEMORY
-from prefect_sweep.store.tables import attempts
-from prefect_sweep.store.tables import batches
-from prefect_sweep.store.tables import jobs
-from prefect_sweep.store.tables import samples
+from prefect_sweep.store.tables import attempts, batches, jobs, samples
 
 
 def _sample(metric: str) -> ScalarSelect[Any]:

@@ -10,24 +10,21 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, false, func, select, true
 
-from prefect_sweep.core.jobs.lifecycle import UNFINISHED
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import Stop
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, Cause, State, Stop
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.results import JobResult
-from prefect_sweep.core.values import Parameters
-from prefect_sweep.core.values import decode_parameters
-from prefect_sweep.core.values import plain
+from prefect_sweep.core.values import Parameters, decode_parameters, plain
 from prefect_sweep.store.job_changes import selections
-from prefect_sweep.store.tables import attempts
-from prefect_sweep.store.tables import batches
-from prefect_sweep.store.tables import call_jobs
-from prefect_sweep.store.tables import calls
-from prefect_sweep.store.tables import jobs
-from prefect_sweep.store.tables import points
-from prefect_sweep.store.tables import samples
-from prefect_sweep.store.tables import workers
+from prefect_sweep.store.tables import (
+    attempts,
+    batches,
+    call_jobs,
+    calls,
+    jobs,
+    points,
+    samples,
+    workers,
+)
 
 LATEST_ATTEMPT = (attempts.c.job_id == jobs.c.id) & (attempts.c.number == jobs.c.attempts)
 _JOBS = select(

@@ -5,14 +5,9 @@ from typing import NamedTuple, TypedDict, Unpack
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, true, update
 
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import Stop
+from prefect_sweep.core.jobs.lifecycle import State, Stop
 from prefect_sweep.store.queue import IS_PAST_INTENT
-from prefect_sweep.store.tables import attempts
-from prefect_sweep.store.tables import batches
-from prefect_sweep.store.tables import jobs
-from prefect_sweep.store.tables import points
-from prefect_sweep.store.tables import workers
+from prefect_sweep.store.tables import attempts, batches, jobs, points, workers
 
 
 class LiveWorker(NamedTuple):

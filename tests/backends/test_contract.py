@@ -9,17 +9,11 @@ import pytest
 
 from prefect_sweep.backends import registry
 from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.backends.batch import new_token
-from prefect_sweep.backends.connect import connect
-from prefect_sweep.backends.connect import workspace_of
-from prefect_sweep.backends.environment import Environment
-from prefect_sweep.backends.environment import capture
+from prefect_sweep.backends.batch import Batch, Member, new_token
+from prefect_sweep.backends.connect import connect, workspace_of
+from prefect_sweep.backends.environment import Environment, capture
 from prefect_sweep.backends.transport import routes
-from prefect_sweep.backends.workspace import Awaited
-from prefect_sweep.backends.workspace import FenceRequest
-from prefect_sweep.backends.workspace import Limits
+from prefect_sweep.backends.workspace import Awaited, FenceRequest, Limits
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.jobs.verdict import Presence
 from prefect_sweep.core.points.expansion import Recipe

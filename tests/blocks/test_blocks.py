@@ -1,8 +1,7 @@
 import pytest
 from prefect.testing.standard_test_suites import BlockStandardTestSuite
 
-from prefect_sweep import Sweep
-from prefect_sweep import blocks
+from prefect_sweep import Sweep, blocks
 
 
 class TestConventions(BlockStandardTestSuite):

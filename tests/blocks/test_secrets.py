@@ -3,8 +3,7 @@ import json
 import httpx
 import pytest
 
-from prefect_sweep.blocks import RayCluster
-from prefect_sweep.blocks import lookup
+from prefect_sweep.blocks import RayCluster, lookup
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.flows import run_sweep
 

@@ -10,8 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefect_sweep.core.masking import Mask
-from prefect_sweep.core.masking import MaskedStream
+from prefect_sweep.core.masking import Mask, MaskedStream
 from prefect_sweep.core.wording import printable
 
 KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQ\nEFAASCBKcwggSjAgEAAoIB\nx9Zq=="

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from prefect_sweep import Sweep
-from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.stored_plan import UnreadablePlan
+from prefect_sweep.core.stored_plan import StoredPlan, UnreadablePlan
 
 KEYS = {
     "command": "true",

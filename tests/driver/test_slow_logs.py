@@ -6,11 +6,9 @@ import pytest
 
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.core.jobs.lifecycle import Stop
-from prefect_sweep.driver import attempt_files
-from prefect_sweep.driver import reading_budget
+from prefect_sweep.driver import attempt_files, reading_budget
 from prefect_sweep.service import advance
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import open_store
+from prefect_sweep.store import job_changes, open_store
 from tests.harness import SLURM, wait_until
 
 

@@ -8,14 +8,11 @@ from sqlalchemy import update
 from prefect_sweep import SweepError
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.driver.step import Driver
-from prefect_sweep.driver.step import StepReport
-from prefect_sweep.driver.watch import Abandoned
-from prefect_sweep.driver.watch import Watch
+from prefect_sweep.driver.step import Driver, StepReport
+from prefect_sweep.driver.watch import Abandoned, Watch
 from prefect_sweep.planning.load import load
 from prefect_sweep.service.enqueue import enqueue_sweep
-from prefect_sweep.store import open_store
-from prefect_sweep.store import runs
+from prefect_sweep.store import open_store, runs
 from prefect_sweep.store.faults import StoreUnavailable
 from prefect_sweep.store.tables import jobs
 from tests.harness import wait_until

@@ -13,9 +13,7 @@ import pytest
 
 from prefect_sweep.core.spec.measuring import Match
 from prefect_sweep.node.match_baseline import difference
-from prefect_sweep.store import open_store
-from prefect_sweep.store import results
-from prefect_sweep.store import runs
+from prefect_sweep.store import open_store, results, runs
 from tests.harness import ROOT, SLURM, wait_until
 
 COST = {"metrics": {"cost": {"json": "cost"}}, "compare": "cost"}

@@ -7,11 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
+from prefect_sweep.backends.batch import Batch, Member
 from prefect_sweep.backends.slurm import script
-from prefect_sweep.backends.workspace import Limits
-from prefect_sweep.backends.workspace import Workspace
+from prefect_sweep.backends.workspace import Limits, Workspace
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Recipe

@@ -5,14 +5,10 @@ import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.backends.batch import Pack
-from prefect_sweep.backends.batch import WorkerBatch
+from prefect_sweep.backends.batch import Batch, Member, Pack, WorkerBatch
 from prefect_sweep.backends.slurm.backend import Slurm
 from prefect_sweep.backends.slurm.config import SlurmConfig
-from prefect_sweep.backends.workspace import Limits
-from prefect_sweep.backends.workspace import Workspace
+from prefect_sweep.backends.workspace import Limits, Workspace
 from prefect_sweep.core.jobs.exit_record import ExitRecord
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Recipe

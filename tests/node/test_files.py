@@ -9,9 +9,7 @@ import pytest
 
 from prefect_sweep.backends.ray.worker import unpack
 from prefect_sweep.node import layout
-from prefect_sweep.node.outputs import elsewhere_listing
-from prefect_sweep.node.outputs import have_outputs
-from prefect_sweep.node.outputs import matching_paths
+from prefect_sweep.node.outputs import elsewhere_listing, have_outputs, matching_paths
 from tests.node.on_node import recipe, run
 
 NAMES = ["outb.txt", "7.dat", ".hidden", "d/e/deep.bin", "é.utf", "\udce9.latin", "a\nb", "c\\n"]

@@ -7,8 +7,7 @@ import subprocess
 
 import pytest
 
-from prefect_sweep.node import layout
-from prefect_sweep.node import script_files
+from prefect_sweep.node import layout, script_files
 from tests.harness import FULL
 from tests.node.on_node import BARE, recipe, run
 

@@ -9,8 +9,7 @@ import psutil
 import pytest
 
 from prefect_sweep import Sweep
-from prefect_sweep.core.analysis.extraction import extract
-from prefect_sweep.core.analysis.extraction import read_number
+from prefect_sweep.core.analysis.extraction import extract, read_number
 from prefect_sweep.core.masking import Mask
 from prefect_sweep.node import metrics
 from prefect_sweep.node.cpu_limit import call_within

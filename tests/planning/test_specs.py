@@ -2,8 +2,7 @@ import re
 
 import pytest
 
-from prefect_sweep import SpecError
-from prefect_sweep import Sweep
+from prefect_sweep import SpecError, Sweep
 from prefect_sweep.core.values import plain
 from prefect_sweep.planning.load import load
 

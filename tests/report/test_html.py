@@ -11,16 +11,11 @@ from html.parser import HTMLParser
 import pytest
 
 from prefect_sweep.backends.environment import secret_from_environment
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.planning.load import load
-from prefect_sweep.report.html import comparisons
-from prefect_sweep.report.html import page
+from prefect_sweep.report.html import comparisons, page
 from prefect_sweep.service.enqueue import enqueue_sweep
-from prefect_sweep.store import open_store
-from prefect_sweep.store import queue
-from prefect_sweep.store import results
-from prefect_sweep.store import runs
+from prefect_sweep.store import open_store, queue, results, runs
 
 START = 1_700_000_000.0
 HOSTILE = ["</td><script>document.title='x'</script>", r"$\nope{$ --> 日本", "<img src=x>"]

@@ -7,8 +7,7 @@ from prefect_sweep.driver import reprocess
 from prefect_sweep.planning.load import load
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.enqueue import enqueue_sweep
-from prefect_sweep.store import merge
-from prefect_sweep.store import open_store
+from prefect_sweep.store import merge, open_store
 from tests.harness import SLURM, wait_until
 
 PACKED = SLURM | {"workers": 1}

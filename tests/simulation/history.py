@@ -18,20 +18,14 @@ from random import Random
 from sqlalchemy import StaticPool, create_engine, select, update
 
 from prefect_sweep.backends.workspace import Workspace
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import Stop
+from prefect_sweep.core.jobs.lifecycle import State, Stop
 from prefect_sweep.core.points.expansion import make_point
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.step import Driver
 from prefect_sweep.node import layout
-from prefect_sweep.store import Store
-from prefect_sweep.store import holders
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import merge
-from prefect_sweep.store import runs
-from prefect_sweep.store import tables
+from prefect_sweep.store import Store, holders, job_changes, merge, runs, tables
 from tests.simulation.model import GRACE, INTERVAL, PLAIN, Cluster, Violation
 from tests.simulation.ssh import ModelMirror
 

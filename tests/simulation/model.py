@@ -30,20 +30,11 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.base import Full
-from prefect_sweep.backends.base import Observation
-from prefect_sweep.backends.base import Receipt
-from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import WorkerBatch
+from prefect_sweep.backends.base import Backend, Full, Observation, Receipt, Unreachable
+from prefect_sweep.backends.batch import Batch, WorkerBatch
 from prefect_sweep.core.jobs.admission import Site
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import failure
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import Presence, SchedulerStatus
 from tests.simulation.nodes import STOPPED, SUCCESS, Process, SharedDisk, Worker, Wrapper
 
 INTERVAL, GRACE = 10, 20

@@ -9,8 +9,7 @@ from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.batch import Pack
 from prefect_sweep.backends.transport import mirror
 from prefect_sweep.backends.workspace import Workspace
-from prefect_sweep.driver import reserve
-from prefect_sweep.driver import send
+from prefect_sweep.driver import reserve, send
 from prefect_sweep.driver.collect import Collector
 from tests.simulation.history import History, explore, restore, snapshot
 from tests.simulation.model import PLAIN, Cluster, Mode, Violation

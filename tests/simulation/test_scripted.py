@@ -6,8 +6,7 @@ import os
 import pytest
 
 from prefect_sweep.backends.workspace import Workspace
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import failure
+from prefect_sweep.core.jobs.lifecycle import Cause, failure
 from prefect_sweep.driver.collect import Collector
 from tests.simulation.history import History, query
 from tests.simulation.model import GRACE, PLAIN, Mode, Violation

@@ -18,13 +18,7 @@ from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.files import mounts
 from prefect_sweep.planning.load import load
 from prefect_sweep.service.enqueue import enqueue_sweep
-from prefect_sweep.store import calls
-from prefect_sweep.store import holders
-from prefect_sweep.store import leases
-from prefect_sweep.store import open_store
-from prefect_sweep.store import queue
-from prefect_sweep.store import runs
-from prefect_sweep.store import tables
+from prefect_sweep.store import calls, holders, leases, open_store, queue, runs, tables
 from prefect_sweep.store.migrations import upgrade
 from tests.harness import SLURM
 

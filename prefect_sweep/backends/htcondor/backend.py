@@ -23,41 +23,25 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 
-from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.base import Fact
-from prefect_sweep.backends.base import Observation
-from prefect_sweep.backends.base import Receipt
-from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.batch import Assignments
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.backends.batch import MemberKey
-from prefect_sweep.backends.batch import Members
-from prefect_sweep.backends.environment import Address
-from prefect_sweep.backends.environment import Environment
-from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.backends.environment import address_of
-from prefect_sweep.backends.environment import export_lines
-from prefect_sweep.backends.environment import restore
-from prefect_sweep.backends.htcondor import events
-from prefect_sweep.backends.htcondor import replies
-from prefect_sweep.backends.htcondor import submit_file
+from prefect_sweep.backends.base import Backend, Fact, Observation, Receipt, Rejected, Unreachable
+from prefect_sweep.backends.batch import Assignments, Batch, Member, MemberKey, Members
+from prefect_sweep.backends.environment import (
+    Address,
+    Environment,
+    SecretSource,
+    address_of,
+    export_lines,
+    restore,
+)
+from prefect_sweep.backends.htcondor import events, replies, submit_file
 from prefect_sweep.backends.htcondor.config import HTCondorConfig
-from prefect_sweep.backends.htcondor.events import OVER
-from prefect_sweep.backends.htcondor.events import EventLog
-from prefect_sweep.backends.htcondor.events import Job
-from prefect_sweep.backends.htcondor.events import Phase
-from prefect_sweep.backends.transport.commands import AskedOnce
-from prefect_sweep.backends.transport.commands import Reply
-from prefect_sweep.backends.transport.commands import Transport
-from prefect_sweep.backends.transport.commands import in_parts
+from prefect_sweep.backends.htcondor.events import OVER, EventLog, Job, Phase
+from prefect_sweep.backends.transport.commands import AskedOnce, Reply, Transport, in_parts
 from prefect_sweep.backends.transport.routes import transport_to
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.verdict import NOT_ASKED
-from prefect_sweep.core.spec.backend import SSH
-from prefect_sweep.core.spec.backend import ssh_of
+from prefect_sweep.core.spec.backend import SSH, ssh_of
 from prefect_sweep.node import layout
 from prefect_sweep.node.templates import source
 

@@ -8,15 +8,10 @@ from pydantic import (
     field_validator,
 )
 
-from prefect_sweep.backends.htcondor.options import FLAVOURS
-from prefect_sweep.backends.htcondor.options import option_name
-from prefect_sweep.backends.htcondor.options import option_value
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import suggest
+from prefect_sweep.backends.htcondor.options import FLAVOURS, option_name, option_value
+from prefect_sweep.core.errors import SpecIssue, suggest
 from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.core.spec.backend import HostName
-from prefect_sweep.core.spec.backend import LoginNodeConfig
-from prefect_sweep.core.spec.backend import PackingSettings
+from prefect_sweep.core.spec.backend import HostName, LoginNodeConfig, PackingSettings
 from prefect_sweep.core.spec.fields import Text
 from prefect_sweep.core.units import format_duration
 from prefect_sweep.core.values import Parameters

@@ -5,15 +5,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from prefect_sweep.backends.batch import Assignments
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
+from prefect_sweep.backends.batch import Assignments, Batch, Member
 from prefect_sweep.backends.htcondor.options import literal
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.spec.sweep import is_url
-from prefect_sweep.node import layout
-from prefect_sweep.node import script_files
+from prefect_sweep.node import layout, script_files
 from prefect_sweep.node.templates import template
 
 NAME = "submit.sub"

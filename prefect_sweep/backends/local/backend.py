@@ -19,25 +19,16 @@ from functools import cache
 import psutil
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.base import Observation
-from prefect_sweep.backends.base import Receipt
-from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.backends.batch import MemberKey
-from prefect_sweep.backends.batch import Members
-from prefect_sweep.backends.environment import Environment
-from prefect_sweep.backends.environment import SecretSource
+from prefect_sweep.backends.base import Backend, Observation, Receipt, Rejected, Unreachable
+from prefect_sweep.backends.batch import Batch, Member, MemberKey, Members
+from prefect_sweep.backends.environment import Environment, SecretSource
 from prefect_sweep.backends.local import cores
 from prefect_sweep.backends.local.config import LocalConfig
 from prefect_sweep.backends.transport.commands import missing_directory
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
+from prefect_sweep.core.jobs.verdict import Presence, SchedulerStatus
 from prefect_sweep.core.wording import count
 from prefect_sweep.node.templates import template
 

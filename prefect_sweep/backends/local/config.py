@@ -6,8 +6,7 @@ from pydantic import (
     Field,
 )
 
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import BackendSettings
+from prefect_sweep.core.spec.backend import BackendConfig, BackendSettings
 
 
 class LocalSettings(BackendSettings):

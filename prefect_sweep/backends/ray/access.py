@@ -13,12 +13,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.ray.api import Denied
-from prefect_sweep.backends.ray.api import JobsApi
-from prefect_sweep.backends.ray.api import last_words
+from prefect_sweep.backends.ray.api import Denied, JobsApi, last_words
 from prefect_sweep.backends.ray.values import split_password
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.settings import read_settings
 
 _ADDRESSES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")

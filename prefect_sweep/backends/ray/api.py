@@ -15,11 +15,8 @@ from urllib.parse import quote
 
 import httpx
 
-from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.base import Unsent
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.backends.base import Rejected, Unreachable, Unsent
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.wording import printable
 
 _HEAD_BYTES = 2**20

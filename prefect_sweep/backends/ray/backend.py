@@ -10,8 +10,7 @@ from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.ray.access import open_api
 from prefect_sweep.backends.ray.api import JobsApi
 from prefect_sweep.backends.ray.config import RayConfig
-from prefect_sweep.backends.ray.credentials import Credentials
-from prefect_sweep.backends.ray.credentials import credentials_of
+from prefect_sweep.backends.ray.credentials import Credentials, credentials_of
 from prefect_sweep.backends.ray.jobs import RayJobs
 from prefect_sweep.backends.ray.tasks import RayTasks
 

@@ -14,17 +14,11 @@ from pydantic import (
     SecretStr,
 )
 
-from prefect_sweep.backends.ray.values import head_address
 from prefect_sweep.backends.ray.masking import masked
-from prefect_sweep.backends.ray.values import to_verify
-from prefect_sweep.backends.ray.values import typed_runtime_env
+from prefect_sweep.backends.ray.values import head_address, to_verify, typed_runtime_env
 from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import BackendSettings
-from prefect_sweep.core.spec.backend import ClusterSettings
-from prefect_sweep.core.spec.fields import Secret
-from prefect_sweep.core.spec.fields import Text
-from prefect_sweep.core.spec.fields import dump
+from prefect_sweep.core.spec.backend import BackendConfig, BackendSettings, ClusterSettings
+from prefect_sweep.core.spec.fields import Secret, Text, dump
 
 
 class RaySettings(ClusterSettings):

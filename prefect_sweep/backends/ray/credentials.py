@@ -17,8 +17,7 @@ from pydantic import SecretStr
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.ray.access import ambient_address
 from prefect_sweep.backends.ray.config import RayConfig
-from prefect_sweep.backends.ray.values import head_address
-from prefect_sweep.backends.ray.values import split_password
+from prefect_sweep.backends.ray.values import head_address, split_password
 from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.files import input_files

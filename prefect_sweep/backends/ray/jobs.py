@@ -16,38 +16,25 @@ from pathlib import Path
 from typing import Any
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.base import Fact
-from prefect_sweep.backends.base import Observation
-from prefect_sweep.backends.base import Paused
-from prefect_sweep.backends.base import Receipt
-from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.backends.batch import Members
+from prefect_sweep.backends.base import (
+    Backend,
+    Fact,
+    Observation,
+    Paused,
+    Receipt,
+    Rejected,
+    Unreachable,
+)
+from prefect_sweep.backends.batch import Batch, Member, Members
 from prefect_sweep.backends.environment import Environment
-from prefect_sweep.backends.ray import options
-from prefect_sweep.backends.ray import package
-from prefect_sweep.backends.ray.api import Exists
-from prefect_sweep.backends.ray.api import Failed
-from prefect_sweep.backends.ray.api import JobsApi
-from prefect_sweep.backends.ray.api import NoSuchJob
-from prefect_sweep.backends.ray.api import RayJob
-from prefect_sweep.backends.ray.api import last_words
+from prefect_sweep.backends.ray import options, package
+from prefect_sweep.backends.ray.api import Exists, Failed, JobsApi, NoSuchJob, RayJob, last_words
 from prefect_sweep.backends.ray.values import FINAL
 from prefect_sweep.backends.transport.commands import AskedOnce
-from prefect_sweep.backends.workspace import Awaited
-from prefect_sweep.backends.workspace import FenceRequest
-from prefect_sweep.backends.workspace import Workspace
+from prefect_sweep.backends.workspace import Awaited, FenceRequest, Workspace
 from prefect_sweep.core.jobs.admission import Site
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import failure
-from prefect_sweep.core.jobs.verdict import CANCELLED_THERE
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import CANCELLED_THERE, Presence, SchedulerStatus
 
 UPLOAD_LIMIT = 100 * 2**20
 # Each pending job is an actor that the head keeps trying to schedule.

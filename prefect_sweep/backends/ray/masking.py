@@ -1,19 +1,7 @@
 """Finds Ray's secrets in specs and options as the user wrote them."""
 
-
-import base64
 import re
 from typing import Any
-from urllib.parse import unquote
-
-from prefect_sweep.core.switches import read_switch
-from prefect_sweep.backends.ray.values import FINAL
-from prefect_sweep.backends.ray.values import split_password
-from prefect_sweep.backends.ray.values import to_verify
-from prefect_sweep.backends.ray.values import head_address
-from prefect_sweep.backends.ray.values import typed_runtime_env
-
-
 
 
 def masked(item: Any, key: str = "backend") -> Any:

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.ray.api import JobsApi
-from prefect_sweep.backends.ray.api import last_words
+from prefect_sweep.backends.ray.api import JobsApi, last_words
 from prefect_sweep.core.jobs.request import Request
 
 

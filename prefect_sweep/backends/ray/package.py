@@ -35,13 +35,10 @@ from pathlib import Path
 
 from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import Unsent
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
+from prefect_sweep.backends.batch import Batch, Member
 from prefect_sweep.backends.environment import export_lines
 from prefect_sweep.core.units import format_size
-from prefect_sweep.node import archive
-from prefect_sweep.node import layout
-from prefect_sweep.node import script_files
+from prefect_sweep.node import archive, layout, script_files
 
 _TICKETS = "submit.json"
 

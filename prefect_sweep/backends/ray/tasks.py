@@ -11,32 +11,17 @@ from typing import Any
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.base import Observation
-from prefect_sweep.backends.base import Receipt
-from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.base import Unsent
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.backends.batch import MemberKey
-from prefect_sweep.backends.batch import Members
+from prefect_sweep.backends.base import Backend, Observation, Receipt, Rejected, Unsent
+from prefect_sweep.backends.batch import Batch, Member, MemberKey, Members
 from prefect_sweep.backends.environment import Environment
-from prefect_sweep.backends.ray import options
-from prefect_sweep.backends.ray import package
-from prefect_sweep.backends.ray import worker
+from prefect_sweep.backends.ray import options, package, worker
 from prefect_sweep.backends.ray.access import check_listening
-from prefect_sweep.backends.ray.api import Denied
-from prefect_sweep.backends.ray.api import last_words
+from prefect_sweep.backends.ray.api import Denied, last_words
 from prefect_sweep.backends.ray.worker import Order
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import failure
-from prefect_sweep.core.jobs.verdict import CANCELLED_THERE
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import CANCELLED_THERE, Presence, SchedulerStatus
 from prefect_sweep.files.writing import writing_to
 
 _LARGEST_BATCH = 100

@@ -7,13 +7,6 @@ from urllib.parse import unquote
 
 from prefect_sweep.core.switches import read_switch
 
-
-
-
-
-from prefect_sweep.backends.ray.masking import masked
-
-
 # The statuses of a Ray job that has ended.
 FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
 

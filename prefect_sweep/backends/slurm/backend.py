@@ -11,35 +11,24 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
-from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.base import Fact
-from prefect_sweep.backends.base import Observation
-from prefect_sweep.backends.base import Receipt
-from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.backends.batch import MemberKey
-from prefect_sweep.backends.batch import Members
-from prefect_sweep.backends.environment import Address
-from prefect_sweep.backends.environment import Environment
-from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.backends.environment import address_of
-from prefect_sweep.backends.environment import restore
-from prefect_sweep.backends.slurm import replies
-from prefect_sweep.backends.slurm import script
+from prefect_sweep.backends.base import Backend, Fact, Observation, Receipt, Unreachable
+from prefect_sweep.backends.batch import Batch, Member, MemberKey, Members
+from prefect_sweep.backends.environment import (
+    Address,
+    Environment,
+    SecretSource,
+    address_of,
+    restore,
+)
+from prefect_sweep.backends.slurm import replies, script
 from prefect_sweep.backends.slurm.config import SlurmConfig
-from prefect_sweep.backends.transport.commands import AskedOnce
-from prefect_sweep.backends.transport.commands import Reply
-from prefect_sweep.backends.transport.commands import Transport
+from prefect_sweep.backends.transport.commands import AskedOnce, Reply, Transport
 from prefect_sweep.backends.transport.routes import transport_to
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
-from prefect_sweep.core.spec.backend import SSH
-from prefect_sweep.core.spec.backend import ssh_of
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome
+from prefect_sweep.core.jobs.verdict import Presence, SchedulerStatus
+from prefect_sweep.core.spec.backend import SSH, ssh_of
 
 # Slurm's default. Larger arrays would put too many files in one batch's directory.
 _LARGEST_ARRAY = 1001

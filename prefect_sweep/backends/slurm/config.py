@@ -9,10 +9,8 @@ from pydantic import (
 )
 
 from prefect_sweep.backends.slurm.options import by_long_names
-from prefect_sweep.core.spec.backend import LoginNodeConfig
-from prefect_sweep.core.spec.backend import PackingSettings
-from prefect_sweep.core.spec.fields import Text
-from prefect_sweep.core.spec.fields import short_form
+from prefect_sweep.core.spec.backend import LoginNodeConfig, PackingSettings
+from prefect_sweep.core.spec.fields import Text, short_form
 
 
 @short_form

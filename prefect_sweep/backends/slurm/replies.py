@@ -4,18 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from prefect_sweep.backends.base import Full
-from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.base import Full, Rejected, Unreachable
 from prefect_sweep.backends.transport.commands import Reply
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import failure
-from prefect_sweep.core.jobs.verdict import CANCELLED_THERE
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import CANCELLED_THERE, Presence, SchedulerStatus
 
 # The name comes last: other jobs' names may hold the separator.
 QUEUE_FORMAT = (

@@ -41,18 +41,11 @@ from typing import IO
 
 from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import Member
+from prefect_sweep.backends.batch import Batch, Member
 from prefect_sweep.backends.transport.ssh import Connection
-from prefect_sweep.backends.workspace import Awaited
-from prefect_sweep.backends.workspace import FenceRequest
-from prefect_sweep.backends.workspace import Limits
-from prefect_sweep.backends.workspace import Workspace
+from prefect_sweep.backends.workspace import Awaited, FenceRequest, Limits, Workspace
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.node import archive
-from prefect_sweep.node import layout
-from prefect_sweep.node import ownership
-from prefect_sweep.node import script_files
+from prefect_sweep.node import archive, layout, ownership, script_files
 from prefect_sweep.node.metrics import SEARCHED_BYTES
 from prefect_sweep.node.outputs import elsewhere_listing
 from prefect_sweep.node.templates import template

@@ -2,8 +2,7 @@
 
 from functools import cache
 
-from prefect_sweep.backends.transport.commands import LocalTransport
-from prefect_sweep.backends.transport.commands import Transport
+from prefect_sweep.backends.transport.commands import LocalTransport, Transport
 from prefect_sweep.backends.transport.mirror import Mirror
 from prefect_sweep.backends.transport.ssh import Connection
 from prefect_sweep.core.spec.backend import SSH

@@ -1,8 +1,6 @@
 """The `advance` command."""
 
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
-from prefect_sweep.cli.options import secret_value
+from prefect_sweep.cli.options import DEFAULTS, Common, secret_value
 from prefect_sweep.cli.waiting import report_step
 from prefect_sweep.service.advance import advance_runs
 

@@ -2,11 +2,7 @@
 
 from loguru import logger
 
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
-from prefect_sweep.cli.options import chosen_jobs
-from prefect_sweep.cli.options import find_run
-from prefect_sweep.cli.options import secret_value
+from prefect_sweep.cli.options import DEFAULTS, Common, chosen_jobs, find_run, secret_value
 from prefect_sweep.core.wording import count
 from prefect_sweep.service.cancel import cancel_run
 

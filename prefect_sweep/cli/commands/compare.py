@@ -5,17 +5,14 @@ from dataclasses import asdict
 from loguru import logger
 
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
+from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.core.analysis.changes import Change
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.units import parse_percent
 from prefect_sweep.core.wording import count
 from prefect_sweep.report.export import to_json
 from prefect_sweep.report.findings import changes_table
-from prefect_sweep.store import measurements
-from prefect_sweep.store import runs
+from prefect_sweep.store import measurements, runs
 from prefect_sweep.store.runs import Run
 
 

@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from prefect_sweep.cli.app import app
-from prefect_sweep.cli.app import import_all_commands
+from prefect_sweep.cli.app import app, import_all_commands
 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:

@@ -5,17 +5,16 @@ import sys
 from loguru import logger
 
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
-from prefect_sweep.cli.options import secret_value
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.cli.options import DEFAULTS, Common, secret_value
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.wording import count
 from prefect_sweep.service import advance
-from prefect_sweep.service.delete import delete_runs
-from prefect_sweep.service.delete import directories_of
-from prefect_sweep.service.delete import refuse_active
-from prefect_sweep.service.delete import remote_directories_of
+from prefect_sweep.service.delete import (
+    delete_runs,
+    directories_of,
+    refuse_active,
+    remote_directories_of,
+)
 from prefect_sweep.store import runs
 
 

@@ -8,17 +8,12 @@ from cyclopts import Parameter
 
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.cli import prefect_api
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
-from prefect_sweep.cli.options import backend_block
-from prefect_sweep.cli.options import secret_value
+from prefect_sweep.cli.options import DEFAULTS, Common, backend_block, secret_value
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.spec.backend import ssh_of
 from prefect_sweep.core.units import parse_wait
 from prefect_sweep.planning.load import load
-from prefect_sweep.service.doctor import Check
-from prefect_sweep.service.doctor import check_backend
-from prefect_sweep.service.doctor import check_store
+from prefect_sweep.service.doctor import Check, check_backend, check_store
 
 _TOPIC_WIDTH = 16
 

@@ -10,8 +10,7 @@ from prefect_sweep.cli.new_files import create
 from prefect_sweep.cli.options import backend_block
 from prefect_sweep.contrib.pylhc import config as submitter_config
 from prefect_sweep.contrib.pylhc.importer import Import
-from prefect_sweep.core.errors import SpecError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SpecError, UsageError
 from prefect_sweep.core.wording import command
 from prefect_sweep.planning.read_spec import read_spec
 

@@ -11,18 +11,15 @@ from loguru import logger
 
 from prefect_sweep.backends.ray.values import FINAL
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
-from prefect_sweep.cli.options import backend_block
-from prefect_sweep.cli.options import secret_value
-from prefect_sweep.contrib.single_jobs.job import Job
-from prefect_sweep.contrib.single_jobs.job import JobStatus
-from prefect_sweep.contrib.single_jobs.options import NO_BACKEND_OPTIONS
-from prefect_sweep.contrib.single_jobs.options import NO_JOB_OPTIONS
-from prefect_sweep.contrib.single_jobs.options import BackendOptions
-from prefect_sweep.contrib.single_jobs.options import Submission
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.cli.options import DEFAULTS, Common, backend_block, secret_value
+from prefect_sweep.contrib.single_jobs.job import Job, JobStatus
+from prefect_sweep.contrib.single_jobs.options import (
+    NO_BACKEND_OPTIONS,
+    NO_JOB_OPTIONS,
+    BackendOptions,
+    Submission,
+)
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.wording import command as our_command
 from prefect_sweep.core.wording import one_line
 from prefect_sweep.report.export import to_json

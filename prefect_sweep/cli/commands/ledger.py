@@ -7,8 +7,7 @@ from cyclopts import App
 from loguru import logger
 
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
+from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -40,8 +39,7 @@ def sync(
         config: A YAML file of patterns, rewrites of group names, and rules for `match`.
         dry_run: Show the difference and write nothing.
     """
-    from prefect_sweep.backends.ray.access import open_api
-    from prefect_sweep.backends.ray.access import parse_headers
+    from prefect_sweep.backends.ray.access import open_api, parse_headers
     from prefect_sweep.backends.ray.values import to_verify
     from prefect_sweep.contrib.ledger import sync as syncing
 

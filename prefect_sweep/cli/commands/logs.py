@@ -1,10 +1,7 @@
 """The `logs` command."""
 
 from prefect_sweep.cli import job_logs
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
-from prefect_sweep.cli.options import chosen_jobs
-from prefect_sweep.cli.options import find_run
+from prefect_sweep.cli.options import DEFAULTS, Common, chosen_jobs, find_run
 
 
 def logs(

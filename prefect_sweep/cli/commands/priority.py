@@ -5,9 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 from loguru import logger
 
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
-from prefect_sweep.cli.options import find_run
+from prefect_sweep.cli.options import DEFAULTS, Common, find_run
 from prefect_sweep.store import runs
 
 

@@ -4,8 +4,7 @@ import time
 from pathlib import Path
 
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
+from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.wording import one_line
 from prefect_sweep.store import runs

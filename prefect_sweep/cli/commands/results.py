@@ -6,17 +6,13 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
+from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.cli.summary import print_results
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED
 from prefect_sweep.core.wording import describe_states
-from prefect_sweep.report import export
-from prefect_sweep.report import findings
-from prefect_sweep.store import Store
-from prefect_sweep.store import measurements
-from prefect_sweep.store import runs
+from prefect_sweep.report import export, findings
+from prefect_sweep.store import Store, measurements, runs
 from prefect_sweep.store import results as stored
 from prefect_sweep.store.runs import Run
 

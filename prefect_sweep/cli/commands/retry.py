@@ -5,22 +5,14 @@ from dataclasses import replace
 from loguru import logger
 
 from prefect_sweep.backends.connect import target_of
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
-from prefect_sweep.cli.options import chosen_jobs
-from prefect_sweep.cli.options import find_run
-from prefect_sweep.cli.options import secret_value
-from prefect_sweep.cli.waiting import check_detach
-from prefect_sweep.cli.waiting import wait_or_detach
+from prefect_sweep.cli.options import DEFAULTS, Common, chosen_jobs, find_run, secret_value
+from prefect_sweep.cli.waiting import check_detach, wait_or_detach
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.wording import command
-from prefect_sweep.core.wording import count
+from prefect_sweep.core.wording import command, count
 from prefect_sweep.service import hosts
 from prefect_sweep.service.caller import Caller
-from prefect_sweep.service.retry import read_again
-from prefect_sweep.service.retry import retry_jobs
-from prefect_sweep.store import results
-from prefect_sweep.store import runs
+from prefect_sweep.service.retry import read_again, retry_jobs
+from prefect_sweep.store import results, runs
 
 
 def retry(

@@ -9,15 +9,10 @@ from cyclopts import Parameter
 from loguru import logger
 
 from prefect_sweep.backends import workspace
-from prefect_sweep.cli import prefect_api
-from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
-from prefect_sweep.cli.options import backend_block
-from prefect_sweep.cli.options import secret_value
+from prefect_sweep.cli import prefect_api, terminal
+from prefect_sweep.cli.options import DEFAULTS, Common, backend_block, secret_value
 from prefect_sweep.cli.summary import print_summary
-from prefect_sweep.cli.waiting import check_detach
-from prefect_sweep.cli.waiting import wait_or_detach
+from prefect_sweep.cli.waiting import check_detach, wait_or_detach
 from prefect_sweep.core.wording import count
 from prefect_sweep.planning.load import load_in_turn
 from prefect_sweep.planning.plan import Plan

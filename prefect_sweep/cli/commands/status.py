@@ -6,23 +6,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import DEFAULTS
-from prefect_sweep.cli.options import Common
-from prefect_sweep.core.jobs.lifecycle import UNFINISHED
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.results import JobResult
-from prefect_sweep.core.results import job_label
+from prefect_sweep.cli.options import DEFAULTS, Common
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
+from prefect_sweep.core.results import JobResult, job_label
 from prefect_sweep.core.units import format_duration
-from prefect_sweep.core.wording import command
-from prefect_sweep.core.wording import count
-from prefect_sweep.core.wording import describe_states
-from prefect_sweep.core.wording import one_line
+from prefect_sweep.core.wording import command, count, describe_states, one_line
 from prefect_sweep.report import export
-from prefect_sweep.report.status import Status
-from prefect_sweep.report.status import read_status
-from prefect_sweep.store import Store
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.report.status import Status, read_status
+from prefect_sweep.store import Store, runs, views
 from prefect_sweep.store.results import INCOMPLETE
 from prefect_sweep.store.runs import Run
 

@@ -11,8 +11,7 @@ from prefect_sweep.contrib.ledger import files
 from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.core.lines import LINE_BREAK
 from prefect_sweep.core.spec import document
-from prefect_sweep.core.spec.fields import Section
-from prefect_sweep.core.spec.fields import Texts
+from prefect_sweep.core.spec.fields import Section, Texts
 
 TIMESTAMP = r"\d{4}-\d\d-\d\d_\d\d:\d\d:\d\d"
 ID_PATTERN = rf"(?P<group>.+)_(?P<environment>[^_]+-v\d+)_{TIMESTAMP}(?:_restore_{TIMESTAMP})*"

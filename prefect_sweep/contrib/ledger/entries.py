@@ -17,11 +17,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from prefect_sweep.backends.ray.values import FINAL
-from prefect_sweep.contrib.ledger.ids import Section
-from prefect_sweep.contrib.ledger.ids import Unrecordable
-from prefect_sweep.contrib.ledger.ids import is_older
-from prefect_sweep.contrib.ledger.splice import Keys
-from prefect_sweep.contrib.ledger.splice import splice
+from prefect_sweep.contrib.ledger.ids import Section, Unrecordable, is_older
+from prefect_sweep.contrib.ledger.splice import Keys, splice
 from prefect_sweep.contrib.ledger.tree import parse
 from prefect_sweep.core.errors import UsageError
 

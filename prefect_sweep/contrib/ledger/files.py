@@ -15,8 +15,7 @@ from typing import BinaryIO
 
 from loguru import logger
 
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.files.text import decode_text
 from prefect_sweep.files.writing import replacing
 from prefect_sweep.settings import read_settings

@@ -7,11 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prefect_sweep.contrib.ledger import files
-from prefect_sweep.contrib.ledger.config import ID_PATTERN
-from prefect_sweep.contrib.ledger.config import TIMESTAMP
-from prefect_sweep.contrib.ledger.config import IdRules
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.contrib.ledger.config import ID_PATTERN, TIMESTAMP, IdRules
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.lines import LINE_BREAK
 
 _LISTS = (".txt", ".list")

@@ -14,8 +14,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from prefect_sweep.contrib.ledger.tree import Node
-from prefect_sweep.contrib.ledger.tree import parse
+from prefect_sweep.contrib.ledger.tree import Node, parse
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.lines import LINE_BREAK
 

@@ -16,24 +16,14 @@ from loguru import logger
 from prefect_sweep.backends.base import Rejected
 from prefect_sweep.backends.batch import is_token
 from prefect_sweep.backends.ray.access import ambient_address
-from prefect_sweep.backends.ray.api import Failed
-from prefect_sweep.backends.ray.api import JobsApi
-from prefect_sweep.backends.ray.api import NoSuchJob
-from prefect_sweep.backends.ray.api import RayJob
+from prefect_sweep.backends.ray.api import Failed, JobsApi, NoSuchJob, RayJob
 from prefect_sweep.contrib.ledger import files
-from prefect_sweep.contrib.ledger.config import Config
-from prefect_sweep.contrib.ledger.config import load_config
-from prefect_sweep.contrib.ledger.entries import JobUpdate
-from prefect_sweep.contrib.ledger.entries import Ledger
-from prefect_sweep.contrib.ledger.ids import Unrecordable
-from prefect_sweep.contrib.ledger.ids import read_ids
-from prefect_sweep.contrib.ledger.ids import section_of
+from prefect_sweep.contrib.ledger.config import Config, load_config
+from prefect_sweep.contrib.ledger.entries import JobUpdate, Ledger
+from prefect_sweep.contrib.ledger.ids import Unrecordable, read_ids, section_of
 from prefect_sweep.contrib.ledger.run_ids import find_run_id
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.errors import suggest
-from prefect_sweep.core.wording import count
-from prefect_sweep.core.wording import printable
+from prefect_sweep.core.errors import SweepError, UsageError, suggest
+from prefect_sweep.core.wording import count, printable
 from prefect_sweep.files.writing import writing_to
 
 

@@ -10,8 +10,7 @@ import yaml
 from prefect_sweep.core import yaml_parser
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.lines import line_at
-from prefect_sweep.core.yaml_parser import BadSyntax
-from prefect_sweep.core.yaml_parser import BadYaml
+from prefect_sweep.core.yaml_parser import BadSyntax, BadYaml
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MOST_NODES = 5_000_000

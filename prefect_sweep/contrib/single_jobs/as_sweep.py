@@ -14,22 +14,15 @@ from prefect_sweep.contrib.single_jobs.job import JobStatus
 from prefect_sweep.contrib.single_jobs.options import Submission
 from prefect_sweep.contrib.single_jobs.records import SingleJob
 from prefect_sweep.contrib.single_jobs.session import Session
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import Stop
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import ssh_of
+from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.jobs.lifecycle import State, Stop
+from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
 from prefect_sweep.driver.watch import Watch
 from prefect_sweep.planning.load import load
-from prefect_sweep.service import advance
-from prefect_sweep.service import cancel
-from prefect_sweep.service import delete
+from prefect_sweep.service import advance, cancel, delete
 from prefect_sweep.service.conclude import conclude
 from prefect_sweep.service.enqueue import enqueue_sweep
-from prefect_sweep.store import job_changes
-from prefect_sweep.store import runs
-from prefect_sweep.store import views
+from prefect_sweep.store import job_changes, runs, views
 from prefect_sweep.store.runs import Run
 
 # Ray's word for each state of a job. Any other state is PENDING.

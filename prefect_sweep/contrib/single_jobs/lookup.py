@@ -8,29 +8,21 @@ from pathlib import Path
 from loguru import logger
 from pydantic import SecretStr
 
-from prefect_sweep.backends.ray.access import ambient_address
-from prefect_sweep.backends.ray.access import parse_headers
+from prefect_sweep.backends.ray.access import ambient_address, parse_headers
 from prefect_sweep.backends.ray.api import JobsApi
 from prefect_sweep.backends.ray.backend import api_of
 from prefect_sweep.backends.ray.config import RayConfig
 from prefect_sweep.backends.ray.credentials import resolve_config
-from prefect_sweep.backends.ray.values import FINAL
-from prefect_sweep.backends.ray.values import to_verify
+from prefect_sweep.backends.ray.values import FINAL, to_verify
 from prefect_sweep.backends.registry import to_backend
-from prefect_sweep.contrib.single_jobs import as_sweep
-from prefect_sweep.contrib.single_jobs import on_ray
-from prefect_sweep.contrib.single_jobs import records
+from prefect_sweep.contrib.single_jobs import as_sweep, on_ray, records
 from prefect_sweep.contrib.single_jobs.as_sweep import AsSweep
-from prefect_sweep.contrib.single_jobs.job import Job
-from prefect_sweep.contrib.single_jobs.job import JobStatus
+from prefect_sweep.contrib.single_jobs.job import Job, JobStatus
 from prefect_sweep.contrib.single_jobs.on_ray import OnRay
-from prefect_sweep.contrib.single_jobs.options import BackendOptions
-from prefect_sweep.contrib.single_jobs.options import Submission
+from prefect_sweep.contrib.single_jobs.options import BackendOptions, Submission
 from prefect_sweep.contrib.single_jobs.records import SingleJob
 from prefect_sweep.contrib.single_jobs.session import Session
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.errors import suggest
+from prefect_sweep.core.errors import SweepError, UsageError, suggest
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.store import runs
 

@@ -14,14 +14,10 @@ from typing import Any
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.base import Rejected, Unreachable
 from prefect_sweep.backends.ray import options
 from prefect_sweep.backends.ray.access import parse_object
-from prefect_sweep.backends.ray.api import Exists
-from prefect_sweep.backends.ray.api import Failed
-from prefect_sweep.backends.ray.api import JobsApi
-from prefect_sweep.backends.ray.api import RayJob
+from prefect_sweep.backends.ray.api import Exists, Failed, JobsApi, RayJob
 from prefect_sweep.backends.ray.config import RayConfig
 from prefect_sweep.backends.ray.values import FINAL
 from prefect_sweep.contrib.single_jobs import records
@@ -29,13 +25,11 @@ from prefect_sweep.contrib.single_jobs.job import JobStatus
 from prefect_sweep.contrib.single_jobs.options import Submission
 from prefect_sweep.contrib.single_jobs.records import SingleJob
 from prefect_sweep.core import yaml_parser
-from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.units import parse_wait
 from prefect_sweep.core.wording import printable
 from prefect_sweep.driver.pacing import Outage
-from prefect_sweep.store import Store
-from prefect_sweep.store import runs
+from prefect_sweep.store import Store, runs
 
 _PAUSE = 1.0
 

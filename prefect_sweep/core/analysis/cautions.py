@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from prefect_sweep.core.analysis.speedups import Measured
-from prefect_sweep.core.analysis.speedups import is_unrankable
+from prefect_sweep.core.analysis.speedups import Measured, is_unrankable
 from prefect_sweep.core.analysis.statistics import count_outliers
 from prefect_sweep.core.spec.sweep import TOTAL_RUNTIME
 from prefect_sweep.core.stored_plan import StoredPlan

@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from prefect_sweep.core.analysis.speedups import Measured
-from prefect_sweep.core.analysis.speedups import gain
-from prefect_sweep.core.analysis.statistics import Speedup
-from prefect_sweep.core.analysis.statistics import geometric_mean
+from prefect_sweep.core.analysis.speedups import Measured, gain
+from prefect_sweep.core.analysis.statistics import Speedup, geometric_mean
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain
 

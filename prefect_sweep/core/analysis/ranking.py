@@ -11,9 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from prefect_sweep.core.analysis.statistics import CONFIDENCE
-from prefect_sweep.core.analysis.statistics import Logs
-from prefect_sweep.core.analysis.statistics import margin
+from prefect_sweep.core.analysis.statistics import CONFIDENCE, Logs, margin
 
 K = TypeVar("K")
 # How often a round may take a point for a clear loser that is as good as the leader.

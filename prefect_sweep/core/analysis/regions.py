@@ -10,12 +10,8 @@ from statistics import fmean, geometric_mean
 from typing import Literal
 
 from prefect_sweep.core.analysis.ranking import rank
-from prefect_sweep.core.analysis.speedups import Group
-from prefect_sweep.core.analysis.speedups import baseline_speedup
-from prefect_sweep.core.analysis.speedups import groups
-from prefect_sweep.core.analysis.statistics import Speedup
-from prefect_sweep.core.analysis.statistics import logs_of
-from prefect_sweep.core.analysis.statistics import ratio
+from prefect_sweep.core.analysis.speedups import Group, baseline_speedup, groups
+from prefect_sweep.core.analysis.statistics import Speedup, logs_of, ratio
 from prefect_sweep.core.spec.measuring import Regions
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain

@@ -8,18 +8,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from prefect_sweep.core.analysis.ranking import Ranking
-from prefect_sweep.core.analysis.ranking import rank
-from prefect_sweep.core.analysis.statistics import Logs
-from prefect_sweep.core.analysis.statistics import Speedup
-from prefect_sweep.core.analysis.statistics import geometric_mean
-from prefect_sweep.core.analysis.statistics import logs_of
-from prefect_sweep.core.analysis.statistics import ratio
+from prefect_sweep.core.analysis.ranking import Ranking, rank
+from prefect_sweep.core.analysis.statistics import Logs, Speedup, geometric_mean, logs_of, ratio
 from prefect_sweep.core.results import Winner
 from prefect_sweep.core.spec.derived import baseline_values
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.values import Plain
-from prefect_sweep.core.values import plain
+from prefect_sweep.core.values import Plain, plain
 
 # Names of parameters that count processors, such as `threads`, `n_cores` and `OMP_NUM_THREADS`.
 _COUNTS = re.compile(r"(?i)(omp_)?(n|n_|num_?)?(threads|nodes|cores|cpus|procs|ranks|tasks)")

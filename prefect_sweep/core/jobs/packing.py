@@ -13,8 +13,7 @@ from pydantic import Field, model_validator
 from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.spec.fields import Section
-from prefect_sweep.core.spec.resources import PARSERS
-from prefect_sweep.core.spec.resources import Resources
+from prefect_sweep.core.spec.resources import PARSERS, Resources
 from prefect_sweep.core.units import parse_limit
 
 K = TypeVar("K")

@@ -4,8 +4,7 @@ import json
 from dataclasses import dataclass
 from functools import lru_cache
 
-from prefect_sweep.core.units import format_duration
-from prefect_sweep.core.units import format_size
+from prefect_sweep.core.units import format_duration, format_size
 
 
 @dataclass(frozen=True)

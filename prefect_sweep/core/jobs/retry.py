@@ -10,14 +10,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from prefect_sweep.core.errors import suggest
 from prefect_sweep.core.jobs.lifecycle import Cause
 from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.core.spec.fields import Limit
-from prefect_sweep.core.spec.fields import Section
-from prefect_sweep.core.spec.fields import Size
-from prefect_sweep.core.spec.fields import Wait
-from prefect_sweep.core.spec.fields import listed
-from prefect_sweep.core.units import parse_limit
-from prefect_sweep.core.units import parse_size
-from prefect_sweep.core.units import parse_wait
+from prefect_sweep.core.spec.fields import Limit, Section, Size, Wait, listed
+from prefect_sweep.core.units import parse_limit, parse_size, parse_wait
 
 # Nothing about the job brought these on, so the same job may well succeed next time.
 NOT_ITS_FAULT = (Cause.NODE_FAILURE, Cause.PREEMPTED, Cause.LOST, Cause.HELD)

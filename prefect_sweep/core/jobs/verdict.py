@@ -27,10 +27,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from prefect_sweep.core.jobs.exit_record import ExitRecord
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import failure
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 
 
 class Presence(Enum):

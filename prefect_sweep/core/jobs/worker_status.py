@@ -7,16 +7,15 @@ may have caused itself, and that a worker which can never start still ends its j
 
 from dataclasses import dataclass, replace
 
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import failure
-from prefect_sweep.core.jobs.verdict import GONE
-from prefect_sweep.core.jobs.verdict import UNSTARTED
-from prefect_sweep.core.jobs.verdict import NodeEvidence
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
-from prefect_sweep.core.jobs.verdict import never_began
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import (
+    GONE,
+    UNSTARTED,
+    NodeEvidence,
+    Presence,
+    SchedulerStatus,
+    never_began,
+)
 
 _RESTARTED = failure(Cause.PREEMPTED, "the scheduler took its worker off the node")
 

@@ -9,12 +9,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from prefect_sweep.core.placeholders.budget import CHARACTERS_PER_STEP
-from prefect_sweep.core.placeholders.budget import check_bits
-from prefect_sweep.core.placeholders.state import CURRENT
-from prefect_sweep.core.placeholders.state import Rendering
-from prefect_sweep.core.values import excerpt
-from prefect_sweep.core.values import looks_numeric
+from prefect_sweep.core.placeholders.budget import CHARACTERS_PER_STEP, check_bits
+from prefect_sweep.core.placeholders.state import CURRENT, Rendering
+from prefect_sweep.core.values import excerpt, looks_numeric
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,

@@ -19,18 +19,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from prefect_sweep.core.placeholders import released_quoting
-from prefect_sweep.core.placeholders.holes import HOLE
-from prefect_sweep.core.placeholders.holes import HereDocument
-from prefect_sweep.core.placeholders.holes import Hole
-from prefect_sweep.core.placeholders.holes import Quoting
-from prefect_sweep.core.placeholders.holes import Word
-from prefect_sweep.core.placeholders.holes import WordRole
+from prefect_sweep.core.placeholders.holes import HOLE, HereDocument, Hole, Quoting, Word, WordRole
 from prefect_sweep.core.placeholders.released_quoting import Context
 from prefect_sweep.core.placeholders.shell_syntax import parse
-from prefect_sweep.core.values import Value
-from prefect_sweep.core.values import excerpt
-from prefect_sweep.core.values import show
-from prefect_sweep.core.values import to_number
+from prefect_sweep.core.values import Value, excerpt, show, to_number
 
 # Parsing takes some seconds for each million characters. No real command comes near it.
 LONGEST_SCRIPT = 1_000_000

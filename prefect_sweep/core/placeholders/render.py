@@ -13,13 +13,8 @@ from jinja2 import TemplateSyntaxError
 from prefect_sweep.core.errors import suggest
 from prefect_sweep.core.placeholders import quoting
 from prefect_sweep.core.placeholders.budget import Budget
-from prefect_sweep.core.placeholders.sandbox import Compiled
-from prefect_sweep.core.placeholders.sandbox import compile_template
-from prefect_sweep.core.values import Parameters
-from prefect_sweep.core.values import Value
-from prefect_sweep.core.values import computable
-from prefect_sweep.core.values import excerpt
-from prefect_sweep.core.values import show
+from prefect_sweep.core.placeholders.sandbox import Compiled, compile_template
+from prefect_sweep.core.values import Parameters, Value, computable, excerpt, show
 
 PERCENT = re.compile(r"%%|%\((\w+)\)([-+ #0]*[0-9]{0,4}(?:\.[0-9]{0,4})?[hlL]?[a-zA-Z])")
 MOST_CONDITIONS = 3000  # of one spec; all stay compiled while its points are made

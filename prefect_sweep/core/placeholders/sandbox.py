@@ -23,14 +23,8 @@ from prefect_sweep.core.placeholders import metering
 from prefect_sweep.core.placeholders.budget import CHARACTERS_PER_STEP
 from prefect_sweep.core.placeholders.holes import HOLE
 from prefect_sweep.core.placeholders.operators import compute
-from prefect_sweep.core.placeholders.state import CURRENT
-from prefect_sweep.core.placeholders.state import Rendering
-from prefect_sweep.core.values import Value
-from prefect_sweep.core.values import excerpt
-from prefect_sweep.core.values import is_switch
-from prefect_sweep.core.values import ordered
-from prefect_sweep.core.values import show
-from prefect_sweep.core.values import spell
+from prefect_sweep.core.placeholders.state import CURRENT, Rendering
+from prefect_sweep.core.values import Value, excerpt, is_switch, ordered, show, spell
 
 # Jinja compiles some ten thousand tokens a second, and statements in quadratic time.
 MOST_TOKENS = 100_000

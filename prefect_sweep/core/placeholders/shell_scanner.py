@@ -7,12 +7,7 @@ layers above ask for what they expect next. `shell_syntax.py` explains the whole
 import re
 from functools import cache
 
-from prefect_sweep.core.placeholders.holes import HOLE
-from prefect_sweep.core.placeholders.holes import HereDocument
-from prefect_sweep.core.placeholders.holes import Hole
-from prefect_sweep.core.placeholders.holes import Quoting
-from prefect_sweep.core.placeholders.holes import Script
-from prefect_sweep.core.placeholders.holes import Word
+from prefect_sweep.core.placeholders.holes import HOLE, HereDocument, Hole, Quoting, Script, Word
 
 # Any number of line continuations: a backslash and a line break, which bash removes.
 CONTINUATION = r"(?:\\\n)*+"

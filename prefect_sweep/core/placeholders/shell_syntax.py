@@ -34,15 +34,16 @@ have the role UNKNOWN, and `quoting.py` lets only plain words into those.
 
 import re
 
-from prefect_sweep.core.placeholders.holes import HOLE
-from prefect_sweep.core.placeholders.holes import HereDocument
-from prefect_sweep.core.placeholders.holes import Hole
-from prefect_sweep.core.placeholders.holes import Quoting
-from prefect_sweep.core.placeholders.holes import Script
-from prefect_sweep.core.placeholders.holes import Word
-from prefect_sweep.core.placeholders.holes import WordRole
-from prefect_sweep.core.placeholders.shell_scanner import UnreadableBash
-from prefect_sweep.core.placeholders.shell_scanner import unescaped
+from prefect_sweep.core.placeholders.holes import (
+    HOLE,
+    HereDocument,
+    Hole,
+    Quoting,
+    Script,
+    Word,
+    WordRole,
+)
+from prefect_sweep.core.placeholders.shell_scanner import UnreadableBash, unescaped
 from prefect_sweep.core.placeholders.shell_words import WordParser
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")

@@ -7,14 +7,13 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-from prefect_sweep.core.placeholders.holes import HOLE
-from prefect_sweep.core.placeholders.holes import Quoting
-from prefect_sweep.core.placeholders.holes import Word
-from prefect_sweep.core.placeholders.holes import WordRole
-from prefect_sweep.core.placeholders.shell_scanner import CONTINUATION
-from prefect_sweep.core.placeholders.shell_scanner import Scanner
-from prefect_sweep.core.placeholders.shell_scanner import UnreadableBash
-from prefect_sweep.core.placeholders.shell_scanner import unescaped
+from prefect_sweep.core.placeholders.holes import HOLE, Quoting, Word, WordRole
+from prefect_sweep.core.placeholders.shell_scanner import (
+    CONTINUATION,
+    Scanner,
+    UnreadableBash,
+    unescaped,
+)
 
 _ORDINARY = re.compile(r"[\w.,=%^~-]+")  # characters that open and close nothing
 _VARIABLE = re.compile(rf"{CONTINUATION}[A-Za-z_](?:\w|\\\n)*", re.ASCII)

@@ -13,9 +13,7 @@ from typing import Any
 
 from prefect_sweep.core.placeholders.budget import Budget
 from prefect_sweep.core.placeholders.holes import HOLE
-from prefect_sweep.core.values import Value
-from prefect_sweep.core.values import show
-from prefect_sweep.core.values import spell
+from prefect_sweep.core.values import Value, show, spell
 
 _MARK = re.compile(f"{HOLE}([0-9]+){HOLE}")
 # These lay out the template's own text, and rightly leave the values in it as they are.

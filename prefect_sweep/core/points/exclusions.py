@@ -7,14 +7,9 @@ point no more than a short one.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import suggest
-from prefect_sweep.core.placeholders.render import MOST_CONDITIONS
-from prefect_sweep.core.placeholders.render import holds
-from prefect_sweep.core.values import Parameters
-from prefect_sweep.core.values import Value
-from prefect_sweep.core.values import show
-from prefect_sweep.core.values import to_number
+from prefect_sweep.core.errors import SpecIssue, suggest
+from prefect_sweep.core.placeholders.render import MOST_CONDITIONS, holds
+from prefect_sweep.core.values import Parameters, Value, show, to_number
 
 # What a value is looked up by: its number if it is one, so that `1.0` finds `1`, else its text.
 _Key = str | int | float

@@ -11,20 +11,14 @@ from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from prefect_sweep.core import units
-from prefect_sweep.core.errors import Location
-from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.core.errors import Location, SpecIssue
 from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.core.placeholders.render import FaultInTemplate
-from prefect_sweep.core.placeholders.render import render_shell
-from prefect_sweep.core.placeholders.render import render_text
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import workers_of
+from prefect_sweep.core.placeholders.render import FaultInTemplate, render_shell, render_text
+from prefect_sweep.core.spec.backend import BackendConfig, workers_of
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.core.spec.resources import PARSERS
 from prefect_sweep.core.spec.sweep import Sweep
-from prefect_sweep.core.values import Parameters
-from prefect_sweep.core.values import label
-from prefect_sweep.core.values import show
+from prefect_sweep.core.values import Parameters, label, show
 
 T = TypeVar("T")
 

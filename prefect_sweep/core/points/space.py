@@ -11,17 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice, product
 
-from prefect_sweep.core.errors import Location
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import suggest
+from prefect_sweep.core.errors import Location, SpecIssue, suggest
 from prefect_sweep.core.points.exclusions import Exclusions
-from prefect_sweep.core.spec.series import Combinations
-from prefect_sweep.core.spec.series import Files
+from prefect_sweep.core.spec.series import Combinations, Files
 from prefect_sweep.core.spec.sweep import Sweep
-from prefect_sweep.core.values import Parameters
-from prefect_sweep.core.values import Value
-from prefect_sweep.core.values import alike
-from prefect_sweep.core.values import label
+from prefect_sweep.core.values import Parameters, Value, alike, label
 
 Row = tuple[Value, ...]
 # A run keeps this many of each parameter's values beside its spec, for reports to see what varies.

@@ -4,10 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from prefect_sweep.core.errors import suggest
-from prefect_sweep.core.points.table_layout import NAME
-from prefect_sweep.core.points.table_layout import BadTable
-from prefect_sweep.core.points.table_layout import Layout
-from prefect_sweep.core.points.table_layout import Line
+from prefect_sweep.core.points.table_layout import NAME, BadTable, Layout, Line
 from prefect_sweep.core.values import to_number
 
 # A number with Fortran's exponent, as in 1.5d-3.

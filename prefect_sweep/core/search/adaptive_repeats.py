@@ -8,16 +8,10 @@ leader and the baseline get one round of *fresh* samples, which played no part i
 
 from collections.abc import Mapping, Sequence
 
-from prefect_sweep.core.analysis.ranking import confirmations
-from prefect_sweep.core.analysis.ranking import next_round
-from prefect_sweep.core.analysis.ranking import rank
-from prefect_sweep.core.analysis.speedups import Group
-from prefect_sweep.core.analysis.speedups import Measured
-from prefect_sweep.core.analysis.speedups import costs_in
-from prefect_sweep.core.analysis.speedups import groups_of
+from prefect_sweep.core.analysis.ranking import confirmations, next_round, rank
+from prefect_sweep.core.analysis.speedups import Group, Measured, costs_in, groups_of
 from prefect_sweep.core.analysis.statistics import Logs
-from prefect_sweep.core.search.strategy import MoreRepeats
-from prefect_sweep.core.search.strategy import Proposal
+from prefect_sweep.core.search.strategy import MoreRepeats, Proposal
 from prefect_sweep.core.spec.measuring import Adaptive
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.units import parse_percent

@@ -22,11 +22,7 @@ from pydantic import (
 from prefect_sweep.core.jobs.packing import Workers
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.placeholders.render import render_text
-from prefect_sweep.core.spec.fields import Section
-from prefect_sweep.core.spec.fields import Size
-from prefect_sweep.core.spec.fields import Text
-from prefect_sweep.core.spec.fields import Wait
-from prefect_sweep.core.spec.fields import dump
+from prefect_sweep.core.spec.fields import Section, Size, Text, Wait, dump
 from prefect_sweep.core.units import parse_wait
 from prefect_sweep.core.values import Parameters
 

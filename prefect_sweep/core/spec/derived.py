@@ -4,13 +4,9 @@ import zlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import suggest
-from prefect_sweep.core.spec.measuring import Adaptive
-from prefect_sweep.core.spec.measuring import Match
-from prefect_sweep.core.spec.measuring import Metric
-from prefect_sweep.core.values import Value
-from prefect_sweep.core.values import alike
+from prefect_sweep.core.errors import SpecIssue, suggest
+from prefect_sweep.core.spec.measuring import Adaptive, Match, Metric
+from prefect_sweep.core.values import Value, alike
 
 
 class DerivedSettings:

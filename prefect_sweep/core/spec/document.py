@@ -15,13 +15,9 @@ import yaml
 from pydantic import ValidationError
 
 from prefect_sweep.core import yaml_parser
-from prefect_sweep.core.errors import Location
-from prefect_sweep.core.errors import SpecError
-from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.core.errors import Location, SpecError, SpecIssue
 from prefect_sweep.core.lines import line_at
-from prefect_sweep.core.yaml_parser import BadSyntax
-from prefect_sweep.core.yaml_parser import BadYaml
-from prefect_sweep.core.yaml_parser import TooDeep
+from prefect_sweep.core.yaml_parser import BadSyntax, BadYaml, TooDeep
 
 # Under these keys `null` and `~` are values like any other.
 _LITERAL = ("parameters", "points", "exclude", "baseline", "env")

@@ -14,11 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import suggest
-from prefect_sweep.core.units import parse_limit
-from prefect_sweep.core.units import parse_size
-from prefect_sweep.core.units import parse_wait
+from prefect_sweep.core.errors import SpecIssue, suggest
+from prefect_sweep.core.units import parse_limit, parse_size, parse_wait
 from prefect_sweep.core.values import spell
 
 # As the context of a validation: the data may come from a newer release, with more keys.

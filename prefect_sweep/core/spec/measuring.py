@@ -6,12 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.spec.fields import Section
-from prefect_sweep.core.spec.fields import Text
-from prefect_sweep.core.spec.fields import Texts
-from prefect_sweep.core.spec.fields import listed
-from prefect_sweep.core.spec.fields import readable_by
-from prefect_sweep.core.spec.fields import short_form
+from prefect_sweep.core.spec.fields import Section, Text, Texts, listed, readable_by, short_form
 from prefect_sweep.core.switches import read_switch
 from prefect_sweep.core.units import parse_percent
 

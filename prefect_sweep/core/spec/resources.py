@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from prefect_sweep.core import units
-from prefect_sweep.core.spec.fields import Section
-from prefect_sweep.core.spec.fields import Text
+from prefect_sweep.core.spec.fields import Section, Text
 
 # The parser of each key. It runs for each point, once the placeholders are filled in.
 PARSERS: Mapping[str, Callable[[str], object]] = {

@@ -4,10 +4,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from prefect_sweep.core.spec.fields import SHORT_FORMS
-from prefect_sweep.core.spec.fields import listed
-from prefect_sweep.core.spec.measuring import switchable
-from prefect_sweep.core.spec.measuring import switchable_or_files
+from prefect_sweep.core.spec.fields import SHORT_FORMS, listed
+from prefect_sweep.core.spec.measuring import switchable, switchable_or_files
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.values import to_value
 

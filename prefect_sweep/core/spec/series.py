@@ -15,15 +15,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
 
 from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.spec.fields import Section
-from prefect_sweep.core.spec.fields import Text
-from prefect_sweep.core.spec.fields import Texts
-from prefect_sweep.core.spec.fields import listed
-from prefect_sweep.core.values import Value
-from prefect_sweep.core.values import excerpt
-from prefect_sweep.core.values import show
-from prefect_sweep.core.values import to_number
-from prefect_sweep.core.values import to_value
+from prefect_sweep.core.spec.fields import Section, Text, Texts, listed
+from prefect_sweep.core.values import Value, excerpt, show, to_number, to_value
 
 
 def _not_empty(values: list[Value]) -> list[Value]:

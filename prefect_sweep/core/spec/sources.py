@@ -8,18 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.spec.fields import Name
-from prefect_sweep.core.spec.fields import Section
-from prefect_sweep.core.spec.fields import Text
-from prefect_sweep.core.spec.fields import dump
-from prefect_sweep.core.spec.fields import listed
-from prefect_sweep.core.spec.fields import short_form
-from prefect_sweep.core.spec.series import Files
-from prefect_sweep.core.spec.series import Range
-from prefect_sweep.core.spec.series import Series
-from prefect_sweep.core.spec.series import Values
-from prefect_sweep.core.spec.series import spell_decimal
-from prefect_sweep.core.spec.series import to_series
+from prefect_sweep.core.spec.fields import Name, Section, Text, dump, listed, short_form
+from prefect_sweep.core.spec.series import Files, Range, Series, Values, spell_decimal, to_series
 from prefect_sweep.core.values import Value
 
 Parameter = Annotated[

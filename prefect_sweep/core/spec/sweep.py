@@ -16,43 +16,37 @@ from pydantic import (
     model_validator,
 )
 
-from prefect_sweep.backends.registry import DEFAULT_BACKEND
-from prefect_sweep.backends.registry import config_classes
-from prefect_sweep.backends.registry import to_backend
-from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.errors import suggest
-from prefect_sweep.core.jobs.retry import RetryPolicy
-from prefect_sweep.core.jobs.retry import default_policy
+from prefect_sweep.backends.registry import DEFAULT_BACKEND, config_classes, to_backend
+from prefect_sweep.core.errors import SpecIssue, suggest
+from prefect_sweep.core.jobs.retry import RetryPolicy, default_policy
 from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.derived import DerivedSettings
-from prefect_sweep.core.spec.derived import baseline_values
-from prefect_sweep.core.spec.fields import Limit
-from prefect_sweep.core.spec.fields import Name
-from prefect_sweep.core.spec.fields import Secret
-from prefect_sweep.core.spec.fields import Section
-from prefect_sweep.core.spec.fields import Text
-from prefect_sweep.core.spec.fields import Texts
-from prefect_sweep.core.spec.fields import dump
-from prefect_sweep.core.spec.fields import listed
-from prefect_sweep.core.spec.fields import short_form
-from prefect_sweep.core.spec.measuring import Adaptive
-from prefect_sweep.core.spec.measuring import Match
-from prefect_sweep.core.spec.measuring import Metric
-from prefect_sweep.core.spec.measuring import Percent
-from prefect_sweep.core.spec.measuring import Regions
-from prefect_sweep.core.spec.measuring import switchable
-from prefect_sweep.core.spec.measuring import switchable_or_files
-from prefect_sweep.core.spec.measuring import to_repeats
+from prefect_sweep.core.spec.derived import DerivedSettings, baseline_values
+from prefect_sweep.core.spec.fields import (
+    Limit,
+    Name,
+    Secret,
+    Section,
+    Text,
+    Texts,
+    dump,
+    listed,
+    short_form,
+)
+from prefect_sweep.core.spec.measuring import (
+    Adaptive,
+    Match,
+    Metric,
+    Percent,
+    Regions,
+    switchable,
+    switchable_or_files,
+    to_repeats,
+)
 from prefect_sweep.core.spec.resources import Resources
-from prefect_sweep.core.spec.series import AnyValue
-from prefect_sweep.core.spec.series import distinct
-from prefect_sweep.core.spec.sources import Follows
-from prefect_sweep.core.spec.sources import Parameter
-from prefect_sweep.core.spec.sources import Sample
-from prefect_sweep.core.spec.sources import Table
+from prefect_sweep.core.spec.series import AnyValue, distinct
+from prefect_sweep.core.spec.sources import Follows, Parameter, Sample, Table
 from prefect_sweep.core.switches import read_switch
-from prefect_sweep.core.values import Value
-from prefect_sweep.core.values import to_value
+from prefect_sweep.core.values import Value, to_value
 
 BUILT_IN_METRICS = ("wall_time", "cpu_time")
 PEAK_MEMORY, TOTAL_RUNTIME = "peak_memory", "total_runtime"

@@ -34,32 +34,24 @@ from functools import cache, partial
 
 from prefect_sweep.backends.base import Observation
 from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.workspace import Awaited
-from prefect_sweep.backends.workspace import BatchListing
-from prefect_sweep.backends.workspace import FenceRequest
-from prefect_sweep.core.jobs.lifecycle import AttemptPhase
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.verdict import ABSENT
-from prefect_sweep.core.jobs.verdict import GONE
-from prefect_sweep.core.jobs.verdict import NOT_ASKED
-from prefect_sweep.core.jobs.verdict import UNSTARTED
-from prefect_sweep.core.jobs.verdict import NodeEvidence
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
-from prefect_sweep.core.jobs.worker_status import WorkerStatus
-from prefect_sweep.core.jobs.worker_status import of_assigned_job
-from prefect_sweep.core.jobs.worker_status import of_current_job
+from prefect_sweep.backends.workspace import Awaited, BatchListing, FenceRequest
+from prefect_sweep.core.jobs.lifecycle import AttemptPhase, Cause, Outcome, State
+from prefect_sweep.core.jobs.verdict import (
+    ABSENT,
+    GONE,
+    NOT_ASKED,
+    UNSTARTED,
+    NodeEvidence,
+    Presence,
+    SchedulerStatus,
+)
+from prefect_sweep.core.jobs.worker_status import WorkerStatus, of_assigned_job, of_current_job
 from prefect_sweep.driver import timing
-from prefect_sweep.driver.attempt_writer import AttemptWriter
-from prefect_sweep.driver.attempt_writer import Fenced
-from prefect_sweep.driver.attempt_writer import Update
+from prefect_sweep.driver.attempt_writer import AttemptWriter, Fenced, Update
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.live import Live
 from prefect_sweep.driver.packing import pools
-from prefect_sweep.driver.tracker import listed_evidence
-from prefect_sweep.driver.tracker import logged_ending
+from prefect_sweep.driver.tracker import listed_evidence, logged_ending
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.workers import LiveWorker

@@ -14,30 +14,20 @@ from statistics import median
 from sqlalchemy import Connection
 
 from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.batch import AssignedJob
-from prefect_sweep.backends.batch import Assignments
-from prefect_sweep.backends.batch import Member
-from prefect_sweep.backends.batch import Pack
-from prefect_sweep.backends.batch import WorkerBatch
+from prefect_sweep.backends.batch import AssignedJob, Assignments, Member, Pack, WorkerBatch
 from prefect_sweep.core.jobs import packing
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.spec.backend import workers_of
 from prefect_sweep.driver import intents
 from prefect_sweep.driver.context import DriverContext
-from prefect_sweep.driver.intents import Affected
-from prefect_sweep.driver.intents import Intent
-from prefect_sweep.driver.intents import LimitsOf
-from prefect_sweep.driver.live import Live
-from prefect_sweep.driver.live import read_batch
+from prefect_sweep.driver.intents import Affected, Intent, LimitsOf
+from prefect_sweep.driver.live import Live, read_batch
 from prefect_sweep.driver.packing import pools
-from prefect_sweep.store import queue
-from prefect_sweep.store import runs
-from prefect_sweep.store import workers
+from prefect_sweep.store import queue, runs, workers
 from prefect_sweep.store.columns import AttemptColumns
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.workers import PoolBacklog
-from prefect_sweep.store.workers import UnassignedAttempt
+from prefect_sweep.store.workers import PoolBacklog, UnassignedAttempt
 
 # More would put too many files in one directory.
 LARGEST_PACK = 1000

@@ -6,13 +6,11 @@ from collections.abc import Callable
 
 from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.batch import Assignments
-from prefect_sweep.backends.batch import Batch
+from prefect_sweep.backends.batch import Assignments, Batch
 from prefect_sweep.backends.workspace import Limits
 from prefect_sweep.core.jobs import packing
 from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import workers_of
+from prefect_sweep.core.spec.backend import BackendConfig, workers_of
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.node import templates
 from prefect_sweep.store.runs import Run

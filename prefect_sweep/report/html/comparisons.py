@@ -9,19 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from prefect_sweep.core.analysis.speedups import groups
-from prefect_sweep.core.analysis.speedups import scaling_parameter
-from prefect_sweep.core.results import PointResult
-from prefect_sweep.core.results import SweepResult
+from prefect_sweep.core.analysis.speedups import groups, scaling_parameter
+from prefect_sweep.core.results import PointResult, SweepResult
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.values import Plain
-from prefect_sweep.core.values import label
+from prefect_sweep.core.values import Plain, label
 from prefect_sweep.report.html import canvas
-from prefect_sweep.report.html.canvas import Chart
-from prefect_sweep.report.html.canvas import literal
-from prefect_sweep.report.table import format_number
-from prefect_sweep.report.table import ratio_text
-from prefect_sweep.report.table import unit_of
+from prefect_sweep.report.html.canvas import Chart, literal
+from prefect_sweep.report.table import format_number, ratio_text, unit_of
 
 _MOST_ROWS = 30
 _MOST_WINNERS = 10

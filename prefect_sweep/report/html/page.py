@@ -9,30 +9,18 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 from sqlalchemy import Connection
 
-from prefect_sweep.core.analysis.regions import Combination
-from prefect_sweep.core.analysis.regions import RegionResult
+from prefect_sweep.core.analysis.regions import Combination, RegionResult
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.wording import command
-from prefect_sweep.core.wording import count
-from prefect_sweep.core.wording import one_line
-from prefect_sweep.report import failures
-from prefect_sweep.report import findings
-from prefect_sweep.report.html import comparisons
-from prefect_sweep.report.html import resources
+from prefect_sweep.core.wording import command, count, one_line
+from prefect_sweep.report import failures, findings
+from prefect_sweep.report.html import comparisons, resources
 from prefect_sweep.report.html.canvas import shortened
 from prefect_sweep.report.html.timeline import timeline
-from prefect_sweep.report.table import Table
-from prefect_sweep.report.table import format_number
-from prefect_sweep.report.table import interval
-from prefect_sweep.report.table import ratio_text
-from prefect_sweep.report.table import results_table
-from prefect_sweep.store import measurements
-from prefect_sweep.store import results
-from prefect_sweep.store import views
+from prefect_sweep.report.table import Table, format_number, interval, ratio_text, results_table
+from prefect_sweep.store import measurements, results, views
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.timeline import Span
-from prefect_sweep.store.timeline import spans
+from prefect_sweep.store.timeline import Span, spans
 
 _MOST_ROWS = 500
 _MOST_COMBINATIONS = 10

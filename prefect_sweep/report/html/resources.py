@@ -6,16 +6,13 @@ from dataclasses import dataclass
 
 from matplotlib.artist import Artist
 
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.spec.sweep import PEAK_MEMORY
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.units import format_duration
-from prefect_sweep.core.units import format_size
+from prefect_sweep.core.units import format_duration, format_size
 from prefect_sweep.report.html import canvas
 from prefect_sweep.report.html.canvas import Chart
-from prefect_sweep.report.table import Table
-from prefect_sweep.report.table import format_number
+from prefect_sweep.report.table import Table, format_number
 from prefect_sweep.store.timeline import Span
 
 _MOST_REQUESTS = 8

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from prefect_sweep.core.jobs.lifecycle import UNFINISHED
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.core.wording import count
 from prefect_sweep.report.html import canvas
 from prefect_sweep.report.html.canvas import Chart

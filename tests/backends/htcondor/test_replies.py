@@ -1,12 +1,8 @@
 import pytest
 
-from prefect_sweep.backends.base import Full
-from prefect_sweep.backends.base import Paused
-from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.base import Full, Paused, Rejected, Unreachable
 from prefect_sweep.backends.htcondor import replies
-from prefect_sweep.backends.htcondor.events import EventLog
-from prefect_sweep.backends.htcondor.events import Phase
+from prefect_sweep.backends.htcondor.events import EventLog, Phase
 from prefect_sweep.backends.htcondor.options import option_value
 from prefect_sweep.backends.transport.commands import Reply
 from prefect_sweep.core.errors import SpecError

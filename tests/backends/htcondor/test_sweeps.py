@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.batch import new_token
+from prefect_sweep.backends.batch import Batch, new_token
 from prefect_sweep.backends.htcondor.backend import HTCondor
 from prefect_sweep.backends.transport.commands import LocalTransport
 from prefect_sweep.core.jobs.request import Request

@@ -12,11 +12,9 @@ import psutil
 import pytest
 
 from prefect_sweep.backends.ray.access import open_api
-from prefect_sweep.backends.ray.api import Exists
-from prefect_sweep.backends.ray.api import RayJob
+from prefect_sweep.backends.ray.api import Exists, RayJob
 from prefect_sweep.backends.ray.jobs import status
-from prefect_sweep.core.errors import SpecError
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SpecError, UsageError
 from prefect_sweep.core.jobs.verdict import Presence
 from prefect_sweep.planning.load import load
 from tests.harness import RAY, wait_until

@@ -1,15 +1,11 @@
 import pytest
 
-from prefect_sweep.backends.base import Full
-from prefect_sweep.backends.base import Rejected
-from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.base import Full, Rejected, Unreachable
 from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.slurm import replies
-from prefect_sweep.backends.slurm import script
+from prefect_sweep.backends.slurm import replies, script
 from prefect_sweep.backends.transport.commands import Reply
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.jobs.verdict import Presence
 

@@ -6,14 +6,10 @@ from pathlib import Path
 
 import psutil
 
-from prefect_sweep.backends.base import Backend
-from prefect_sweep.backends.base import Observation
-from prefect_sweep.backends.base import Receipt
-from prefect_sweep.backends.base import Rejected
+from prefect_sweep.backends.base import Backend, Observation, Receipt, Rejected
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
+from prefect_sweep.core.jobs.verdict import Presence, SchedulerStatus
 from prefect_sweep.node.templates import compile_template
 
 

@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from prefect_sweep.core.spec.backend import BackendConfig
-from prefect_sweep.core.spec.backend import ClusterSettings
+from prefect_sweep.core.spec.backend import BackendConfig, ClusterSettings
 
 
 class SpoolSettings(ClusterSettings):

@@ -7,10 +7,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prefect_sweep.contrib.ledger.entries import JobUpdate
-from prefect_sweep.contrib.ledger.entries import Ledger
-from prefect_sweep.contrib.ledger.ids import Section
-from prefect_sweep.contrib.ledger.ids import Unrecordable
+from prefect_sweep.contrib.ledger.entries import JobUpdate, Ledger
+from prefect_sweep.contrib.ledger.ids import Section, Unrecordable
 from prefect_sweep.core.errors import UsageError
 
 SECTION = Section("g", "E-v1")

@@ -5,12 +5,9 @@ import re
 import pytest
 
 from prefect_sweep.backends.ray.api import RayJob
-from prefect_sweep.contrib.ledger.config import IdRules
-from prefect_sweep.contrib.ledger.config import load_config
+from prefect_sweep.contrib.ledger.config import IdRules, load_config
 from prefect_sweep.contrib.ledger.entries import Ledger
-from prefect_sweep.contrib.ledger.ids import Unrecordable
-from prefect_sweep.contrib.ledger.ids import read_ids
-from prefect_sweep.contrib.ledger.ids import section_of
+from prefect_sweep.contrib.ledger.ids import Unrecordable, read_ids, section_of
 from prefect_sweep.contrib.ledger.run_ids import find_run_id
 from prefect_sweep.contrib.ledger.sync import dashboard_address
 from prefect_sweep.core.errors import UsageError

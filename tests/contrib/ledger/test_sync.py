@@ -9,8 +9,7 @@ import pytest
 
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.batch import new_token
-from prefect_sweep.backends.ray.api import NoSuchJob
-from prefect_sweep.backends.ray.api import RayJob
+from prefect_sweep.backends.ray.api import NoSuchJob, RayJob
 from prefect_sweep.contrib.ledger import files
 from prefect_sweep.contrib.ledger.entries import Ledger
 from prefect_sweep.contrib.ledger.sync import sync

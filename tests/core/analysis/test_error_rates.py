@@ -6,8 +6,7 @@ from random import Random
 import pytest
 
 from prefect_sweep import Sweep
-from prefect_sweep.core.analysis.speedups import Measured
-from prefect_sweep.core.analysis.speedups import analyse
+from prefect_sweep.core.analysis.speedups import Measured, analyse
 from prefect_sweep.core.analysis.statistics import ratio
 from prefect_sweep.core.search.strategies import strategy_of
 from tests.harness import FULL

@@ -2,14 +2,10 @@ import pytest
 
 from prefect_sweep import Sweep
 from prefect_sweep.core.analysis import regions
-from prefect_sweep.core.analysis.cautions import Placement
-from prefect_sweep.core.analysis.cautions import cautions
-from prefect_sweep.core.analysis.extraction import extract_json
-from prefect_sweep.core.analysis.extraction import extract_regions
+from prefect_sweep.core.analysis.cautions import Placement, cautions
+from prefect_sweep.core.analysis.extraction import extract_json, extract_regions
 from prefect_sweep.core.analysis.regions import Timed
-from prefect_sweep.core.analysis.speedups import Measured
-from prefect_sweep.core.analysis.speedups import analyse
-from prefect_sweep.core.analysis.speedups import efficiencies
+from prefect_sweep.core.analysis.speedups import Measured, analyse, efficiencies
 
 SPEC = Sweep(command="x", parameters={"threads": [1, 2, 4]}, baseline={"threads": 1})
 

@@ -4,10 +4,8 @@ import pytest
 from scipy import stats
 
 from prefect_sweep import Sweep
-from prefect_sweep.core.analysis.speedups import Measured
-from prefect_sweep.core.analysis.speedups import analyse
-from prefect_sweep.core.analysis.statistics import Speedup
-from prefect_sweep.core.analysis.statistics import ratio
+from prefect_sweep.core.analysis.speedups import Measured, analyse
+from prefect_sweep.core.analysis.statistics import Speedup, ratio
 
 
 def test_the_interval_is_welchs_on_the_logarithms():

@@ -1,6 +1,4 @@
-from prefect_sweep.core.jobs.admission import Load
-from prefect_sweep.core.jobs.admission import Site
-from prefect_sweep.core.jobs.admission import admit
+from prefect_sweep.core.jobs.admission import Load, Site, admit
 from prefect_sweep.core.jobs.request import Request
 
 

@@ -1,10 +1,12 @@
 import pytest
 
-from prefect_sweep.core.jobs.calls import CallSpec
-from prefect_sweep.core.jobs.calls import CallState
-from prefect_sweep.core.jobs.calls import Effect
-from prefect_sweep.core.jobs.calls import effect_on_departed_call
-from prefect_sweep.core.jobs.calls import effect_on_live_call
+from prefect_sweep.core.jobs.calls import (
+    CallSpec,
+    CallState,
+    Effect,
+    effect_on_departed_call,
+    effect_on_live_call,
+)
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.planning.spec_file import plain_remote

@@ -4,10 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefect_sweep.core.jobs.packing import Workers
-from prefect_sweep.core.jobs.packing import allocation
-from prefect_sweep.core.jobs.packing import assign
-from prefect_sweep.core.jobs.packing import share
+from prefect_sweep.core.jobs.packing import Workers, allocation, assign, share
 from prefect_sweep.core.jobs.request import Request
 
 

@@ -6,19 +6,18 @@ from itertools import product
 import pytest
 
 from prefect_sweep.core.jobs.exit_record import ExitRecord
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import failure
-from prefect_sweep.core.jobs.verdict import ABSENT
-from prefect_sweep.core.jobs.verdict import NOT_ASKED
-from prefect_sweep.core.jobs.verdict import Action
-from prefect_sweep.core.jobs.verdict import Active
-from prefect_sweep.core.jobs.verdict import NodeEvidence
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
-from prefect_sweep.core.jobs.verdict import StoredAttempt
-from prefect_sweep.core.jobs.verdict import judge
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import (
+    ABSENT,
+    NOT_ASKED,
+    Action,
+    Active,
+    NodeEvidence,
+    Presence,
+    SchedulerStatus,
+    StoredAttempt,
+    judge,
+)
 
 ACCEPTED = StoredAttempt(
     State.SUBMITTED, restart=0, confirmed=True, stopping=False, settled=True, overdue=False

@@ -5,19 +5,16 @@ from dataclasses import replace
 import pytest
 
 from prefect_sweep.core.jobs.exit_record import ExitRecord
-from prefect_sweep.core.jobs.lifecycle import Cause
-from prefect_sweep.core.jobs.lifecycle import Outcome
-from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.jobs.lifecycle import failure
-from prefect_sweep.core.jobs.verdict import ABSENT
-from prefect_sweep.core.jobs.verdict import CANCELLED_THERE
-from prefect_sweep.core.jobs.verdict import NOT_ASKED
-from prefect_sweep.core.jobs.verdict import NodeEvidence
-from prefect_sweep.core.jobs.verdict import Presence
-from prefect_sweep.core.jobs.verdict import SchedulerStatus
-from prefect_sweep.core.jobs.worker_status import WorkerStatus
-from prefect_sweep.core.jobs.worker_status import of_assigned_job
-from prefect_sweep.core.jobs.worker_status import of_current_job
+from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.jobs.verdict import (
+    ABSENT,
+    CANCELLED_THERE,
+    NOT_ASKED,
+    NodeEvidence,
+    Presence,
+    SchedulerStatus,
+)
+from prefect_sweep.core.jobs.worker_status import WorkerStatus, of_assigned_job, of_current_job
 
 QUEUED = SchedulerStatus(Presence.ACTIVE)
 RUNNING = SchedulerStatus(Presence.ACTIVE, State.RUNNING, host="node")

@@ -5,11 +5,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from prefect_sweep.core.placeholders.render import FaultInTemplate
-from prefect_sweep.core.placeholders.render import render_shell
-from prefect_sweep.core.placeholders.render import render_text
-from prefect_sweep.core.values import label
-from prefect_sweep.core.values import to_value
+from prefect_sweep.core.placeholders.render import FaultInTemplate, render_shell, render_text
+from prefect_sweep.core.values import label, to_value
 
 SAY = "printf '%s\\0' "
 TEMPLATES = {

@@ -5,10 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from prefect_sweep.core.placeholders import budget
-from prefect_sweep.core.placeholders.render import holds
-from prefect_sweep.core.placeholders.render import render_percent
-from prefect_sweep.core.placeholders.render import render_shell
-from prefect_sweep.core.placeholders.render import render_text
+from prefect_sweep.core.placeholders.render import holds, render_percent, render_shell, render_text
 
 VALUES = {"n": "9", "x": "abc", "flags": ("a", "b"), "small": "4k", "large": "16k", "odd": "a; b"}
 LOOPS = "{% for i in range(99999) %}{% for j in range(99999) %}BODY{% endfor %}{% endfor %}"
