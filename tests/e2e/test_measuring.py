@@ -233,7 +233,10 @@ def test_compare_leaves_out_what_no_baseline_has_checked(user):
 def test_a_flow_emits_an_event_on_a_regression_and_has_a_task_for_each_later_repeat(user, server):
     for slow in (0, 20):
         user.sweep("run", nightly(user, "nightly", slow), "--fresh")
-    wanted = {"event": {"name": ["prefect-sweep.regression"]}}
+    wanted = {
+        "event": {"name": ["prefect-sweep.regression"]},
+        "resource": {"id": ["prefect-sweep.nightly"]},  # other tests share the server
+    }
     [event] = wait_until(lambda: server.post("events/filter", filter=wanted)["events"])
     assert (event["payload"]["run"], event["payload"]["points"][0]["parameters"]) == (2, {"n": 1})
     user.sweep("run", adaptive(user), "--set", "name=adaptive", "--set", "repeats.max=4")
