@@ -50,7 +50,7 @@ class NewJobs(NamedTuple):
 
 
 class NewJobFinder:
-    """Finds the jobs that need tasks: first the unfinished, then any that adaptive repeats add."""
+    """Finds the jobs that need tasks: first the unfinished, then any that a strategy adds."""
 
     def __init__(self, store: Store, run: Run) -> None:
         self._store = store
@@ -60,7 +60,8 @@ class NewJobFinder:
 
     def take(self) -> NewJobs:
         """The jobs that no earlier call of this method has returned."""
-        if self._last is not None and not self._run.plan.adaptive:
+        may_grow = self._run.plan.adaptive or self._run.takes_second_look
+        if self._last is not None and not may_grow:
             return NewJobs()
         with self._store.read() as connection:
             call = calls.pinned_id(connection, self._run)

@@ -21,6 +21,7 @@ from prefect_sweep.flows.hooks import cancel_jobs, cancel_was_requested
 from prefect_sweep.planning.load import load_in_turn
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.planning.read_spec import name_of
+from prefect_sweep.report.changes import alert
 from prefect_sweep.report.failures import headline
 from prefect_sweep.service import cancel
 from prefect_sweep.service.caller import Caller, lent_or_new
@@ -115,7 +116,7 @@ def run_sweep(
 def _run(plan: Plan, caller: Caller, store: Store, fresh: bool) -> object:
     """Runs one sweep. Returns its result, or Prefect's state Cancelled.
 
-    Raises SweepFailed unless it has succeeded.
+    Raises SweepFailed if a job did not succeed, or on a regression if the spec says so.
     """
     with forwarding_logs(plan.name):
         run = enqueue_sweep(
@@ -125,7 +126,10 @@ def _run(plan: Plan, caller: Caller, store: Store, fresh: bool) -> object:
             return Cancelled(message="Its jobs are cancelled.")
         result = write_own_results(store, run)
     if not result.succeeded:
-        raise SweepFailed(headline(run.name, result.counts), result)
+        lines = [*alert(run.plan, result)[:1], headline(run.name, result.counts)]
+        raise SweepFailed(" ".join(lines), result)
+    if result.regressions and run.plan.on_regression == "fail":
+        raise SweepFailed("\n".join(alert(run.plan, result)), result)
     return result
 
 

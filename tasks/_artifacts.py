@@ -18,6 +18,7 @@ from prefect_sweep.core.jobs.lifecycle import ENDED, State
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.wording import describe_states, one_line
+from prefect_sweep.report.changes import alert
 from prefect_sweep.report.findings import answer
 from prefect_sweep.report.table import results_table
 
@@ -78,8 +79,13 @@ class ProgressArtifact:
 def publish_results(
     plan: StoredPlan, result: SweepResult, headline: str, problems: Sequence[str]
 ) -> None:
-    """Publishes the table of results, any failures and, if there is a winner, the answer."""
+    """Publishes the table of results, any failures and, if there is one, the answer.
+
+    A regression comes first in the description of each.
+    """
     sweep = result.name
+    if result.regressions:
+        headline = f"{alert(plan, result)[0]} {headline}"
     table = results_table(plan, result)
     # A parameter may be named like one of our columns, and keys must differ.
     headings = [
@@ -97,14 +103,18 @@ def publish_results(
                 f"    {line}" for line in "\n".join([headline, *problems]).split("\n")
             )
             create_markdown_artifact(block, _key(sweep, "failures"), _escaped(headline), _sync=True)  # type: ignore[call-arg]
-    if result.winners:
+    if result.winners or result.regressions:
         _publish_answer(plan, result, headline)
 
 
 def _publish_answer(plan: StoredPlan, result: SweepResult, headline: str) -> None:
     """Publishes what the sweep has found, with its cautions, and a chart that ranks the points."""
     sweep = result.name
-    lines = [_escaped(line) for line in answer(plan, result)]
+    lines = []
+    if result.regressions:
+        first, *rest = (_escaped(line.strip()) for line in alert(plan, result))
+        lines = [f"**{first}**", "\n".join(f"- {line}" for line in rest)]
+    lines += [_escaped(line) for line in answer(plan, result)]
     lines += [f"**Caution:** {_escaped(one_line(warning))}" for warning in result.warnings]
     text = "\n\n".join(lines)
     with publishing(sweep, "summary"):

@@ -6,6 +6,7 @@ from prefect.cache_policies import NO_CACHE
 
 from prefect_sweep.blocks.lookup import store_named
 from prefect_sweep.core.results import SweepResult
+from prefect_sweep.report.changes import alert
 from prefect_sweep.report.failures import summary
 from prefect_sweep.report.findings import answer
 from prefect_sweep.report.status import packing_hint
@@ -58,10 +59,9 @@ def _write(store: Store, stale: Run) -> SweepResult:
         hints = packing_hint(connection, run)
         headline, *problems = summary(connection, run)
     with forwarding_logs(run.name):
-        logger.bind(summary=True).log(
-            "WARNING" if problems else "INFO",
-            "\n".join([headline, *answer(run.plan, result), *result.warnings, *problems, *hints]),
-        )
+        lines = [*alert(run.plan, result), headline, *answer(run.plan, result), *result.warnings]
+        level = "WARNING" if problems or result.regressions else "INFO"
+        logger.bind(summary=True).log(level, "\n".join([*lines, *problems, *hints]))
         publish_results(run.plan, result, headline, problems)
-        announce_regressions(store, run)
+        announce_regressions(run.plan, result)
     return result

@@ -9,27 +9,32 @@ from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.core.wording import command
 from prefect_sweep.driver.watch import Watch
+from prefect_sweep.report.changes import alert, failed_by_regression
 from prefect_sweep.report.failures import summary
 from prefect_sweep.service import advance
 from prefect_sweep.service.conclude import conclude
-from prefect_sweep.store import Store, results
+from prefect_sweep.store import Store, results, runs
 from prefect_sweep.store.runs import Run
 
 
 def report_step(store: Store, advanced: advance.Advanced) -> int:
     """Writes the results of the runs that have ended, and logs their summaries.
 
-    Raises SweepError if any run had an error. Otherwise it returns the exit status 0.
+    Raises SweepError if a run had an error, or a regression that fails it. Otherwise it returns 0.
     """
+    errors = list(advanced.errors)
     for ended in advanced.ended:
         conclude(store, ended)
         with store.read() as connection:
-            lines = summary(connection, ended)
+            alerts = alert(ended.plan, results.read(connection, runs.get(connection, ended.id), 1))
+            lines = [*alerts, *summary(connection, ended)]
+        if alerts and ended.plan.on_regression == "fail":
+            errors.append(failed_by_regression(ended.name))
         if ended.incomplete:
             lines.append(results.INCOMPLETE)
         logger.log("WARNING" if len(lines) > 1 else "INFO", "\n".join(lines))
-    if advanced.errors:
-        raise SweepError("\n".join(advanced.errors))
+    if errors:
+        raise SweepError("\n".join(errors))
     return 0
 
 

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from prefect_sweep.core.analysis.statistics import Speedup, Summary
+from prefect_sweep.core.analysis.changes import Change
+from prefect_sweep.core.analysis.statistics import Estimate, Speedup, Summary
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS
@@ -13,6 +14,8 @@ from prefect_sweep.core.values import Plain, label
 
 if TYPE_CHECKING:
     import pandas
+
+Rank = Literal["best", "tied"]  # tied: it cannot be told apart from the best
 
 # A point is in the first of these states that any of its jobs is in.
 _PRECEDENCE = (
@@ -54,21 +57,40 @@ class PointResult:
     metrics: dict[str, Summary]
     speedup: Speedup | None = None
     efficiency: float | None = None  # for a count of threads or nodes: 1 is ideal
-    rank: Literal["best", "tied"] | None = None
+    rank: Rank | None = None
+    # Its mean less the baseline's, where a value of zero or less rules ratios out.
+    difference: Estimate | None = None
+
+
+@dataclass(frozen=True)
+class Overall:
+    """One configuration of a suite, over all its cases. If it lacks one, it has no figures."""
+
+    parameters: dict[str, Plain]  # without those that name a case
+    cases: int  # how many it has samples of
+    speedup: Speedup | None  # the geometric mean of its cases' speedups
+    rank: Rank | None
+    level: Estimate | None  # as in `Winner`
+    difference: Estimate | None
 
 
 @dataclass(frozen=True)
 class Winner:
-    """The best of the points that share a baseline, whose other parameters are `within`."""
+    """The best of the points that share a baseline, whose other parameters are `within`.
+
+    In a suite it is the best configuration, and `parameters` leaves out those that name a case.
+    """
 
     within: dict[str, Plain]
     parameters: dict[str, Plain]
     ties: list[dict[str, Plain]]  # the points that cannot be told apart from it
-    level: Speedup | None  # the geometric mean of what is compared, with its interval
+    # The geometric mean of what is compared or, where a value is zero or less, the arithmetic one.
+    level: Estimate | None
     speedup: Speedup | None
     # Whether fresh samples bore the win out, or None if there are none. If there are, `level` and
     # `speedup` come from them alone.
     confirmed: bool | None
+    difference: Estimate | None = None  # as in `PointResult`
 
 
 @dataclass(frozen=True)
@@ -81,6 +103,10 @@ class SweepResult:
     points: list[PointResult] = field(repr=False)
     winners: list[Winner] = field(default_factory=list, repr=False)
     warnings: list[str] = field(default_factory=list, repr=False)
+    # Results that Prefect has pickled may lack the fields from here on, so each has a default that
+    # the class itself holds.
+    overall: Sequence[Overall] = field(default=(), repr=False)  # only for a suite
+    regressions: Sequence[Change] = field(default=(), repr=False)  # against earlier runs
 
     def to_frame(self) -> "pandas.DataFrame":
         """A row for each point, with the columns of the CSV export."""
@@ -109,7 +135,7 @@ class JobFailed(SweepError):
 
 
 class SweepFailed(SweepError):
-    """Some jobs did not succeed. `result` holds what the others found."""
+    """Some jobs did not succeed, or a regression failed the run. `result` holds what was found."""
 
     def __init__(self, message: str, result: SweepResult) -> None:
         super().__init__(message)

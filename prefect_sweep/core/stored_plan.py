@@ -13,7 +13,7 @@ To add a key to the spec, add it here too, and give it an entry in `_ADDED_KEYS`
 
 import json
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
@@ -32,12 +32,19 @@ from prefect_sweep.core.spec.derived import DerivedSettings
 from prefect_sweep.core.spec.fields import FROM_THE_STORE, Secret, dump
 from prefect_sweep.core.spec.measuring import Adaptive, Match, Metric, Regions
 from prefect_sweep.core.spec.resources import Resources
+from prefect_sweep.core.spec.scaling import Scaling
 from prefect_sweep.core.spec.sweep import Checkpoint, Input, JobFolders, Sweep
 from prefect_sweep.core.values import Value
 
 VERSION = 1
 # Keys that plans of earlier releases lack, each with the value that means what those releases did.
-_ADDED_KEYS: dict[str, object] = {"version": 1}
+_ADDED_KEYS: dict[str, object] = {
+    "version": 1,
+    "across": [],
+    "record": {},
+    "on_regression": "warn",
+    "reference": None,
+}
 
 
 class UnreadablePlan(ValueError):
@@ -73,8 +80,11 @@ class StoredPlan(BaseModel, DerivedSettings):
     repeats: int | Adaptive
     exclusive: bool
     regions: Regions | None
-    scaling: str | None
+    across: list[str]
+    scaling: Scaling | str | None
     regression_threshold: str
+    on_regression: Literal["warn", "fail"]
+    reference: int | None
     retries: RetryPolicy
     max_failures: int | None
     checkpoint: Checkpoint | None
@@ -89,6 +99,7 @@ class StoredPlan(BaseModel, DerivedSettings):
     command: str | None
     container: str | None
     validation: str | None = Field(alias="validate")
+    record: dict[str, str]
     warmup: int
     reuse_build: bool
 

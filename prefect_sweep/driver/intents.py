@@ -79,7 +79,7 @@ class Intent:
             role=batch.role,
             pool=pool,
         )
-        return cls(run, epoch, revision, queue.add_batch(connection, stored), batch)
+        return cls(run, epoch, revision, queue.add_batch(connection, stored, run.commit), batch)
 
     @classmethod
     def of_jobs(
@@ -164,7 +164,7 @@ def next_jobs(
         return []
     if most is None:
         waiting = queue.waiting_jobs(connection, run.id, now, largest_batch, waiting[0].request)
-    if run.plan.seeks_winner and len(waiting) > 1:
+    if run.plan.compares_points and len(waiting) > 1:
         # One request's later repeats must not overtake another's, or drift would favour it.
         other = queue.first_repeat_unlike(connection, run.id, now, waiting[0].request)
         if other is not None:

@@ -1,4 +1,8 @@
-"""x"""
+"""Reads the files of succeeded jobs again, after an edit has changed how they are to be read.
+
+The edit only marks such jobs as *unread*. They are read here, outside the store's write lock and a
+few at a time, so a kill leaves the rest marked for the next driver.
+"""
 
 import math
 import time

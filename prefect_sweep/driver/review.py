@@ -4,22 +4,33 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 from loguru import logger
 from sqlalchemy import Connection
 
 from prefect_sweep.backends.secret_fingerprints import ever_had_secrets
-from prefect_sweep.core.analysis import speedups
+from prefect_sweep.core.analysis.groups import baselines
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.jobs.retry import next_step
-from prefect_sweep.core.search.strategies import strategy_of
+from prefect_sweep.core.search.strategies import strategies_of
 from prefect_sweep.core.search.strategy import Proposal
 from prefect_sweep.core.wording import count
-from prefect_sweep.node.match_baseline import Difference, difference
+from prefect_sweep.node.match_baseline import Difference, difference, empty_in
 from prefect_sweep.node.purged import is_purged
-from prefect_sweep.store import Store, job_changes, measurements, merge, queue, results, runs, views
+from prefect_sweep.store import (
+    Store,
+    history,
+    job_changes,
+    measurements,
+    merge,
+    queue,
+    results,
+    runs,
+    views,
+)
 from prefect_sweep.store.columns import JobColumns, job_columns
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.results import Success
@@ -35,6 +46,7 @@ class _Check(NamedTuple):
     job: Success
     baseline: Success
     difference: Difference | None
+    empty: str | None  # what the rule names, if it is empty in the baseline
 
     @property
     def purged(self) -> Success | None:
@@ -91,7 +103,7 @@ def _to_compare(connection: Connection, run: Run) -> list[tuple[Success, Success
         return []
     points = measurements.compared(connection, run)
     ids = list(points)
-    bases = speedups.baselines(run.plan, [point.parameters for point in points.values()])
+    bases = baselines(run.plan, [point.parameters for point in points.values()])
     base_of = {point: ids[base] for point, base in zip(ids, bases, strict=True) if base is not None}
     successes = results.successes(connection, run)
     first = {job.point_id: job for job in reversed(successes)}
@@ -107,9 +119,10 @@ def _compare(run: Run, pairs: Sequence[tuple[Success, Success]], deadline: float
     rule, checks = run.plan.match_baseline, []
     assert rule, "or there would be no pairs"
     may_quote = not ever_had_secrets(run.plan, run.directory)
+    empty_part = cache(partial(empty_in, rule))
     for job, baseline in pairs:
         found = difference(rule, job.directory, baseline.directory, may_quote)
-        checks.append(_Check(job, baseline, found))
+        checks.append(_Check(job, baseline, found, empty_part(baseline.directory)))
         if time.monotonic() > deadline:
             break
     return checks
@@ -118,8 +131,9 @@ def _compare(run: Run, pairs: Sequence[tuple[Success, Success]], deadline: float
 def _record(connection: Connection, run: Run, checks: Sequence[_Check]) -> int:
     """Stores the checks, and fails the jobs that differ. Returns the run's new revision."""
     revision = runs.revise(connection, run.id)
-    for job, _, found in checks:
-        queue.change_attempt(connection, job.attempt_id, matched=run.plan.match_rule)
+    rule = run.plan.match_rule
+    for job, _, found, empty in checks:
+        queue.change_attempt(connection, job.attempt_id, matched=rule, empty_match=empty)
         if found:
             outcome = failure(Cause.INVALID_OUTPUT, found.message, 0)
             queue.overrule_success(connection, job.job_id, job.attempt_id, outcome, revision)
@@ -130,22 +144,22 @@ def _record(connection: Connection, run: Run, checks: Sequence[_Check]) -> int:
 
 def _retry(connection: Connection, run: Run, job: Success, revision: int) -> None:
     """Puts a job with wrong output back in the queue, if the retry policy allows that."""
-    history = queue.history(connection, job.job_id)
-    first, last = map(Request.decode, (history.first_request, history.last_request))
-    retry = next_step(run.plan.retries, Cause.INVALID_OUTPUT, history.retries_spent, first, last)
+    past = queue.history(connection, job.job_id)
+    first, last = map(Request.decode, (past.first_request, past.last_request))
+    retry = next_step(run.plan.retries, Cause.INVALID_OUTPUT, past.retries_spent, first, last)
     if retry is None:
         return
     waiting = Outcome(State.WAITING, message=f"to be retried after {Cause.INVALID_OUTPUT}")
     columns: JobColumns = {
         **job_columns(waiting, revision),
-        "retries_spent": history.retries_spent + 1,
+        "retries_spent": past.retries_spent + 1,
         "not_before": time.time() + retry.delay,
     }
     queue.move_jobs(connection, State.WAITING, {job.job_id: columns})
 
 
 def _add_repeats_or_finish(store: Store, run_id: int, revision: int) -> None:
-    """Commits what the run's strategy proposes or, if that is nothing, ends the review."""
+    """Commits what the run's strategies propose or, if that is nothing, ends the review."""
     with store.read() as connection:
         run = runs.get(connection, run_id)
         if run.has_jobs_left:  # some are to be retried
@@ -169,13 +183,14 @@ def _add_repeats_or_finish(store: Store, run_id: int, revision: int) -> None:
 
 def _ask_strategy(connection: Connection, run: Run) -> Proposal | None:
     """The proposal names points by their ids in the store. A cancelled run gets none."""
-    strategy = strategy_of(run.plan)
-    if not (strategy and run.adapts) or views.counts(connection, run.id)[State.CANCELLED]:
+    judge = partial(history.judge, connection, run) if run.takes_second_look else None
+    strategies = strategies_of(run.plan, judge)
+    if not (strategies and run.adapts) or views.counts(connection, run.id)[State.CANCELLED]:
         return None
     points = measurements.compared(connection, run)
-    proposal = strategy.propose(list(points.values()))
-    if proposal is None:
-        return None
     ids = list(points)
-    by_id = [each._replace(point=ids[each.point]) for each in proposal.repeats]
-    return replace(proposal, repeats=by_id)
+    for strategy in strategies:
+        if proposal := strategy.propose(list(points.values())):
+            by_id = [each._replace(point=ids[each.point]) for each in proposal.repeats]
+            return replace(proposal, repeats=by_id)
+    return None

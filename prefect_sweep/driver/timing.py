@@ -89,7 +89,7 @@ def wrapper_limits(
     limits = Limits(
         limit=None if scheduler_keeps_time else time,
         grace=math.ceil(file_grace(config, batch.root)),
-        least_peak=plan.seeks_winner or has_own_allocation,
+        least_peak=plan.compares_points or has_own_allocation,
         largest=fetch_limit(config),
     )
     if not (plan.checkpoint and time):

@@ -58,6 +58,23 @@ def difference(
     return None
 
 
+def empty_in(rule: Match, attempt: str) -> str | None:
+    """Returns the first of the rule's globs whose files are all empty in this attempt, if any.
+
+    Empty files always match. Mostly the program wrote its output elsewhere, or not at all.
+    """
+    has_content: dict[str, bool] = {}
+    for pattern, name in _names(rule, attempt):
+        try:
+            with _open(attempt, name) as file:
+                is_filled = bool(file.read(_CHUNK).strip())
+        except OSError:
+            return None  # `difference` reports it
+        has_content[pattern] = has_content.get(pattern, False) or is_filled
+    empty = (pattern or "standard output" for pattern, filled in has_content.items() if not filled)
+    return next(empty, None)
+
+
 def _open(attempt: str, name: str) -> BinaryIO:
     return open_from_node(Path(attempt, name), Path(attempt).parent)
 

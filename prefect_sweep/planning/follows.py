@@ -15,10 +15,12 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from prefect_sweep.core.analysis.groups import key_of, only
 from prefect_sweep.core.errors import SpecIssue, UsageError
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.points.space import Axis, Row
+from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.spec.sources import Follows
 from prefect_sweep.core.values import Parameters, decode_parameters, plain, show
 from prefect_sweep.core.wording import command, count
@@ -61,9 +63,7 @@ class FollowedSweep:
                 f"leaves out {count(left_out, 'point')} of {run.name} that did not succeed."
             )
         if self._take == "best" and len(result.points) > 1:
-            wanted = {repr(winner.parameters) for winner in result.winners}
-            if not run.plan.seeks_winner:
-                raise _issue(f"{run.name} has no best point; give it a `baseline` or `compare`")
+            wanted = _best_points(run, result)
         chosen = {
             point_id: point for point_id, point in points.items() if repr(plain(point)) in wanted
         }
@@ -140,6 +140,21 @@ class FollowedSweep:
         except (ValueError, OSError) as error:
             raise _issue(f"job {job.job} of {self._run.name}: {error}") from None
         return [entries[name] for name in sorted(entries)]
+
+
+def _best_points(run: Run, result: SweepResult) -> set[str]:
+    """The `repr` of each winner's parameters. A suite's winner has a point in each case."""
+    if run.plan.scales_weakly:
+        raise _issue(f"{run.name} has no best point, since its scaling is weak")
+    if not run.plan.seeks_winner:
+        raise _issue(f"{run.name} has no best point; give it a `baseline` or `compare`")
+    names = {name for winner in result.winners for name in winner.parameters}
+    winning = {key_of(winner.parameters) for winner in result.winners}
+    return {
+        repr(point.parameters)
+        for point in result.points
+        if key_of(only(point.parameters, names)) in winning
+    }
 
 
 def _finished_run(connection: Connection, follows: Follows, answered: Sequence[Run]) -> Run:

@@ -1,4 +1,4 @@
-"""What a spec's file is known by: its path, its content and, in a git checkout, its remote."""
+"""What a spec's file is known by: its path, its content and, in git, its remote and commit."""
 
 import hashlib
 import json
@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+
+from prefect_sweep.core.provenance import Commit
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def _checkout_of(directory: Path, inode: int) -> str | None:
 
     `inode` is only there to keep the cache current.
     """
-    if not any((parent / ".git").exists() for parent in (directory, *directory.parents)):
+    if not _is_in_checkout(directory):
         return None
     remotes = _git(directory, "remote").split()
     if not remotes:
@@ -49,6 +51,24 @@ def _checkout_of(directory: Path, inode: int) -> str | None:
     remote = "origin" if "origin" in remotes else remotes[0]
     url = _git(directory, "config", f"remote.{remote}.url")
     return f"{plain_remote(url)}#{_git(directory, 'rev-parse', '--show-prefix')}" if url else None
+
+
+def commit_of(directory: Path) -> Commit | None:
+    """The commit that is checked out in a directory, or None if there is none.
+
+    As for `git describe --dirty`, files that git does not track leave a checkout clean.
+    """
+    if not _is_in_checkout(directory):
+        return None
+    options = "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=no"
+    lines = _git(directory, "--no-optional-locks", "status", *options).split("\n")
+    if match := re.fullmatch(r"# branch\.oid ([0-9a-f]+)", lines[0]):
+        return Commit(match[1], dirty=any(not line.startswith("#") for line in lines))
+    return None
+
+
+def _is_in_checkout(directory: Path) -> bool:
+    return any((parent / ".git").exists() for parent in (directory, *directory.parents))
 
 
 def plain_remote(url: str) -> str:

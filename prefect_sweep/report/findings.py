@@ -1,12 +1,13 @@
-"""A run's answer in words: its winners, its best point for each region, and how it has changed."""
+"""A run's answer in words: its winners, and its best point for each region."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from prefect_sweep.core.analysis.changes import Change
+from prefect_sweep.core.analysis.metric_kinds import Kind, kind_of_compared
 from prefect_sweep.core.analysis.regions import Combination, RegionResult
-from prefect_sweep.core.analysis.statistics import Speedup
+from prefect_sweep.core.analysis.statistics import Estimate
 from prefect_sweep.core.results import SweepResult, Winner
 from prefect_sweep.core.spec.derived import baseline_values
+from prefect_sweep.core.spec.sweep import PEAK_MEMORY
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain, label, plain
 from prefect_sweep.core.wording import count, one_line
@@ -16,7 +17,7 @@ _MOST_WINNERS = 10
 _MOST_TIES = 3
 
 
-def _named(plan: StoredPlan, parameters: Mapping[str, Plain], within: Mapping[str, Plain]) -> str:
+def named(plan: StoredPlan, parameters: Mapping[str, Plain], within: Mapping[str, Plain]) -> str:
     """Names a point by the parameters that tell it from the others in its group."""
     shown = {*plan.varied, *(plan.baseline or {})} - within.keys()
     return one_line(label({name: v for name, v in parameters.items() if name in shown}))
@@ -33,23 +34,38 @@ def _is_baseline(plan: StoredPlan, parameters: Mapping[str, Plain]) -> bool:
 
 
 def answer(plan: StoredPlan, result: SweepResult) -> list[str]:
-    """Returns a line for each of the first winners, and one that counts any others."""
+    """Returns a line for each of the first winners, and says which direction has won."""
     lines = [_sentence(plan, winner) for winner in result.winners[:_MOST_WINNERS]]
     if (more := len(result.winners) - _MOST_WINNERS) > 0:
         lines.append(f"... and {count(more, 'more winner')}, marked in the JSON output.")
+    if result.winners:
+        lines.append(_direction(plan))
+    elif plan.scales_weakly:
+        lines.append("Under weak scaling the points do different work, so there is no winner.")
     return lines
+
+
+def _direction(plan: StoredPlan) -> str:
+    metric = one_line(plan.compare)
+    text = f"The {'highest' if plan.higher_is_better else 'lowest'} {metric} wins"
+    if plan.across:
+        text += f", on average over every {' and '.join(plan.across)}"
+    is_default = plan.compare not in plan.metrics and kind_of_compared(plan) is not Kind.TIMING
+    if is_default and plan.compare != PEAK_MEMORY:
+        return f"{text}. For the highest, set `metrics: {{{metric}: {{better: higher}}}}`."
+    return f"{text}."
 
 
 def _sentence(plan: StoredPlan, winner: Winner) -> str:
     """Says which point won, by how much, and how sure that is."""
-    name = _named(plan, winner.parameters, winner.within)
+    name = named(plan, winner.parameters, winner.within)
     claim = f"{_scope(plan, winner.within)}: {name}{_figures(plan, winner)}"
     if winner.confirmed is False:
         return f"No clear winner. The leader{claim} on fresh samples."
     text = f"Best{claim}, confirmed on fresh samples." if winner.confirmed else f"Best{claim}."
     if not winner.ties:
         return text
-    others = "; ".join(_named(plan, tie, winner.within) for tie in winner.ties[:_MOST_TIES])
+    others = "; ".join(named(plan, tie, winner.within) for tie in winner.ties[:_MOST_TIES])
     if len(winner.ties) > _MOST_TIES:
         others += f"; and {len(winner.ties) - _MOST_TIES:,} more"
     if winner.level and winner.level.low is None:
@@ -58,19 +74,23 @@ def _sentence(plan: StoredPlan, winner: Winner) -> str:
 
 
 def _figures(plan: StoredPlan, winner: Winner) -> str:
-    """Returns a phrase with a winner's speedup or, failing that, its value of the metric."""
-    speedup, level = winner.speedup, winner.level
-    if speedup and _is_baseline(plan, winner.parameters):
+    """Returns a phrase with a winner's gain over the baseline or, failing that, its own mean."""
+    speedup, difference, level = winner.speedup, winner.difference, winner.level
+    if (speedup or difference) and _is_baseline(plan, winner.parameters):
         return ", the baseline"
+    if difference:
+        return f", a difference of {_with_interval(difference)} from the baseline"
     if speedup:
         bounds = "one sample" if speedup.low is None else f"95% interval {interval(speedup)}"
         return f", a speedup of {ratio_text(speedup.value)} ({bounds})"
-    if not level:
-        return ""
-    text = f", with {plan.compare} {format_number(level.value)}"
-    if level.low and level.high:
-        text += f" (95% interval {format_number(level.low)} to {format_number(level.high)})"
-    return text
+    return f", with {one_line(plan.compare)} {_with_interval(level)}" if level else ""
+
+
+def _with_interval(estimate: Estimate) -> str:
+    text = format_number(estimate.value)
+    if estimate.low is None or estimate.high is None:
+        return text
+    return f"{text} (95% interval {format_number(estimate.low)} to {format_number(estimate.high)})"
 
 
 def regions_table(plan: StoredPlan, rows: Sequence[RegionResult]) -> Table:
@@ -95,7 +115,7 @@ def choices(plan: StoredPlan, combinations: Sequence[Combination]) -> Iterator[s
             yield choices_heading(plan, combination)
         for choice in combination.choices:
             region = one_line(f"{choice.file} {choice.region}")
-            line = f"  {region}: {_named(plan, choice.parameters, combination.within)}"
+            line = f"  {region}: {named(plan, choice.parameters, combination.within)}"
             if choice.speedup:
                 line += f", {ratio_text(choice.speedup.value)}"
             if choice.ties:
@@ -118,32 +138,3 @@ def estimate_sentence(combination: Combination) -> str | None:
         f"Estimated speedup of combining them: {ratio_text(combination.estimated_speedup)}. "
         "This is an estimate; measure it with a sweep over the choices."
     )
-
-
-def _percent(ratio: float) -> str:
-    return f"{ratio - 1:+.1%}"
-
-
-def changes_table(plan: StoredPlan, changes: Sequence[Change]) -> Table:
-    """Returns a table for people of how each point has changed between two runs."""
-    names = list(dict.fromkeys(name for change in changes for name in change.parameters))
-    rows = []
-    for change in changes:
-        row = [one_line(change.parameters.get(name, "")) for name in names]
-        row.append(change.verdict)
-        row += [
-            "" if level is None else format_number(level) for level in (change.before, change.after)
-        ]
-        row += _slowdown_cells(change.slowdown)
-        rows.append(row)
-    headings = [*names, "verdict", "before", "after", "slowdown", "95% interval"]
-    return Table(headings, rows, len(names) + 1, f"Geometric means of {plan.compare}.")
-
-
-def _slowdown_cells(slowdown: Speedup | None) -> list[str]:
-    """Returns the cells for a slowdown and its interval, in per cent."""
-    if slowdown is None:
-        return ["", ""]
-    if slowdown.low is None or slowdown.high is None:
-        return [_percent(slowdown.value), ""]
-    return [_percent(slowdown.value), f"{_percent(slowdown.low)} to {_percent(slowdown.high)}"]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from prefect_sweep.core.analysis.speedups import baselines
+from prefect_sweep.core.analysis.groups import baselines
 from prefect_sweep.core.analysis.statistics import Speedup, Summary
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.results import PointResult, SweepResult, metric_names

@@ -247,9 +247,10 @@ class Merge:
         for part in parts(numbers):
             with self._writing() as connection:
                 merge.drop_jobs(connection, self._before.id, part)
+        now = time.time()
         for part in parts(point_ids):
             with self._writing() as connection:
-                merge.drop_points(connection, part)
+                merge.drop_points(connection, part, now)
         return len(numbers)
 
     def _cancel_unwanted(self, dropped: int) -> None:

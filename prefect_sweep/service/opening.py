@@ -20,6 +20,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from loguru import logger
@@ -31,14 +32,18 @@ from prefect_sweep.backends.connect import connect, target_of
 from prefect_sweep.backends.environment import Environment, SecretSource, secrets_of
 from prefect_sweep.backends.secret_fingerprints import remember_before_edit
 from prefect_sweep.backends.transport.routes import transport_to
+from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.calls import CallSpec, CallState, Effect
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Point
+from prefect_sweep.core.provenance import Commit
 from prefect_sweep.core.spec.backend import ssh_of
 from prefect_sweep.core.spec.sweep import is_url
+from prefect_sweep.core.wording import command
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import ownership, snapshot
 from prefect_sweep.planning.plan import Plan, slug
+from prefect_sweep.planning.spec_file import commit_of
 from prefect_sweep.service import advance, hosts, surroundings
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.merge import Merge, effects_on
@@ -52,6 +57,7 @@ _turns: dict[str, threading.Lock] = {}
 # Seconds between the looks of a call that waits for its turn. The pause grows with each look.
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 2.0
+_COMMIT_LASTS = 2.0  # seconds for which single jobs share what git has said
 
 
 @dataclass(frozen=True)
@@ -112,6 +118,7 @@ class CallOpener:
             cluster = self._backend.site().cluster
         self._choice = RunChoice(plan, fresh, target, cluster)
         self._has_caught_up = False
+        self._commit = _commit_of(plan, is_single_job=points_digest is None)
 
     @contextmanager
     def turn(
@@ -230,6 +237,11 @@ class CallOpener:
             number = latest.number + 1
         else:
             number = 1
+        if (plan.spec.reference or 0) > number:
+            raise UsageError(
+                f"`reference` is run {plan.spec.reference}, but this is run {number} of "
+                f"{plan.name}; see: {command('history', plan.name)}"
+            )
         parent = plan.workdir / slug(plan.name)
         if continued and self._lies_in(continued, parent):
             directory = Path(continued.directory)
@@ -339,6 +351,8 @@ class CallOpener:
             remote=plan.remote_of(draft.directory),
             schedd=draft.schedd,
             cluster=cluster,
+            git_commit=self._commit.id if self._commit else None,
+            git_dirty=self._commit.dirty if self._commit else None,
         )
         # A priority set by hand stands until the spec's own changes.
         if run is None or run.plan.priority != plan.spec.priority:
@@ -372,6 +386,20 @@ def _prepare_backend(plan: Plan, secrets: SecretSource) -> Backend:
         making = ["mkdir", "-p", destination]
         transport_to(ssh_of(plan.backend)).run(making, Environment(plan.environment))
     return backend
+
+
+def _commit_of(plan: Plan, is_single_job: bool) -> Commit | None:
+    """The commit of the spec's file or, for a spec from Python, of the current directory."""
+    directory = plan.file.path.resolve().parent if plan.file else Path.cwd()
+    if is_single_job:  # thousands may be mapped at once
+        return _recent_commit_of(directory, time.monotonic() // _COMMIT_LASTS)
+    return commit_of(directory)
+
+
+@lru_cache(maxsize=16)
+def _recent_commit_of(directory: Path, period: float) -> Commit | None:
+    """`period` is only there to keep the cache current."""
+    return commit_of(directory)
 
 
 def _id_and_directory(run: Run | None) -> tuple[int, str] | None:

@@ -44,6 +44,9 @@ class AttemptColumns(OutcomeColumns, total=False):
     command_start: float | None
     command_end: float | None
     matched: str | None
+    empty_match: str | None
+    software_id: int
+    cpu_wait: float | None
 
 
 def outcome_columns(outcome: Outcome) -> OutcomeColumns:

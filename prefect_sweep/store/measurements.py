@@ -1,7 +1,7 @@
 """Reads what a run's current jobs have measured, point by point."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from sys import intern
 
@@ -9,20 +9,28 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from prefect_sweep.core.analysis import regions
 from prefect_sweep.core.analysis.cautions import Placement
-from prefect_sweep.core.analysis.changes import Change, changes
-from prefect_sweep.core.analysis.speedups import Measured
+from prefect_sweep.core.analysis.groups import Measured
 from prefect_sweep.core.jobs.lifecycle import Cause, State
+from prefect_sweep.core.points.expansion import Recipe
+from prefect_sweep.core.provenance import Commit
 from prefect_sweep.core.spec.sweep import TOTAL_RUNTIME
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import decode_parameters, plain
-from prefect_sweep.store import tables
+from prefect_sweep.store import software, tables
 from prefect_sweep.store.runs import Run
-from prefect_sweep.store.tables import attempts, jobs, samples
+from prefect_sweep.store.tables import attempts, batches, jobs, points, samples
 from prefect_sweep.store.views import LATEST_ATTEMPT, jobs_of, points_of
 
+_IN_RESULTS = jobs.c.second_look.is_not(True)
 _JOBS = select(jobs.c.point_id, jobs.c.state)
-_TOTALS = select(jobs.c.point_id, func.count(), func.count().filter(jobs.c.confirms)).group_by(
-    jobs.c.point_id
-)
+_HAS_RUN = jobs.c.state.in_([State.SUCCEEDED, State.FAILED])
+_TOTALS = select(
+    jobs.c.point_id,
+    func.count().filter(_IN_RESULTS),
+    func.count().filter(_IN_RESULTS & _HAS_RUN),
+    func.count().filter(jobs.c.confirms),
+    func.count().filter(jobs.c.second_look),
+).group_by(jobs.c.point_id)
 # A retry that passes does not make up for a wrong answer, until the user has queued the job anew.
 _EVER_INVALID = (
     select(jobs.c.point_id)
@@ -36,11 +44,15 @@ _SUCCEEDED = (
     .where(jobs.c.state == State.SUCCEEDED)
     .order_by(jobs.c.repeat)
 )
-_SAMPLES = _SUCCEEDED.join(samples).add_columns(
-    jobs.c.confirms, attempts.c.matched, samples.c.metric, samples.c.value
-)
+_SAMPLES = _SUCCEEDED.join(samples).add_columns(samples.c.metric, samples.c.value)
+_COMPARED = _SAMPLES.add_columns(jobs.c.confirms, jobs.c.second_look, attempts.c.matched)
 _REGIONS = _SUCCEEDED.join(tables.regions).add_columns(
     *tables.regions.c["file", "region", "seconds"]
+)
+_PLACEMENTS = _SUCCEEDED.join(batches, batches.c.id == attempts.c.batch_id).add_columns(
+    *attempts.c["host", "cpu_model", "cores", "command_start", "command_end", "cpu_wait"],
+    *attempts.c["software_id", "empty_match"],
+    *batches.c["git_commit", "git_dirty"],
 )
 
 
@@ -68,31 +80,43 @@ def compared(
     number of points, and points without jobs are left out. A job whose output has not been checked
     by the plan's present `match_baseline` rule gives no sample.
     """
-    plan = run.plan
+    rows = connection.execute(points_of(run.id, run.pinned_call).limit(most)).all()
+    chosen = _counted(run, [point_id for point_id, _ in rows] if most else None)
+    return of_jobs(connection, run.plan, rows, chosen, metric or run.plan.compare)
+
+
+def of_jobs(
+    connection: Connection,
+    plan: StoredPlan,
+    point_rows: Iterable[tuple[int, str]],
+    chosen: ColumnElement[bool],
+    metric: str,
+) -> dict[int, Measured]:
+    """Like `compared`, for the `chosen` jobs. Each of `point_rows` is an id and its parameters."""
     rule = plan.match_rule
-    found = {
-        point_id: Measured(plain(decode_parameters(parameters)))
-        for point_id, parameters in connection.execute(
-            points_of(run.id, run.pinned_call).limit(most)
-        )
-    }
-    chosen = _counted(run, found if most else None)
+    found = {point_id: Measured(plain(decode_parameters(text))) for point_id, text in point_rows}
     for point_id in connection.scalars(_EVER_INVALID.where(chosen)):
         found[point_id].invalid = True
-    query = _SAMPLES.where(chosen, samples.c.metric == (metric or plan.compare))
-    for point_id, confirms, matched, _, value in connection.execute(query):
+    rows = connection.execute(_COMPARED.where(chosen, samples.c.metric == metric))
+    for point_id, _, value, confirms, second_look, matched in rows:
         point = found[point_id]
-        if rule is not None and matched != rule:
+        is_checked = rule is None or matched == rule
+        if second_look:
+            if is_checked:
+                point.second_look.append(value)
+        elif not is_checked:
             point.unchecked += 1
         elif confirms and plan.adaptive:
             point.fresh.append(value)
         else:
             point.samples.append(value)
     with_jobs = set()
-    for point_id, total, confirming_jobs in connection.execute(_TOTALS.where(chosen)):
+    for point_id, total, ran, confirming, second_look in connection.execute(_TOTALS.where(chosen)):
         point = found[point_id]
-        point.confirming_jobs = confirming_jobs
-        point.lacks_samples = len(point.samples) + len(point.fresh) < total
+        sampled = len(point.samples) + len(point.fresh)
+        point.confirming_jobs, point.second_look_jobs = confirming, second_look
+        point.lacks_samples = sampled < total
+        point.missing = ran - sampled - point.unchecked
         with_jobs.add(point_id)
     return {point_id: point for point_id, point in found.items() if point_id in with_jobs}
 
@@ -105,33 +129,35 @@ def gather(connection: Connection, run: Run, most: int | None = None) -> dict[in
     found = {
         point_id: Gathered(point) for point_id, point in compared(connection, run, most).items()
     }
-    chosen = _counted(run, found if most else None)
+    chosen = _counted(run, found if most else None) & _IN_RESULTS
     for point_id, state in connection.execute(_JOBS.where(chosen)):
         found[point_id].states.append(State(state))
-    for point_id, _, _, metric, value in connection.execute(_SAMPLES.where(chosen)):
+    for point_id, metric, value in connection.execute(_SAMPLES.where(chosen)):
         found[point_id].samples[intern(metric)].append(value)
     return found
 
 
-def changes_between(connection: Connection, old: Run, new: Run, threshold: float) -> list[Change]:
-    """How each point has changed between two runs, in the metric that the newer one compares."""
-    before, after = (compared(connection, run, metric=new.plan.compare) for run in (old, new))
-    return changes(new.plan, before.values(), after.values(), threshold)
-
-
 def placements(connection: Connection, run: Run) -> list[Placement]:
-    """Where and when each job that succeeded ran its command."""
-    columns = attempts.c["host", "cpu_model", "cores", "command_start", "command_end"]
-    rows = connection.execute(_SUCCEEDED.with_only_columns(*columns).where(_counted(run)))
+    """Where, when and with what each job that succeeded ran its command."""
+    by_id = software.of_run(connection, run.id)
+    requests: dict[int, str] = {}
+    if len(by_id) > 1:  # recipes are slow to read, and matter only if there is a difference
+        recipes = connection.execute(select(points.c.id, points.c.recipe).filter_by(run_id=run.id))
+        requests = {key: intern(Recipe.decode(text).software_request) for key, text in recipes}
     return [
         Placement(
-            host=_interned(host),
-            cpu_model=_interned(cpu_model),
-            cores=_interned(cores),
-            start=start,
-            end=end,
+            host=_interned(row.host),
+            cpu_model=_interned(row.cpu_model),
+            cores=_interned(row.cores),
+            start=row.command_start,
+            end=row.command_end,
+            cpu_wait=row.cpu_wait,
+            commit=Commit.stored(_interned(row.git_commit), row.git_dirty),
+            software=by_id.get(row.software_id),
+            software_request=requests.get(row.point_id, ""),
+            empty_match=row.empty_match,
         )
-        for host, cpu_model, cores, start, end in rows
+        for row in connection.execute(_PLACEMENTS.where(_counted(run), _IN_RESULTS))
     ]
 
 
@@ -154,6 +180,7 @@ def compare_regions(
             totals=point.samples[TOTAL_RUNTIME] or point.samples["wall_time"],
             invalid=point.measured.invalid or unchecked,
         )
-    for point_id, file, region, seconds in connection.execute(_REGIONS.where(_counted(run))):
+    rows = connection.execute(_REGIONS.where(_counted(run), _IN_RESULTS))
+    for point_id, file, region, seconds in rows:
         timed[point_id].seconds.setdefault((file, region), []).append(seconds)
     return regions.compare(run.plan, list(timed.values()))

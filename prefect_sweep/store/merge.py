@@ -14,6 +14,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select, upda
 
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State, Stop
 from prefect_sweep.core.points.expansion import Point
+from prefect_sweep.core.search.strategy import MoreRepeats, Purpose
 from prefect_sweep.core.values import Parameters, decode_parameters
 from prefect_sweep.store import job_changes
 from prefect_sweep.store.tables import attempts, batches, call_jobs, jobs, points
@@ -80,10 +81,13 @@ def add_missing(
     merged = Merged()
     number = last_number(connection, run_id)
     ids, altered = _put_points(connection, run_id, wanted, first_position, other_calls)
-    query = select(jobs.c.point_id, jobs.c.repeat, jobs.c.number, jobs.c.current)
+    query = select(*jobs.c["point_id", "repeat", "number", "current", "second_look"])
     in_range = jobs.c.repeat.between(min(repeats, default=0), max(repeats, default=0))
-    rows = connection.execute(query.where(jobs.c.point_id.in_(ids), in_range))
-    stored = {(point_id, repeat): (job, current) for point_id, repeat, job, current in rows}
+    rows = connection.execute(query.where(jobs.c.point_id.in_(ids), in_range)).all()
+    stored = {(row.point_id, row.repeat): (row.number, row.current) for row in rows}
+    # With more `repeats`, a job that took a second look becomes an ordinary one.
+    for chosen in job_changes.selections(run_id, [row.number for row in rows if row.second_look]):
+        connection.execute(update(jobs).where(chosen).values(second_look=None))
     new = []
     for point, point_id in zip(wanted, ids, strict=True):
         shared = {"run_id": run_id, "point_id": point_id, "request": point.request.encode()}
@@ -115,19 +119,20 @@ def _revive(connection: Connection, run_id: int, numbers: Collection[int]) -> No
         connection.execute(revived.values(current=True))
 
 
-def add_repeats(
-    connection: Connection, run_id: int, wanted: Iterable[tuple[int, int, bool]]
-) -> None:
-    """Adds further repeats to points, as waiting jobs.
-
-    Each item holds a point's id, how many jobs to add, and whether those confirm a winner.
-    """
+def add_repeats(connection: Connection, run_id: int, wanted: Iterable[MoreRepeats]) -> None:
+    """Adds further repeats, as waiting jobs. `wanted` names the points by their ids."""
     number = last_number(connection, run_id)
     rows = []
-    for point_id, more, confirms in wanted:
+    for point_id, more, purpose in wanted:
         last = connection.scalar(select(func.max(jobs.c.repeat)).where(jobs.c.point_id == point_id))
         request = connection.scalar(select(points.c.request).where(points.c.id == point_id))
-        shared = {"run_id": run_id, "point_id": point_id, "request": request, "confirms": confirms}
+        shared = {
+            "run_id": run_id,
+            "point_id": point_id,
+            "request": request,
+            "confirms": purpose is Purpose.CONFIRMATION,
+            "second_look": purpose is Purpose.SECOND_LOOK,
+        }
         rows += [{**shared, "repeat": (last or 0) + step} for step in range(1, more + 1)]
     numbered = [{**row, "number": number + offset} for offset, row in enumerate(rows, 1)]
     connection.execute(insert(jobs).values(state=State.WAITING), numbered)
@@ -195,16 +200,17 @@ def unwanted(
     """What is to be dropped: the ids of points, and the numbers of jobs.
 
     The points are the current ones whose digests are not in `keep`. The jobs are theirs and, if
-    `repeats` is given, any with a higher repeat.
+    `repeats` is given, any with a higher repeat that did not take a second look.
     """
     current = points.c.run_id == run_id, points.c.position.is_not(None)
     rows = connection.execute(select(points.c.id, points.c.digest).where(*current))
     point_ids = {point_id for point_id, digest in rows if digest not in keep}
-    query = select(*jobs.c["number", "point_id", "repeat"]).filter_by(run_id=run_id, current=True)
+    query = select(jobs.c.number, jobs.c.point_id, jobs.c.repeat, jobs.c.second_look)
+    current_jobs = connection.execute(query.filter_by(run_id=run_id, current=True))
     numbers = [
         number
-        for number, point_id, repeat in connection.execute(query)
-        if point_id in point_ids or (repeats is not None and repeat > repeats)
+        for number, point_id, repeat, second_look in current_jobs
+        if point_id in point_ids or (repeats is not None and repeat > repeats and not second_look)
     ]
     return sorted(point_ids), numbers
 
@@ -215,9 +221,10 @@ def drop_jobs(connection: Connection, run_id: int, numbers: Collection[int]) -> 
         connection.execute(update(jobs).where(chosen).values(current=False))
 
 
-def drop_points(connection: Connection, point_ids: Collection[int]) -> None:
+def drop_points(connection: Connection, point_ids: Collection[int], now: float) -> None:
     """Leaves points out of the results, by taking their positions away."""
-    connection.execute(update(points).where(points.c.id.in_(point_ids)).values(position=None))
+    chosen = update(points).where(points.c.id.in_(point_ids))
+    connection.execute(chosen.values(position=None, dropped_at=now))
 
 
 def point_ids(connection: Connection, run_id: int) -> Sequence[int]:

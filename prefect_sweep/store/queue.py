@@ -28,6 +28,7 @@ from sqlalchemy import (
 
 from prefect_sweep.core.jobs.lifecycle import ENDED, AttemptPhase, Outcome, State, sources
 from prefect_sweep.core.points.expansion import Recipe
+from prefect_sweep.core.provenance import Commit
 from prefect_sweep.store.columns import AttemptColumns, JobColumns, job_columns, outcome_columns
 from prefect_sweep.store.tables import attempts, batches, jobs, points, regions, samples, workers
 
@@ -288,9 +289,11 @@ def overrule_success(
     move_jobs(connection, State.FAILED, {job_id: job_columns(outcome, revision)})
 
 
-def add_batch(connection: Connection, stored: StoredBatch) -> int:
-    """Returns the new batch's id."""
-    return int(connection.execute(_ADD_BATCH, stored._asdict()).scalar_one())
+def add_batch(connection: Connection, stored: StoredBatch, commit: Commit | None) -> int:
+    """Returns the new batch's id. `commit` is the one that its run is at."""
+    git_commit, git_dirty = commit or (None, None)
+    values = {**stored._asdict(), "git_commit": git_commit, "git_dirty": git_dirty}
+    return int(connection.execute(_ADD_BATCH, values).scalar_one())
 
 
 def add_attempts(connection: Connection, revision: int, new: Sequence[NewAttempt]) -> None:

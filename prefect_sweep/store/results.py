@@ -1,24 +1,34 @@
 """Reads a run's results, stores its speedups, and replaces what succeeded jobs have measured.
 
-Summaries are computed from the samples on every read. Speedups, winners and warnings are stored
+Summaries are computed from the samples on every read. Speedups and all other findings are stored
 once the run has finished; until then they are computed on every read too.
 """
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from prefect_sweep.core.analysis.cautions import cautions
-from prefect_sweep.core.analysis.speedups import Measured, analyse, efficiencies
-from prefect_sweep.core.analysis.statistics import Speedup, summarise
+from prefect_sweep.core.analysis.changes import Change
+from prefect_sweep.core.analysis.efficiency import efficiencies
+from prefect_sweep.core.analysis.groups import Measured, key_of
+from prefect_sweep.core.analysis.speedups import analyse, ranks
+from prefect_sweep.core.analysis.statistics import Estimate, Speedup, summarise
 from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.results import PointResult, SweepResult, Winner, metric_names, point_state
+from prefect_sweep.core.results import (
+    Overall,
+    PointResult,
+    SweepResult,
+    Winner,
+    metric_names,
+    point_state,
+)
 from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, PEAK_MEMORY
-from prefect_sweep.store import measurements, queue, runs, tables, views
+from prefect_sweep.store import calls, history, measurements, queue, runs, tables, views
 from prefect_sweep.store.database import Store
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run
@@ -37,8 +47,12 @@ INCOMPLETE = (
 class _Findings:
     """What the column `runs.findings` holds."""
 
-    winners: list[Winner] = field(default_factory=list)
+    winners: list[Winner] = field(default_factory=list)  # of each group of points
     warnings: list[str] = field(default_factory=list)
+    differences: dict[int, Estimate] = field(default_factory=dict)  # by the points' ids
+    overall: list[Overall] = field(default_factory=list)
+    overall_winners: list[Winner] = field(default_factory=list)
+    regressions: list[Change] = field(default_factory=list)
 
 
 class Success(NamedTuple):
@@ -62,47 +76,53 @@ def read(connection: Connection, run: Run, most: int | None = None) -> SweepResu
     `most` limits the number of points, but only where they are not compared with each other.
     """
     plan = run.plan
-    found = measurements.gather(
-        connection, run, None if plan.seeks_winner or plan.scaling else most
-    )
-    measured = [point.measured for point in found.values()]
-    if run.finished_at is not None:
+    found = measurements.gather(connection, run, None if plan.compares_points else most)
+    measured = {point_id: point.measured for point_id, point in found.items()}
+    if findings := _stored_findings(run):
         rows = connection.execute(_STORED, {"run": run.id})
-        known = {row.point_id: Speedup(row.value, row.low, row.high) for row in rows}
-        ratios = [known.get(point_id) for point_id in found]
-        findings = TypeAdapter(_Findings).validate_python(json.loads(run.findings or "{}"))
+        speedups = {row.point_id: Speedup(row.value, row.low, row.high) for row in rows}
     else:
-        ratios, findings = _compare(connection, run, measured)
-    ranks = _ranks(findings.winners)
+        speedups, findings = _compare(connection, run, measured)
+    rank_of = ranks(findings.winners)
     names = metric_names(plan, (point.samples for point in found.values()))
     compared = [
         PointResult(
             dict(point.measured.parameters),
             point_state(point.states),
             {name: summarise(point.samples[name]) for name in names if name in point.samples},
-            speedup,
+            speedups.get(point_id),
             efficiency,
-            ranks.get(repr(point.measured.parameters)),
+            rank_of.get(key_of(point.measured.parameters)) if rank_of else None,
+            findings.differences.get(point_id),
         )
-        for point, speedup, efficiency in zip(
-            found.values(), ratios, efficiencies(plan, measured), strict=True
+        for (point_id, point), efficiency in zip(
+            found.items(), efficiencies(plan, list(measured.values())), strict=True
         )
     ]
-    counts = views.counts(connection, run.id, run.pinned_call)
     if run.incomplete:
         findings.warnings.insert(0, INCOMPLETE)
     return SweepResult(
-        run.name, run.number, counts, compared, winners=findings.winners, warnings=findings.warnings
+        run.name,
+        run.number,
+        views.counts(connection, run.id, run.pinned_call),
+        compared,
+        winners=findings.overall_winners if plan.across else findings.winners,
+        warnings=findings.warnings,
+        overall=findings.overall,
+        regressions=findings.regressions,
     )
 
 
-def _ranks(winners: Sequence[Winner]) -> dict[str, Literal["best", "tied"]]:
-    """The rank of each winner and of each point that ties with one, by `repr(parameters)`."""
-    ranks: dict[str, Literal["best", "tied"]] = {}
-    for winner in winners:
-        ranks |= {repr(tie): "tied" for tie in winner.ties}
-        ranks[repr(winner.parameters)] = "tied" if winner.confirmed is False else "best"
-    return ranks
+def _stored_findings(run: Run) -> _Findings | None:
+    """A finished run's findings.
+
+    Those without `differences` come from a release that ranked zero and negative values wrongly,
+    and so are found anew.
+    """
+    stored = json.loads(run.findings or "{}")
+    if run.finished_at is None or "differences" not in stored:
+        return None
+    return TypeAdapter(_Findings).validate_python(stored)
 
 
 def write(store: Store, run_id: int, now: float) -> None:
@@ -124,12 +144,9 @@ def _speedups_to_store(
     """The speedups by point id, and the findings. None marks a stored speedup to delete."""
     stored = connection.execute(_STORED, {"run": run.id})
     speedups: dict[int, Speedup | None] = {row.point_id: None for row in stored}
-    if not run.plan.seeks_winner:
-        return speedups, _Findings()
-    found = measurements.compared(connection, run)
-    ratios, findings = _compare(connection, run, list(found.values()))
-    speedups |= {point: ratio for point, ratio in zip(found, ratios, strict=True) if ratio}
-    return speedups, findings
+    measured = measurements.compared(connection, run) if run.plan.compares_points else {}
+    found, findings = _compare(connection, run, measured)
+    return speedups | found, findings
 
 
 def _store_speedups(
@@ -157,12 +174,27 @@ def _store_speedups(
 
 
 def _compare(
-    connection: Connection, run: Run, measured: Sequence[Measured]
-) -> tuple[list[Speedup | None], _Findings]:
-    """Computes the speedup of each point, in order, and the winners and warnings."""
-    ratios, winners = analyse(run.plan, measured)
-    placements = measurements.placements(connection, run) if run.plan.seeks_winner else []
-    return ratios, _Findings(winners, list(cautions(run.plan, measured, placements)))
+    connection: Connection, run: Run, by_id: Mapping[int, Measured]
+) -> tuple[dict[int, Speedup], _Findings]:
+    """Computes the speedups, by the points' ids, and the other findings."""
+    findings = _Findings()
+    speedups = {}
+    if run.plan.compares_points:
+        measured = list(by_id.values())
+        analysis = analyse(run.plan, measured)
+        speedups = {key: gap for key, gap in zip(by_id, analysis.speedups, strict=True) if gap}
+        differences = zip(by_id, analysis.differences, strict=True)
+        findings = _Findings(
+            winners=analysis.winners,
+            warnings=list(cautions(run.plan, measured, measurements.placements(connection, run))),
+            differences={key: gap for key, gap in differences if gap},
+            overall=analysis.overall,
+            overall_winners=analysis.overall_winners,
+        )
+    if not calls.has_jobs_left(connection, run.id, run.pinned_call):
+        findings.regressions, doubts = history.regressions(connection, run)
+        findings.warnings += doubts
+    return speedups, findings
 
 
 # The column for each field of `Success`. They are selected in the order of the fields.

@@ -27,6 +27,7 @@ from sqlalchemy import (
 
 from prefect_sweep.core.errors import SweepError, UsageError, suggest
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
+from prefect_sweep.core.provenance import Commit
 from prefect_sweep.core.spec.backend import BackendConfig, host_of_target
 from prefect_sweep.core.stored_plan import StoredPlan, UnreadablePlan
 from prefect_sweep.store.tables import attempts, jobs, runs, single_jobs, workers
@@ -66,6 +67,8 @@ class RunValues(TypedDict, total=False):
     incomplete: bool
     store_path: str | None
     borrowed: str
+    git_commit: str | None
+    git_dirty: bool | None
 
 
 class RunSettings(TypedDict):
@@ -81,6 +84,8 @@ class RunSettings(TypedDict):
     remote: str | None
     schedd: str | None
     cluster: str | None
+    git_commit: str | None
+    git_dirty: bool | None
     priority: NotRequired[int]  # left out to keep one that the user has set by hand
 
 
@@ -122,6 +127,8 @@ class Run:
     incomplete: bool | None
     store_path: str | None
     borrowed_json: str | None
+    git_commit: str | None
+    git_dirty: bool | None
     has_jobs_left: bool  # jobs that are waiting or at a scheduler
     has_live_attempts: bool  # or workers
     has_unread_jobs: bool  # successes whose files must be read again, after an edit of the spec
@@ -158,6 +165,11 @@ class Run:
         return list(json.loads(self.borrowed_json or "[]"))
 
     @property
+    def commit(self) -> Commit | None:
+        """The commit of the latest call. Jobs that ran before it may be from another."""
+        return Commit.stored(self.git_commit, self.git_dirty)
+
+    @property
     def backend(self) -> BackendConfig:
         return self.plan.backend
 
@@ -186,7 +198,22 @@ class Run:
         """Whether outputs may be left to check against the baseline's, or repeats to add."""
         if self.reviewed == self.revision or not self.is_readable:
             return False
-        return bool(self.plan.adaptive or self.plan.match_baseline)
+        if self.plan.adaptive or self.plan.match_baseline:
+            return True
+        return self.takes_second_look and bool(self.adapts) and self.finished_at is None
+
+    @property
+    def takes_second_look(self) -> bool:
+        """Whether points that seem to have regressed are measured again before that is reported.
+
+        A sweep that only computes things is never given more jobs than it asked for.
+        """
+        plan = self.plan
+        if self.pinned_call is not None:  # a review sees only the run's current jobs
+            return False
+        if plan.on_regression == "fail":
+            return True
+        return self.number > 1 and (plan.compares_points or plan.reference is not None)
 
     @property
     def is_local(self) -> bool:

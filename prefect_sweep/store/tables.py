@@ -2,7 +2,8 @@
 
 A sweep has one or more `runs`. A run has `points`, a point has one of the `jobs` for each repeat,
 and a job has `attempts`. Each attempt belongs to one of the `batches`, and what it measured is in
-`samples` and `regions`. `calls` records who is waiting for a run's jobs.
+`samples` and `regions`, and what it ran with in `software`. `calls` records who is waiting for a
+run's jobs.
 
 Times are seconds since the epoch. Deleting a row deletes the rows that refer to it. A boolean that
 a later migration added can be null, which counts as false.
@@ -88,11 +89,14 @@ runs = Table(
     # Whether a review may queue jobs: adaptive repeats, and retries of outputs that differ from
     # the baseline's. `run` and `retry` set it; `cancel` and the end of the review clear it.
     Column("adapts", Boolean),
-    Column("findings", Text),  # JSON: the winners and warnings that go with the stored speedups
+    Column("findings", Text),  # JSON: the winners, regressions and warnings of a finished run
     Column("origin", PathText),  # for a spec in a git checkout: its remote, and its path there
     Column("incomplete", Boolean),  # set while its jobs are being added or deleted, part by part
     Column("store_path", PathText),  # where an SQLite store last lay, which shows a copy or a move
     Column("borrowed", Text),  # JSON: directories that belong to the home that this was copied from
+    # The commit that the latest call's spec was checked out at, and whether it had local changes.
+    Column("git_commit", Text),
+    Column("git_dirty", Boolean),
     UniqueConstraint("owner", "name", "number", name="runs_by_name"),
     Index("runs_open", "owner", "finished_at"),
     sqlite_autoincrement=True,
@@ -109,6 +113,7 @@ points = Table(
     Column("parameters", Text, nullable=False),  # JSON
     Column("recipe", Text, nullable=False),  # JSON: the `Recipe`, which says what its jobs run
     Column("request", Text, nullable=False),  # JSON: the `Request`, the resources for one job
+    Column("dropped_at", Double),  # when it last lost its position; the same for all of one edit
     UniqueConstraint("run_id", "digest", name="points_by_digest"),
     Index("points_by_position", "run_id", "position"),
 )
@@ -138,6 +143,7 @@ jobs = Table(
     Column("revision", Integer, nullable=False, default=0),  # the run's, when this job last changed
     Column("confirms", Boolean),  # whether it is a fresh sample for a winner that was chosen before
     Column("unread", Boolean),  # true if its files must be read again once it has succeeded
+    Column("second_look", Boolean),  # whether it only tests a suspected regression
     UniqueConstraint("point_id", "repeat", name="jobs_by_point"),
     UniqueConstraint("run_id", "number", name="jobs_by_number"),
     Index("jobs_by_state", "run_id", "state", "repeat", "number"),
@@ -164,6 +170,8 @@ batches = Table(
     Column("role", Text),
     # Workers run the packs of their own pool. In Python this column is `batches.c.pool`.
     Column("lane", Text, key="pool"),
+    Column("git_commit", Text),  # this and the next are the run's, when the batch was made
+    Column("git_dirty", Boolean),
     UniqueConstraint("token", name="batches_by_token"),
     Index("batches_by_run", "run_id"),
     sqlite_autoincrement=True,
@@ -202,9 +210,23 @@ attempts = Table(
     Column("command_end", Double),
     Column("matched", Text),  # the rule by which its output was compared with the baseline's
     Column("worker", Text),  # TOKEN.MEMBER of the worker that took it, or was assigned it
+    Column("software_id", Integer),  # its row in `software`
+    Column("cpu_wait", Double),  # the estimated share of its command's time spent waiting for a CPU
+    Column("empty_match", PathText),  # what equalled the baseline's output only by being empty
     UniqueConstraint("job_id", "number", name="attempts_by_job"),
     Index("attempts_live", "run_id", "live"),
     Index("attempts_by_batch", "batch_id", "member"),
+)
+
+# What attempts found on their nodes. All of a run that found the same share one row.
+software = Table(
+    "software",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _reference("run_id", "runs"),
+    Column("digest", Text, nullable=False),  # of `facts`, which is too long for an index
+    Column("facts", Text, nullable=False),  # JSON: the `Software`
+    UniqueConstraint("run_id", "digest", name="software_by_digest"),
 )
 
 # Allocations that run packed jobs, for as long as they may be at their scheduler.

@@ -67,10 +67,12 @@ def fill(store, user, ending, **keys):
     run = enqueue_sweep(store, load(spec, None), secret_from_environment)
     with store.write() as connection:
         jobs = queue.waiting_jobs(connection, run.id, START, 10**6)
-        batch = {"token": "t", "root": "r", "request": jobs[0].request, "size": len(jobs)}
-        batch_id = queue.add_batch(connection, run_id=run.id, created_at=START, **batch)
-        shared = {"run_id": run.id, "batch_id": batch_id, "number": 1, "directory": "d"}
-        rows = [shared | {"job_id": job.id, "member": index} for index, job in enumerate(jobs)]
+        batch = queue.StoredBatch(run.id, "t", "r", jobs[0].request, len(jobs), START, *[None] * 4)
+        batch_id = queue.add_batch(connection, batch, None)
+        rows = [
+            queue.NewAttempt(run.id, job.id, batch_id, number=1, member=index, directory="d")
+            for index, job in enumerate(jobs)
+        ]
         queue.add_attempts(connection, 1, rows)
         for attempt in queue.live_attempts(connection, run.id):
             if (end := ending(attempt.job)) is not None:
@@ -86,7 +88,7 @@ def _end(connection, attempt, end):
     start = START + 1 + attempt.member
     facts = {"started_at": start, "ended_at": start + seconds, "log_tail": "last words"}
     queue.change_attempt(connection, attempt.id, live=False, state=state, cause=cause, **facts)
-    queue.move_jobs(connection, state, [{"job": attempt.job_id, "cause": cause}])
+    queue.move_jobs(connection, state, {attempt.job_id: {"cause": cause}})
     if not cause:
         used = {"wall_time": seconds, "peak_memory": 300 + attempt.job % 100}
         queue.add_samples(connection, {attempt.id: used})

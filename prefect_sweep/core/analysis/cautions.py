@@ -1,52 +1,168 @@
-"""Reasons to doubt a comparison that its intervals do not show."""
+"""Reasons to doubt a comparison that its intervals do not show.
+
+A caution that is always there is no longer read, so each is given only where it applies.
+"""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
-from prefect_sweep.core.analysis.speedups import Measured, is_unrankable
+from prefect_sweep.core import provenance
+from prefect_sweep.core.analysis import efficiency
+from prefect_sweep.core.analysis.contests import suite_contests
+from prefect_sweep.core.analysis.groups import Measured, case_names, groups, key_of, only
+from prefect_sweep.core.analysis.metric_kinds import Kind, kind_of_compared
 from prefect_sweep.core.analysis.statistics import count_outliers
-from prefect_sweep.core.spec.sweep import TOTAL_RUNTIME
+from prefect_sweep.core.provenance import Commit, Software
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.values import label
-from prefect_sweep.core.wording import count
+from prefect_sweep.core.values import Plain, label
+from prefect_sweep.core.wording import count, one_line
+
+_MOST_NAMED = 3
+_LONG_WAIT = 0.1  # the share of its time that a job may wait for a CPU without a caution
+_COARSE_STEP = 0.001  # a last digit that is at least this share of the value hides real noise
 
 
 class Placement(NamedTuple):
-    """Where and when a job's command ran."""
+    """Where, when and with what a succeeded job ran its command."""
 
     host: str | None
     cpu_model: str | None
     cores: str | None  # those that it was allowed on, like `0-3,8`
     start: float | None
     end: float | None
+    cpu_wait: float | None = None  # the share of its time in which it could run, but had no CPU
+    commit: Commit | None = None
+    software: Software | None = None
+    # Equal for jobs whose spec asks for the same software, whatever else their points differ in.
+    software_request: str = ""
+    empty_match: str | None = None  # what equalled the baseline's only by being empty
 
 
 def cautions(
     plan: StoredPlan, points: Sequence[Measured], placements: Sequence[Placement]
 ) -> Iterator[str]:
-    """Yields a sentence for each reason to doubt a run's comparison, if it seeks a winner."""
-    if not plan.seeks_winner:
+    """Yields a sentence for each reason to doubt a run's comparison, if it makes one."""
+    if not plan.compares_points:
         return
-    # A metric that is no timing, and is the same in every repeat, is taken not to depend on the
-    # machine.
-    varies = any(len(set(point.samples)) > 1 for point in points)
-    if varies or plan.compare in ("wall_time", "cpu_time", TOTAL_RUNTIME):
+    yield from _missing_samples(plan, points)
+    if plan.across:
+        yield from _missing_cases(plan, points)
+    if _is_timing(plan, points):
         yield from _machine_cautions(plan, placements)
-    if with_outliers := [point for point in points if count_outliers(point.samples + point.fresh)]:
-        named = "; ".join(label(point.parameters) for point in with_outliers[:3])
-        if len(with_outliers) > 3:
-            named += "; ..."
-        how_many = count(len(with_outliers), "point")
-        yield f"There are outliers in {how_many} ({named}). They are kept."
-    if any(is_unrankable(plan, point) for point in points):
-        yield f"Where {plan.compare} is zero or less, points cannot be ranked by their ratios."
+    yield from _software_cautions(placements, _is_timing(plan, points))
+    yield from _sample_cautions(plan, points)
     if unchecked := sum(point.unchecked for point in points):
         yield f"{count(unchecked, 'job')} not checked against the baseline, so not compared."
+    if plan.match_baseline:
+        for name in sorted({each.empty_match for each in placements if each.empty_match}):
+            yield f"`match_baseline` passed on nothing: {one_line(name)} is empty in the baseline."
+    if reason := efficiency.why_blank(plan, points):
+        yield reason
     if plan.adaptive:
         yield "Repeats stopped early, which biases every interval but a confirmed winner's."
+
+
+def _named(plan: StoredPlan, points: Sequence[Mapping[str, Plain]]) -> str:
+    """Lists the first few points, by the parameters that tell them from others."""
+    names = {*plan.varied, *(plan.baseline or {})}
+    listed = "; ".join(label(only(point, names) or point) for point in points[:_MOST_NAMED])
+    return f"{listed}; ..." if len(points) > _MOST_NAMED else listed
+
+
+def _is_timing(plan: StoredPlan, points: Sequence[Measured]) -> bool:
+    """A metric of unknown kind counts if the spec guards its timings, or has noisy speedups."""
+    kind = kind_of_compared(plan)
+    if kind is not Kind.UNKNOWN:
+        return kind is Kind.TIMING
+    if plan.exclusive or plan.warmup or efficiency.scaling_of(plan):
+        return True
+    return bool(plan.baseline) and any(len(set(point.samples)) > 1 for point in points)
+
+
+def _missing_samples(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[str]:
+    """A point with no sample at all has an empty row, and its failures are listed anyway."""
+    partial = [point for point in points if point.missing and point.samples and not point.invalid]
+    if not partial:
+        return
+    jobs = count(sum(point.missing for point in partial), "job")
+    named = _named(plan, [point.parameters for point in partial])
+    text = f"{jobs} of {count(len(partial), 'point')} gave no {one_line(plan.compare)} ({named})."
+    if plan.seeks_winner:
+        yield f"{text} A point with missing samples cannot win, since those may be its worst."
+    else:
+        yield f"{text} The samples that are left may flatter them."
+
+
+def _missing_cases(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[str]:
+    parameters = [point.parameters for point in points]
+    names = case_names(plan, parameters)
+    unmeasured = {
+        key_of(case.within): only(case.within, names)
+        for case in groups(plan, parameters)
+        if not any(points[index].samples for index in case.members)
+    }
+    if unmeasured:
+        named = _named(plan, list(unmeasured.values()))
+        yield f"The suite leaves out {count(len(unmeasured), 'case')} with no result ({named})."
+    contests = suite_contests(plan, points)
+    if lacking := [each for contest in contests for each in contest.contenders if each.lacks_case]:
+        named = _named(plan, [contender.parameters for contender in lacking])
+        yield (
+            f"There is no result on every case for {count(len(lacking), 'configuration')} "
+            f"({named}). Such a one has no overall figure, and cannot win."
+        )
+    bases = (each.contenders[each.baseline] for each in contests if each.baseline is not None)
+    if any(base.lacks_case for base in bases):
+        yield "The baseline lacks a case, so there are no overall speedups. `exclude` can drop it."
+
+
+def _sample_cautions(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[str]:
+    if with_outliers := [point for point in points if count_outliers(point.samples + point.fresh)]:
+        named = _named(plan, [point.parameters for point in with_outliers])
+        how_many = count(len(with_outliers), "point")
+        yield f"There are outliers in {how_many} ({named}). They are kept."
+    kind = kind_of_compared(plan)
+    if coarse := [point for point in points if _is_rounded(point.samples, kind)]:
+        named = _named(plan, [point.parameters for point in coarse])
+        yield (
+            f"All samples of {one_line(plan.compare)} are equal in {count(len(coarse), 'point')} "
+            f"({named}), so the intervals show nothing of their rounding. Print more digits, or "
+            "measure more work."
+        )
+
+
+def _is_rounded(samples: Sequence[float], kind: Kind) -> bool:
+    """Whether repeats agree only because too few digits were printed. A count may be exact."""
+    if len(samples) < 2 or len(set(samples)) > 1 or kind is Kind.OTHER:
+        return False
+    value = samples[0]
+    if value == round(value):
+        return kind is Kind.TIMING and abs(value) * _COARSE_STEP <= 1
+    last_digit = 10.0 ** int(Decimal(repr(value)).as_tuple().exponent)
+    return last_digit >= abs(value) * _COARSE_STEP
+
+
+def _software_cautions(placements: Sequence[Placement], is_timing: bool) -> Iterator[str]:
+    """Yields a sentence for each fact in which jobs differ, unless their spec asks for that."""
+    # By fact, and by what was asked for: how many jobs had each value.
+    seen: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+    for placement in placements:
+        facts = placement.software.facts if placement.software else {}
+        if placement.commit:
+            seen[provenance.COMMIT][""][str(placement.commit)] += 1
+        for fact, value in facts.items():
+            if fact != provenance.KERNEL:
+                seen[fact][placement.software_request][value] += 1
+            elif is_timing:
+                seen[fact][""][value] += 1
+    for fact, by_request in seen.items():
+        if differing := [values for values in by_request.values() if len(values) > 1]:
+            listed = provenance.describe_values(fact, differing[0])
+            yield f"The jobs differ in their {fact}: {listed}. To measure all alike, use --fresh."
 
 
 def _machine_cautions(plan: StoredPlan, placements: Sequence[Placement]) -> Iterator[str]:
@@ -56,6 +172,12 @@ def _machine_cautions(plan: StoredPlan, placements: Sequence[Placement]) -> Iter
         if not plan.exclusive:
             advice = "; for timings, set `exclusive: true` and run with --fresh"
         yield f"{count(crowded, 'job')} shared cores with others of this run{advice}."
+    waits = [each.cpu_wait for each in placements if each.cpu_wait and each.cpu_wait > _LONG_WAIT]
+    if waits:
+        yield (
+            f"{count(len(waits), 'job')} waited for a CPU, for up to about {max(waits):.0%} of "
+            "the time. Something else was running on their cores."
+        )
     models = Counter(placement.cpu_model for placement in placements if placement.cpu_model)
     if len(models) > 1:
         listed = ", ".join(f"{model} ({n})" for model, n in models.most_common(4))

@@ -1,6 +1,6 @@
 """Which point is best, which others cannot be told apart from it, and what to measure next.
 
-A point's *cost* is the `Logs` of its samples, with the sign chosen so that lower is better. The
+A point's *cost* is the `Moments` of its samples, with the sign chosen so that lower is better. The
 *leader* is the point with the lowest mean cost. Noise alone always makes some point the leader, so
 it is said to *beat* another only if the gap between them exceeds the margin of error
 (`statistics.py`). Points are named by keys of any type.
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from prefect_sweep.core.analysis.statistics import CONFIDENCE, Logs, margin
+from prefect_sweep.core.analysis.statistics import CONFIDENCE, Moments, margin
 
 K = TypeVar("K")
 # How often a round may take a point for a clear loser that is as good as the leader.
@@ -27,7 +27,7 @@ class Ranking(Generic[K]):
     ties: list[K]
 
 
-def _beats(leader: Logs, other: Logs, risk: float) -> bool:
+def _beats(leader: Moments, other: Moments, risk: float) -> bool:
     """Returns whether the leader is clearly better, by a one-sided Welch's t-test.
 
     `risk` is the chance of a yes for two given points that are in truth equally good. With a single
@@ -37,12 +37,12 @@ def _beats(leader: Logs, other: Logs, risk: float) -> bool:
     return half_width is not None and other.mean - leader.mean > half_width
 
 
-def rank(costs: Mapping[K, Logs]) -> Ranking[K]:
+def rank(costs: Mapping[K, Moments]) -> Ranking[K]:
     """Returns the point with the lowest mean cost, and those that tie with it.
 
-    A point ties if the 95% interval of its ratio to the leader includes 1. Each is tested on its
-    own, with no correction for the number of tests: to be the sole winner, the leader must pass
-    them all.
+    A point ties if the 95% interval of its gap to the leader allows that there is none. Each is
+    tested on its own, with no correction for the number of tests: to be the sole winner, the
+    leader must pass them all.
     """
     best, *others = sorted(costs, key=lambda key: costs[key].mean)
     risk = (1 - CONFIDENCE) / 2
@@ -50,23 +50,23 @@ def rank(costs: Mapping[K, Logs]) -> Ranking[K]:
 
 
 def next_round(
-    costs: Mapping[K, Logs], baseline: K | None, most: int, precision: float
+    costs: Mapping[K, Moments], baseline: K | None, most: int, widest: float, *, racing: bool = True
 ) -> dict[K, int]:
     """Returns how many more samples each point needs. An empty result ends the sampling.
 
-    This is *racing*: no more jobs are spent on a point that the leader clearly beats. Each of the
-    others gets half as many samples again, up to `most` in all, while its interval is wider than
-    `precision` (0.02 for 2%). With a baseline, that interval is the speedup's, which depends on the
-    baseline's samples too. So the baseline gets more whenever any point is too imprecise.
+    In *racing*, no more jobs are spent on a point that the leader clearly beats. Each of the
+    others gets half as many samples again, up to `most` in all, while its margin of error is over
+    `widest`. With a baseline, that margin is the speedup's, which depends on the baseline's samples
+    too. So the baseline gets more whenever any point is too imprecise.
     """
     leader = min(costs.values(), key=lambda cost: cost.mean)
     baseline_cost = None if baseline is None else costs.get(baseline)
     imprecise = []
     for key, cost in costs.items():
-        if _beats(leader, cost, _LOSER_RISK):
+        if racing and _beats(leader, cost, _LOSER_RISK):
             continue
         sides = [cost, baseline_cost] if baseline_cost and key != baseline else [cost]
-        if _too_wide(sides, precision):
+        if _too_wide(sides, widest):
             imprecise.append(key)
     if imprecise and baseline_cost and baseline is not None:
         imprecise.append(baseline)
@@ -78,11 +78,11 @@ def next_round(
     return wanted
 
 
-def confirmations(costs: Mapping[K, Logs], pair: Sequence[K], most: int, precision: float) -> int:
+def confirmations(costs: Mapping[K, Moments], pair: Sequence[K], most: int, widest: float) -> int:
     """Returns how many fresh samples the leader and its baseline are each to get.
 
     `pair` is the leader, followed by the baseline if that is another point. The number is the
-    smallest that should give an interval within `precision`, but at least as many as the leader
+    smallest that should give a margin within `widest`, but at least as many as the leader
     has, and at most `most`. It is fixed before any fresh sample is seen, since stopping as soon as
     an interval looks good makes it hold the truth less often than it claims.
 
@@ -93,12 +93,12 @@ def confirmations(costs: Mapping[K, Logs], pair: Sequence[K], most: int, precisi
     spreads = [max(costs[key].sd or 0, pooled) for key in pair]
     least = max(2, costs[pair[0]].n)
     for n in range(least, most):
-        if not _too_wide([Logs(0, sd, n) for sd in spreads], precision):
+        if not _too_wide([Moments(0, sd, n, n - 1) for sd in spreads], widest):
             return n
     return most
 
 
-def _pooled_sd(costs: Iterable[Logs]) -> float:
+def _pooled_sd(costs: Iterable[Moments]) -> float:
     """Returns one standard deviation for all points, in which those with more samples count more.
 
     It is 0 if no point has two samples.
@@ -110,7 +110,7 @@ def _pooled_sd(costs: Iterable[Logs]) -> float:
     return math.sqrt(squares / sum(degrees for _, degrees in known))
 
 
-def _too_wide(sides: Sequence[Logs], precision: float) -> bool:
-    """Returns whether the 95% interval is unknown, or reaches past a factor of 1 + `precision`."""
+def _too_wide(sides: Sequence[Moments], widest: float) -> bool:
+    """Returns whether the margin of the 95% interval is unknown, or over `widest`."""
     half_width = margin(sides)
-    return half_width is None or half_width > math.log1p(precision)
+    return half_width is None or half_width > widest

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from statistics import fmean, geometric_mean
 from typing import Literal
 
+from prefect_sweep.core.analysis.groups import Group, groups
 from prefect_sweep.core.analysis.ranking import rank
-from prefect_sweep.core.analysis.speedups import Group, baseline_speedup, groups
-from prefect_sweep.core.analysis.statistics import Speedup, logs_of, ratio
+from prefect_sweep.core.analysis.statistics import Scale, Speedup, ratio
 from prefect_sweep.core.spec.measuring import Regions
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain
@@ -109,8 +109,10 @@ def _result(point: Timed, base: Timed | None, key: RegionKey) -> RegionResult:
         status = "dead_code"
     elif min(ours) == 0 or (theirs and min(theirs) == 0):
         status = "below_resolution"
+    elif point is base:  # `ratio` would take the same times for two experiments
+        speedup = Speedup(1.0, 1.0, 1.0) if len(ours) > 1 else Speedup(1.0, None, None)
     elif theirs:
-        speedup = baseline_speedup(ours) if point is base else ratio(theirs, ours)
+        speedup = ratio(theirs, ours)
     elif base:
         status = "missing_data"
     seconds = fmean(ours) if ours else None
@@ -148,10 +150,8 @@ def _choose(
     """Ranks a group's valid points by their times for one region. None if none was measured."""
     costs = {}
     for index in group.members:
-        if rows[index][key].status != "measured" or points[index].invalid:
-            continue
-        if cost := logs_of(points[index].seconds[key]):
-            costs[index] = cost
+        if rows[index][key].status == "measured" and not points[index].invalid:
+            costs[index] = Scale.LOGARITHMIC.moments(points[index].seconds[key])
     if not costs:
         return None
     ranking = rank(costs)
@@ -167,7 +167,7 @@ def _estimate(base: Timed, gains: Mapping[RegionKey, Speedup]) -> float | None:
     the time stays. It assumes that regions neither overlap nor affect each other.
     """
     spent = {key: geometric_mean(base.seconds[key]) for key in gains}
-    if not spent or logs_of(base.totals) is None:
+    if not spent or min(base.totals, default=0) <= 0:
         return None
     total = geometric_mean(base.totals)
     rest = total - sum(spent.values())

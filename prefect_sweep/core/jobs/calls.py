@@ -116,7 +116,8 @@ def _run_settings(plan: StoredPlan) -> object:
 def _answer_settings(plan: StoredPlan) -> object:
     """The settings that decide a call's result, once its jobs are given."""
     comparing = plan.compare, plan.baseline, plan.match_baseline, plan.scaling, plan.repeats
-    return _run_settings(plan), comparing
+    alerting = plan.regression_threshold, plan.on_regression, plan.reference
+    return _run_settings(plan), comparing, plan.across, alerting
 
 
 def _compares_as_it_goes(plan: StoredPlan) -> bool:

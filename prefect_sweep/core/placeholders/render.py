@@ -79,6 +79,11 @@ def render_text(template: str, parameters: Parameters, escape: Callable[[str], s
     return pieces[0] + "".join(filled)
 
 
+def names_in(template: str) -> frozenset[str]:
+    """Returns the parameters that a template needs. Raises FaultInTemplate if it is malformed."""
+    return _compile(template).names
+
+
 def render_percent(template: str, parameters: Parameters) -> str:
     """Fills `%(name)s` and `%(name).3f`, as Python's `%` operator does."""
     budget = Budget()

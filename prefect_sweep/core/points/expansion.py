@@ -55,11 +55,19 @@ class Recipe(Staging):
     warmup: int = 0
     build_key: str | None = None  # set if jobs with the same may share one build
     timing_files: list[str] = field(default_factory=list)  # globs that a warm-up must not leave
+    record: dict[str, str] = field(default_factory=dict)  # commands, by the names of their output
 
     @staticmethod
     def decode(text: str) -> "Recipe":
         """Reads a recipe from the JSON in the store."""
         return Recipe(**json.loads(text))
+
+    @property
+    def software_request(self) -> str:
+        """All that chooses a job's software. Jobs that agree in it should find the same."""
+        text = json.dumps([self.setup, self.record, self.container])
+        named = {"PATH", *re.findall(r"\w+", text)}
+        return text + json.dumps({name: self.env[name] for name in self.env if name in named})
 
     @property
     def snapshots(self) -> list[str]:
@@ -159,6 +167,9 @@ def _make_recipe(
         outputs=outputs,
         metric_files=metric_files,
         warmup=spec.warmup,
+        record={
+            name: fill(("record", name), render_shell, text) for name, text in spec.record.items()
+        },
         timing_files=[f"**/{spec.regions.files}", spec.regions.total] if spec.regions else [],
         **vars(staging),
     )

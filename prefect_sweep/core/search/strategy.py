@@ -6,9 +6,18 @@ killed and started again gets the same proposal, and commits it once (`driver/re
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
-from prefect_sweep.core.analysis.speedups import Measured
+from prefect_sweep.core.analysis.groups import Measured
+
+
+class Purpose(Enum):
+    """What a further job is for, which decides where its sample counts."""
+
+    SAMPLE = auto()  # like any of the point's first jobs
+    CONFIRMATION = auto()  # a fresh sample of a winner that was chosen without it
+    SECOND_LOOK = auto()  # tests a suspected regression, and is no part of the results
 
 
 class MoreRepeats(NamedTuple):
@@ -16,7 +25,7 @@ class MoreRepeats(NamedTuple):
 
     point: int  # its index among the points that the strategy was given
     jobs: int
-    confirms: bool  # whether they are fresh samples of a winner that was chosen without them
+    purpose: Purpose
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """What follows from a spec's keys. It holds alike for a `Sweep` and for a `StoredPlan`."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from prefect_sweep.core.errors import SpecIssue, suggest
 from prefect_sweep.core.spec.measuring import Adaptive, Match, Metric
+from prefect_sweep.core.spec.scaling import Scaling
 from prefect_sweep.core.values import Value, alike
 
 
@@ -20,6 +21,8 @@ class DerivedSettings:
         match_baseline: Match | None
         repeats: int | Adaptive
         exclusive: bool
+        across: Sequence[str]
+        scaling: Scaling | str | None
 
     @property
     def listed(self) -> dict[str, list[Value]]:
@@ -53,12 +56,28 @@ class DerivedSettings:
         return self.compare in self.metrics and self.metrics[self.compare].better == "higher"
 
     @property
-    def seeks_winner(self) -> bool:
-        """Whether the spec shows a wish to compare points, so that a best one is named.
+    def stated_scaling(self) -> Scaling | None:
+        """The spec's `scaling`, in its long form."""
+        return Scaling(parameter=self.scaling) if isinstance(self.scaling, str) else self.scaling
 
-        Many sweeps only compute things, and their fastest point means nothing.
+    @property
+    def scales_weakly(self) -> bool:
+        return isinstance(self.scaling, Scaling) and self.scaling.weak
+
+    @property
+    def seeks_winner(self) -> bool:
+        """Whether the spec shows a wish for a best point to be named.
+
+        Many sweeps only compute things, and their fastest point means nothing. Under weak scaling
+        the points do different amounts of work, so none is best either.
         """
-        return bool(self.baseline or self.adaptive or self.exclusive or self.compare != "wall_time")
+        wishes = self.baseline, self.adaptive, self.exclusive, self.across
+        return (any(wishes) or self.compare != "wall_time") and not self.scales_weakly
+
+    @property
+    def compares_points(self) -> bool:
+        """Whether the points are measured against each other, for a winner or for efficiencies."""
+        return self.seeks_winner or bool(self.scaling)
 
     @property
     def match_rule(self) -> str | None:

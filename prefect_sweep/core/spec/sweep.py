@@ -43,6 +43,7 @@ from prefect_sweep.core.spec.measuring import (
     to_repeats,
 )
 from prefect_sweep.core.spec.resources import Resources
+from prefect_sweep.core.spec.scaling import Scaling, to_scaling
 from prefect_sweep.core.spec.series import AnyValue, distinct
 from prefect_sweep.core.spec.sources import Follows, Parameter, Sample, Table
 from prefect_sweep.core.switches import read_switch
@@ -51,6 +52,7 @@ from prefect_sweep.core.values import Value, to_value
 BUILT_IN_METRICS = ("wall_time", "cpu_time")
 PEAK_MEMORY, TOTAL_RUNTIME = "peak_memory", "total_runtime"
 LONGEST_NAME = 100
+MOST_RECORDS = 20
 # The union of every backend's config and a block's name, for the JSON Schema.
 _ANY_BACKEND = reduce(operator.or_, [*config_classes().values(), str])
 # A placeholder's expression would read these as words of its own language.
@@ -248,8 +250,18 @@ class Sweep(Section, DerivedSettings):
     exclusive: bool = False
     reuse_build: bool = True
     regions: Annotated[Regions | None, BeforeValidator(switchable)] = None
-    scaling: Name | None = None
+    across: Annotated[list[Name], BeforeValidator(listed)] = Field(default_factory=list)
+    scaling: Annotated[
+        Scaling | str | None,
+        PlainValidator(to_scaling, json_schema_input_type=Scaling | str | None),
+        PlainSerializer(dump),
+    ] = None
+    record: dict[Name, Annotated[Text, Field(min_length=1)]] = Field(
+        default_factory=dict, max_length=MOST_RECORDS
+    )
     regression_threshold: Percent = "5%"
+    on_regression: Literal["warn", "fail"] = "warn"
+    reference: int | None = Field(default=None, ge=1, le=10**9)
     retries: RetryPolicy = Field(default_factory=default_policy)
     max_failures: int | None = Field(default=None, ge=1)
     checkpoint: Checkpoint | None = None
@@ -331,7 +343,7 @@ class Sweep(Section, DerivedSettings):
             raise SpecIssue("needs a `baseline` to match", ("match_baseline",))
 
     def check_names(self) -> None:
-        """Checks the parameters' names, and that `scaling` and `baseline` name parameters.
+        """Checks the parameters' names, and that `across`, `scaling` and `baseline` name some.
 
         It needs every parameter's values, so planning calls it where those come from a series,
         `points`, a table, a sample or another sweep.
@@ -341,8 +353,32 @@ class Sweep(Section, DerivedSettings):
                 raise SpecIssue(
                     "placeholders cannot use this name; rename it", ("parameters", name)
                 )
-        if self.scaling and self.scaling not in self.parameters:
-            raise SpecIssue(
-                f"is not a parameter; {suggest(self.scaling, self.parameters)}", ("scaling",)
-            )
+        self._check_scaling()
+        self._check_across()
         baseline_values(self)
+
+    def _check_scaling(self) -> None:
+        if not (scaling := self.stated_scaling):
+            return
+        try:
+            names = scaling.names
+        except ValueError:
+            names = frozenset()
+        if not names:
+            message = "must be a parameter's name, or an expression such as `ranks * threads`"
+            raise SpecIssue(message, ("scaling",))
+        for name in sorted(names - self.parameters.keys()):
+            which = "" if name == scaling.expression else f"`{name}` "
+            message = f"{which}is not a parameter; {suggest(name, self.parameters)}"
+            raise SpecIssue(message, ("scaling",))
+
+    def _check_across(self) -> None:
+        for name in self.across:
+            if name not in self.parameters:
+                message = f"`{name}` is not a parameter; {suggest(name, self.parameters)}"
+                raise SpecIssue(message, ("across",))
+            if name in (self.baseline or {}):
+                message = f"`{name}` cannot be in `baseline` too, since each case needs its own"
+                raise SpecIssue(message, ("across",))
+        if self.across and self.parameters.keys() <= set(self.across):
+            raise SpecIssue("leaves no parameter whose values could be compared", ("across",))

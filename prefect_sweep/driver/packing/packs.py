@@ -142,7 +142,7 @@ def _may_pack(run: Run) -> bool:
     """
     if workers_of(run.backend):
         return True
-    return run.is_local and not (run.plan.seeks_winner or run.plan.max_failures)
+    return run.is_local and not (run.plan.compares_points or run.plan.max_failures)
 
 
 def _pays_locally(connection: Connection, run: Run, now: float) -> bool:

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from prefect_sweep.core.analysis.speedups import groups, scaling_parameter
+from prefect_sweep.core.analysis.efficiency import scaling_of
+from prefect_sweep.core.analysis.groups import groups
 from prefect_sweep.core.results import PointResult, SweepResult
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain, label
@@ -191,7 +192,8 @@ def _scale_ratios(axes: Axes, marks: Sequence[_Mark]) -> bool:
 
 def scaling(plan: StoredPlan, result: SweepResult) -> Chart | None:
     """Draws the gain against the count of threads or nodes. None if there is no such curve."""
-    name = scaling_parameter(plan) or ""
+    counting = scaling_of(plan)
+    name = counting.expression if counting else ""
     curves = _curves(plan, result, name)
     if not curves:
         return None

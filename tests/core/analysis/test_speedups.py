@@ -3,9 +3,11 @@ import pytest
 from prefect_sweep import Sweep
 from prefect_sweep.core.analysis import regions
 from prefect_sweep.core.analysis.cautions import Placement, cautions
+from prefect_sweep.core.analysis.efficiency import efficiencies
 from prefect_sweep.core.analysis.extraction import extract_json, extract_regions
+from prefect_sweep.core.analysis.groups import Measured
 from prefect_sweep.core.analysis.regions import Timed
-from prefect_sweep.core.analysis.speedups import Measured, analyse, efficiencies
+from prefect_sweep.core.analysis.speedups import analyse
 
 SPEC = Sweep(command="x", parameters={"threads": [1, 2, 4]}, baseline={"threads": 1})
 
@@ -19,28 +21,28 @@ def points(*samples):
 def test_a_point_with_an_invalid_job_never_wins():
     found = points([8, 8.1], [4, 4.1], [1, 1.1])
     found[2].invalid = True
-    assert analyse(SPEC, found)[1][0].parameters == {"threads": 2}
+    assert analyse(SPEC, found).winners[0].parameters == {"threads": 2}
 
 
 def test_a_confirmed_winners_speedup_comes_from_fresh_samples_alone():
     found = points([8, 8], [4, 4], [1, 1])
     found[0].fresh, found[2].fresh = [9, 9], [3, 3]
-    speedups, [winner] = analyse(SPEC, found)
-    assert [speedup.value for speedup in speedups] == pytest.approx([1, 2, 3])
+    analysis = analyse(SPEC, found)
+    [winner] = analysis.winners
+    assert [speedup.value for speedup in analysis.speedups] == pytest.approx([1, 2, 3])
     assert (winner.confirmed, winner.level.value) == (True, pytest.approx(3))
 
 
 def test_a_leader_that_fresh_samples_refute_is_no_winner():
     found = points([8, 8], [9, 9], [1, 1])
     found[0].fresh, found[2].fresh = [8, 8], [16, 16]
-    [winner] = analyse(SPEC, found)[1]
+    [winner] = analyse(SPEC, found).winners
     assert (winner.confirmed, winner.ties) == (False, [{"threads": 1}])
 
 
 def test_a_value_of_zero_does_not_give_the_win_to_a_worse_point():
     found = points([8], [4], [0])
-    assert analyse(SPEC, found)[1] == []
-    assert "cannot be ranked" in " ".join(cautions(SPEC, found, []))
+    assert analyse(SPEC, found).winners[0].parameters == {"threads": 4}
 
 
 def test_efficiency_is_the_share_of_the_ideal_gain():

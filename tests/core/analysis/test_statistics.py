@@ -4,7 +4,8 @@ import pytest
 from scipy import stats
 
 from prefect_sweep import Sweep
-from prefect_sweep.core.analysis.speedups import Measured, analyse
+from prefect_sweep.core.analysis.groups import Measured
+from prefect_sweep.core.analysis.speedups import analyse
 from prefect_sweep.core.analysis.statistics import Speedup, ratio
 
 
@@ -34,7 +35,7 @@ def test_a_partial_baseline_applies_within_each_size(better, expected):
     )
     measured = {(1, "old"): [7, 9], (1, "new"): [7 / 4, 9 / 4], (2, "old"): [], (2, "new"): [5]}
     points = [Measured({"size": size, "way": way}, s) for (size, way), s in measured.items()]
-    baseline, other, *without_baseline = analyse(spec, points)[0]
+    baseline, other, *without_baseline = analyse(spec, points).speedups
     assert baseline == Speedup(1, 1, 1)
     assert other.value == pytest.approx(expected)
     assert without_baseline == [None, None]

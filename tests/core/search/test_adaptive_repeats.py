@@ -3,8 +3,9 @@
 import pytest
 
 from prefect_sweep import Sweep
-from prefect_sweep.core.analysis.speedups import Measured
-from prefect_sweep.core.search.strategies import strategy_of
+from prefect_sweep.core.analysis.groups import Measured
+from prefect_sweep.core.search.strategies import strategies_of
+from prefect_sweep.core.search.strategy import Purpose
 
 REPEATS = {"min": 3, "max": 10, "precision": "2%"}
 PRECISION = "for more precision"
@@ -26,7 +27,7 @@ def propose(samples, flags=None, **keys):
     spec = Sweep(command="x", parameters={"n": range(len(samples))}, repeats=REPEATS, **keys)
     flags = flags or {}
     points = [Measured({"n": n}, values, **flags.get(n, {})) for n, values in enumerate(samples)]
-    return strategy_of(spec).propose(points)
+    return strategies_of(spec)[0].propose(points)
 
 
 def jobs_by_point(proposal):
@@ -40,6 +41,8 @@ def jobs_by_point(proposal):
         pytest.param([noisy(1), noisy(1), noisy(9)], None, {0: 2, 1: 2}, id="not a clear loser"),
         pytest.param([steady(1), noisy(1.01)], None, {1: 2}, id="not a precise point"),
         pytest.param([noisy(1, 9), noisy(1, 10)], None, {0: 1}, id="up to the limit"),
+        pytest.param([noisy(-1), noisy(-1.01), noisy(9)], None, {0: 2, 1: 2}, id="below zero"),
+        pytest.param([[0, 0, 0], [0, 1, 0], steady(9)], None, {1: 2}, id="around zero"),
         pytest.param([[1], [9]], None, {0: 1, 1: 1}, id="one sample rules nothing out"),
         pytest.param([noisy(1), steady(9)], {"n": 1}, {0: 2, 1: 2}, id="a losing baseline too"),
         pytest.param([steady(1), noisy(9)], {"n": 1}, {0: 2, 1: 2}, id="a noisy baseline"),
@@ -49,7 +52,7 @@ def jobs_by_point(proposal):
 def test_imprecise_contenders_get_more_samples(samples, baseline, expected):
     proposal = propose(samples, baseline=baseline)
     assert jobs_by_point(proposal) == expected
-    assert not any(repeat.confirms for repeat in proposal.repeats)
+    assert {repeat.purpose for repeat in proposal.repeats} == {Purpose.SAMPLE}
     assert proposal.reason == PRECISION
 
 
@@ -67,7 +70,7 @@ def test_imprecise_contenders_get_more_samples(samples, baseline, expected):
 def test_a_settled_leader_gets_fresh_samples(samples, baseline, expected):
     proposal = propose(samples, baseline=baseline)
     assert jobs_by_point(proposal) == expected
-    assert all(repeat.confirms for repeat in proposal.repeats)
+    assert {repeat.purpose for repeat in proposal.repeats} == {Purpose.CONFIRMATION}
     assert proposal.reason == CONFIRM
 
 
@@ -80,7 +83,6 @@ def test_a_settled_leader_gets_fresh_samples(samples, baseline, expected):
         ),
         pytest.param([steady(1), []], None, id="no rival"),
         pytest.param([[], []], None, id="no samples"),
-        pytest.param([noisy(1), [0, 1]], None, id="a value without a logarithm"),
     ],
 )
 def test_nothing_is_proposed_where_it_would_not_help(samples, flags):
@@ -102,10 +104,14 @@ def test_each_group_goes_through_the_phases_on_its_own():
     spec = Sweep(command="x", parameters=parameters, baseline={"n": 0}, repeats=REPEATS)
     samples = {(1, 0): steady(1), (1, 1): steady(2), (2, 0): noisy(1), (2, 1): noisy(1)}
     points = [Measured({"size": size, "n": n}, values) for (size, n), values in samples.items()]
-    proposal = strategy_of(spec).propose(points)
-    assert proposal.repeats == [(0, 4, True), (2, 2, False), (3, 2, False)]
+    proposal = strategies_of(spec)[0].propose(points)
+    assert proposal.repeats == [
+        (0, 4, Purpose.CONFIRMATION),
+        (2, 2, Purpose.SAMPLE),
+        (3, 2, Purpose.SAMPLE),
+    ]
     assert proposal.reason == PRECISION
 
 
 def test_a_fixed_number_of_repeats_has_no_strategy():
-    assert strategy_of(Sweep(command="x", repeats=3)) is None
+    assert strategies_of(Sweep(command="x", repeats=3)) == []

@@ -1,0 +1,24 @@
+"""Keeps the software that attempts ran with. Many have the same, so each kind is stored once."""
+
+import hashlib
+
+from sqlalchemy import Connection, insert, select
+
+from prefect_sweep.core.provenance import Software
+from prefect_sweep.store.tables import software
+
+
+def id_of(connection: Connection, run_id: int, found: Software) -> int:
+    """The id of the run's row for this software, which is added if it is new."""
+    facts = found.encode()
+    key = {"run_id": run_id, "digest": hashlib.sha256(facts.encode()).hexdigest()[:32]}
+    if (known := connection.scalar(select(software.c.id).filter_by(**key))) is not None:
+        return int(known)
+    added = connection.execute(insert(software).returning(software.c.id), {**key, "facts": facts})
+    return int(added.scalar_one())
+
+
+def of_run(connection: Connection, run_id: int) -> dict[int, Software]:
+    """All software that the run's attempts have had, by its id."""
+    rows = connection.execute(select(software.c.id, software.c.facts).filter_by(run_id=run_id))
+    return {software_id: Software.decode(facts) for software_id, facts in rows}
