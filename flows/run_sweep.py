@@ -1,7 +1,7 @@
 """The `run_sweep` flow."""
 
 from concurrent.futures import wait
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Annotated, Any, cast
 
@@ -37,6 +37,7 @@ from prefect_sweep.tasks.write_results import write_own_results
 
 # How often the progress artifact is updated and the server is asked about a cancel, in seconds.
 _CHECK_EVERY = 3
+_CHECK_TIMED_EVERY = 10  # while exclusive jobs run on this machine
 
 # These shape the UI's form. The loader does the checking, so that mistakes come with their line.
 _TEXT_OR_MAPPING = [{"type": "string", "title": "Name"}, {"type": "object", "title": "Mapping"}]
@@ -137,23 +138,38 @@ def _follow(store: Store, run: Run) -> bool:
     """Waits for the call's jobs, and shows them as tasks. False if the flow run was cancelled."""
     finder = NewJobFinder(store, run)
     progress = ProgressArtifact(run.name)
+    # Recording a task takes Prefect far more CPU time than a short job may lose. So the tasks of
+    # jobs that are timed on this machine are put off until the last of those has ended.
+    is_timed_here = run.is_local and run.plan.exclusive
+    put_off = []
     new_jobs = finder.take()
     with ExitStack() as stack:
         tasks_are_on_ray = stack.enter_context(on_workers(run, new_jobs.jobs))
         watch = stack.enter_context(Watch(store, run, secret_value))
         finished = False
         while new_jobs or not finished:
-            if new_jobs and not tasks_are_on_ray:
+            if new_jobs and is_timed_here:
+                put_off.append(new_jobs)
+            elif new_jobs and not tasks_are_on_ray:
                 stack.enter_context(showing_as_tasks(watch, new_jobs))
-            finished = bool(wait([watch.finished], _CHECK_EVERY).done)
-            if not finished:
-                progress.show(watch.counts)
-                if cancel_was_requested():
-                    cancel.cancel_calls(store, [FlowRunLink(run.id, run.call, None)], secret_value)
-                    watch.fail(Abandoned())  # ends the pacing, since Prefect will not wait for it
-                    return False
-            new_jobs = finder.take()
+            pause = _CHECK_TIMED_EVERY if is_timed_here else _CHECK_EVERY
+            finished = bool(wait([watch.finished], pause).done)
+            with watch.between_jobs() if is_timed_here else nullcontext():
+                is_cancelled = not finished and _show_and_ask(progress, watch)
+                new_jobs = finder.take()
+            if is_cancelled:
+                cancel.cancel_calls(store, [FlowRunLink(run.id, run.call, None)], secret_value)
+                watch.fail(Abandoned())  # ends the pacing, since Prefect will not wait for it
+                return False
         watch.finished.result()
         conclude(store, run)  # now, since the tasks may be minutes behind
+        for jobs in put_off:
+            stack.enter_context(showing_as_tasks(watch, jobs))
         progress.show(watch.counts)
     return True
+
+
+def _show_and_ask(progress: ProgressArtifact, watch: Watch) -> bool:
+    """Updates the progress bar, and returns whether the flow run is being cancelled."""
+    progress.show(watch.counts)
+    return cancel_was_requested()

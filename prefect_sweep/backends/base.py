@@ -215,6 +215,13 @@ class Backend(Protocol):
         """
         return False
 
+    def give_way(self, seconds: float) -> bool:
+        """Sleeps while an exclusive job runs on this very machine, for at most `seconds`.
+
+        Returns whether one still runs. The driver's loop calls it after every step.
+        """
+        return False
+
     def diagnose(self, log: str) -> Outcome | None:
         """Returns the ending that the scheduler announced in a job's log, such as a memory kill.
 

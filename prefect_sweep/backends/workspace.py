@@ -49,6 +49,7 @@ from prefect_sweep.node.untrusted import read_end
 
 _ENTRY = re.compile(rf"([0-9]+)\.([0-9]{{1,4}})\.({layout.CLAIM}/|{layout.TAKEN}|{layout.EXIT})")
 _TAIL_BYTES = 8192
+_RECORD_BYTES = 2**20  # room for the output of every `record` command
 _TICK = 2.0  # in seconds: how coarse a directory's time of change can be
 _TRUSTED = 60.0  # in seconds: how long a listing is reused at most
 
@@ -360,8 +361,9 @@ def _own_file(path: str) -> str:
     except OSError:
         return ""
     try:
-        start = max(0, os.fstat(descriptor).st_size - _TAIL_BYTES)
-        return os.pread(descriptor, _TAIL_BYTES, start).decode(errors="replace")
+        size = os.fstat(descriptor).st_size
+        start = max(0, size - _RECORD_BYTES)
+        return os.pread(descriptor, size - start, start).decode(errors="replace")
     except OSError:
         return ""
     finally:

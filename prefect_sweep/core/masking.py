@@ -11,8 +11,8 @@ UTF-16 puts a NUL after each letter, and a limit cuts it short. Three ideas cove
 3. Any eight characters in a row from the skeleton of a spelling count as the secret, wherever
    the rest of it may be. Shorter secrets must match whole.
 
-All this needs the secret's value. A mask that lacks one is not `sure`, and then passes none of
-the job's free text. backends/secret_fingerprints.py decides which kind of mask a job gets.
+All this needs the secret's value. A mask that lacks one passes none of the job's free text.
+backends/secret_fingerprints.py decides which kind of mask a job gets.
 """
 
 import base64
@@ -141,7 +141,7 @@ class Mask:
         knows_all_secrets: bool = True,
         is_secret: Callable[[str], bool] = lambda text: False,
     ) -> None:
-        """`sure` says that `secrets` are all that the job had.
+        """`knows_all_secrets` says that `secrets` are all that the job had.
 
         `is_secret` recognises a secret whose value is not among them, or the `repr` of its number.
         """
@@ -192,13 +192,13 @@ class Mask:
         return patterns
 
     def hide(self, text: str) -> str:
-        """The text with its secrets masked. Only a mask that is `sure` knows them all."""
+        """The text with its secrets masked, as far as they are known."""
         if not self._secrets:
             return text
         return _replaced(text, _merged([*self.find(text), *self._at_edges(text)]), 0, len(text))
 
     def quote(self, text: str) -> str:
-        """Returns a job's free text for a message: masked, or left out if the mask is not sure."""
+        """Returns a job's free text for a message: masked, or left out if a secret is unknown."""
         return self.hide(text) if self.knows_all_secrets else f"(left out, since {UNSURE})"
 
     def find(self, text: str) -> list[Span]:
@@ -242,7 +242,7 @@ class Mask:
     def allows_name(self, name: str) -> bool:
         """Whether a name that the job chose for a metric, a region or a file may be stored.
 
-        Results would be lost if a mask that is not sure allowed none, as when cron collects
+        Results would be lost if a mask that lacks a secret allowed none, as when cron collects
         them. So it allows those that look like ordinary names and hold no secret as it was given.
         """
         if self.hides_nothing:

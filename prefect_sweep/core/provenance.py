@@ -1,10 +1,11 @@
 """What a result came from: the commit that was checked out, and the software on the node."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
+from prefect_sweep.core.masking import Mask
 from prefect_sweep.core.values import excerpt
 
 _MOST_SHOWN = 3
@@ -42,14 +43,13 @@ class Software:
     def encode(self) -> str:
         return json.dumps(asdict(self), sort_keys=True)
 
-    def masked(self, mask: Callable[[str], str]) -> "Software":
-        """Passes all that a job can choose through its mask."""
-        return Software(
-            self.kernel,
-            self.modules and mask(self.modules),
-            self.path and mask(self.path),
-            {name: mask(output) for name, output in self.record.items()},
-        )
+    def masked(self, mask: Mask, names: Collection[str]) -> "Software":
+        """Masks all that a job can choose, and keeps the `record` commands with these names."""
+        record = {name: mask.quote(self.record[name]) for name in names if name in self.record}
+        if not mask.knows_all_secrets:
+            return Software(self.kernel, record=record)
+        modules, path = (text and mask.hide(text) for text in (self.modules, self.path))
+        return Software(self.kernel and mask.hide(self.kernel), modules, path, record)
 
     @property
     def module_names(self) -> list[str] | None:

@@ -46,6 +46,11 @@ class JobResult:
     metrics: dict[str, float] = field(default_factory=dict)
     host: str | None = None
     cpu_model: str | None = None
+    kernel: str | None = None  # the release of the node's operating system
+    modules: list[str] | None = None  # the environment modules that were loaded after `setup`
+    record: dict[str, str] | None = None  # the output of each `record` command
+    commit: str | None = None  # of the spec's checkout when the job was submitted
+    dirty: bool | None = None  # whether that checkout had changes that were not committed
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.verdict import SchedulerStatus
 from prefect_sweep.core.masking import UNSURE, Mask
 from prefect_sweep.core.points.expansion import Recipe
+from prefect_sweep.core.provenance import Software
 from prefect_sweep.core.wording import printable
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.reading_budget import ReadingBudget
@@ -80,6 +81,14 @@ class AttemptFiles:
         if own_record and self._context.workspace.is_full(batch):
             outcome = failure(Cause.NODE_FAILURE, f"the disk was full, and {outcome.message}")
         return outcome, self._log_tail(batch, attempt, record.stage if record else None, mask)
+
+    def software(
+        self, batch: Batch, attempt: LiveAttempt, record: ExitRecord | None, status: SchedulerStatus
+    ) -> Software | None:
+        """What the attempt found on its node, as it may be stored."""
+        if record is None or record.software is None:
+            return None
+        return record.software.masked(self._mask(batch, attempt, status), self._plan.record)
 
     def masked_status(
         self, batch: Batch, attempt: LiveAttempt, status: SchedulerStatus

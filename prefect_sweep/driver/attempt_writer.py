@@ -16,9 +16,10 @@ from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, Stop, failu
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.jobs.retry import next_step
 from prefect_sweep.core.jobs.verdict import NOT_ASKED, SchedulerStatus
+from prefect_sweep.core.provenance import Software
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.node.layout import attempt_directory
-from prefect_sweep.store import job_changes, queue, runs, workers
+from prefect_sweep.store import job_changes, queue, runs, software, workers
 from prefect_sweep.store.columns import AttemptColumns, JobColumns, job_columns, outcome_columns
 from prefect_sweep.store.queue import LiveAttempt, NewAttempt
 from prefect_sweep.store.runs import Run
@@ -37,6 +38,7 @@ class Ending:
     log_tail: str | None = None
     samples: Mapping[str, float] = field(default_factory=dict)
     regions: Mapping[RegionKey, float] = field(default_factory=dict)
+    software: Software | None = None  # masked, unlike the record's
     lingers: bool = False  # whether it keeps its slot until the scheduler has let go of it
 
 
@@ -55,6 +57,7 @@ class AttemptWriter:
         self.changed_batches: set[int] = set()
         self.notes: list[tuple[str, str]] = []  # levels and lines, to log after the commit
         self._any_job_failed = False
+        self._software_ids: dict[str, int] = {}  # by the encoded software
         # Not written yet, each by the id of its attempt or job:
         self._changes: dict[int, AttemptColumns] = {}
         self._moves: dict[int, tuple[State, JobColumns]] = {}
@@ -197,9 +200,18 @@ class AttemptWriter:
                 started_at=record.began or attempt.started_at,
                 command_start=start,
                 command_end=end,
+                cpu_wait=record.cpu_wait,
             )
+        if ending.software:
+            self._change(attempt, software_id=self._software_id(ending.software))
         self._samples[attempt.id] = ending.samples
         queue.add_regions(self._connection, attempt.id, ending.regions)
+
+    def _software_id(self, found: Software) -> int:
+        key = found.encode()
+        if key not in self._software_ids:
+            self._software_ids[key] = software.id_of(self._connection, self._run.id, found)
+        return self._software_ids[key]
 
     def _change(self, attempt: LiveAttempt, **columns: Unpack[AttemptColumns]) -> None:
         self._changes.setdefault(attempt.id, {}).update(columns)

@@ -265,6 +265,7 @@ class Collector:
             evidence.record,
             samples=built_in | metrics.values,
             regions=metrics.regions,
+            software=self._files.software(batch, attempt, evidence.record, status),
             lingers=is_awaited and status.presence not in GONE,
         )
         return lambda writer: writer.end(attempt, ending)
@@ -285,6 +286,7 @@ class Collector:
             evidence.record,
             log_tail=log_tail,
             samples=_times(evidence.record),
+            software=self._files.software(batch, attempt, evidence.record, status),
             lingers=status.presence is Presence.ACTIVE,
         )
         restarts = []

@@ -30,6 +30,10 @@ _LONGEST_LOCAL_PAUSE = 0.5
 _LONGEST_CLUSTER_PAUSE = 2.0
 # The pause while a core of this machine may be waiting for its next job.
 _HURRIED_PAUSE = 0.002
+# While an exclusive job runs on this machine, steps are this far apart. The loop sleeps in short
+# spells, so as to notice Ctrl-C and new watches.
+_QUIET_PAUSE = 2.0
+_QUIET_SPELL = 0.1
 # The loop rests this many times as long as a step took of the CPU, to leave that to the jobs.
 _REST_PER_STEP = 3
 # Mapped tasks bring their jobs one by one. So that those share a batch, nothing is submitted until
@@ -48,6 +52,7 @@ class Loop:
         self.driver = Driver(context, run.owner, run.target, run.cluster)
         self.wake = threading.Event()  # cuts a pause short
         self.stepping = threading.Lock()  # held during a step
+        self.quiet = threading.Lock()  # held while the loop gives way to an exclusive job
         self._thread = threading.Thread(target=self._run, name="prefect-sweep-driver", daemon=True)
         self._key = key
         self._watches: list[Watch] = []
@@ -108,6 +113,8 @@ class Loop:
             began = time.thread_time()
             report = self._try_step(watches)
             rest = max(_SHORTEST_PAUSE, (time.thread_time() - began) * _REST_PER_STEP)
+            if self._give_way():
+                continue
             rest = min(_HURRIED_PAUSE if report.in_a_hurry else rest, self._longest_pause)
             pause = rest if report.changed else min(self._longest_pause, max(rest, pause * 1.1))
             # The first part cannot be cut short, or each new watch would cause a step.
@@ -116,6 +123,20 @@ class Loop:
             self.wake.wait(max(0, pause - unbroken))
         with suppress(SweepError):  # a lease that cannot be given up runs out, or dies with us
             self.driver.release()
+
+    def _give_way(self) -> bool:
+        """Sleeps while an exclusive job runs here. Returns True if a step is due before its end."""
+        # What is done between two jobs may hang, as on a silent Prefect server.
+        is_held = self.quiet.acquire(timeout=_QUIET_PAUSE)
+        try:
+            until = time.monotonic() + _QUIET_PAUSE
+            while self.driver.context.backend.give_way(_QUIET_SPELL):
+                if self.wake.is_set() or time.monotonic() >= until:
+                    return True
+            return False
+        finally:
+            if is_held:
+                self.quiet.release()
 
     def _try_step(self, watches: list["Watch"]) -> StepReport:
         """Takes a step. An error that belongs to no single run goes to every watch."""

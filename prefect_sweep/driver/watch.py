@@ -8,7 +8,7 @@ import math
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from types import TracebackType
 from typing import Self
 
@@ -135,6 +135,13 @@ class Watch:
                 if others:
                     job_changes.park(connection, run_id, part)
         self.wait_until_stopped(_LONGEST_STOP)
+
+    def between_jobs(self) -> AbstractContextManager[object]:
+        """For work that would disturb a timing: no exclusive local job starts during the block.
+
+        It waits for one that is running to end, or for the loop's next step if that comes first.
+        """
+        return self._loop.quiet
 
     def take_over(self) -> None:
         """Drives the run even if another process holds its lease, which then can commit no more."""

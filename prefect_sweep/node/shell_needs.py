@@ -32,7 +32,8 @@ class ShellNeeds(NamedTuple):
 def shell_needs(recipe: Recipe) -> ShellNeeds:
     """Guesses from a recipe's text which extras its shell needs."""
     setup = "\n".join(recipe.setup)
-    text = "\n".join([setup, recipe.build or "", recipe.command, recipe.validate or ""])
+    stages = [recipe.build or "", *recipe.record.values(), recipe.command, recipe.validate or ""]
+    text = "\n".join([setup, *stages])
     return ShellNeeds(
         [name for name, use in _LOGIN_FUNCTIONS.items() if use.search(text)],
         bool(_REDIRECTS.search(setup)),

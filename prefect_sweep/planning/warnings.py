@@ -75,6 +75,7 @@ def _forgotten_inputs(
     scripts = {
         "setup": "\n".join(spec.setup),
         "build": spec.build,
+        "record": "\n".join(spec.record.values()),
         "command": spec.command,
         "validate": spec.validation,
     }

@@ -18,6 +18,14 @@ def id_of(connection: Connection, run_id: int, found: Software) -> int:
     return int(added.scalar_one())
 
 
+def get(connection: Connection, software_id: int | None) -> Software:
+    """The software with this id. Of an attempt that has none, nothing is known."""
+    if software_id is None:
+        return Software()
+    facts = connection.execute(select(software.c.facts).filter_by(id=software_id)).scalar_one()
+    return Software.decode(facts)
+
+
 def of_run(connection: Connection, run_id: int) -> dict[int, Software]:
     """All software that the run's attempts have had, by its id."""
     rows = connection.execute(select(software.c.id, software.c.facts).filter_by(run_id=run_id))

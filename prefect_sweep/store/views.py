@@ -6,14 +6,17 @@ current ones.
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, false, func, select, true
 
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, Cause, State, Stop
 from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.provenance import Software
 from prefect_sweep.core.results import JobResult
 from prefect_sweep.core.values import Parameters, decode_parameters, plain
+from prefect_sweep.store import software
 from prefect_sweep.store.job_changes import selections
 from prefect_sweep.store.tables import (
     attempts,
@@ -36,7 +39,14 @@ _JOBS = select(
     attempts.c.directory,
     attempts.c.host,
     attempts.c.cpu_model,
-).select_from(jobs.join(points).outerjoin(attempts, LATEST_ATTEMPT))
+    attempts.c.software_id,
+    batches.c.git_commit,
+    batches.c.git_dirty,
+).select_from(
+    jobs.join(points)
+    .outerjoin(attempts, LATEST_ATTEMPT)
+    .outerjoin(batches, batches.c.id == attempts.c.batch_id)
+)
 
 
 @dataclass(frozen=True)
@@ -159,6 +169,7 @@ def list_jobs(
     `numbers` chooses jobs instead, and finds dropped ones too. `states` and `most` narrow the list.
     """
     found: dict[int, JobResult] = {}
+    software_of = cache(partial(software.get, connection))
     for chosen in selections(run_id, numbers):
         query = _JOBS.where(chosen, jobs_of(run_id, call) if numbers is None else true())
         if most and numbers is None and not (states or call):  # spares sorting all of a large run
@@ -173,7 +184,7 @@ def list_jobs(
         )
         for row in connection.execute(measured.order_by(listed.c.position, listed.c.repeat)):
             if row.number not in found:
-                found[row.number] = _job(row)
+                found[row.number] = _job(row, software_of(row.software_id))
             if row.metric is not None:
                 found[row.number].metrics[row.metric] = row.value
     return list(found.values())
@@ -202,7 +213,7 @@ def first_repeats(connection: Connection, run_id: int) -> list[FirstRepeat]:
     ]
 
 
-def _job(row: Any) -> JobResult:
+def _job(row: Any, ran_with: Software) -> JobResult:
     return JobResult(
         id=row.number,
         parameters=plain(decode_parameters(row.parameters)),
@@ -216,6 +227,11 @@ def _job(row: Any) -> JobResult:
         directory=f"{row.directory}/work" if row.directory else None,
         host=row.host,
         cpu_model=row.cpu_model,
+        kernel=ran_with.kernel,
+        modules=ran_with.module_names,
+        record=dict(ran_with.record) or None,
+        commit=row.git_commit,
+        dirty=row.git_dirty,
     )
 
 

@@ -24,6 +24,7 @@ from prefect_sweep.backends.batch import Batch, Member, MemberKey, Members
 from prefect_sweep.backends.environment import Environment, SecretSource
 from prefect_sweep.backends.local import cores
 from prefect_sweep.backends.local.config import LocalConfig
+from prefect_sweep.backends.local.exclusive import Turns
 from prefect_sweep.backends.transport.commands import missing_directory
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
@@ -72,6 +73,7 @@ class Local(Backend):
         self._wrappers: dict[MemberKey, _Wrapper] = {}
         self._lock = threading.Lock()
         self._site: Site | None = None
+        self._turns = Turns()
 
     def site(self) -> Site:
         if self._site is None:
@@ -100,16 +102,15 @@ class Local(Backend):
 
     def _start(self, batch: Batch, member: int, environment: Mapping[str, str]) -> str:
         """Starts one member's wrapper, and returns its process id."""
+        takes_turns = batch.request.exclusive and batch.holds_jobs
+        holding = self._turns.held_back() if takes_turns else cores.reserved(batch.request)
         try:
-            with (
-                workspace.scheduler_log(batch, member).open("ab") as log,
-                cores.reserved(batch.request) as core_lock,
-            ):
+            with workspace.scheduler_log(batch, member).open("ab") as log, holding as held:
                 child = subprocess.Popen(
                     ["bash", "-p", str(batch.submit_file), str(member)],
                     cwd=batch.directory,
                     env={**environment, _MARKER: f"{batch.token}.{member}"},
-                    stdin=core_lock,  # any cores stay reserved while the wrapper has it open
+                    stdin=held,  # it keeps its cores, or its turn, while it has this open
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
@@ -129,6 +130,7 @@ class Local(Backend):
 
         Unless a wrapper is known to have ended with status 0, what is left of its job is killed.
         """
+        self._turns.let_start()  # for a driver that takes single steps, and so never sleeps
         observation = Observation()
         unclean: dict[MemberKey, _Wrapper | None] = {}
         with self._lock:
@@ -144,6 +146,9 @@ class Local(Backend):
         if unclean:
             _send(signal.SIGKILL, _processes_of(unclean))
         return observation
+
+    def give_way(self, seconds: float) -> bool:
+        return self._turns.sleep(seconds)
 
     def cancel(self, members: Members) -> None:
         """Sends SIGTERM to each wrapper. A later call kills a job that has not ended by it."""

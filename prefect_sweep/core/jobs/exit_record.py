@@ -3,11 +3,14 @@
 node/PROTOCOL.md lists the keys. The record comes from a node, so nothing in it is trusted.
 """
 
+import math
 import re
 import signal
+from collections import defaultdict
 from dataclasses import dataclass
 
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
+from prefect_sweep.core.provenance import Software
 from prefect_sweep.core.wording import printable
 
 # The cause of a failure at each stage of an attempt.
@@ -16,6 +19,7 @@ _STAGE_CAUSES = {
     "prepare": Cause.NODE_FAILURE,
     "setup": Cause.BUILD,
     "build": Cause.BUILD,
+    "record": Cause.BUILD,
     "command": Cause.EXIT_CODE,
     "outputs": Cause.MISSING_OUTPUT,
     "validate": Cause.INVALID_OUTPUT,
@@ -31,6 +35,9 @@ _OUR_STAGES = {
 # Bash reports the end by a signal as 128 plus its number.
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
 _KILLS = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
+_RECORD = "record."  # starts the key of each line that a `record` command printed
+_TIME_SLICE = 0.003  # in seconds: about how long Linux runs one busy process before another
+_LEAST_CPU_TIME = 0.02  # in a shorter command, one switch would pass for a long wait
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,8 @@ class ExitRecord:
     began: float | None = None  # the attempt's own start
     worker: str | None = None  # the one that ran it, if it was packed
     killed: bool = False  # whether only the scheduler can know why it ended
+    software: Software | None = None  # not masked yet; None if it did not get past `setup`
+    cpu_wait: float | None = None  # the share of its time in which it could run, but had no CPU
 
 
 def worker_name(text: str) -> str | None:
@@ -63,11 +72,17 @@ def last_lines(log: str) -> str:
 
 
 def parse_record(text: str) -> ExitRecord | None:
-    """The record, or None if it is not whole. Of lines with the same key, the last counts."""
+    """The record, or None if it is not whole.
+
+    Of lines with the same key the last counts, but those of a `record` command are joined.
+    """
     fields = {}
+    recorded = defaultdict(list)
     for line in printable(text).split("\n"):
         key, _, value = line.partition("=")
         fields[key] = value
+        if key.startswith(_RECORD):
+            recorded[key.removeprefix(_RECORD)].append(value.rstrip())
     stage, status = fields.get("stage", ""), fields.get("status", "")
     if not re.fullmatch("[0-9]{1,3}", status) or stage not in (*_STAGE_CAUSES, "done"):
         return None
@@ -86,7 +101,39 @@ def parse_record(text: str) -> ExitRecord | None:
         began=began[0] if began else None,
         worker=worker_name(fields.get("worker", "")),
         killed=_was_killed(int(status), fields),
+        software=_software(fields, recorded),
+        cpu_wait=_cpu_wait(fields),
     )
+
+
+def _software(fields: dict[str, str], recorded: dict[str, list[str]]) -> Software | None:
+    if "path" not in fields:
+        return None
+    return Software(
+        kernel=fields.get("kernel", "")[:200] or None,
+        modules=fields.get("modules"),
+        path=fields["path"],
+        record={name: "\n".join(lines).strip() for name, lines in recorded.items()},
+    )
+
+
+def _cpu_wait(fields: dict[str, str]) -> float | None:
+    """Estimates the share of the command's time that it spent waiting for a CPU.
+
+    Linux keeps no sum of that over a tree of processes, but it does count context switches. Each
+    time that the command was put off a CPU against its will, it lost about one time slice. Two
+    things keep the estimate from being too high. Switches that the command made by itself are
+    taken off, since in a pipeline each of those wakes a process that displaces another of its own.
+    And it cannot have waited for longer than its threads were not running.
+    """
+    match = re.fullmatch("([0-9]{1,15}) ([0-9]{1,15})", fields.get("switches", ""))
+    wall_time, cpu_time = _command_times(fields)
+    if not match or not wall_time or cpu_time is None or cpu_time < _LEAST_CPU_TIME:
+        return None
+    voluntary, involuntary = int(match[1]), int(match[2])
+    threads = max(1, math.ceil(cpu_time / wall_time - 0.1))
+    waited = min((involuntary - voluntary) * _TIME_SLICE, threads * wall_time - cpu_time)
+    return round(max(0, waited) / (threads * wall_time), 3)
 
 
 def _mebibytes(kibibytes: str) -> float | None:
@@ -162,10 +209,14 @@ def _caution(fields: dict[str, str]) -> str | None:
 
 
 def _times(fields: dict[str, str]) -> tuple[float | None, float | None]:
-    """The wall time and the CPU time of the command, in seconds."""
+    """The wall time and the CPU time of the function or the command, in seconds."""
     call = _numbers(fields, "call")
     if len(call) == 2:  # a function's own, without the start of Python
         return call[0], round(call[1], 6)
+    return _command_times(fields)
+
+
+def _command_times(fields: dict[str, str]) -> tuple[float | None, float | None]:
     times, clock = _numbers(fields, "times"), _numbers(fields, "clock")
     # With a read-only TIMEFORMAT there is only what `times` prints, such as 0m1.250s 0m0.004s.
     spent = re.findall("([0-9]{1,9})m([0-9]{1,2})[.,]([0-9]{1,6})s", fields.get("spent", ""))

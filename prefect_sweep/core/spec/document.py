@@ -140,7 +140,8 @@ def parse(
 
 def parse_value(key: str, text: str) -> object:
     """The value of a `--set KEY=VALUE`: YAML if it is a list or a mapping, else the text."""
-    if key in ("command", "build", "validate") or not re.match(r"\s*(\[|\{(?![{%]))", text):
+    is_shell = key in ("command", "build", "validate") or key.startswith("record.")
+    if is_shell or not re.match(r"\s*(\[|\{(?![{%]))", text):
         return text
     return _Reader(Document(f"--set {key}")).read(text, tuple(key.split(".")))
 

@@ -95,6 +95,17 @@ add_build() {
     end_stage
 }
 
+# They come after the build, so that they can ask what it has made for its version.
+add_records() {
+    local at
+    begin_stage record
+    for ((at = 0; at < ${#records[@]}; at += 2)); do
+        add_values name "${records[at]}" text "${records[at + 1]}"
+        add "$PART_record"
+    done
+    end_stage
+}
+
 add_command() {
     add_values text "$command" getrusage "$getrusage" spare_peak "$spare_peak"
     if ((warmup)); then
@@ -171,12 +182,14 @@ write_script() {
     add_values steps "$attempt/$STEPS" stdout "$attempt/$STDOUT" stderr "$attempt/$STDERR" \
         out 41 err 42
     if [ -n "${setup[*]}$startup_file" ]; then add "$PART_after_setup"; fi
+    add "$PART_note_software"
     if [ -n "$shared_build$checks_in_shell" ] || ((warmup)); then add_steps; fi
     if [ -n "$warning" ]; then
         add_values warning "$warning"
         add "$PART_heed_warning"
     fi
     if [ -n "$build" ]; then add_build; fi
+    if ((${#records[@]})); then add_records; fi
     begin_stage command
     add_command
     if [ -n "$checks_in_shell" ]; then add_checks; fi

@@ -71,6 +71,21 @@ if builtin read -r -N 3000 _sweep_facts 2>/dev/null </proc/self/status || [[ $_s
     builtin printf '_sweep_ cores=%s\n' "${_sweep_facts%%$'\n'*}" >>"$_sweep_notes"
 fi
 
+## note_software
+builtin printf '_sweep_ path=%s\n_sweep_ modules=%s\n' "${PATH//$'\n'/ }" \
+    "${LOADEDMODULES//$'\n'/ }" >>"$_sweep_notes"
+
+## record
+# Notes each line that a `record` command prints. A failure is noted too, and the job goes on.
+(builtin eval "$_sweep_resume$_sweep_text") </dev/null >|"$_sweep_notes.record" 2>&1
+_sweep_failure=$? _sweep_key="_sweep_ record.$_sweep_name="
+if builtin read -r -N 10000 _sweep_output <"$_sweep_notes.record"; then
+    _sweep_output+=$'\n'"(cut after 10,000 characters)"
+fi
+_sweep_output=${_sweep_output%$'\n'}
+if ((_sweep_failure != 0)); then _sweep_output+=$'\n'"(exit status $_sweep_failure)"; fi
+builtin printf '%s%s\n' "$_sweep_key" "${_sweep_output//$'\n'/$'\n'$_sweep_key}" >>"$_sweep_notes"
+
 ## heed_warning
 # If the warning ended a program, the lines after it must not turn that into a success.
 builtin printf -v _sweep_resume '\\builtin trap -- %q %s; %s' \
@@ -122,9 +137,10 @@ done
         if [[ $_sweep_spare_peak ]] && builtin unset IFS && builtin read -r -a _sweep_stat; then
             ((_sweep_stat[15] + _sweep_stat[16] > 0)) || builtin exit 0
         fi </proc/self/stat
-        # Bash cannot ask for its children's peak, but a program that replaces it can.
+        # Bash cannot ask for its children's `rusage`, but a program that replaces it can.
         builtin exec -c /usr/bin/perl -e '$u = "\0" x 256; syscall(0 + $ARGV[0], -1, $u)
-            or print "_sweep_ peak=", unpack("x32 q", $u), "\n"' "$_sweep_getrusage"
+            or printf "_sweep_ peak=%d\n_sweep_ switches=%d %d\n", unpack("x32 q x88 q q", $u)' \
+            "$_sweep_getrusage"
     } >>"$_sweep_notes" 2>&1
 ) 41>>"$_sweep_stdout" 42>>"$_sweep_stderr" 1>&"$_sweep_out" 2>&"$_sweep_err" 41>&- 42>&-
 

@@ -22,6 +22,8 @@ begin_supervising() {
     # Many sites export the login node's HOSTNAME.
     host=$HOSTNAME
     if [ -r /proc/sys/kernel/hostname ]; then read -r host </proc/sys/kernel/hostname; fi
+    kernel=''
+    if [ -r /proc/sys/kernel/osrelease ]; then read -r kernel </proc/sys/kernel/osrelease; fi
     read_fact /proc/cpuinfo "model name"
     cpu=$value
     read_fact /proc/self/status Cpus_allowed_list
@@ -100,6 +102,12 @@ read_notes() {
             # `times` gives the shell's own on one line, and its children's on the next.
             "$MARK spent="*) read -r line <&3 && facts+="spent=$line"$'\n' ;;
             "$MARK unchecked="*) unchecked=${unchecked:-${line#* }} ;;
+            # Jobs are compared by these, so they must not name the attempt's own directory.
+            "$MARK path="* | "$MARK record."*)
+                line=${line//"$attempt/$WORK"/.}
+                line=${line//"$attempt"/..}
+                facts+=${line#* }$'\n'
+                ;;
             "$MARK "*) facts+=${line#* }$'\n' ;;
         esac
     done
@@ -206,7 +214,7 @@ run_attempt() {
     if [ -n "$travels" ]; then (pack_for_travel); fi
 
     printf -v record '%s\n' "host=$host" "worker=$worker" "began=$began" "cpu=$cpu" \
-        "cores=$own_cores" ${unchecked:+"$unchecked"} "${facts}stage=$stage"
+        "kernel=$kernel" "cores=$own_cores" ${unchecked:+"$unchecked"} "${facts}stage=$stage"
     if ((${#warned[@]} && status != 0)); then record+=$'warned=yes\n'; fi
     if [ -n "$interrupted" ]; then record+="stopped=$interrupted"$'\n'; fi
     record+="status=$status"$'\n'
@@ -214,7 +222,7 @@ run_attempt() {
 
 # Makes the text $1 appear whole as the file $2. The notes, which have served, are its draft.
 leave_record() {
-    exec </dev/null # a local job holds its cores by this
+    exec </dev/null # a local job holds its cores, or keeps its driver asleep, by this
     printf %s "$1" >"$notes" && mv "$notes" "$2"
 }
 
