@@ -27,6 +27,7 @@ _COMMANDS = {
     "status": "status:status",
     "results": "results:results",
     "compare": "compare:compare",
+    "history": "history:history",
     "report": "report:report",
     "logs": "logs:logs",
     "cancel": "cancel:cancel",

@@ -7,13 +7,16 @@ from dataclasses import asdict
 
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.options import DEFAULTS, Common
+from prefect_sweep.core.analysis.changes import Version
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.core.results import JobResult, job_label
 from prefect_sweep.core.units import format_duration
 from prefect_sweep.core.wording import command, count, describe_states, one_line
 from prefect_sweep.report import export
+from prefect_sweep.report.origin import origin_json
+from prefect_sweep.report.provenance import spec_as_written
 from prefect_sweep.report.status import Status, read_status
-from prefect_sweep.store import Store, runs, views
+from prefect_sweep.store import Store, history, runs, views
 from prefect_sweep.store.results import INCOMPLETE
 from prefect_sweep.store.runs import Run
 
@@ -134,7 +137,8 @@ def _show_sweep(
         most = None if json or states else _MOST_JOBS
         jobs = views.list_jobs(connection, run.id, states=states, most=most)
     if json:
-        print(export.to_json(asdict(summary) | {"jobs": [asdict(job) for job in jobs]}), flush=True)
+        listed = {"jobs": [asdict(job) for job in jobs]}
+        print(export.to_json(asdict(summary) | _provenance(store, run) | listed), flush=True)
         return
     left = f"; {_time_left(summary)} left" if _time_left(summary) else ""
     states_text = describe_states(summary.counts)
@@ -145,6 +149,13 @@ def _show_sweep(
     if most and more:
         terminal.errors.print(f"... and {more:,} more; choose with --state, or use --json")
     _print_notes(run, summary)
+
+
+def _provenance(store: Store, run: Run) -> dict[str, object]:
+    """The keys of a run's JSON that say where its results came from."""
+    with store.read() as connection:
+        origin = history.origin(connection, history.StoredVersion(Version(run.number), run))
+    return origin_json(origin) | {"spec": spec_as_written(run.plan) if run.is_readable else None}
 
 
 def _job_row(job: JobResult, run: Run) -> list[str]:
