@@ -103,7 +103,7 @@ def runs_table(found: History) -> Table:
         changed = [fact for fact in facts if known.get(fact, facts[fact]) != facts[fact]]
         known |= facts
         cells = [entry.version, date(origin.started_at), origin.commit or "", entry.target]
-        rows.append([*map(one_line, cells), ", ".join(changed), f"{origin.succeeded:,}"])
+        rows.append([*map(str, cells), ", ".join(changed), f"{origin.succeeded:,}"])
     notes = []
     if edited := [entry.version for entry in found.entries if entry.version.edit]:
         notes.append(f"{edited[0]} is what run {edited[0].run} had measured before an edit.")
@@ -158,7 +158,7 @@ def _describe(change: LevelChange, origin: Origin) -> str:
         size = percent(change.after / change.before)
     else:
         size = signed(change.after - change.before)
-    when = "in small steps up to" if change.drift else "at"
+    when = "in small steps, clear at" if change.drift else "at"
     text = f"{size} ({'worse' if change.worse else 'better'}) {when} run "
     text += str(Version(change.run, change.edit))
     return f"{text}, {origin.commit}" if origin.commit else text

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.harness import BIN, ROOT, User
+from tests.manual import blocks
 
 SMALLER = {"compression": ["--set", "parameters.level=[1, 6]"], "stencil": []}
 
@@ -45,3 +46,19 @@ def reference(tmp_path_factory):
 @pytest.mark.parametrize("name", ["stencil", pytest.param("compression", marks=pytest.mark.full)])
 def test_an_example_gives_what_it_gives_locally(user, backend, name, reference):
     assert outcome(user, name, backend) == reference(name)
+
+
+@pytest.mark.slurm
+@pytest.mark.full
+def test_the_suite_gives_its_table_and_its_figure_on_slurm(user):
+    user.sweep("run", ROOT / "examples/kernels/kernels.yaml", "--backend", "slurm")
+    overall = user.results("kernels", "--overall")
+    assert [(row["cases"], row["speedup"]["value"] > 1) for row in overall] == [
+        (6, False),
+        *[(6, True)] * 3,
+    ]
+    user.call("bash", "-ec", "".join(blocks("docs/suites.md", "sh")[1:]))
+    table = (user.directory / "kernels.tex").read_text()
+    [figure] = (user.directory / "figures").glob("*suite*.pdf")
+    assert all(kernel in table for kernel in ("matmul", "triad", "blur", "histogram", "chase"))
+    assert figure.read_bytes().startswith(b"%PDF")

@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import sys
+from datetime import datetime
 from itertools import pairwise
 
 import pytest
@@ -90,6 +91,26 @@ def test_exclusive_jobs_take_turns_and_others_get_a_caution(user, backend, exclu
     assert ("shared cores" in user.sweep("run", spec).stderr) != exclusive
     spans = user.query("SELECT command_start, command_end FROM attempts ORDER BY 1")
     assert all(a[1] < b[0] for a, b in pairwise(spans)) == exclusive
+
+
+@pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")
+def test_a_job_that_shares_its_core_with_another_program_gets_a_caution(user):
+    bound = f"taskset -c {min(os.sched_getaffinity(0))} bash -c"
+    spec = user.spec(
+        setup=f"{bound} 'while :; do :; done' &",
+        command=f"{bound} 'for ((i = 0; i < 200000; i++)); do :; done'",
+        exclusive=True,
+    )
+    assert "1 job waited for a CPU" in user.sweep("run", spec).stderr
+
+
+@pytest.mark.xdist_group("prefect")
+@pytest.mark.full
+def test_a_flow_records_no_task_while_exclusive_jobs_run_on_its_machine(user, server):
+    user.sweep("run", user.spec("quiet", command="sleep 1", repeats=3, exclusive=True))
+    tasks = server.ended_tasks(*server.flow_runs("quiet"), 4)
+    [(last_end,)] = user.query("SELECT max(command_end) FROM attempts")
+    assert datetime.fromisoformat(tasks[0]["start_time"]).timestamp() > last_end
 
 
 @pytest.mark.slurm

@@ -165,3 +165,24 @@ def test_values_that_stored_recipes_assign_first_reach_the_command(tmp_path):
     command = '_sweep_0123456789=\'a b\'\necho "${_sweep_0123456789}" "$_sweep_abcdef0123"'
     [ran] = run(tmp_path, [recipe(command, setup=["_sweep_abcdef0123=c\ntrue"])])
     assert ran.read() == "a b c\n"
+
+
+@both
+def test_records_are_kept_whatever_they_print_and_whatever_setup_did(tmp_path, packed):
+    commands = {
+        "function": "version",
+        "failing": "echo no; exit 3",
+        "forged": r"printf '%s\n' 'stage=setup' 'a\n & b'",
+        "long": "yes | head -c 20000",
+        "sets": "leaked=yes",
+    }
+    setup = ["set -euC; IFS=:; version() { echo 1.2 in $PWD; }"]
+    [ran] = run(tmp_path, [recipe("echo ${leaked-}", setup=setup, record=commands)], packed=packed)
+    assert (ran.ending, ran.read()) == (SUCCESS, "\n")
+    assert ran.record.software.record == {
+        "function": "1.2 in .",
+        "failing": "no\n(exit status 3)",
+        "forged": "stage=setup\na\\n & b",
+        "long": "y\n" * 5000 + "\n(cut after 10,000 characters)",
+        "sets": "",
+    }

@@ -28,3 +28,19 @@ def test_times_are_read_in_any_locale():
         "times=1,500 1,000 0,250\nclock=10,000000 11,500123\nstage=done\nstatus=0"
     )
     assert (record.wall_time, record.cpu_time) == (1.500123, 1.25)
+
+
+@pytest.mark.parametrize(
+    ("times", "switches", "share"),
+    [
+        pytest.param("1.0 1.0 0.0", "1 3", 0, id="alone"),
+        pytest.param("2.0 1.0 0.0", "1 400", 0.5, id="beside one other process"),
+        pytest.param("2.0 1.0 0.0", "100 2", 0, id="asleep for half of the time"),
+        pytest.param("2.0 0.5 0.5", "9000 8000", 0, id="a pipeline"),
+        pytest.param("1.0 1.02 0.0", "5 900", 0, id="its own threads on one core"),
+        pytest.param("0.01 0.004 0.0", "0 2", None, id="too short to tell"),
+    ],
+)
+def test_the_wait_for_a_cpu_is_estimated_from_context_switches(times, switches, share):
+    record = parse_record(f"times={times}\nswitches={switches}\nstage=done\nstatus=0")
+    assert record.cpu_wait == share
