@@ -11,6 +11,7 @@ from prefect_sweep.core.results import SweepResult, metric_names, to_rows
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import show, to_number
 from prefect_sweep.files.tfs import to_tfs
+from prefect_sweep.report.columns import Column, by_name, flattened
 
 Flat = tuple[list[str], list[list[object]]]  # headings and rows
 
@@ -20,9 +21,34 @@ def to_json(data: object) -> str:
     return json.dumps(data, indent=2, allow_nan=False)
 
 
-def results_json(result: SweepResult) -> str:
-    """Returns a JSON list with an object for each point."""
-    return to_json([asdict(point) for point in result.points])
+def results_json(result: SweepResult, rows: Iterable[int] | None = None) -> str:
+    """Returns a JSON list with an object for each point, or for those in `rows`.
+
+    They have the key `difference` only if a point of the run has one.
+    """
+    points = result.points if rows is None else [result.points[row] for row in rows]
+    objects = [asdict(point) for point in points]
+    if not any(point.difference for point in result.points):
+        for item in objects:
+            del item["difference"]
+    return to_json(objects)
+
+
+def overall_json(result: SweepResult, rows: Iterable[int]) -> str:
+    """Returns a JSON list with an object for each of these configurations of a suite."""
+    return to_json([asdict(result.overall[row]) for row in rows])
+
+
+def columns_json(columns: Sequence[Column], rows: Iterable[int]) -> str:
+    """Returns a JSON list with an object for each row, whose keys are the columns of its CSV."""
+    headings, cells = columns_rows(columns, rows)
+    return to_json([dict(zip(headings, row, strict=True)) for row in cells])
+
+
+def columns_rows(columns: Sequence[Column], rows: Iterable[int]) -> Flat:
+    """Returns the headings of these columns, and their plain values in these rows."""
+    flat = by_name(flattened(columns))
+    return list(flat), [[column.values[row] for column in flat.values()] for row in rows]
 
 
 def _inert(text: str) -> str:
@@ -48,9 +74,17 @@ def format_table(table: Flat, form: str, sweep: str) -> str:
 
 
 def results_rows(plan: StoredPlan, result: SweepResult) -> Flat:
-    """Returns headings and a row for each point, with every metric that the run has."""
+    """Returns headings and a row for each point, with every metric that the run has.
+
+    If any point has a difference, three columns for it come last.
+    """
     metrics = metric_names(plan, (point.metrics for point in result.points))
-    return to_rows(result, list(plan.parameters), metrics)
+    headings, rows = to_rows(result, list(plan.parameters), metrics)
+    if any(point.difference for point in result.points):
+        headings += ["difference", "difference_low", "difference_high"]
+        for row, point in zip(rows, result.points, strict=True):
+            row += [getattr(point.difference, part, None) for part in ("value", "low", "high")]
+    return headings, rows
 
 
 def regions_rows(plan: StoredPlan, rows: Sequence[RegionResult] | Sequence[Choice]) -> Flat:
