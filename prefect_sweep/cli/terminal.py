@@ -12,25 +12,25 @@ A log line can carry these keys, from `logger.bind`:
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loguru import logger
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
 
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.lifecycle import ENDED
+from prefect_sweep.core.wording import one_line
+from prefect_sweep.report.alignment import aligned
 
 if TYPE_CHECKING:
     from loguru import Message, Record
 
-    from prefect_sweep.report.table import Table as Figures
+    from prefect_sweep.report.table import Table
 
 _STYLES = {"DEBUG": "dim", "WARNING": "yellow", "ERROR": "red"}
 
@@ -123,26 +123,31 @@ def live_progress() -> Iterator[None]:
         logger.remove(sink)
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], numbers: range) -> None:
+def print_table(
+    headings: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    numbers: Container[int],
+    has_footer: bool = False,
+) -> None:
     """Prints a table. `numbers` are the indices of the columns that are aligned to the right.
 
     Cells are never cut short: a figure with its end missing would mislead.
     """
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, heading in enumerate(headings):
-        table.add_column(
-            Text(heading), justify="right" if index in numbers else "left", no_wrap=True
-        )
-    for row in rows:
-        table.add_row(*map(Text, row))
-    console = Console(width=100_000, highlight=False)
+    cells = [[one_line(cell) for cell in row] for row in (headings, *rows)]
+    heading, *lines = ("  ".join(row) for row in aligned(cells, numbers))
+    console = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
+    rule = ("-" if console.options.ascii_only else "─") * cell_len(heading)
+    if has_footer:
+        lines.insert(-1, rule)
     with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+        console.print(heading.rstrip(), style="bold", end="")
+    print(captured.get(), rule, *(line.rstrip() for line in lines), sep="\n", flush=True)
 
 
-def show_table(table: "Figures", most: int | None = None) -> None:
+def show_table(table: "Table", most: int | None = None) -> None:
     """Prints up to `most` rows of a report's table, and its caption."""
-    print_table(table.headings, table.rows[:most], range(table.first_number, len(table.headings)))
+    rows = table.rows[:most]
+    has_footer = table.has_footer and len(rows) == len(table.rows)
+    print_table(table.headings, rows, table.numbers, has_footer)
     if table.caption:
         errors.print(table.caption, style="dim")
