@@ -7,7 +7,7 @@ from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.wording import command, count, one_line
 from prefect_sweep.report.findings import named
-from prefect_sweep.report.table import Table, format_number
+from prefect_sweep.report.table import Table, difference_text, format_number
 
 _MOST_NAMED = 10
 
@@ -48,18 +48,15 @@ def _describe(plan: StoredPlan, change: Change) -> str:
     return f"{text}, in small steps since run {change.earlier_run}" if change.drift else text
 
 
-def percent(ratio: float) -> str:
+def percent(value: float) -> str:
     """Writes a ratio as a change, such as +19.6%."""
-    return f"{ratio - 1:+.1%}"
-
-
-def signed(number: float) -> str:
-    return f"+{format_number(number)}" if number > 0 else format_number(number)
+    return f"{value - 1:+.1%}"
 
 
 def _size_cells(change: Change) -> list[str]:
     """Returns a slowdown in per cent, or else a difference, and then its interval."""
-    size, write = (change.slowdown, percent) if change.slowdown else (change.difference, signed)
+    size = change.slowdown or change.difference
+    write = percent if change.slowdown else difference_text
     if size is None:
         return ["", ""]
     if size.low is None or size.high is None:

@@ -8,10 +8,10 @@ from sqlalchemy import Connection
 from prefect_sweep.core.analysis.changes import LevelChange, Trend, Version
 from prefect_sweep.core.units import parse_percent
 from prefect_sweep.core.wording import one_line
-from prefect_sweep.report.changes import percent, signed
+from prefect_sweep.report.changes import percent
 from prefect_sweep.report.origin import origin_json
 from prefect_sweep.report.provenance import date
-from prefect_sweep.report.table import Table, format_number, unit_of
+from prefect_sweep.report.table import Table, difference_text, format_number, unit_of
 from prefect_sweep.store import history
 from prefect_sweep.store.history import Origin
 from prefect_sweep.store.runs import Run
@@ -157,7 +157,7 @@ def _describe(change: LevelChange, origin: Origin) -> str:
     if min(change.before, change.after) > 0:
         size = percent(change.after / change.before)
     else:
-        size = signed(change.after - change.before)
+        size = difference_text(change.after - change.before)
     when = "in small steps, clear at" if change.drift else "at"
     text = f"{size} ({'worse' if change.worse else 'better'}) {when} run "
     text += str(Version(change.run, change.edit))
