@@ -16,6 +16,7 @@ from typing import TypeVar
 
 from prefect_sweep.core.analysis.extraction import (
     MOST_REGIONS,
+    NoMatch,
     Unreadable,
     extract,
     extract_from_end,
@@ -27,12 +28,14 @@ from prefect_sweep.core.analysis.extraction import (
 from prefect_sweep.core.analysis.regions import RegionKey, source_of
 from prefect_sweep.core.masking import MASK, UNSURE, Mask
 from prefect_sweep.core.points.expansion import Recipe
+from prefect_sweep.core.spec.backend import ClusterSettings
 from prefect_sweep.core.spec.measuring import Metric, Regions
 from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, PEAK_MEMORY, TOTAL_RUNTIME
 from prefect_sweep.core.stored_plan import StoredPlan
+from prefect_sweep.core.units import parse_size
 from prefect_sweep.core.wording import count, one_line, printable
 from prefect_sweep.node.cpu_limit import TooSlow, call_within
-from prefect_sweep.node.layout import ELSEWHERE, RETURNED, STDOUT, WORK
+from prefect_sweep.node.layout import ELSEWHERE, RETURNED, STDERR, STDOUT, WORK
 from prefect_sweep.node.untrusted import End, end_of, read_end
 
 T = TypeVar("T")
@@ -44,6 +47,7 @@ SEARCHED_BYTES = 64 * 2**20
 SEARCH_SECONDS = 3.0
 _FIRST_TRY_SECONDS = 0.1
 _SECONDS_PER_MB = 0.05
+_SECONDS_PER_MB_OF_MATCHES = 0.25  # where every match or line is turned into a number
 # Once an attempt's files have taken this long, nothing more of them is read.
 ATTEMPT_SECONDS = 30.0
 _MOST_PROBLEMS = 20
@@ -81,7 +85,7 @@ def read_metrics(plan: StoredPlan, recipe: Recipe, attempt: str, mask: Mask) -> 
     for name, metric in plan.metrics.items():
         if metric.is_read:
             file = recipe.metric_files.get(name)
-            with reader.naming(f"no `{name}` in {file or 'standard output'}"):
+            with reader.naming(f"no `{name}` in {file or _stream_name(metric)}"):
                 reader.read_metric(name, metric, file)
     if plan.regions:
         if TOTAL_RUNTIME not in plan.metrics:
@@ -90,6 +94,10 @@ def read_metrics(plan: StoredPlan, recipe: Recipe, attempt: str, mask: Mask) -> 
         with reader.naming("no regions"):
             reader.read_regions(plan.regions)
     return reader.metrics
+
+
+def _stream_name(metric: Metric) -> str:
+    return "standard error" if metric.stderr else "standard output"
 
 
 class _Reader:
@@ -101,6 +109,10 @@ class _Reader:
         self._attempt = Path(attempt)
         self._mask = mask
         self._deadline = time.monotonic() + ATTEMPT_SECONDS
+        # Of a log or a metric's file over `fetch_limit`, a Ray job sends back only the end.
+        self._cut_to = None
+        if isinstance(plan.backend, ClusterSettings):
+            self._cut_to = parse_size(plan.backend.fetch_limit) * 2**20
 
     @contextmanager
     def naming(self, problem: str) -> Iterator[None]:
@@ -125,15 +137,15 @@ class _Reader:
         if time.monotonic() > self._deadline:
             raise Unreadable(f"reading the job's files took over {ATTEMPT_SECONDS:.0f} seconds")
 
-    def _end(self, file: str | None, errors: str = "replace") -> End:
-        """Returns the end of a file in `work` or, with None, of standard output."""
+    def _end(self, file: str | Path, errors: str = "replace") -> End:
+        """Returns the end of a file, whose path starts at the attempt's directory."""
         self._check_time()
-        path = self._attempt / WORK / file if file else self._attempt / STDOUT
-        return end_of(path, self._attempt.parent, SEARCHED_BYTES, errors)
+        path = self._attempt / file
+        return end_of(path, self._attempt.parent, SEARCHED_BYTES, errors, self._cut_to)
 
     def _whole(self, file: str) -> str:
         """Returns all of a file in `work`, or raises Unreadable if it is too large."""
-        end = self._end(file, "backslashreplace")
+        end = self._end(Path(WORK, file), "backslashreplace")
         if end.cut:
             raise Unreadable(f"it is too large to be read whole, at {SEARCHED_BYTES >> 20} MiB")
         return end.text
@@ -153,14 +165,26 @@ class _Reader:
         raise Unreadable(f"{what} may hold a secret, since {UNSURE}")
 
     def read_metric(self, name: str, metric: Metric, file: str | None) -> None:
-        """Reads one metric, by its JSON key or its regex, from `file` or standard output."""
-        end = self._end(file)
-        if metric.key:
-            seconds = _allowance(SEARCH_SECONDS, end.text)
-            found = _search("reading its JSON", seconds, extract_json, metric.key, *end)
-        else:
-            found = _search_by_regex(metric.regex or "", end)
+        """Reads one metric, by its JSON key or its regex, from `file` or one of the job's logs."""
+        log = STDERR if metric.stderr else STDOUT
+        try:
+            found = _find(metric, self._end(Path(WORK, file) if file else log))
+        except NoMatch:
+            if file or not self._is_in_other_log(metric):
+                raise
+            if metric.stderr:
+                raise NoMatch("it is in standard output, so leave out `stderr: true`") from None
+            raise NoMatch("it is in standard error, so give the metric `stderr: true`") from None
         self.metrics.values[name] = self._allowed(found)
+
+    def _is_in_other_log(self, metric: Metric) -> bool:
+        """Whether the log that a metric is not read from has a number for it."""
+        try:
+            end = self._end(STDOUT if metric.stderr else STDERR)
+            _find(metric.model_copy(update={"take": "last"}), end)
+        except (Unreadable, OSError):
+            return False
+        return True
 
     def read_total(self, file: str) -> None:
         """Reads the total runtime from a file that holds just that number."""
@@ -263,7 +287,7 @@ class _Reader:
         if len(stored.encode()) > _LONGEST_FILE_BYTES:
             raise Unreadable(f"its path is longer than {_LONGEST_FILE_BYTES:,} bytes")
         text = self._whole(file)
-        allowed = SEARCH_SECONDS + len(text) / 2**20 * 5 * _SECONDS_PER_MB  # it goes line by line
+        allowed = _allowance(SEARCH_SECONDS, text, _SECONDS_PER_MB_OF_MATCHES)
         times = _search("reading it", allowed, extract_regions, regions.separator, text)
         declared = set(expected.get(source, ()))
         found = {}
@@ -279,9 +303,9 @@ class _Reader:
         return found
 
 
-def _allowance(seconds: float, text: str) -> float:
+def _allowance(seconds: float, text: str, per_mb: float = _SECONDS_PER_MB) -> float:
     """Returns the CPU seconds for a search: `seconds`, and more for a long text."""
-    return seconds + len(text) / 2**20 * _SECONDS_PER_MB
+    return seconds + len(text) / 2**20 * per_mb
 
 
 def _search(what: str, seconds: float, function: Callable[..., T], *arguments: object) -> T:
@@ -292,8 +316,18 @@ def _search(what: str, seconds: float, function: Callable[..., T], *arguments: o
         raise Unreadable(f"{what} took too long, and was stopped") from None
 
 
-def _search_by_regex(regex: str, end: End) -> float:
-    """Returns the number that a regex finds in the end of a file.
+def _find(metric: Metric, end: End) -> float:
+    """Returns a metric's number from the end of a file."""
+    seconds = _allowance(SEARCH_SECONDS, end.text, _SECONDS_PER_MB_OF_MATCHES)
+    if metric.key:
+        return _search("reading its JSON", seconds, extract_json, metric.key, *end, metric.take)
+    if metric.take == "last":
+        return _search_for_last(metric.regex or "", end)
+    return _search("its regex", seconds, extract, metric.regex or "", *end, metric.take)
+
+
+def _search_for_last(regex: str, end: End) -> float:
+    """Returns the number in a regex's last match in the end of a file.
 
     It searches from the text's start, as a regex is meant to. If that is slow and the regex keeps
     to single lines, it searches again from the end.

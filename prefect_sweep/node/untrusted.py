@@ -42,11 +42,14 @@ def read_end(path: Path, inside: Path, size: int) -> str:
     return end_of(path, inside, size).text
 
 
-def end_of(path: Path, inside: Path, size: int, errors: str = "replace") -> End:
+def end_of(
+    path: Path, inside: Path, size: int, errors: str = "replace", cut_to: int | None = None
+) -> End:
     """Returns the last `size` bytes of a job's file as text.
 
     A first line that the cut has split is dropped, unless it is the only one. A file of exactly
-    `size` bytes counts as cut, since that is what the SSH mirror holds of a larger one.
+    `size` bytes counts as cut, since that is what the SSH mirror holds of a larger one. So does
+    one of exactly `cut_to` bytes, the size to which a node may have cut it.
     """
     with open_from_node(path, inside) as file:
         # A sparse file may begin with a hole, whose zeros are no text.
@@ -61,7 +64,7 @@ def end_of(path: Path, inside: Path, size: int, errors: str = "replace") -> End:
         # A multiple of four does not split a code unit of UTF-16 or UTF-32.
         start = file.seek(max(0, length - size) // 4 * 4)
         text = file.read(length - start).decode(encoding, errors).removeprefix("\ufeff")
-    if length < size:
+    if length < size and length != cut_to:
         return End(text, cut=False)
     rest = re.split(r"\r\n?|\n", text, maxsplit=1)[-1]
     return End(rest or text, cut=True)

@@ -9,8 +9,10 @@ import psutil
 import pytest
 
 from prefect_sweep import Sweep
-from prefect_sweep.core.analysis.extraction import extract, read_number
+from prefect_sweep.core.analysis.extraction import Unreadable, extract, extract_json, read_number
+from prefect_sweep.core.errors import SpecError
 from prefect_sweep.core.masking import Mask
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.node import metrics
 from prefect_sweep.node.cpu_limit import call_within
 
@@ -186,3 +188,237 @@ def test_no_name_label_or_number_that_is_a_secret_is_kept(work):
     assert "xreg" not in found.message
     assert word not in found.message
     assert "no `n` in standard output: its value is one of the job's secrets" in found.message
+
+
+def read_one(work, metric, stdout="", stderr="", **keys):
+    """Returns the value of one metric, or else the job's message."""
+    (work.parent / "stderr.log").write_text(stderr)
+    found = read(work, stdout, metrics={"t": metric}, **keys)
+    return found.values.get("t", found.message)
+
+
+SOURCES = pytest.mark.parametrize(
+    "source", [{"regex": r'"t": ([^}]+)'}, {"json": "t"}], ids=["regex", "json"]
+)
+
+
+def json_lines(*values):
+    return "".join(f'{{"t": {value}}}\n' for value in values)
+
+
+@SOURCES
+def test_a_metric_is_read_from_standard_error(work, source):
+    assert read_one(work, source | {"stderr": True}, json_lines(1), json_lines(2)) == 2
+
+
+@SOURCES
+def test_a_match_in_the_other_log_is_pointed_out_with_the_key_to_set(work, source):
+    assert read_one(work, source, "hello", json_lines(2)) == (
+        "no `t` in standard output: it is in standard error, so give the metric `stderr: true`"
+    )
+    assert read_one(work, source | {"stderr": True}, json_lines(2)) == (
+        "no `t` in standard error: it is in standard output, so leave out `stderr: true`"
+    )
+
+
+def test_a_bad_number_in_standard_output_is_not_blamed_on_the_wrong_log(work):
+    assert read_one(work, r"t=(\S+)", "t=nan", "t=1").endswith("not a finite number: nan")
+
+
+def test_a_missing_standard_error_is_not_waited_for_by_a_metric_that_does_not_read_it(work):
+    found = read(work, "hello", metrics={"t": r"\d"})
+    assert found.message.endswith("its regex matches nothing")
+    assert not found.file_missing
+
+
+@pytest.mark.parametrize(
+    ("metric", "message"),
+    [
+        ({"regex": "x", "file": "../stderr.log"}, "write `stderr: true`"),
+        ({"regex": "x", "file": "a", "stderr": True}, "takes the place of `file`"),
+        ({"stderr": True}, "needs a `regex` or `json`"),
+        ({"take": "sum"}, "needs a `regex` or `json`"),
+        ({"regex": "x", "take": "median"}, "'mean'"),
+    ],
+)
+def test_a_metric_that_could_not_be_read_is_refused(metric, message):
+    with pytest.raises((ValueError, SpecError), match=message):
+        Sweep(function="m:f", metrics={"t": metric})
+
+
+def test_a_plan_stored_without_the_newer_keys_reads_the_last_match_in_standard_output():
+    plan = StoredPlan.of(Sweep(command="x", metrics={"t": "x"}))
+    keys = json.loads(plan.encode())
+    del keys["metrics"]["t"]["stderr"], keys["metrics"]["t"]["take"]
+    assert StoredPlan.decode(json.dumps(keys)) == plan
+
+
+def test_an_edit_of_where_or_how_a_metric_is_read_runs_no_job_again(user):
+    def run(keys):
+        (user.directory / "s.yaml").write_text(
+            "name: s\ncommand: echo t=1 >&2; echo t=2 >&2\n"
+            f"metrics: {{t: {{regex: 't=(.)', {keys}}}}}"
+        )
+        user.sweep("run", "s.yaml")
+        [job] = user.jobs()
+        return job["metrics"].get("t"), job["directory"]
+
+    value, directory = run("")
+    assert value is None
+    assert run("stderr: true, take: sum") == (3, directory)
+
+
+@SOURCES
+@pytest.mark.parametrize(
+    ("take", "expected"),
+    [("first", 2), ("last", 3), ("min", -1), ("max", 8), ("sum", 12), ("mean", 3)],
+)
+def test_take_makes_one_number_of_several_matches(work, source, take, expected):
+    assert read_one(work, source | {"take": take}, json_lines(2, 8, -1, 3)) == expected
+
+
+@SOURCES
+@pytest.mark.parametrize("take", ["min", "max", "sum", "mean"])
+@pytest.mark.parametrize("bad", ["-nan", "inf", "null"])
+def test_a_match_that_is_no_finite_number_is_not_skipped(work, source, take, bad):
+    message = read_one(work, source | {"take": take}, json_lines(1, bad, 3))
+    assert "match 2 is not a finite number" in message
+
+
+@SOURCES
+@pytest.mark.parametrize("take", ["first", "last"])
+def test_the_first_and_the_last_match_do_not_depend_on_the_others(work, source, take):
+    assert read_one(work, source | {"take": take}, json_lines(1, "nan", 1)) == 1
+
+
+@SOURCES
+def test_the_sum_of_no_matches_is_not_zero(work, source):
+    assert read_one(work, source | {"take": "sum"}, "hello").startswith("no `t`")
+
+
+def test_a_sum_that_overflows_is_no_sample(work):
+    assert "not a finite number" in read_one(work, {"regex": r"\S+", "take": "sum"}, "1e308 1e308")
+
+
+@SOURCES
+@pytest.mark.parametrize("take", ["first", "min", "max", "sum", "mean"])
+def test_only_the_last_match_is_taken_from_the_end_of_a_file(work, monkeypatch, source, take):
+    monkeypatch.setattr(metrics, "SEARCHED_BYTES", 400)
+    message = read_one(work, source | {"take": take}, json_lines(*range(100)))
+    assert f"`take: {take}` needs all" in message
+
+
+def test_a_log_that_a_node_has_cut_to_the_fetch_limit_is_not_summed(work):
+    backend = {"type": "ray", "fetch_limit": "1MB"}
+    log = ("." * 1019 + " t=1\n") * 1024
+    assert "needs all" in read_one(work, {"regex": "t=(.)", "take": "sum"}, log, backend=backend)
+    assert read_one(work, "t=(.)", log, backend=backend) == 1
+
+
+INDENTED = json.dumps({"t": 1, "steps": [{"t": 7}, {"t": 8}]}, indent=2)
+ROWS = '{"t": 1, "steps": [\n  {"t": 7},\n  {"t": 8}\n]}'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param(f"Starting\n{INDENTED}\nDone.\n", id="between banners"),
+        pytest.param(f"Starting\n{ROWS}\n", id="with inner lines that have the key"),
+        pytest.param(f"Result: {INDENTED} in 3 s", id="in the middle of lines"),
+        pytest.param('[12:30:01] [INFO] [0] {"t": 1}', id="after a logger's prefix"),
+        pytest.param('{"t": 7}{"t": 1}', id="with no space between"),
+        pytest.param('{"t": 7},\n{"t": 1},\n', id="with a comma after each line"),
+        pytest.param(f"int main() {{\n{{'t': 7}}\n{INDENTED}", id="after other braces"),
+        pytest.param(f'{{"t": 7, "note": "cut o\n{INDENTED}', id="after a line that was cut off"),
+        pytest.param('{"t": 1, "note": "} {\\"t\\": 7}"} bye', id="with JSON in a string"),
+        pytest.param('\x1b[1m{\x1b[34m"t"\x1b[0m: 1}\x1b[0m\r\n', id="in colour"),
+        pytest.param('50%\r100%\r{"t": 1}', id="after a progress bar"),
+        pytest.param(f'{{"t": 1, "seed": {"9" * 5000}}}', id="beside a huge integer"),
+        *(
+            pytest.param(f'{{"t": 7}}\n{{"w": [{word}], "t": 1, "x":{word}}}', id=f"beside {word}")
+            for word in ("nan", "-nan", "-nan(ind)", "NAN", "inf", "-inf", "+Infinity")
+        ),
+    ],
+)
+def test_json_is_found_among_other_text(text):
+    assert extract_json("t", text) == 1
+
+
+def test_a_key_that_spells_inf_is_left_as_it_is():
+    assert extract_json("norm[inf]", 'hello {"norm[inf]": 1, "other": inf}') == 1
+
+
+def test_a_list_is_a_document_but_a_number_in_brackets_is_not():
+    assert extract_json("-1", "hello\n[\n 1,\n 2\n]\nshape [3, 4]\n[5] done\n") == 2
+
+
+def test_json_lines_go_before_a_document_of_another_form():
+    assert extract_json("t", f'{{"t": 5}}\nconfig: {{"t": 6}}\n{INDENTED}') == 5
+
+
+@pytest.mark.parametrize(
+    "document", [INDENTED, ROWS, ROWS.replace(" ", ""), ROWS.replace("\n", "")]
+)
+@pytest.mark.parametrize("take", ["first", "last", "sum"])
+def test_a_document_that_lacks_its_end_gives_no_number(document, take):
+    for length in range(len(document)):
+        with pytest.raises(Unreadable):
+            extract_json("t", f"Starting\n{document[:length]}\n", take=take)
+
+
+@pytest.mark.parametrize(
+    "document", [INDENTED, ROWS, ROWS.replace(" ", ""), ROWS.replace("\n", "")]
+)
+@pytest.mark.parametrize("cut", [True, False])
+def test_a_document_that_lacks_its_start_gives_no_number(document, cut):
+    for start in range(1, len(document)):
+        with pytest.raises(Unreadable):
+            extract_json("t", document[start:], cut)
+
+
+@pytest.mark.parametrize("document", [INDENTED, ROWS])
+def test_a_document_with_a_message_in_its_middle_gives_no_number(document):
+    lines = document.split("\n")
+    for place in range(1, len(lines)):
+        with pytest.raises(Unreadable, match="line"):
+            extract_json("t", "\n".join([*lines[:place], "WARNING: hot", *lines[place:]]))
+
+
+def test_a_document_is_found_wherever_the_parsers_window_ends():
+    for padding in range(470, 520):
+        text = f'hi {{"a": "{"." * padding}", "b": ["\\ud83d\\ude00", -Infinity, 1.5e+10], "t": 1}}'
+        assert extract_json("t", text) == 1
+
+
+def test_an_earlier_document_does_not_stand_in_for_one_that_was_cut_off():
+    with pytest.raises(Unreadable, match="line 12 is not JSON"):
+        extract_json("t", f"{INDENTED}\n{INDENTED[:30]}")
+
+
+def test_a_last_line_that_was_cut_off_is_passed_over():
+    assert extract_json("t", '{"t": 1}\n{"t": 2, "x\n') == 1
+
+
+def test_an_earlier_line_does_not_stand_in_for_one_that_may_be_a_fragment():
+    with pytest.raises(Unreadable, match="line 2 is not JSON"):
+        extract_json("t", '{"t": 1}\n{"steps": [\n{"t": 3}\n')
+
+
+def test_a_broken_line_with_the_key_is_not_left_out_of_a_sum():
+    with pytest.raises(Unreadable, match="line 2 is not JSON"):
+        extract_json("t", '{"t": 1}\n{"t": 2, "x": oops}\n{"t": 3}', take="sum")
+
+
+def test_a_key_that_is_only_nested_is_named_by_its_path(work):
+    message = read_one(work, {"json": "t"}, '{"steps": [\n  {"t": 7},\n  {"t": 8}\n]}')
+    assert message.endswith("it has no key `t`, but has a nested one: steps.-1.t")
+
+
+@pytest.mark.parametrize(
+    "noise",
+    ["{x}\n", "{x} ", '{"a": 1} ', '{"a": "b\n', '{"', '\\"', "nan "],
+)
+def test_noise_does_not_slow_the_search_for_json_more_than_its_length_does(noise):
+    """Quadratic work on this much text would take far longer than is allowed."""
+    text = "." * 5_000_000 + "\n" + noise * 5000 + '\ndone\nresult: {"t": 1}'
+    assert call_within(3, extract_json, "t", text) == 1

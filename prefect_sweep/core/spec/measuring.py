@@ -5,10 +5,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from prefect_sweep.core.analysis.extraction import Take
 from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.core.spec.fields import Section, Text, Texts, listed, readable_by, short_form
 from prefect_sweep.core.switches import read_switch
 from prefect_sweep.core.units import parse_percent
+
+# What people try as a metric's `file` to get at standard error.
+_STDERR_PATHS = ("../stderr.log", "/dev/stderr")
 
 Percent = Annotated[Text, readable_by(parse_percent)]
 
@@ -19,6 +23,8 @@ class Metric(Section):
     regex: Text | None = None
     key: Text | None = Field(default=None, alias="json")
     file: Text | None = None
+    stderr: bool = False  # whether it is read from standard error, and not standard output
+    take: Take = "last"
     unit: Text | None = None
     better: Literal["lower", "higher"] = "lower"
 
@@ -47,6 +53,13 @@ class Metric(Section):
     def _one_source(self) -> Self:
         if self.regex is not None and self.key is not None:
             raise SpecIssue("takes the place of `regex`; keep one of them", ("json",))
+        if self.stderr and self.file:
+            raise SpecIssue("takes the place of `file`; keep one of them", ("stderr",))
+        if self.file in _STDERR_PATHS:
+            raise SpecIssue("to read standard error, write `stderr: true` instead", ("file",))
+        if not self.is_read and (self.stderr or self.take != "last"):
+            key = "stderr" if self.stderr else "take"
+            raise SpecIssue("needs a `regex` or `json` to read with", (key,))
         return self
 
 
