@@ -75,7 +75,8 @@ class FollowedSweep:
         first_of_point = {job.point_id: job for job, _ in reversed(self._jobs)}
         self._first_jobs: dict[Row, Success] = {}
         for point_id, point in chosen.items():
-            self._first_jobs.setdefault(self._row(point), first_of_point[point_id])
+            if point_id in first_of_point:  # a suite's winner has no job on a case that all failed
+                self._first_jobs.setdefault(self._row(point), first_of_point[point_id])
 
     def _taken_names(self, own_names: Collection[str]) -> tuple[str, ...]:
         """The earlier sweep's parameters that become the follower's."""

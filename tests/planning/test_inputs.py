@@ -109,6 +109,20 @@ def test_a_sweep_takes_anothers_points_its_best_or_all_its_outputs(user):
     assert files(user, "out", "total") == [listing + "3\n1\n2\n"]
 
 
+def test_a_suites_best_is_followed_without_the_case_that_failed_everywhere(user):
+    first = user.spec(
+        "first",
+        parameters={"kernel": ["good", "dead"], "level": [-1, -2]},
+        command="[ {{ kernel }} = good ] && echo {{ level }}",
+        metrics={"t": r"\S+"},
+        compare="t",
+        across="kernel",
+    )
+    user.sweep("run", first, expect=1)
+    user.sweep("run", user.spec(follows={"sweep": "first", "take": "best"}, command="true"))
+    assert [job["parameters"] for job in user.jobs()] == [{"kernel": "good", "level": -2}]
+
+
 @pytest.mark.xdist_group("prefect")
 def test_one_flow_run_takes_a_list_of_specs_and_python_follows_a_result(user, server):
     first, each, *_ = chain(user)
