@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from prefect_sweep.core.analysis.metric_kinds import Kind, kind_of_compared
+from prefect_sweep.core.analysis.metric_kinds import may_want_highest
 from prefect_sweep.core.analysis.regions import Combination, RegionResult
 from prefect_sweep.core.analysis.statistics import Estimate
 from prefect_sweep.core.results import SweepResult, Winner
 from prefect_sweep.core.spec.derived import baseline_values
-from prefect_sweep.core.spec.sweep import PEAK_MEMORY
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain, label, plain
 from prefect_sweep.core.wording import count, one_line
@@ -38,6 +37,9 @@ def answer(plan: StoredPlan, result: SweepResult) -> list[str]:
     lines = [_sentence(plan, winner) for winner in result.winners[:_MOST_WINNERS]]
     if (more := len(result.winners) - _MOST_WINNERS) > 0:
         lines.append(f"... and {count(more, 'more winner')}, marked in the JSON output.")
+        if not plan.across:
+            names = ", ".join(name for name in result.winners[0].within if name in plan.varied)
+            lines.append(f"For one answer over them all, set `across: [{names}]`.")
     if result.winners:
         lines.append(_direction(plan))
     elif plan.scales_weakly:
@@ -50,10 +52,11 @@ def _direction(plan: StoredPlan) -> str:
     text = f"The {'highest' if plan.higher_is_better else 'lowest'} {metric} wins"
     if plan.across:
         text += f", on average over every {' and '.join(plan.across)}"
-    is_default = plan.compare not in plan.metrics and kind_of_compared(plan) is not Kind.TIMING
-    if is_default and plan.compare != PEAK_MEMORY:
-        return f"{text}. For the highest, set `metrics: {{{metric}: {{better: higher}}}}`."
-    return f"{text}."
+    if not may_want_highest(plan):
+        return f"{text}."
+    if plan.compare in plan.metrics:
+        return f"{text}. For the highest, give that metric `better: higher`."
+    return f"{text}. For the highest, set `metrics: {{{metric}: {{better: higher}}}}`."
 
 
 def _sentence(plan: StoredPlan, winner: Winner) -> str:
@@ -62,7 +65,10 @@ def _sentence(plan: StoredPlan, winner: Winner) -> str:
     claim = f"{_scope(plan, winner.within)}: {name}{_figures(plan, winner)}"
     if winner.confirmed is False:
         return f"No clear winner. The leader{claim} on fresh samples."
-    text = f"Best{claim}, confirmed on fresh samples." if winner.confirmed else f"Best{claim}."
+    text = f"Best{claim}."
+    if winner.confirmed:
+        verb = "measured" if winner.ties and not plan.baseline else "confirmed"
+        text = f"Best{claim}, {verb} on fresh samples."
     if not winner.ties:
         return text
     others = "; ".join(named(plan, tie, winner.within) for tie in winner.ties[:_MOST_TIES])

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from prefect_sweep.core import provenance
 from prefect_sweep.core.analysis import efficiency
 from prefect_sweep.core.analysis.contests import suite_contests
-from prefect_sweep.core.analysis.groups import Measured, case_names, groups, key_of, only
+from prefect_sweep.core.analysis.groups import Measured, groups, only
 from prefect_sweep.core.analysis.metric_kinds import Kind, kind_of_compared
-from prefect_sweep.core.analysis.statistics import count_outliers
+from prefect_sweep.core.analysis.statistics import Scale, count_outliers
 from prefect_sweep.core.provenance import Commit, Software
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain, label
@@ -49,8 +49,9 @@ def cautions(
     if not plan.compares_points:
         return
     yield from _missing_samples(plan, points)
+    yield from _invalid_points(plan, points)
     if plan.across:
-        yield from _missing_cases(plan, points)
+        yield from _suite_cautions(plan, points)
     if _is_timing(plan, points):
         yield from _machine_cautions(plan, placements)
     yield from _software_cautions(placements, _is_timing(plan, points))
@@ -60,10 +61,14 @@ def cautions(
     if plan.match_baseline:
         for name in sorted({each.empty_match for each in placements if each.empty_match}):
             yield f"`match_baseline` passed on nothing: {one_line(name)} is empty in the baseline."
-    if reason := efficiency.why_blank(plan, points):
-        yield reason
-    if plan.adaptive:
+    yield from efficiency.why_blank(plan, points)
+    if plan.adaptive and any(_stopped_early(point, plan.adaptive.max) for point in points):
         yield "Repeats stopped early, which biases every interval but a confirmed winner's."
+
+
+def _stopped_early(point: Measured, most: int) -> bool:
+    jobs = len(point.samples) + point.missing + point.unchecked
+    return bool(point.samples) and jobs < most
 
 
 def _named(plan: StoredPlan, points: Sequence[Mapping[str, Plain]]) -> str:
@@ -97,16 +102,25 @@ def _missing_samples(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[s
         yield f"{text} The samples that are left may flatter them."
 
 
-def _missing_cases(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[str]:
+def _invalid_points(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[str]:
+    """Such a point may show good figures and no failed job, since a retry can pass."""
+    invalid = [point.parameters for point in points if point.invalid and point.samples]
+    if invalid and plan.seeks_winner:
+        yield (
+            f"An attempt gave invalid output in {count(len(invalid), 'point')} "
+            f"({_named(plan, invalid)}). Such a point cannot win, even if other attempts pass."
+        )
+
+
+def _suite_cautions(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[str]:
     parameters = [point.parameters for point in points]
-    names = case_names(plan, parameters)
-    unmeasured = {
-        key_of(case.within): only(case.within, names)
+    unmeasured = [
+        case.within
         for case in groups(plan, parameters)
         if not any(points[index].samples for index in case.members)
-    }
+    ]
     if unmeasured:
-        named = _named(plan, list(unmeasured.values()))
+        named = _named(plan, unmeasured)
         yield f"The suite leaves out {count(len(unmeasured), 'case')} with no result ({named})."
     contests = suite_contests(plan, points)
     if lacking := [each for contest in contests for each in contest.contenders if each.lacks_case]:
@@ -118,6 +132,11 @@ def _missing_cases(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[str
     bases = (each.contenders[each.baseline] for each in contests if each.baseline is not None)
     if any(base.lacks_case for base in bases):
         yield "The baseline lacks a case, so there are no overall speedups. `exclude` can drop it."
+    if any(contest.scale is Scale.LINEAR for contest in contests):
+        yield (
+            f"Some {one_line(plan.compare)} is zero or less, so the suite is ranked by arithmetic "
+            "means, in which cases with large values count for more."
+        )
 
 
 def _sample_cautions(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[str]:
@@ -126,6 +145,11 @@ def _sample_cautions(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[s
         how_many = count(len(with_outliers), "point")
         yield f"There are outliers in {how_many} ({named}). They are kept."
     kind = kind_of_compared(plan)
+    if kind is Kind.TIMING and (zeros := [p.parameters for p in points if 0 in p.samples]):
+        yield (
+            f"A sample of {one_line(plan.compare)} is 0 in {count(len(zeros), 'point')} "
+            f"({_named(plan, zeros)}), which is below what its timer can show. Measure more work."
+        )
     if coarse := [point for point in points if _is_rounded(point.samples, kind)]:
         named = _named(plan, [point.parameters for point in coarse])
         yield (
@@ -141,7 +165,7 @@ def _is_rounded(samples: Sequence[float], kind: Kind) -> bool:
         return False
     value = samples[0]
     if value == round(value):
-        return kind is Kind.TIMING and abs(value) * _COARSE_STEP <= 1
+        return kind is Kind.TIMING and 0 < abs(value) * _COARSE_STEP <= 1
     last_digit = 10.0 ** int(Decimal(repr(value)).as_tuple().exponent)
     return last_digit >= abs(value) * _COARSE_STEP
 

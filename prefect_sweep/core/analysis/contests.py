@@ -71,9 +71,19 @@ class Contest:
 
     @cached_property
     def scale(self) -> Scale:
-        """Linear if any contender needs that, since all must be ranked on one scale."""
-        is_linear = any(each.scale is Scale.LINEAR for each in self.contenders)
-        return Scale.LINEAR if is_linear else Scale.LOGARITHMIC
+        """Linear if the baseline or any that can win needs that, as all are ranked on one scale.
+
+        A time of 0 from a contender that is out of the running must not change how the rest rank.
+        """
+        for index, contender in enumerate(self.contenders):
+            counts = contender.can_win or (index == self.baseline and contender.is_measured)
+            if counts and contender.scale is Scale.LINEAR:
+                return Scale.LINEAR
+        return Scale.LOGARITHMIC
+
+    def _scale_for(self, contender: Contender) -> Scale:
+        """The contest's scale, unless this contender's own samples do not fit it."""
+        return self.scale if contender.scale is Scale.LOGARITHMIC else Scale.LINEAR
 
     @cached_property
     def costs(self) -> dict[int, Moments]:
@@ -90,7 +100,8 @@ class Contest:
         contender = self.contenders[index]
         if not contender.is_measured:
             return None
-        return self.scale.level(contender.moments(self.scale, fresh))
+        scale = self._scale_for(contender)
+        return scale.level(contender.moments(scale, fresh))
 
     def speedup(self, index: int, fresh: bool = False) -> Speedup | None:
         """How many times better a contender is than the baseline, if both are positive."""
@@ -100,8 +111,8 @@ class Contest:
         return as_ratio(_gap(Scale.LOGARITHMIC, above, below, fresh))
 
     def difference(self, index: int, fresh: bool = False) -> Estimate | None:
-        """A contender's mean less the baseline's, in a contest on the linear scale."""
-        if self.scale is Scale.LINEAR and (pair := self._pair(index)):
+        """A contender's mean less the baseline's, where it is on the linear scale."""
+        if (pair := self._pair(index)) and self._scale_for(pair[0]) is Scale.LINEAR:
             return _gap(Scale.LINEAR, *pair, fresh)
         return None
 

@@ -12,7 +12,7 @@ A point's efficiency is its gain over its partner, as a share of that ideal.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from prefect_sweep.core.analysis.groups import Measured, key_of, without
@@ -21,9 +21,11 @@ from prefect_sweep.core.analysis.statistics import Scale, ratio
 from prefect_sweep.core.spec.scaling import Scaling
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain
+from prefect_sweep.core.wording import one_line
 
 # Names of parameters that count processors, such as `threads`, `n_cores` and `OMP_NUM_THREADS`.
 _COUNTS = re.compile(r"(?i)(omp_)?(n|n_|num_?)?(threads|nodes|cores|cpus|procs|ranks|tasks)")
+_WEAK = "`scaling: {{parameter: {}, weak: true}}`"
 
 
 class Curve(NamedTuple):
@@ -97,8 +99,7 @@ def efficiencies(plan: StoredPlan, points: Sequence[Measured]) -> list[float | N
     found: list[float | None] = [None] * len(points)
     for curve in curves(plan, [point.parameters for point in points]):
         least = min(curve.counts.values())
-        smallest = [points[index] for index, count in curve.counts.items() if count == least]
-        partner = _best_samples(plan, smallest)
+        partner = _partner_samples(plan, curve, points)
         for index, count in curve.counts.items():
             ours = points[index].samples
             gain = ratio(ours, partner) if plan.higher_is_better else ratio(partner, ours)
@@ -117,35 +118,54 @@ def ideal_gain(plan: StoredPlan, times_as_many: float) -> float:
     return times_as_many
 
 
-def _best_samples(plan: StoredPlan, points: Sequence[Measured]) -> list[float]:
-    """The samples of the best of these. 1 rank of 2 threads has the count of 2 ranks of 1."""
+def _smallest(curve: Curve, points: Sequence[Measured]) -> list[Measured]:
+    """The points with a curve's smallest count. 1 rank of 2 threads has that of 2 ranks of 1."""
+    least = min(curve.counts.values())
+    return [points[index] for index, count in curve.counts.items() if count == least]
+
+
+def _partner_samples(plan: StoredPlan, curve: Curve, points: Sequence[Measured]) -> list[float]:
+    """The samples of the best point with the smallest count, or none if none are all positive."""
     usable = [
         point.samples
-        for point in points
+        for point in _smallest(curve, points)
         if point.samples and Scale.for_samples(point.samples) is Scale.LOGARITHMIC
     ]
     best = max if plan.higher_is_better else min
     return best(usable, key=lambda samples: Scale.LOGARITHMIC.moments(samples).mean, default=[])
 
 
-def why_blank(plan: StoredPlan, points: Sequence[Measured]) -> str | None:
-    """Returns a sentence on why points have no efficiency, where a reader would expect one."""
-    weak = "`scaling: {{parameter: {}, weak: true}}`"
+def why_blank(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[str]:
+    """Yields sentences on why points have no efficiency, where a reader would expect one."""
     if not (scaling := scaling_of(plan)):
         if name := _guessed_count(plan):
-            return (
+            yield (
                 f"There is no efficiency, since the jobs multiply by {name}. If their work grows "
-                f"with it, set {weak.format(name)}; if not, `scaling: {name}`."
+                f"with it, set {_WEAK.format(name)}; if not, `scaling: {name}`."
             )
-        return None
-    parameters = [point.parameters for point in points]
-    in_curves = sum(len(curve.counts) for curve in curves(plan, parameters))
-    if in_curves == len(points) or not plan.stated_scaling:
-        return None
-    text = (
-        f"There is no efficiency for {len(points) - in_curves:,} of {len(points):,} points, since "
-        f"no point differs from them only in {scaling.expression}."
-    )
-    if not scaling.weak:
-        text += f" If the work grows with it, set {weak.format(scaling.expression)}."
-    return text
+        return
+    found = curves(plan, [point.parameters for point in points])
+    alone = len(points) - sum(len(curve.counts) for curve in found)
+    if alone and plan.stated_scaling:
+        text = (
+            f"There is no efficiency for {alone:,} of {len(points):,} points, since no point "
+            f"differs from them only in {scaling.expression}."
+        )
+        if not scaling.weak:
+            text += f" If the work grows with it, set {_WEAK.format(scaling.expression)}."
+        yield text
+    if without_ratio := sum(_count_without_ratio(plan, curve, points) for curve in found):
+        yield (
+            f"There is no efficiency for {without_ratio:,} of {len(points):,} points. It takes a "
+            f"{one_line(plan.compare)} above zero, both there and at the smallest "
+            f"{scaling.expression}."
+        )
+
+
+def _count_without_ratio(plan: StoredPlan, curve: Curve, points: Sequence[Measured]) -> int:
+    """Counts a curve's points that have samples, but for good no ratio to their partner's."""
+    samples = [points[index].samples for index in curve.counts if points[index].samples]
+    has_run = all(point.samples or point.missing for point in _smallest(curve, points))
+    if has_run and not _partner_samples(plan, curve, points):
+        return len(samples)
+    return sum(1 for own in samples if min(own) <= 0)

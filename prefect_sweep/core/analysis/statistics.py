@@ -29,6 +29,7 @@ CONFIDENCE = 0.95
 _OUTLIER_DEVIATIONS = 5
 _OUTLIER_SHARE = 0.1
 _FEWEST_FOR_OUTLIERS = 5
+_ROUNDING = 1e-14  # a little more than the share of a number that floating point may get wrong
 
 
 @dataclass(frozen=True)
@@ -174,6 +175,8 @@ def average(cases: Sequence[Moments]) -> Moments:
     if (found := _error_of_sum(cases)) is None:
         return Moments(mean, None, n, 0)
     error, freedom = found
+    # Where no sample varies, the last bit of the mean must not make 2 and 8 better than 4 and 4.
+    error = max(error, _ROUNDING * len(cases) * max(abs(case.mean) for case in cases))
     return Moments(mean, error / len(cases) * math.sqrt(n), n, freedom)
 
 
