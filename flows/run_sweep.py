@@ -14,6 +14,7 @@ from prefect_sweep.blocks.lookup import backend_block, secret_value, store_named
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.results import SweepFailed, SweepResult
 from prefect_sweep.driver.watch import Abandoned, Watch
+from prefect_sweep.flows import _temporary_server
 from prefect_sweep.flows._job_tasks import NewJobFinder, showing_as_tasks
 from prefect_sweep.flows._masked_flow import masking_parameters
 from prefect_sweep.flows._ray_runner import on_workers
@@ -145,7 +146,8 @@ def _follow(store: Store, run: Run) -> bool:
     new_jobs = finder.take()
     with ExitStack() as stack:
         tasks_are_on_ray = stack.enter_context(on_workers(run, new_jobs.jobs))
-        watch = stack.enter_context(Watch(store, run, secret_value))
+        silence = _temporary_server.paused if is_timed_here else nullcontext
+        watch = stack.enter_context(Watch(store, run, secret_value, silence=silence))
         finished = False
         while new_jobs or not finished:
             if new_jobs and is_timed_here:

@@ -7,7 +7,7 @@ reach the scheduler is a separate matter, for `throttle.py`.
 
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from loguru import logger
@@ -113,7 +113,7 @@ class Loop:
             began = time.thread_time()
             report = self._try_step(watches)
             rest = max(_SHORTEST_PAUSE, (time.thread_time() - began) * _REST_PER_STEP)
-            if self._give_way():
+            if self._give_way(watches):
                 continue
             rest = min(_HURRIED_PAUSE if report.in_a_hurry else rest, self._longest_pause)
             pause = rest if report.changed else min(self._longest_pause, max(rest, pause * 1.1))
@@ -124,19 +124,19 @@ class Loop:
         with suppress(SweepError):  # a lease that cannot be given up runs out, or dies with us
             self.driver.release()
 
-    def _give_way(self) -> bool:
+    def _give_way(self, watches: list["Watch"]) -> bool:
         """Sleeps while an exclusive job runs here. Returns True if a step is due before its end."""
-        # What is done between two jobs may hang, as on a silent Prefect server.
-        is_held = self.quiet.acquire(timeout=_QUIET_PAUSE)
-        try:
+        with ExitStack() as stack:
+            # What is done between two jobs may hang, as on a silent Prefect server.
+            if self.quiet.acquire(timeout=_QUIET_PAUSE):
+                stack.callback(self.quiet.release)
+            for silence in {watch.silence for watch in watches}:
+                stack.enter_context(silence())
             until = time.monotonic() + _QUIET_PAUSE
             while self.driver.context.backend.give_way(_QUIET_SPELL):
                 if self.wake.is_set() or time.monotonic() >= until:
                     return True
-            return False
-        finally:
-            if is_held:
-                self.quiet.release()
+        return False
 
     def _try_step(self, watches: list["Watch"]) -> StepReport:
         """Takes a step. An error that belongs to no single run goes to every watch."""

@@ -7,8 +7,9 @@ the store, so it works just as well while another process holds the run's lease.
 import math
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from types import TracebackType
 from typing import Self
 
@@ -40,7 +41,8 @@ class Watch:
     """A context manager whose future `finished` is done when the caller's jobs have all ended.
 
     Without `submit`, its run's jobs are followed, but none is started for it. With `one_job`, the
-    caller waits through `attempt_end`, and the run's jobs are not counted.
+    caller waits through `attempt_end`, and the run's jobs are not counted. The loop enters
+    `silence` whenever it gives way to an exclusive job.
     """
 
     def __init__(
@@ -51,9 +53,11 @@ class Watch:
         *,
         submit: bool = True,
         one_job: bool = False,
+        silence: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         self.store, self.run, self.secrets = store, run, secrets
         self.submit, self.one_job = submit, one_job
+        self.silence = silence
         self.finished: Future[None] = Future()
         self.counts = dict.fromkeys(State, 0)
         self._lock = threading.Lock()  # between the caller's threads and the loop's

@@ -44,7 +44,7 @@ def test_the_files_that_the_pages_for_contributors_name_exist():
 
 def test_every_command_line_in_the_manual_is_one_that_we_take():
     text = "".join(text for page in PAGES for text in blocks(page, "sh")).replace("\\\n", "")
-    lines = re.findall(r"(?m)(?:^|&& )prefect-sweep ([^&\n]*)", text)
+    lines = re.findall(r"(?m)(?:^|&& )prefect-sweep ([^&>\n]*)", text)
     assert len(lines) > 20
     for line in lines:
         app.parse_args(shlex.split(line, comments=True), exit_on_error=False)

@@ -9,6 +9,7 @@ import signal
 import sys
 from datetime import datetime
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -111,6 +112,20 @@ def test_a_flow_records_no_task_while_exclusive_jobs_run_on_its_machine(user, se
     tasks = server.ended_tasks(*server.flow_runs("quiet"), 4)
     [(last_end,)] = user.query("SELECT max(command_end) FROM attempts")
     assert datetime.fromisoformat(tasks[0]["start_time"]).timestamp() > last_end
+
+
+@pytest.mark.full
+def test_prefects_temporary_server_is_paused_while_an_exclusive_job_runs(user):
+    state = "ps -o stat=,args= --ppid $FLOW | grep uvicorn | cut -c1"
+    source = f"""
+import os
+from prefect_sweep.flows import run_sweep
+os.environ["FLOW"] = str(os.getpid())
+run_sweep({{"name": "s", "command": {state!r}, "repeats": 3, "exclusive": True}})
+"""
+    user.call(*user.script(source))
+    states = [Path(job["directory"], "../stdout.log").read_text() for job in user.jobs()]
+    assert states[1:] == ["T\n", "T\n"]
 
 
 @pytest.mark.slurm
