@@ -120,8 +120,9 @@ def _publish_answer(plan: StoredPlan, result: SweepResult, headline: str) -> Non
     with publishing(sweep, "summary"):
         create_markdown_artifact(text, _key(sweep, "summary"), _escaped(headline), _sync=True)  # type: ignore[call-arg]
     with publishing(sweep, "chart"):
-        from prefect_sweep.report.html.comparisons import ranking  # Matplotlib is slow to import
+        # Matplotlib is slow to import.
+        from prefect_sweep.report.charts.comparisons import main_chart
 
-        if chart := ranking(plan, result):
+        if chart := main_chart(plan, result):
             description = _escaped(f"{sweep}: {chart.title.lower()}. {chart.note}")
             create_image_artifact(chart.png_url(), _key(sweep, "chart"), description, _sync=True)  # type: ignore[call-arg]

@@ -1,10 +1,12 @@
 """Where a run's results came from, for the report and the JSON: its spec, commit and software."""
 
+import io
 import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from enum import Enum
 
+import yaml
 from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
 
@@ -98,6 +100,23 @@ def _section(section: BaseModel) -> object:
         if isinstance(section, kind) and list(keys) == [main_key]:
             return keys[main_key]
     return keys
+
+
+class _SpecDumper(yaml.SafeDumper):
+    """Writes a text of several lines as a block, as a script is written in a spec."""
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def spec_yaml(plan: StoredPlan) -> str:
+    """Returns `spec_as_written` as YAML, with each short list or mapping on one line."""
+    node = _SpecDumper(io.StringIO(), default_flow_style=None, sort_keys=False).represent_data(
+        spec_as_written(plan)
+    )
+    assert isinstance(node, yaml.MappingNode)
+    node.flow_style = False
+    return str(yaml.serialize(node, Dumper=_SpecDumper, allow_unicode=True, width=110))
 
 
 def date(moment: float) -> str:

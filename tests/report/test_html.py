@@ -12,10 +12,14 @@ import pytest
 
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.core.jobs.lifecycle import Cause, State
+from prefect_sweep.core.provenance import Commit, Software
 from prefect_sweep.planning.load import load
-from prefect_sweep.report.html import comparisons, page
+from prefect_sweep.report.charts import resources
+from prefect_sweep.report.charts.comparisons import main_chart
+from prefect_sweep.report.html import page
+from prefect_sweep.report.provenance import spec_as_written
 from prefect_sweep.service.enqueue import enqueue_sweep
-from prefect_sweep.store import open_store, queue, results, runs
+from prefect_sweep.store import open_store, queue, results, runs, software
 
 START = 1_700_000_000.0
 HOSTILE = ["</td><script>document.title='x'</script>", r"$\nope{$ --> 日本", "<img src=x>"]
@@ -61,14 +65,17 @@ def store(user):
     store.engine.dispose()
 
 
-def fill(store, user, ending, **keys):
-    """A run in which job `n` ends as `ending(n)` says: in so many seconds, by a cause, or not."""
+def fill(store, user, ending, commit=None, ran_with=None, **keys):
+    """A new run in which job `n` ends as `ending(n)` says: in so many seconds, by a cause, or not.
+
+    `ran_with(n)` is the job's software.
+    """
     spec = {"name": "s", "command": "true", "backend": {"workdir": str(user.home)}} | keys
-    run = enqueue_sweep(store, load(spec, None), secret_from_environment)
+    run = enqueue_sweep(store, load(spec, None), secret_from_environment, fresh=True)
     with store.write() as connection:
         jobs = queue.waiting_jobs(connection, run.id, START, 10**6)
-        batch = queue.StoredBatch(run.id, "t", "r", jobs[0].request, len(jobs), START, *[None] * 4)
-        batch_id = queue.add_batch(connection, batch, None)
+        known = run.id, f"t{run.id}", "r", jobs[0].request, len(jobs), START
+        batch_id = queue.add_batch(connection, queue.StoredBatch(*known, *[None] * 4), commit)
         rows = [
             queue.NewAttempt(run.id, job.id, batch_id, number=1, member=index, directory="d")
             for index, job in enumerate(jobs)
@@ -77,9 +84,16 @@ def fill(store, user, ending, **keys):
         for attempt in queue.live_attempts(connection, run.id):
             if (end := ending(attempt.job)) is not None:
                 _end(connection, attempt, end)
+            if ran_with:
+                software_id = software.id_of(connection, run.id, ran_with(attempt.job))
+                queue.change_attempt(connection, attempt.id, software_id=software_id)
     results.write(store, run.id, START)
     with store.read() as connection:
         return page.read(connection, runs.get(connection, run.id))
+
+
+def rendered(contents):
+    return page.render(contents, page.draw(contents, START + 60), START + 60)
 
 
 def _end(connection, attempt, end):
@@ -118,8 +132,9 @@ def test_a_real_sweeps_report_loads_nothing_and_keeps_users_text_as_text(user, b
         "Time requested and used",
         "Failures",
         "Results",
+        "Provenance",
     ]
-    assert seen.tags.count("svg") == len(seen.sections) - 3
+    assert seen.tags.count("svg") == len(seen.sections) - 4
     assert not {"script", "img", "i"} & set(seen.tags)
     assert all(address.startswith(("#", "data:")) for address in seen.addresses)
     for text in (*HOSTILE, "<b>boom</b>", "<i>loop", "a speedup of 2.00", "This is an estimate"):
@@ -156,8 +171,8 @@ USAGE = ["Timeline", "Memory requested and used", "Time requested and used"]
     ],
 )
 def test_sections_that_do_not_apply_are_left_out(store, user, keys, ending, sections, words):
-    seen = Page(page.render(fill(store, user, ending, **keys), START + 60))
-    assert seen.sections == [*sections, "Results"]
+    seen = Page(rendered(fill(store, user, ending, **keys)))
+    assert seen.sections == [*sections, "Results", "Provenance"]
     assert words in seen.text
 
 
@@ -166,7 +181,7 @@ def test_suggestions_leave_a_margin_and_double_what_ran_out(store, user):
     contents = fill(
         store, user, [0, 100, 50, Cause.OUT_OF_MEMORY].__getitem__, **GRID, resources=asked
     )
-    [(_, memory), (_, time)] = page.resources.usage(contents.run.plan, contents.spans)
+    [(_, memory), (_, time)] = resources.usage(contents.run.plan, contents.spans)
     assert memory.rows == [["1GB", "2", "1", "302 MB", "2GB"]]
     assert time.rows == [["1h", "2", "0", "100 s", "3m"]]
 
@@ -194,8 +209,8 @@ def test_ten_thousand_jobs_make_a_small_report_that_says_what_it_leaves_out(stor
     assert path.stat().st_size < 1_500_000
     seen = browse(path)
     assert len(seen.tags) < 15_000
-    for text in ("Of 5,000 points, only 500", "leading 30", "Of 100 curves", "10,000 attempts"):
+    for text in ("Of 5,000 points, only 500", "30 of 5,000", "8 of 100 curves", "10,000 attempts"):
         assert text in seen.text
-    url = comparisons.ranking(contents.run.plan, contents.result).png_url()
+    url = main_chart(contents.run.plan, contents.result).png_url()
     assert base64.b64decode(url.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
     assert len(url) < 200_000

@@ -3,22 +3,28 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 from sqlalchemy import Connection
 
+from prefect_sweep.core.analysis.changes import Version
 from prefect_sweep.core.analysis.regions import Combination, RegionResult
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.wording import command, count, one_line
-from prefect_sweep.report import failures, findings
-from prefect_sweep.report.html import comparisons, resources
-from prefect_sweep.report.html.canvas import shortened
-from prefect_sweep.report.html.timeline import timeline
+from prefect_sweep.report import failures, findings, provenance
+from prefect_sweep.report.changes import alert
+from prefect_sweep.report.charts import resources
+from prefect_sweep.report.charts.canvas import Chart
+from prefect_sweep.report.charts.comparisons import comparisons
+from prefect_sweep.report.charts.history import History, history_section, read_history
+from prefect_sweep.report.charts.labels import shortened
+from prefect_sweep.report.charts.timeline import timeline
+from prefect_sweep.report.html import fitting
 from prefect_sweep.report.table import Table, format_number, interval, ratio_text, results_table
 from prefect_sweep.store import measurements, results, views
+from prefect_sweep.store.history import Origin, StoredVersion, origin
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.timeline import Span, spans
 
@@ -28,7 +34,8 @@ _MOST_REGIONS = 100
 _JINJA = Environment(
     autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_JINJA.filters["shortened"] = shortened
+_JINJA.filters.update(shortened=shortened, fitted=fitting.fitted)
+_JINJA.globals["LONG"] = fitting.LONG
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,25 @@ class Contents:
     spans: list[Span]
     regions: list[RegionResult]
     combinations: list[Combination]
+    history: History
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Drawings:
+    """A report's charts. Some have a table that goes with them."""
+
+    comparisons: list[Chart]
+    history: tuple[Chart, Table] | None
+    timeline: Chart | None
+    usage: list[tuple[Chart, Table]]
+
+    @property
+    def charts(self) -> list[Chart]:
+        """All of them, in the order of the page."""
+        history = self.history[0] if self.history else None
+        found = [*self.comparisons, history, self.timeline, *(chart for chart, _ in self.usage)]
+        return [chart for chart in found if chart]
 
 
 @dataclass(frozen=True)
@@ -54,7 +80,7 @@ class _Choices:
 
 
 def read(connection: Connection, run: Run) -> Contents:
-    """Reads from the store all that `render` needs."""
+    """Reads from the store all that `draw` and `render` need."""
     regions, combinations = (
         measurements.compare_regions(connection, run) if run.plan.regions else ([], [])
     )
@@ -66,32 +92,45 @@ def read(connection: Connection, run: Run) -> Contents:
         spans=spans(connection, run.id),
         regions=regions,
         combinations=combinations,
+        history=read_history(connection, run),
+        origin=origin(connection, StoredVersion(Version(run.number), run)),
     )
 
 
-def render(contents: Contents, now: float) -> str:
-    """Returns the whole page as HTML. `now` dates it, and ends the bars of unfinished attempts."""
+def draw(contents: Contents, now: float, axes: str | None = None) -> Drawings:
+    """Draws the charts. `now` ends the bars of unfinished attempts, and `axes` is as `--axes`."""
+    plan = contents.run.plan
+    return Drawings(
+        comparisons=comparisons(plan, contents.result, axes),
+        history=history_section(plan, contents.run.name, contents.history),
+        timeline=timeline(contents.spans, now),
+        usage=resources.usage(plan, contents.spans),
+    )
+
+
+def render(contents: Contents, drawings: Drawings, now: float) -> str:
+    """Returns the whole page as HTML. `now` dates it."""
     run, plan, result = contents.run, contents.run.plan, contents.result
-    charts = (comparisons.ranking, comparisons.scaling, comparisons.heat_map)
     combinations = [group for group in contents.combinations if group.choices]
     table, ranks = _results(run, result)
     source = files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8")
     return _JINJA.from_string(source).render(
         run=run,
-        written=f"{datetime.fromtimestamp(now, UTC):%Y-%m-%d %H:%M} UTC",
+        written=provenance.date(now),
         points=count(len(result.points), "point"),
         counts={state: number for state, number in result.counts.items() if number},
+        alert=[line.strip() for line in alert(plan, result)],
         answer=findings.answer(plan, result) or [f"{contents.headline}."],
         has_winner=bool(result.winners),
         cautions=_cautions(run, result),
-        charts=[chart for draw in charts if (chart := draw(plan, result))],
+        drawings=drawings,
         choices=[_choices(plan, group) for group in combinations[:_MOST_COMBINATIONS]],
         regions_note=_regions_note(run, contents.regions, len(combinations)),
-        timeline=timeline(contents.spans, now),
-        usage=resources.usage(plan, contents.spans),
         problems=contents.problems,
         results=table,
         ranks=ranks,
+        provenance=provenance.facts(contents.origin, run.commit),
+        spec=provenance.spec_yaml(plan),
     )
 
 
@@ -99,7 +138,9 @@ def _cautions(run: Run, result: SweepResult) -> list[str]:
     cautions = list(result.warnings)
     if run.unfinished:
         cautions.insert(0, "This run is not finished, so its results may change.")
-    elif run.plan.baseline and not any(point.speedup for point in result.points):
+    elif run.plan.baseline and not any(
+        point.speedup or point.difference for point in result.points
+    ):
         cautions.insert(0, "There are no speedups: the baseline failed, or has no usable result.")
     return cautions
 
@@ -121,12 +162,11 @@ def _results(run: Run, result: SweepResult) -> tuple[Table, list[str | None]]:
 
 
 def _choices(plan: StoredPlan, combination: Combination) -> _Choices:
-    names = set(comparisons.varied(plan)) - combination.within.keys()
     rows = [
         [
             one_line(choice.file),
             one_line(choice.region),
-            one_line(comparisons.named(choice.parameters, names)),
+            findings.named(plan, choice.parameters, combination.within),
             format_number(choice.seconds),
             ratio_text(choice.speedup.value) if choice.speedup else "",
             interval(choice.speedup) if choice.speedup else "",

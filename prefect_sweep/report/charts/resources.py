@@ -10,8 +10,8 @@ from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.spec.sweep import PEAK_MEMORY
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.units import format_duration, format_size
-from prefect_sweep.report.html import canvas
-from prefect_sweep.report.html.canvas import Chart
+from prefect_sweep.report.charts import canvas
+from prefect_sweep.report.charts.canvas import Chart
 from prefect_sweep.report.table import Table, format_number
 from prefect_sweep.store.timeline import Span
 
@@ -128,7 +128,7 @@ def _chart(resource: _Resource, uses: Sequence[_Use]) -> Chart:
     if len(shown) < len(uses):
         note += f" Of {len(uses):,} different requests, only {len(shown)} are shown:"
         note += " those that ran out, then the largest."
-    return Chart(f"{resource.name.capitalize()} requested and used", drawing, note)
+    return Chart(resource.name, f"{resource.name.capitalize()} requested and used", drawing, note)
 
 
 def _dot_height(row: int, index: int) -> float:

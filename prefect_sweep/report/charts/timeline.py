@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.core.wording import count
-from prefect_sweep.report.html import canvas
-from prefect_sweep.report.html.canvas import Chart
+from prefect_sweep.report.charts import canvas
+from prefect_sweep.report.charts.canvas import Chart
 from prefect_sweep.store.timeline import Span
 
 _COLOURS = {"queued": canvas.GREY, "running": canvas.BLUE, "ran and failed": canvas.RED}
@@ -101,4 +101,4 @@ def timeline(spans: Sequence[Span], now: float) -> Chart | None:
     )
     if len(spans) > 250:
         note += " Neighbouring rows overlap."
-    return Chart("Timeline", drawing, note)
+    return Chart("timeline", "Timeline", drawing, note)
