@@ -9,15 +9,19 @@ import tempfile
 from html.parser import HTMLParser
 
 import pytest
+import yaml
 
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.provenance import Commit, Software
+from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.planning.load import load
 from prefect_sweep.report.charts import resources
 from prefect_sweep.report.charts.comparisons import main_chart
-from prefect_sweep.report.html import page
-from prefect_sweep.report.provenance import spec_as_written
+from prefect_sweep.report.html import fitting, page
+from prefect_sweep.report.provenance import facts, spec_as_written, spec_yaml
+from prefect_sweep.report.table import Table
 from prefect_sweep.service.enqueue import enqueue_sweep
 from prefect_sweep.store import open_store, queue, results, runs, software
 
@@ -100,8 +104,8 @@ def _end(connection, attempt, end):
     cause, seconds = (end, 5) if isinstance(end, Cause) else (None, end)
     state = State.FAILED if cause else State.SUCCEEDED
     start = START + 1 + attempt.member
-    facts = {"started_at": start, "ended_at": start + seconds, "log_tail": "last words"}
-    queue.change_attempt(connection, attempt.id, live=False, state=state, cause=cause, **facts)
+    times = {"started_at": start, "ended_at": start + seconds, "log_tail": "last words"}
+    queue.change_attempt(connection, attempt.id, live=False, state=state, cause=cause, **times)
     queue.move_jobs(connection, state, {attempt.job_id: {"cause": cause}})
     if not cause:
         used = {"wall_time": seconds, "peak_memory": 300 + attempt.job % 100}
@@ -184,6 +188,97 @@ def test_suggestions_leave_a_margin_and_double_what_ran_out(store, user):
     [(_, memory), (_, time)] = resources.usage(contents.run.plan, contents.spans)
     assert memory.rows == [["1GB", "2", "1", "302 MB", "2GB"]]
     assert time.rows == [["1h", "2", "0", "100 s", "3m"]]
+
+
+def test_figures_have_stable_names_and_embedded_fonts_whatever_the_matplotlibrc(store, user):
+    fill(store, user, float, parameters={"a": [1, 2], "b": [1, 2]}, baseline={"a": 1, "b": 1})
+    (user.directory / "matplotlibrc").write_text("text.usetex: True\npdf.use14corefonts: True\n")
+    user.sweep("report", "s", "--figures", "new/figures", "--figure-format", "pdf", "--axes", "b,a")
+    files = {path.name: path.read_bytes() for path in (user.directory / "new/figures").iterdir()}
+    charts = ["ranking", "heat-map", "timeline", "memory", "time"]
+    assert files.keys() == {"captions.txt", *(f"{name}.pdf" for name in charts)}
+    assert b"/FontFile2" in files["ranking.pdf"]
+
+
+def test_a_report_needs_somewhere_to_go(user):
+    assert "--output FILE, --figures DIR" in user.sweep("report", "s", expect=2).stderr
+
+
+def nights(store, user, *slowdowns):
+    """Runs a sweep once for each factor, by which its second point is slower. Returns the runs."""
+    return [
+        fill(
+            store,
+            user,
+            lambda job, factor=factor: (10 + job / 100) * (factor if job > 3 else 1),
+            commit=Commit(f"c0ffee{night}" + "0" * 33, dirty=False),
+            parameters={"n": [1, 2]},
+            repeats=3,
+        )
+        for night, factor in enumerate(slowdowns, 1)
+    ]
+
+
+def test_a_regression_comes_first_and_the_history_marks_its_run_and_commit(store, user):
+    latest = nights(store, user, 1, 1, 2, 2)[-1]
+    drawings = page.draw(latest, START)
+    source = page.render(latest, drawings, START)
+    assert re.search(r"<section.*>\s*<p>(.*)", source)[1].startswith("Regression in s, run 4")
+    chart, changes = drawings.history
+    assert [(t.get_position()[0], t.get_text()) for t in chart.figure.axes[0].texts] == [
+        (2, "c0ffee3")
+    ]
+    assert [row[:4] for row in changes.rows] == [["n=2", "3", "c0ffee3000", "worse"]]
+
+
+def test_an_earlier_runs_history_ends_with_that_run(store, user):
+    second = nights(store, user, 1, 1, 2)[1].run
+    with store.read() as connection:
+        assert [each.run for each in page.read(connection, second).history.measured] == [1, 2]
+
+
+def test_provenance_gives_the_commit_the_dates_and_each_software_with_its_jobs(store, user):
+    def ran_with(job):
+        return Software("Linux 6.1", "gcc/13:mpi/4", "/bin", {"cc": f"gcc {12 + job // 3}\n"})
+
+    contents = fill(store, user, lambda _: 60, Commit("abc", dirty=True), ran_with, **GRID)
+    assert facts(contents.origin, None) == [
+        ("commit", "abc, dirty: with uncommitted changes"),
+        ("started", "2023-11-14 22:13 UTC"),
+        ("ended", "2023-11-14 22:14 UTC"),
+        ("kernel", "Linux 6.1"),
+        ("modules", "gcc/13 mpi/4"),
+        ("record.cc (2 jobs)", "gcc 12"),
+        ("record.cc (1 job)", "gcc 13"),
+    ]
+
+
+def test_the_spec_is_shown_as_it_was_written():
+    spec = {
+        "parameters": {"n": [1, 2], "v": ["3.10", ["-a", "-b"]]},
+        "inputs": ["a.c"],
+        "command": "make\n./a {{ n }}\n",
+        "env": {"TOKEN": {"env": "MINE"}},
+        "metrics": {"t": r"\S+", "u": {"json": "u", "unit": "s"}},
+        "baseline": {"n": 1},
+        "backend": {"type": "slurm", "partition": "short"},
+    }
+    plan = StoredPlan.of(Sweep.model_validate(spec))
+    assert spec_as_written(plan) == yaml.safe_load(spec_yaml(plan)) == spec
+
+
+def test_the_spec_shows_no_credential():
+    env = {"HF_TOKEN": "hunter2", "DB": "postgresql://me:hunter2@db/x"}
+    backend = {"type": "ray", "token": "hunter2", "runtime_env": {"env_vars": env}}
+    plan = StoredPlan.of(Sweep(command="true", env=env, backend=backend))
+    assert "hunter2" not in spec_yaml(plan)
+
+
+def test_a_table_too_wide_for_the_page_is_split_and_loses_no_column():
+    numbers = [f"metric_{n}" for n in range(12)]
+    table = Table(["kernel", *numbers], [["gemm", *["1,234 ± 0.012"] * 12]], 1, "Means.")
+    first, second = fitting.fitted(table)
+    assert first.headings + second.headings == ["kernel", *numbers[:6], "kernel", *numbers[6:]]
 
 
 @pytest.mark.full

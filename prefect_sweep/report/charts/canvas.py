@@ -196,6 +196,8 @@ def ratio_ticks(axis: Axis, low: float, high: float) -> None:
     decades = math.log10(high) - math.log10(low)
     if decades < 0.8:
         axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+    elif decades < 1.3:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
     else:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 3.5 else (1,)))
     axis.set_minor_locator(NullLocator())

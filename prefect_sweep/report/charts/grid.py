@@ -10,15 +10,16 @@ their values gets a *panel* of its own.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, islice
 
-from prefect_sweep.core.analysis.groups import key_of, only, without
+from prefect_sweep.core.analysis.groups import key_of, only
 from prefect_sweep.core.errors import UsageError, suggest
 from prefect_sweep.core.wording import one_line
 from prefect_sweep.report.charts.labels import Point, amount, differing, ordered
 
 _LEAST_FILLED = 1 / 3  # the share of its cells that a map must fill, to be drawn unasked
-_MOST_TRIED = 12  # parameters, of which every pair is tried
+# The search for a grid is limited to so many parameters, and so many pairs that vary apart.
+_MOST_NAMES, _MOST_GRIDS = 12, 4
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,10 @@ class Grid:
 def default_grid(points: Sequence[Point]) -> Grid | None:
     """Returns the grid of two parameters that vary apart with the most cells, if there is one."""
     sizes = {name: len(ordered(points, name)) for name in differing(points)}
-    names = sorted(sizes, key=lambda name: -sizes[name])[:_MOST_TRIED]
+    names = sorted(sizes, key=lambda name: -sizes[name])[:_MOST_NAMES]
     pairs = sorted(combinations(names, 2), key=lambda pair: -sizes[pair[0]] * sizes[pair[1]])
-    for across, down in pairs:
-        if not _vary_apart(points, across, down):
-            continue
+    apart = (pair for pair in pairs if _vary_apart(points, *pair))
+    for across, down in islice(apart, _MOST_GRIDS):
         if any(amount(value) is None for value in ordered(points, across)):
             across, down = down, across  # words are read more easily in rows
         grid = _grid(points, across, down)
@@ -86,16 +86,17 @@ def _vary_apart(points: Sequence[Point], one: str, other: str) -> bool:
 
 def _grid(points: Sequence[Point], across: str, down: str) -> Grid:
     """Finds the fewest further parameters that give each point a cell of its own."""
-    others = [name for name in differing(points) if name not in (across, down)]
-    spare: list[str] = []
-    for name in sorted(others, key=lambda name: -len(ordered(points, name))):
-        if len({key_of(without(point, [*spare, name])) for point in points}) == len(points):
-            spare.append(name)
-    needed = [name for name in others if name not in spare]
-    panels = len({key_of(only(point, needed)) for point in points})
-    hidden = [
-        name
-        for name in spare
-        if len({key_of(only(point, [*needed, name])) for point in points}) > panels
-    ]
+    columns = {name: [repr(point.get(name)) for point in points] for name in differing(points)}
+
+    def combinations_of(names: Sequence[str]) -> int:
+        return len(set(zip(*(columns[name] for name in names), strict=True))) or 1
+
+    others = [name for name in columns if name not in (across, down)]
+    needed = list(others)
+    for name in sorted(others, key=lambda name: -combinations_of([name])):
+        rest = [other for other in needed if other != name]
+        if combinations_of([across, down, *rest]) == len(points):
+            needed = rest
+    panels = combinations_of(needed)
+    hidden = [name for name in others if combinations_of([*needed, name]) > panels]
     return Grid(across, down, [name for name in others if name not in hidden], hidden)

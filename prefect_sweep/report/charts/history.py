@@ -1,8 +1,9 @@
 """The chart of each point's trend over a sweep's runs, and the table of its changes."""
 
-from collections import Counter
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import quantiles
 
 from matplotlib.artist import Artist
@@ -28,8 +29,9 @@ from prefect_sweep.store.runs import Run
 
 MOST_RUNS = 50
 _MOST_GREY_LINES = 20  # more are summed up as bands
-_MOST_CHANGES = 20  # in the table
-_MOST_LEVEL_COMMITS = 9  # with more runs than this, a commit is written upright
+_MOST_WITNESSES = 4  # runs whose change is sure to have a named line
+_MOST_CHANGES = 15  # in the table
+_COMMITS_ACROSS = 9  # so many fit side by side; closer ones are written upright
 # By whether a change is for the worse: its name in the legend, and its ring's colour and shape.
 _CHANGES = {True: ("got worse", canvas.RED, "o"), False: ("got better", canvas.GREEN, "s")}
 
@@ -102,12 +104,18 @@ def _against(first: float, level: float, as_ratio: bool) -> float:
 def named_lines(lines: Sequence[Line]) -> list[Line]:
     """Picks the lines that get a colour and a name: all of a few, or else of those that changed.
 
-    Of too many of those, it keeps an even spread from the one that fell most to the one that rose
-    most.
+    Of too many of those, it keeps one for each of the latest runs at which any changed, and an even
+    spread from the one that fell most to the one that rose most.
     """
     if len(lines) > len(canvas.SERIES):
         changed = sorted((line for line in lines if line.trend.changes), key=lambda line: line.last)
-        lines = spread(changed, len(canvas.SERIES))
+        witnesses = {
+            (change.run, change.edit or math.inf): line
+            for line in changed
+            for change in line.trend.changes
+        }
+        latest = {id(witnesses[run]) for run in sorted(witnesses)[-_MOST_WITNESSES:]}
+        lines = spread(changed, len(canvas.SERIES), lambda line: id(line) in latest)
     return [lines[index] for index in labels.in_order([line.trend.parameters for line in lines])]
 
 
@@ -137,13 +145,13 @@ def _chart(plan: StoredPlan, past: History, lines: Sequence[Line], are_ratios: b
     axes.set(xlabel="run", xlim=(-0.5, len(versions) - 0.5))
     axes.grid(False, axis="x")
     _scale(plan, axes, lines, are_ratios)
-    note = (
-        "Each point is drawn against its first result here. A dotted line marks a run at which "
-        "points changed, with its commit; a star means uncommitted changes."
-    )
+    changed = sum(bool(line.trend.changes) for line in lines)
+    note = "Each point is drawn against its first result here."
+    if changed:
+        note += " A dotted line marks a run at which points changed, under its commit."
+        note += " A star stands for uncommitted changes."
     if any(version.edit for version in versions):
         note += " A run such as 3.1 is run 3 before its first edit."
-    changed = sum(bool(line.trend.changes) for line in lines)
     if changed > len(named):
         omission = f"{len(named)} of {changed:,} points that changed are named, evenly spread."
         canvas.footnote(drawing, omission)
@@ -169,7 +177,7 @@ def _draw_others(axes: Axes, lines: Sequence[Line], has_named: bool) -> list[tup
     """Draws the lines that have no name: a few in grey, and many as bands that hold them all."""
     if not lines:
         return []
-    name = count(len(lines), "other point" if has_named else "point")
+    name = count(len(lines), "other" if has_named else "point")
     if len(lines) <= _MOST_GREY_LINES:
         for line in lines:
             known = line.known
@@ -186,7 +194,7 @@ def _draw_others(axes: Axes, lines: Sequence[Line], has_named: bool) -> list[tup
     whole = axes.fill_between(list(bands), least, most, color=canvas.RULE, lw=0, zorder=1)
     half = axes.fill_between(list(bands), lower, upper, color=canvas.GREY, lw=0, zorder=1)
     [middle] = axes.plot(list(bands), median, color=canvas.INK, lw=1, zorder=1)
-    return [(whole, f"range of {name}"), (half, "their middle half"), (middle, "their median")]
+    return [(whole, f"{name}: range"), (half, "middle half"), (middle, "median")]
 
 
 def _mark_changes(
@@ -194,13 +202,15 @@ def _mark_changes(
 ) -> list[tuple[Artist, str]]:
     """Rules off each run at which any point changed, under its commit, and rings named points."""
     place_of = {version: place for place, version in enumerate(past.measured)}
-    changed = Counter(_version(change) for line in lines for change in line.trend.changes)
-    for version in changed:
+    changed = {_version(change) for line in lines for change in line.trend.changes}
+    places = sorted(place_of[version] for version in changed)
+    closest = min((right - left for left, right in pairwise(places)), default=len(place_of))
+    rotation = 0 if closest * _COMMITS_ACROSS >= len(place_of) else 90
+    for version in sorted(changed, key=place_of.__getitem__):
         place = place_of[version]
         axes.axvline(place, color=canvas.MUTED, linewidth=0.9, linestyle=":", zorder=1)
         commit = past.commits[version]
         text = f"{commit.id[:7]}{'*' if commit.dirty else ''}" if commit else f"run {version}"
-        rotation = 0 if len(place_of) <= _MOST_LEVEL_COMMITS else 90
         top = axes.get_xaxis_transform()
         axes.text(
             place,

@@ -45,7 +45,10 @@ def rows(plan: StoredPlan, found: Marks) -> list[Mark]:
             spread(group, most, lambda mark: mark.is_baseline or mark.rank == "best")
             for group in groups
         ]
-        groups = spread(groups, MOST_ROWS // max(map(len, groups)))
+        worst = max(found.marks, key=found.cost)
+        groups = spread(
+            groups, MOST_ROWS // max(map(len, groups)), lambda group: group[0].group == worst.group
+        )
     if not plan.seeks_winner:
         groups = [_in_order(group) for group in groups]
     shared = [_shared_values(plan, group[0]) for group in groups]

@@ -49,19 +49,22 @@ def _width(table: Table, columns: Sequence[int]) -> int:
     for column in columns:
         longest_cell = max((len(row[column]) for row in table.rows), default=0)
         if column < table.first_number:
-            longest_cell = min(longest_cell, LONG)
+            longest_cell = min(longest_cell, max(LONG, min(longest_cell // 3, 40)))  # it wraps
         heading = table.headings[column]
         total += _PADDING + max(longest_cell, min(len(heading), LONG))
     return total
 
 
 def _with_joined_names(table: Table) -> Table:
-    names = table.headings[: table.first_number]
-    rows = [
-        [
-            " ".join(f"{name}={cell}" for name, cell in zip(names, row, strict=False) if cell),
-            *row[table.first_number :],
-        ]
-        for row in table.rows
-    ]
-    return Table(["point", *table.headings[table.first_number :]], rows, 1, table.caption)
+    """Joins the names that differ from row to row. The caption takes those that do not."""
+    names = range(table.first_number)
+    varied = [column for column in names if len({row[column] for row in table.rows}) > 1]
+
+    def joined(row: Sequence[str], columns: Sequence[int]) -> str:
+        return " ".join(f"{table.headings[at]}={row[at]}" for at in columns if row[at])
+
+    rows = [[joined(row, varied), *row[table.first_number :]] for row in table.rows]
+    caption = table.caption
+    if table.rows and (same := joined(table.rows[0], [at for at in names if at not in varied])):
+        caption = f"Every row has {same}. {caption}".strip()
+    return Table(["point", *table.headings[table.first_number :]], rows, 1, caption)
