@@ -274,6 +274,13 @@ def test_the_spec_shows_no_credential():
     assert "hunter2" not in spec_yaml(plan)
 
 
+def test_a_suites_page_has_its_two_tables(store, user):
+    keys = {"parameters": {"k": [1, 2], "o": ["a", "b"]}, "across": "k", "baseline": {"o": "a"}}
+    source = rendered(fill(store, user, [0, 8, 4, 8, 1].__getitem__, **keys))
+    assert re.findall("<h3>(.*?)</h3>", source)[:2] == ["Overall", "By k"]
+    assert "geometric mean1.004.00" in Page(source).text
+
+
 def test_a_table_too_wide_for_the_page_is_split_and_loses_no_column():
     numbers = [f"metric_{n}" for n in range(12)]
     table = Table(["kernel", *numbers], [["gemm", *["1,234 ± 0.012"] * 12]], 1, "Means.")

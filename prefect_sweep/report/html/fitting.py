@@ -37,6 +37,7 @@ def fitted(table: Table) -> list[Table]:
             [[row[column] for column in part] for row in table.rows],
             table.first_number,
             "",
+            has_footer=table.has_footer,
         )
         for part in parts
     ]
@@ -67,4 +68,5 @@ def _with_joined_names(table: Table) -> Table:
     caption = table.caption
     if table.rows and (same := joined(table.rows[0], [at for at in names if at not in varied])):
         caption = f"Every row has {same}. {caption}".strip()
-    return Table(["point", *table.headings[table.first_number :]], rows, 1, caption)
+    headings = ["point", *table.headings[table.first_number :]]
+    return Table(headings, rows, 1, caption, has_footer=table.has_footer)

@@ -22,6 +22,7 @@ from prefect_sweep.report.charts.history import History, history_section, read_h
 from prefect_sweep.report.charts.labels import shortened
 from prefect_sweep.report.charts.timeline import timeline
 from prefect_sweep.report.html import fitting
+from prefect_sweep.report.html.suite import suite_tables
 from prefect_sweep.report.table import Table, format_number, interval, ratio_text, results_table
 from prefect_sweep.store import measurements, results, views
 from prefect_sweep.store.history import Origin, StoredVersion, origin
@@ -124,6 +125,7 @@ def render(contents: Contents, drawings: Drawings, now: float) -> str:
         has_winner=bool(result.winners),
         cautions=_cautions(run, result),
         drawings=drawings,
+        suite=suite_tables(plan, result),
         choices=[_choices(plan, group) for group in combinations[:_MOST_COMBINATIONS]],
         regions_note=_regions_note(run, contents.regions, len(combinations)),
         problems=contents.problems,
