@@ -112,6 +112,11 @@ def test_a_label_shows_what_differs():
     assert labels.point_labels(grid_of(cc=["gcc"], f=flags)) == ["f=…-fa…", "f=…-fb…"]
 
 
+def test_a_flag_stands_for_itself_in_a_label():
+    points = grid_of(unroll=["", "-funroll-loops"], lto=["-flto", ""])
+    assert labels.point_labels(points)[:3] == ["-flto", "(none)", "-funroll-loops -flto"]
+
+
 def test_no_two_points_share_a_label_however_many_parameters_they_have():
     points = [{f"parameter_{n}": int(n == on) for n in range(40)} for on in range(40)]
     assert len(set(labels.point_labels(points))) == 40

@@ -37,7 +37,8 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 # are chosen to fit that width, and have room to spare on the page.
 _PAGE_WIDTH = 10.4
 _FILE_WIDTH = 7.0
-LETTERS_ACROSS = 92  # about how many letters of a label fit into a file's width
+_LETTERS_ACROSS = 92  # about how many letters of a label fit into a file's width
+_LONGEST_TICK = 34
 _FILE_SETTINGS = {
     "svg.fonttype": "none",  # text stays text
     "svg.hashsalt": "prefect-sweep",  # the same chart gives the same file
@@ -101,9 +102,9 @@ def literal(value: object, most: int = 44) -> str:
     return shortened(text, most).replace("$", r"\$")
 
 
-def literal_lines(text: str) -> str:
+def literal_lines(text: str, most: int = 52) -> str:
     """Like `literal`, for a label that has been broken into lines."""
-    return "\n".join(literal(line, LETTERS_ACROSS) for line in text.split("\n"))
+    return "\n".join(literal(line, most) for line in text.split("\n"))
 
 
 def panels(*heights: float) -> tuple[Figure, list[Axes]]:
@@ -148,8 +149,8 @@ def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     labels = [f" {name}" for _, name in entries]
     widths = [7 + max(map(len, label.split("\n"))) for label in labels]  # in letters
     columns = len(labels)
-    if sum(widths) > LETTERS_ACROSS:
-        columns = max(1, LETTERS_ACROSS // max(widths))
+    if sum(widths) > _LETTERS_ACROSS:
+        columns = max(1, _LETTERS_ACROSS // max(widths))
     lines = math.ceil(len(labels) / columns) * (1 + max(label.count("\n") for label in labels))
     figure.set_figheight(figure.get_figheight() + 0.19 * (lines - 1))
     spacing = {"handletextpad": 0.2, "columnspacing": 1.2}
@@ -172,7 +173,7 @@ def footnote(figure: Figure, text: str) -> None:
 
 def label_columns(axes: Axes, places: Sequence[int], labels: Sequence[str], room: int) -> None:
     """Labels the horizontal axis, at a slant if the labels need more than `room` letters."""
-    texts = [literal(label) for label in labels]
+    texts = [literal(label, _LONGEST_TICK) for label in labels]
     if labels_fit(labels, room):
         axes.set_xticks(places, texts)
     elif len(labels) * 4 <= room:
@@ -183,12 +184,16 @@ def label_columns(axes: Axes, places: Sequence[int], labels: Sequence[str], room
 
 def labels_fit(labels: Sequence[str], room: int) -> bool:
     """Whether the labels can stand side by side, evenly spaced, within `room` letters."""
-    return len(labels) * (max(map(len, labels)) + 0.5) <= room
+    return len(labels) * (_longest(labels) + 0.5) <= room
 
 
 def labels_height(labels: Sequence[str], room: int) -> float:
     """Returns the inches that `label_columns` may take beyond one line of text."""
-    return 0 if labels_fit(labels, room) else 0.065 * max(map(len, labels))
+    return 0 if labels_fit(labels, room) else 0.065 * _longest(labels)
+
+
+def _longest(labels: Sequence[str]) -> int:
+    return max(len(literal(label, _LONGEST_TICK)) for label in labels)
 
 
 def ratio_ticks(axis: Axis, low: float, high: float) -> None:

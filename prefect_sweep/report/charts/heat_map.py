@@ -22,7 +22,7 @@ from prefect_sweep.report.table import format_number, ratio_text
 _MOST_PANELS = 6
 _MOST_CELLS_ACROSS = 120
 _MOST_LABELLED_ROWS = 40
-_ROOM = 66  # letters across the panels of one row
+_ROOM, _HALF_ROOM = 66, 26  # letters across a panel that stands alone, or beside another
 _DENSE = 600  # more cells than this are drawn as a bitmap, which keeps the page small
 
 
@@ -87,8 +87,7 @@ def heat_map(plan: StoredPlan, result: SweepResult, grid: Grid) -> Chart | None:
     low, high = min(values), max(values)
     is_logarithmic = value_axis.is_logarithmic(found.quantity, values)
     norm = LogNorm(low / 1.001, high * 1.001) if is_logarithmic else Normalize(low, high)
-    abreast = 2 if len(shown.panels) > 1 and len(shown.columns) <= 5 else 1
-    room = _ROOM if abreast == 1 else 26
+    abreast, room = (2, _HALF_ROOM) if _fit_two_abreast(shown) else (1, _ROOM)
     height = 0.8 + min(max(1.0, 0.24 * len(shown.rows)), 6.0 if len(shown.panels) == 1 else 3.0)
     height += canvas.labels_height(_column_labels(shown, room)[1], room)
     drawing, tiles = canvas.tiles(len(shown.panels), abreast, height)
@@ -101,9 +100,11 @@ def heat_map(plan: StoredPlan, result: SweepResult, grid: Grid) -> Chart | None:
             cmap="YlGnBu" if found.higher_is_better else "YlGnBu_r",
             norm=norm,
             shading="nearest",
+            edgecolors="face",  # or a viewer shows the hatching through the seams
+            linewidth=0.2,
             rasterized=len(cells) > _DENSE,
         )
-        axes.set_title(canvas.literal_lines(title), size=9.5, loc="left")
+        axes.set_title(canvas.literal_lines(title, room + 5), size=9.5, loc="left")
         _label_sides(axes, shown, grid, room, height)
         if len(shown.rows) * 0.16 <= height - 0.8 and len(cells) <= _DENSE:
             _write_cells(axes, mesh, panel, found.quantity, room)
@@ -118,6 +119,12 @@ def heat_map(plan: StoredPlan, result: SweepResult, grid: Grid) -> Chart | None:
         canvas.footnote(drawing, literal(omission, 100))
         note += f" It shows {omission}"
     return Chart("heat-map", "Heat map", drawing, note)
+
+
+def _fit_two_abreast(shown: Maps) -> bool:
+    if len(shown.panels) < 2 or len(shown.columns) > 5:
+        return False
+    return max(map(len, labels.value_labels(shown.rows))) <= _HALF_ROOM // 3
 
 
 def _note(found: Marks, grid: Grid) -> str:
@@ -141,7 +148,7 @@ def _label_sides(axes: Axes, shown: Maps, grid: Grid, room: int, height: float) 
     canvas.label_columns(axes, *_column_labels(shown, room), room)
     places = canvas.every(len(shown.rows), min(_MOST_LABELLED_ROWS, int((height - 0.8) / 0.15)))
     names = labels.value_labels(shown.rows, room // 3 + 4)
-    axes.set_yticks(places, [literal(names[place]) for place in places])
+    axes.set_yticks(places, [literal(names[place], 30) for place in places])
     axes.set(xlabel=literal(grid.across), ylabel=literal(grid.down, 20))
     axes.set_ylim(len(shown.rows) - 0.5, -0.5)
     axes.grid(False)

@@ -72,16 +72,17 @@ def point_labels(
 ) -> list[str]:
     """Returns a label for each point, in up to three lines of `width` letters.
 
-    It shows the parameters in `names`: by default, those in which these points differ. A value that
-    is empty, as a flag is when it is off, is left out.
+    It shows the parameters in `names`: by default, those in which these points differ. An empty
+    value is left out, so a flag appears only where it is on, and without its parameter's name.
     """
     words: list[list[str]] = [[] for _ in points]
     names = differing(points) if names is None else names
     for name in names:
         texts = _brief([point.get(name, "") for point in points])
+        is_flag = "" in texts and len(set(texts)) == 2 and max(texts).startswith("-")
         for own, text in zip(words, texts, strict=True):
             if text:
-                own.append(f"{name}={text}")
+                own.append(text if is_flag else f"{name}={text}")
     if not names:
         return [""] * len(points)
     labels = [_wrapped(" ".join(own), width) or "(none)" for own in words]

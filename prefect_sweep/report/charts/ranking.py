@@ -71,12 +71,14 @@ def ranking(plan: StoredPlan, result: SweepResult) -> Chart | None:
     if len(found.marks) < 2:
         return None
     shown = rows(plan, found)
-    names = labels.point_labels([mark.parameters for mark in shown])
+    varied = labels.differing([point.parameters for point in result.points])
+    names = labels.point_labels([mark.parameters for mark in shown], names=varied)
     lines = 1 + max(name.count("\n") for name in names)
     drawing, [axes] = canvas.panels(1.1 + (0.08 + 0.15 * lines) * len(shown))
     _draw_marks(drawing, axes, shown)
     _label_rows(axes, shown, names, found.quantity)
-    axes.set_xlabel(value_axis.label(plan, found))
+    is_cramped = max(map(len, names)) > 30
+    axes.set_xlabel(value_axis.label(plan, found, ",\n" if is_cramped else ", "))
     note = value_axis.set_scale(axes, "x", found.quantity, shown)
     if len(shown) < len(found.marks):
         omission = f"{len(shown)} of {len(found.marks):,} points, evenly spread from the " + (
@@ -84,6 +86,8 @@ def ranking(plan: StoredPlan, result: SweepResult) -> Chart | None:
         )
         canvas.footnote(drawing, omission)
         note += f" It shows {omission}"
+    if {mark.group for mark in shown} != {mark.group for mark in found.marks}:
+        note += " If the baselines are the cases of a suite, set `across` to see them all."
     if missing := len(result.points) - len(found.marks):
         note += f" Points left out for having no {found.quantity.name.lower()}: {missing:,}."
     return Chart("ranking", found.quantity.value, drawing, note)

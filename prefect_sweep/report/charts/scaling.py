@@ -28,10 +28,14 @@ class Gains(NamedTuple):
         return dict(self.dots)
 
 
+def _parameters(result: SweepResult) -> list[labels.Point]:
+    return [point.parameters for point in result.points]
+
+
 def gains(plan: StoredPlan, result: SweepResult) -> list[Gains]:
     """Returns each curve that has results at two or more counts."""
     found = []
-    for curve in curves(plan, [point.parameters for point in result.points]):
+    for curve in curves(plan, _parameters(result)):
         least = min(curve.counts.values())
         dots = []
         for index, count in curve.counts.items():
@@ -59,7 +63,8 @@ def scaling_chart(plan: StoredPlan, result: SweepResult) -> Chart | None:
     counts = sorted({count for curve in shown for count in curve.line})
     drawing, [axes] = canvas.panels(3.8)
     axes.set(xscale="log", xlabel=literal(scaling.expression))
-    entries = _draw_curves(axes, shown, with_dots=len(counts) <= 32)
+    varied = labels.differing([curve.shared for curve in curves(plan, _parameters(result))])
+    entries = _draw_curves(axes, shown, varied, with_dots=len(counts) <= 32)
     for least in {curve.least for curve in shown}:
         ends = [1, ideal_gain(plan, counts[-1] / least)]
         [ideal] = axes.plot([least, counts[-1]], ends, "--", color=canvas.MUTED, lw=1, zorder=1)
@@ -81,10 +86,12 @@ def scaling_chart(plan: StoredPlan, result: SweepResult) -> Chart | None:
     return Chart("scaling", "Weak scaling" if scaling.weak else "Scaling", drawing, note)
 
 
-def _draw_curves(axes: Axes, shown: Sequence[Gains], with_dots: bool) -> list[tuple[Artist, str]]:
+def _draw_curves(
+    axes: Axes, shown: Sequence[Gains], varied: Sequence[str], with_dots: bool
+) -> list[tuple[Artist, str]]:
     """Draws the curves, and returns their entries for the legend."""
     entries: list[tuple[Artist, str]] = []
-    names = labels.point_labels([curve.shared for curve in shown])
+    names = labels.point_labels([curve.shared for curve in shown], names=varied)
     for number, (curve, name) in enumerate(zip(shown, names, strict=True)):
         colour, marker, line = canvas.SERIES[number], canvas.MARKERS[number], curve.line
         style = f"{marker}-" if with_dots else "-"

@@ -180,7 +180,9 @@ def _legend(
         each = suite.configurations[number]
         mean = value_axis.number(quantity, each.mean.value) if each.mean else "no mean"
         dot = Line2D([], [], ls="", marker=canvas.MARKERS[number], color=canvas.SERIES[number])
-        entries.append((dot, f"{canvas.literal_lines(name)} ({mean}{_RANKS[each.overall.rank]})"))
+        entries.append(
+            (dot, f"{canvas.literal_lines(name, 66)} ({mean}{_RANKS[each.overall.rank]})")
+        )
     if plan.baseline and quantity is not Quantity.MEAN:
         base = " ".join(f"{name}={literal(value, 24)}" for name, value in plan.baseline.items())
         line = Line2D([], [], ls="--", lw=1, color=canvas.MUTED)
