@@ -11,6 +11,7 @@ A log line can carry these keys, from `logger.bind`:
 | `once` | A topic, of which only the first line is shown |
 """
 
+import os
 import sys
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -34,7 +35,15 @@ if TYPE_CHECKING:
 
 _STYLES = {"DEBUG": "dim", "WARNING": "yellow", "ERROR": "red"}
 
-errors = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+class _Errors(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that has had enough of our messages is no reason to stop a sweep."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+errors = _Errors(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
 
 
 def _line(record: "Record") -> str:

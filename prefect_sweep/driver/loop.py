@@ -145,7 +145,7 @@ class Loop:
                 report = self._step(watches)
         except StoreUnavailable as error:
             self._wait_for_store(error, watches)
-        except Exception as error:
+        except BaseException as error:  # also a log sink's SystemExit, or the watches would hang
             for watch in watches:
                 watch.fail(error)
         else:

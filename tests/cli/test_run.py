@@ -184,3 +184,10 @@ def test_a_missing_program_points_to_the_spec_and_not_to_a_retry(user):
     again = f"prefect-sweep run {spec}"
     assert f"mend the spec, then {again}" in user.sweep("run", spec, expect=1).stderr
     assert f"edited spec or input, run: {again}" in user.sweep("retry", "s", expect=1).stderr
+
+
+def test_a_sweep_goes_on_when_the_reader_of_its_messages_has_left(user):
+    spec = user.spec(command=f"{user.gate}; {user.count}", repeats=2)
+    reader = f"head -1; exec <&-; touch {user.directory}/open"
+    user.call("bash", "-c", f"prefect-sweep run {spec} --log-level debug 2>&1 | ({reader})")
+    assert user.endings() == [("succeeded", None, 1)] * 2
