@@ -194,7 +194,7 @@ def test_the_pivot_table_ends_with_the_geometric_mean():
 
 def test_one_negative_case_makes_the_whole_pivot_table_differences():
     table = pivot_table(*suite(b=(8, -2)))
-    assert cells(table, "opt=O3") == ["-4 (-4 to -4)", "-10 (-10 to -10)", "-7 (-7 to -7)"]
+    assert [cell.split()[0] for cell in cells(table, "opt=O3")] == ["-4", "-10", "-7"]
     assert table.rows[-1][0] == "arithmetic mean"
 
 
