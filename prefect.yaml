@@ -13,12 +13,18 @@ definitions:
 
 deployments:
   - name: default
-    description: Runs the sweep whose spec is at the absolute path `spec`.
+    description: >-
+      **Run a sweep.** Start this one yourself, with `spec` as the absolute path of a spec on the
+      worker's machine. It runs the jobs that are missing and writes the results. On a schedule,
+      also set `fresh`.
     entrypoint: prefect_sweep.flows.run_sweep
     work_pool: *work_pool
 
   - name: default
-    description: Moves detached sweeps on, and writes the results of those that have ended.
+    description: >-
+      **Keep detached sweeps going.** This one starts by itself, every five minutes. It submits and
+      retries the jobs of sweeps that were run with `--detach`, and writes the results of those that
+      have ended. It starts no new sweep.
     entrypoint: prefect_sweep.flows.advance_queue
     work_pool: *work_pool
     # Runs that pile up while the worker is away would all start at once, and one is enough.
@@ -30,6 +36,8 @@ deployments:
         slug: every-five-minutes
 
   - name: default
-    description: Brings ledgers of Ray submissions up to date. Add a schedule with its parameters.
+    description: >-
+      **Update a ledger of Ray jobs.** This one is only for those who keep such a ledger, and runs no
+      sweep. Start it with `ledger` as the file's absolute path, or add a schedule with that.
     entrypoint: prefect_sweep.flows.sync_ledger
     work_pool: *work_pool

@@ -8,6 +8,7 @@ from prefect_sweep.backends.htcondor.config import HTCondorSettings
 from prefect_sweep.backends.local.config import LocalSettings
 from prefect_sweep.backends.ray.config import RaySettings
 from prefect_sweep.backends.slurm.config import SlurmSettings
+from prefect_sweep.blocks._form import Form
 from prefect_sweep.core.spec.backend import SSHSettings
 
 _LOGIN = "The login node, if the flow runs on another machine."
@@ -34,7 +35,7 @@ class SSHConnection(Block, SSHSettings):
     _documentation_url = HttpUrl("https://man.openbsd.org/ssh_config")
 
 
-class LocalMachine(Block, LocalSettings):
+class LocalMachine(Form, Block, LocalSettings):
     """Runs a sweep's jobs on the machine that runs the flow.
 
     A spec names it by setting its backend to local-machine/NAME.
@@ -53,9 +54,10 @@ class LocalMachine(Block, LocalSettings):
     _block_type_name = "Local Machine"
     _block_type_slug = "local-machine"
     _documentation_url = HttpUrl("https://docs.prefect.io/v3/concepts/blocks")
+    _usual_fields = ("slots",)
 
 
-class SlurmCluster(Block, SlurmSettings):
+class SlurmCluster(Form, Block, SlurmSettings):
     """Runs a sweep's jobs on a Slurm cluster.
 
     A spec names it by setting its backend to slurm-cluster/NAME.
@@ -74,11 +76,12 @@ class SlurmCluster(Block, SlurmSettings):
     _block_type_name = "Slurm Cluster"
     _block_type_slug = "slurm-cluster"
     _documentation_url = HttpUrl("https://slurm.schedmd.com/sbatch.html")
+    _usual_fields = ("partition", "account", "qos", "ssh", "max_jobs", "options", "workers")
 
     ssh: SSHConnection | None = Field(default=None, title="SSH", description=_LOGIN)
 
 
-class HTCondorPool(Block, HTCondorSettings):
+class HTCondorPool(Form, Block, HTCondorSettings):
     """Runs a sweep's jobs on an HTCondor pool.
 
     A spec names it by setting its backend to htcondor-pool/NAME.
@@ -97,11 +100,12 @@ class HTCondorPool(Block, HTCondorSettings):
     _block_type_name = "HTCondor Pool"
     _block_type_slug = "htcondor-pool"
     _documentation_url = HttpUrl("https://htcondor.readthedocs.io")
+    _usual_fields = ("ssh", "requirements", "flavour", "max_jobs", "options", "workers")
 
     ssh: SSHConnection | None = Field(default=None, title="SSH", description=_LOGIN)
 
 
-class RayCluster(Block, RaySettings):
+class RayCluster(Form, Block, RaySettings):
     """Runs a sweep's jobs on a Ray cluster, as Ray jobs or as tasks.
 
     A spec names it by setting its backend to ray-cluster/NAME.
@@ -120,6 +124,7 @@ class RayCluster(Block, RaySettings):
     _block_type_name = "Ray Cluster"
     _block_type_slug = "ray-cluster"
     _documentation_url = HttpUrl("https://docs.ray.io/en/latest/cluster/getting-started.html")
+    _usual_fields = ("address", "token", "mode", "cluster_address", "runtime_env", "max_jobs")
 
     token: SecretStr | None = Field(
         default=None, description="The cluster's token. The default is RAY_AUTH_TOKEN."

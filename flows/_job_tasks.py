@@ -5,22 +5,29 @@ that, one task stands for a range of jobs, and only the jobs that fail get their
 """
 
 import asyncio
-import contextvars
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 from prefect.context import AsyncClientContext
 from sqlalchemy import Connection
 
+from prefect_sweep.backends.secret_fingerprints import Masks
+from prefect_sweep.blocks.lookup import secret_value
+from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.results import job_label
 from prefect_sweep.driver.watch import Abandoned, Watch
+from prefect_sweep.flows._tag_limits import TagLimits
 from prefect_sweep.settings import read_settings
 from prefect_sweep.store import Store, calls, merge, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks._artifacts import publishing
+from prefect_sweep.tasks._following import FollowedJob
 from prefect_sweep.tasks._pace import START, Pace
 from prefect_sweep.tasks.run_job import follow_job
 from prefect_sweep.tasks.run_jobs import follow_jobs
@@ -29,6 +36,9 @@ from prefect_sweep.tasks.run_jobs import follow_jobs
 _PARTING_SECONDS = 10
 # How many jobs one task stands for, past `max_tasks`.
 _RANGE = 1000
+# So many tasks end within a fraction of a second, unless something holds them back.
+_FEW = 30
+_MOMENT_SECONDS = 2
 
 
 class TaskedJob(NamedTuple):
@@ -47,6 +57,11 @@ class NewJobs(NamedTuple):
 
     def __bool__(self) -> bool:
         return bool(self.jobs or self.ranges)
+
+    @property
+    def numbers(self) -> list[int]:
+        """The numbers of the jobs that get a task each."""
+        return [job.job for job in self.jobs]
 
 
 class NewJobFinder:
@@ -92,28 +107,48 @@ def _with_names(connection: Connection, run: Run, attempts: Mapping[int, int]) -
     ]
 
 
-class _Tasks:
+class _Loop:
     """Starts the tasks of one event loop, no faster than Prefect's server can record them."""
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: Watch, limits: TagLimits, on_end: Callable[[int], None]) -> None:
+        """`on_end` is called with a job's number when its task has ended."""
         self._watch = watch
+        self._limits = limits
+        self._on_end = on_end
         self._pace = Pace(watch)
         self._failures_left = read_settings().max_tasks
+        self._masks = Masks(watch.run.plan, secret_value)
+        self._follow_job = follow_job.with_options(retries=watch.run.plan.retries.max)
+        self._follow_parked_job = self._follow_job.with_options(tags=limits.slots)
+        # A task that waits for a slot keeps asking the server, so no more wait than could run.
+        self._slots = asyncio.Semaphore(max(1, min(limits.slots.values(), default=1)))
+
+    async def run(self, new_jobs: NewJobs) -> None:
+        """Runs all tasks of these jobs, and waits for them."""
+        async with AsyncClientContext.get_or_create():
+            # All ranges together read the store at most ten times a second.
+            pause = max(2, len(new_jobs.ranges) / 10)
+            ranges = (self._of_range(numbers, pause) for numbers in new_jobs.ranges)
+            await asyncio.gather(*map(self._of_job, new_jobs.jobs), *ranges)
 
     async def _start(self, task: Any, *arguments: object) -> None:
         await self._pace.wait(START)
         if not self._watch.failed:
             await task(*arguments, return_state=True)
 
-    async def of_jobs(self, jobs: Sequence[TaskedJob]) -> None:
-        """Runs a task for each job, and waits for them all."""
-        tasks = [
-            self._start(follow_job, job.name, self._watch, self._pace, job.job, job.first_attempt)
-            for job in jobs
-        ]
-        await asyncio.gather(*tasks)
+    async def _of_job(self, job: TaskedJob) -> None:
+        watch = self._watch
+        followed = FollowedJob(watch.store, watch.run, job.job, job.first_attempt, self._masks)
+        arguments = job.name, followed, watch, self._pace
+        if job.job in self._limits.parked:
+            async with self._slots:
+                let_go = partial(self._limits.let_go, [job.job])
+                await self._start(self._follow_parked_job, *arguments, let_go)
+        else:
+            await self._start(self._follow_job, *arguments)
+        self._on_end(job.job)
 
-    async def of_range(self, numbers: range, pause: float) -> None:
+    async def _of_range(self, numbers: range, pause: float) -> None:
         """Runs one task for a range of jobs, and then one for each of them that has failed."""
         watch = self._watch
         first, last = numbers[0], numbers[-1]
@@ -125,37 +160,73 @@ class _Tasks:
             attempts = {job: views.first_attempt(connection, watch.run.id, job) for job in failed}
             jobs = _with_names(connection, watch.run, attempts)
         self._failures_left -= len(jobs)
-        await self.of_jobs(jobs)
+        await asyncio.gather(*map(self._of_job, jobs))
 
 
-@contextmanager
-def showing_as_tasks(watch: Watch, new_jobs: NewJobs) -> Iterator[None]:
-    """Runs the tasks of these jobs during the block, and on leaving waits for them all.
+class JobTasks:
+    """A context manager that runs the tasks of a watch's jobs, and on leaving waits for them all.
 
-    If the block raises, they are told to end. The event loop has a thread of its own, since a
+    If the block raises, they are told to end. Their event loops have threads of their own, since a
     notebook's main thread runs one already.
     """
 
-    async def follow_all() -> None:
-        async with AsyncClientContext.get_or_create():
-            tasks = _Tasks(watch)
-            # All ranges together read the store at most ten times a second.
-            pause = max(2, len(new_jobs.ranges) / 10)
-            ranges = (tasks.of_range(numbers, pause) for numbers in new_jobs.ranges)
-            await asyncio.gather(tasks.of_jobs(new_jobs.jobs), *ranges)
+    def __init__(self, watch: Watch, limits: TagLimits, put_off: bool) -> None:
+        """With `put_off`, no task starts before `let_few_end` or the end of the block."""
+        self._watch = watch
+        self._limits = limits
+        self._put_off = put_off
+        self._unstarted: list[NewJobs] = []
+        self._threads: list[threading.Thread] = []
+        self._unended: set[int] = set()  # the jobs whose own tasks have not ended
+        self._has_ranges = False
 
-    def work() -> None:
-        with publishing(watch.run.name, "tasks"):
-            asyncio.run(follow_all())
+    def __enter__(self) -> Self:
+        return self
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True)
-    thread.start()
-    try:
-        yield
-    except BaseException as error:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is None and not self._watch.failed:
+            self._start()
+            for thread in self._threads:
+                thread.join()
+            return
         if isinstance(error, KeyboardInterrupt):
-            watch.interrupt()
-        watch.fail(Abandoned())
-        thread.join(_PARTING_SECONDS)
-        raise
-    thread.join()
+            self._watch.interrupt()
+        self._watch.fail(Abandoned())
+        self._join(_PARTING_SECONDS)
+
+    def add(self, new_jobs: NewJobs) -> None:
+        """Gives these jobs their tasks."""
+        if not new_jobs:
+            return
+        if new_jobs.ranges or not self._limits.parked.issuperset(new_jobs.numbers):
+            self._limits.warn_of_unheld()
+        self._unended.update(new_jobs.numbers)
+        self._has_ranges = self._has_ranges or bool(new_jobs.ranges)
+        self._unstarted.append(new_jobs)
+        if not self._put_off:
+            self._start()
+
+    def let_few_end(self) -> None:
+        """Once the jobs have ended: waits for their tasks, if that takes only a moment."""
+        if len(self._unended) <= _FEW and not self._has_ranges:
+            self._start()
+            self._join(_MOMENT_SECONDS)
+
+    def _start(self) -> None:
+        while self._unstarted:
+            arguments = [self._work, self._unstarted.pop(0)]
+            thread = threading.Thread(target=copy_context().run, args=arguments, daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def _work(self, new_jobs: NewJobs) -> None:
+        with publishing(self._watch.run.name, "tasks"):
+            asyncio.run(_Loop(self._watch, self._limits, self._unended.discard).run(new_jobs))
+        if not self._watch.failed:  # if Prefect has, its tasks will not let their jobs go
+            with suppress(SweepError):
+                self._limits.let_go(new_jobs.numbers)
+
+    def _join(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        for thread in self._threads:
+            thread.join(max(0, until - time.monotonic()))

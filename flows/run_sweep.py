@@ -1,12 +1,10 @@
 """The `run_sweep` flow."""
 
-from concurrent.futures import wait
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Annotated, Any, cast
 
 from prefect import flow
-from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 from pydantic import WithJsonSchema
 
@@ -15,13 +13,15 @@ from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.results import SweepFailed, SweepResult
 from prefect_sweep.driver.watch import Abandoned, Watch
 from prefect_sweep.flows import _temporary_server
-from prefect_sweep.flows._job_tasks import NewJobFinder, showing_as_tasks
-from prefect_sweep.flows._masked_flow import masking_parameters
+from prefect_sweep.flows._awaiting import is_interrupted, wait_unless_interrupted
+from prefect_sweep.flows._job_tasks import JobTasks, NewJobFinder
 from prefect_sweep.flows._ray_runner import on_workers
+from prefect_sweep.flows._run_name import FlowRunName, first_name, listed
+from prefect_sweep.flows._sweep_flow import as_sweep_flow
+from prefect_sweep.flows._tag_limits import TagLimits
 from prefect_sweep.flows.hooks import cancel_jobs, cancel_was_requested
 from prefect_sweep.planning.load import load_in_turn
 from prefect_sweep.planning.plan import Plan
-from prefect_sweep.planning.read_spec import name_of
 from prefect_sweep.report.changes import alert
 from prefect_sweep.report.failures import headline
 from prefect_sweep.service import cancel
@@ -57,20 +57,10 @@ SpecParameter = Annotated[
 BackendParameter = Annotated[Any, WithJsonSchema({"anyOf": [*_TEXT_OR_MAPPING, {"type": "null"}]})]
 
 
-def _flow_run_name() -> str:
-    specs = _listed(flow_run.parameters["spec"])
-    overrides = flow_run.parameters.get("overrides")
-    return ", ".join(name_of(spec, overrides or ()) for spec in specs)[:200] or "sweep"
-
-
-def _listed(spec: Any) -> list[Any]:
-    return list(spec) if isinstance(spec, list | tuple) else [spec]
-
-
-@masking_parameters
+@as_sweep_flow
 @flow(
     name="run-sweep",
-    flow_run_name=_flow_run_name,
+    flow_run_name=first_name,
     validate_parameters=False,
     on_cancellation=[cancel_jobs],
 )
@@ -92,10 +82,11 @@ def run_sweep(
         store: The name of a Sweep Store block, in place of the store in the settings.
     """
     try:
-        specs = _listed(spec)
+        specs = listed(spec)
         if not specs:
             raise UsageError("the list of specs is empty")
         open_store = partial(store_named, store)
+        name = FlowRunName(specs, overrides or ())
         with lent_or_new() as caller:
             plans = load_in_turn(
                 specs,
@@ -106,7 +97,7 @@ def run_sweep(
                 answered=caller.runs,
             )
             for plan in plans:
-                ending = _run(plan, caller, open_store(), fresh)
+                ending = _run(plan, caller, open_store(), fresh, name)
                 if not isinstance(ending, SweepResult):
                     break
     except SweepError as error:
@@ -115,7 +106,7 @@ def run_sweep(
     return cast(SweepResult, ending)
 
 
-def _run(plan: Plan, caller: Caller, store: Store, fresh: bool) -> object:
+def _run(plan: Plan, caller: Caller, store: Store, fresh: bool, name: FlowRunName) -> object:
     """Runs one sweep. Returns its result, or Prefect's state Cancelled.
 
     Raises SweepFailed if a job did not succeed, or on a regression if the spec says so.
@@ -124,9 +115,9 @@ def _run(plan: Plan, caller: Caller, store: Store, fresh: bool) -> object:
         run = enqueue_sweep(
             store, plan, secret_value, fresh=fresh, flow_runs=waiting_flow_runs(), caller=caller
         )
-        if not _follow(store, run):
-            return Cancelled(message="Its jobs are cancelled.")
-        result = write_own_results(store, run)
+        result = _follow(store, run, name)
+    if result is None:
+        return Cancelled(message="Its jobs are cancelled.")
     if not result.succeeded:
         lines = [*alert(run.plan, result)[:1], headline(run.name, result.counts)]
         raise SweepFailed(" ".join(lines), result)
@@ -135,43 +126,66 @@ def _run(plan: Plan, caller: Caller, store: Store, fresh: bool) -> object:
     return result
 
 
-def _follow(store: Store, run: Run) -> bool:
-    """Waits for the call's jobs, and shows them as tasks. False if the flow run was cancelled."""
+def _follow(store: Store, run: Run, name: FlowRunName) -> SweepResult | None:
+    """Shows the call's jobs as tasks until they have ended, and then writes its results.
+
+    Returns those, or None if the flow run was cancelled.
+    """
     finder = NewJobFinder(store, run)
     progress = ProgressArtifact(run.name)
     # Recording a task takes Prefect far more CPU time than a short job may lose. So the tasks of
     # jobs that are timed on this machine are put off until the last of those has ended.
     is_timed_here = run.is_local and run.plan.exclusive
-    put_off = []
     new_jobs = finder.take()
     with ExitStack() as stack:
-        tasks_are_on_ray = stack.enter_context(on_workers(run, new_jobs.jobs))
+        on_ray = stack.enter_context(on_workers(store, run, new_jobs.jobs))
+        limits = TagLimits(store, run)
+        stack.enter_context(limits.holding([] if on_ray or is_timed_here else new_jobs.numbers))
         silence = _temporary_server.paused if is_timed_here else nullcontext
         watch = stack.enter_context(Watch(store, run, secret_value, silence=silence))
+        when_quiet = watch.between_jobs if is_timed_here else nullcontext
+        tasks = stack.enter_context(JobTasks(watch, limits, put_off=is_timed_here))
+        with when_quiet():
+            name.add(run)
         finished = False
         while new_jobs or not finished:
-            if new_jobs and is_timed_here:
-                put_off.append(new_jobs)
-            elif new_jobs and not tasks_are_on_ray:
-                stack.enter_context(showing_as_tasks(watch, new_jobs))
+            if not on_ray:
+                tasks.add(new_jobs)
             pause = _CHECK_TIMED_EVERY if is_timed_here else _CHECK_EVERY
-            finished = bool(wait([watch.finished], pause).done)
-            with watch.between_jobs() if is_timed_here else nullcontext():
+            finished = wait_unless_interrupted(watch.finished, pause)
+            with when_quiet():
                 is_cancelled = not finished and _show_and_ask(progress, watch)
                 new_jobs = finder.take()
             if is_cancelled:
                 cancel.cancel_calls(store, [FlowRunLink(run.id, run.call, None)], secret_value)
                 watch.fail(Abandoned())  # ends the pacing, since Prefect will not wait for it
-                return False
+                return None
         watch.finished.result()
-        conclude(store, run)  # now, since the tasks may be minutes behind
-        for jobs in put_off:
-            stack.enter_context(showing_as_tasks(watch, jobs))
+        tasks.let_few_end()  # many may be minutes behind, and the results do not wait for that
+        result = _write_results(store, run)
         progress.show(watch.counts)
-    return True
+    return result
+
+
+def _write_results(store: Store, run: Run) -> SweepResult:
+    """Runs `write_results`. If Prefect cannot, the results are stored all the same."""
+    try:
+        return write_own_results(store, run)
+    except SweepError:
+        raise
+    except Exception:
+        conclude(store, run)
+        raise
 
 
 def _show_and_ask(progress: ProgressArtifact, watch: Watch) -> bool:
-    """Updates the progress bar, and returns whether the flow run is being cancelled."""
-    progress.show(watch.counts)
-    return cancel_was_requested()
+    """Updates the progress bar, and returns whether the flow run is being cancelled.
+
+    Raises KeyboardInterrupt if the coroutine that awaits it has been cancelled for another reason.
+    """
+    if not is_interrupted():
+        progress.show(watch.counts)
+        return cancel_was_requested()
+    if not cancel_was_requested(also_of_parents=True):
+        raise KeyboardInterrupt
+    return True

@@ -7,7 +7,6 @@ from uuid import UUID
 
 from loguru import logger
 from prefect.artifacts import (
-    create_image_artifact,
     create_markdown_artifact,
     create_progress_artifact,
     create_table_artifact,
@@ -125,4 +124,6 @@ def _publish_answer(plan: StoredPlan, result: SweepResult, headline: str) -> Non
 
         if chart := main_chart(plan, result):
             description = _escaped(f"{sweep}: {chart.title.lower()}. {chart.note}")
-            create_image_artifact(chart.png_url(), _key(sweep, "chart"), description, _sync=True)  # type: ignore[call-arg]
+            # The page of an image artifact prints the URL, which here holds the whole image.
+            image = f"![{_escaped(one_line(chart.title))}]({chart.png_url()})"
+            create_markdown_artifact(image, _key(sweep, "chart"), description, _sync=True)  # type: ignore[call-arg]

@@ -1,105 +1,51 @@
-"""The `run_job` task.
-
-The store decides whether a job is tried again. Each try of the task stands for one attempt of its
-job: when that fails and another follows, the task raises AttemptFailed, and Prefect retries it.
-"""
+"""The `run_job` task, and the form of it that `run_sweep` uses. `_following.py` is their body."""
 
 import asyncio
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, cast
+import time
+from collections.abc import Callable, Mapping
+from concurrent import futures
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar, cast
 from uuid import UUID
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas.objects import State as TaskState
-from prefect.context import TaskRunContext
-from prefect.states import Cancelled, Failed
+from prefect.logging import get_run_logger
 
+from prefect_sweep.backends.secret_fingerprints import Masks
 from prefect_sweep.blocks.lookup import backend_block, secret_value, store_named
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.results import JobFailed, JobResult
 from prefect_sweep.core.values import label
-from prefect_sweep.core.wording import command, one_line
+from prefect_sweep.core.wording import one_line
 from prefect_sweep.driver.watch import Abandoned, Watch
 from prefect_sweep.planning.load import load
 from prefect_sweep.planning.read_spec import Spec
 from prefect_sweep.service.caller import Caller
+from prefect_sweep.service.cancel import cancel_task_run
 from prefect_sweep.service.enqueue import enqueue_job
-from prefect_sweep.store import Store, calls, views
-from prefect_sweep.store.runs import Run
+from prefect_sweep.tasks._endings import cancelled, failed
+from prefect_sweep.tasks._following import (
+    AttemptFailed,
+    FollowedJob,
+    Wait,
+    has_another_attempt,
+    task_context,
+)
 from prefect_sweep.tasks._lineage import waiting_flow_runs
 from prefect_sweep.tasks._logs import forwarding_logs
+from prefect_sweep.tasks._options import JobTask
 from prefect_sweep.tasks._pace import END, RETRY, Pace
 
+P = ParamSpec("P")
+R = TypeVar("R")
 
-class AttemptFailed(SweepError):
-    """An attempt failed, and the store has granted another."""
+# Outside the main thread, Prefect's time-out cannot interrupt a wait. So none is longer than this.
+_SPELL_SECONDS = 0.25
 
-
-@dataclass(frozen=True)
-class Followed:
-    """The job that a task run stands for."""
-
-    store: Store
-    run: Run
-    job: int
-    first_attempt: int
-
-    @property
-    def attempt(self) -> int:
-        """The number of the attempt that this try of the task stands for."""
-        return self.first_attempt + _context().task_run.run_count - 1
-
-
-def _context() -> TaskRunContext:
-    context = TaskRunContext.get()
-    if context is None:
-        raise UsageError("call run_job itself, or its .submit or .map, and not its .fn")
-    return context
-
-
-def _another_attempt(_task: object, _run: object, state: TaskState[Any]) -> bool:
-    """Tells Prefect to retry the task only if its job has another attempt."""
-    return isinstance(state.data, AttemptFailed)
-
-
-# The store decides on retries and on what is done. Prefect's own count is only an upper bound.
-TASK_OPTIONS: dict[str, Any] = {
-    "retries": 1000,
-    "retry_condition_fn": _another_attempt,
-    "cache_policy": NO_CACHE,
-    "persist_result": False,
-}
-
-
-def _outcome(followed: Followed, again: bool) -> JobResult:
-    """The job's result, once the followed attempt has ended.
-
-    Raises AttemptFailed if another attempt follows (`again`), and JobFailed if the job has ended
-    without success.
-    """
-    run = followed.run
-    number = followed.attempt
-    with followed.store.read() as connection:
-        [job] = views.list_jobs(connection, run.id, numbers=[followed.job])
-        if job.state is State.SUCCEEDED and not again:
-            return job
-        attempts = views.attempts_of(connection, run.id, job.id)
-        call = calls.get(connection, run.call) if run.call else None
-    ended = next((attempt for attempt in attempts if attempt.number == number), None)
-    if again:
-        why = f": {ended.cause or ended.state}, {ended.message}" if ended else ""
-        raise AttemptFailed(f"attempt {number} of job {job.id}{why}")
-    cause = f" ({job.cause})" if job.cause else ""
-    lines = [f"job {job.id} {job.state}{cause}: {job.message}"]
-    if call and call.error:
-        lines.append(call.error)
-    if ended and ended.log_tail:
-        lines.append(ended.log_tail)
-    lines.append(f"See the log: {command('logs', run.name, job.id)}")
-    raise JobFailed("\n".join(lines), job)
+# A retry of the task goes on following its job. Enqueueing it anew would grant it more retries.
+_following: dict[UUID, tuple[FollowedJob, Caller]] = {}
 
 
 def _name_from_call(parameters: dict[str, Any]) -> str:
@@ -109,11 +55,11 @@ def _name_from_call(parameters: dict[str, Any]) -> str:
     return one_line(name)[:200] + (f" #{repeat}" if repeat != 1 else "")
 
 
-# A retry of the task goes on following its job. Enqueueing it anew would grant it more retries.
-_following: dict[UUID, tuple[Followed, Caller]] = {}
+def _job_task(function: Callable[P, R]) -> JobTask[P, R]:
+    return JobTask(function, name="run_job", task_run_name=_name_from_call)
 
 
-@task(name="run_job", **TASK_OPTIONS, task_run_name=cast(Any, _name_from_call))
+@_job_task
 def run_job(
     spec: Spec,
     parameters: Mapping[str, object] | None = None,
@@ -146,24 +92,35 @@ def run_job(
             return [job.metrics for job in run_job.map("stencil.yaml", points).result()]
         ```
     """
-    task_run = _context().task_run.id
-    followed, caller = _following.pop(task_run, (None, Caller()))
-    tried_again = False
+    this_task = cast(JobTask[..., JobResult], task_context().task)
+    this_task.warn_of_options()
+    task_run = task_context().task_run.id
+    job, caller = _following.pop(task_run, (None, Caller()))
     try:
-        if followed is None:
-            followed = _enqueue(spec, parameters, repeat, backend, store, caller)
+        if job is None:
+            overrides = ["retries=0"] if this_task.retries_itself else []
+            job = _enqueue(spec, parameters, repeat, backend, overrides, store, caller)
+        retries = 0  # of the task, for attempts that the store grants
+        if not this_task.retries_itself:
+            retries = job.run.plan.retries.max
+            this_task.take_retries_of_spec(retries)
         with (
-            forwarding_logs(followed.run.name),
-            Watch(followed.store, followed.run, secret_value, one_job=True) as watch,
+            forwarding_logs(job.run.name),
+            Watch(job.store, job.run, secret_value, one_job=True) as watch,
         ):
-            again = watch.attempt_end(followed.job, followed.attempt).result()
-        # With `with_options(retries=0)`, Prefect makes no further try that could close the call.
-        tried_again = again and _context().task_run.run_count <= _context().task.retries
-        if tried_again:
-            _following[task_run] = followed, caller
-        return _outcome(followed, again)
+            for wait in job.waits(watch, retries):
+                _block(wait, in_spells=bool(this_task.timeout_seconds))
+        return job.outcome()
+    except AttemptFailed:
+        assert job
+        _following[task_run] = job, caller
+        raise
+    except asyncio.CancelledError:  # Prefect raises this here, and then turns it into a time-out
+        if this_task.timeout_seconds:
+            _stop_job(store, task_run)
+        raise
     finally:
-        if not tried_again:
+        if task_run not in _following:
             caller.close()
 
 
@@ -172,41 +129,81 @@ def _enqueue(
     given: Mapping[str, object] | None,
     repeat: int,
     backend: object,
+    overrides: list[str],
     store_block: str | None,
     caller: Caller,
-) -> Followed:
+) -> FollowedJob:
     """Checks the arguments of `run_job`, loads the spec, and adds the job to its run."""
     if not isinstance(repeat, int) or repeat < 1:
         raise UsageError(f"`repeat` counts from 1, and cannot be {repeat!r}")
     if not isinstance(given, Mapping | None):
         raise UsageError("`parameters` maps names to values, as in {'threads': 2}")
-    plan = load(spec, backend_block, backend, store=lambda: store_named(store_block))
+    plan = load(spec, backend_block, backend, overrides, store=lambda: store_named(store_block))
     point = plan.one_point(given or {})
     store = store_named(store_block)
+    waiting = waiting_flow_runs()
+    if task_context().task.timeout_seconds:  # it may come before we know the job's number
+        waiting.add(str(task_context().task_run.id))
     with forwarding_logs(plan.name):
-        enqueued = enqueue_job(
-            store, plan, secret_value, point, repeat, caller, waiting_flow_runs()
-        )
-    return Followed(store, enqueued.run, enqueued.job, enqueued.first_attempt)
+        enqueued = enqueue_job(store, plan, secret_value, point, repeat, caller, waiting)
+    masks = Masks(enqueued.run.plan, secret_value)
+    return FollowedJob(store, enqueued.run, enqueued.job, enqueued.first_attempt, masks)
+
+
+def _block(wait: Wait, in_spells: bool) -> None:
+    """Waits in this thread."""
+    until = time.monotonic() + wait.seconds
+    while not wait.future.done() and (left := until - time.monotonic()) > 0:
+        futures.wait([wait.future], min(left, _SPELL_SECONDS) if in_spells else left)
+
+
+def _stop_job(store_block: str | None, task_run: UUID) -> None:
+    """Cancels the job of a task run that has timed out, unless another call waits for it."""
+    try:
+        if cancel_task_run(store_named(store_block), str(task_run), secret_value):
+            get_run_logger().info("Cancelled the job, since its task has timed out")
+    except SweepError as error:
+        get_run_logger().warning("%s", error)
 
 
 def _name_as_given(parameters: dict[str, Any]) -> str:
     return one_line(parameters["name"])[:200]
 
 
-@task(name="run_job", **TASK_OPTIONS, task_run_name=cast(Any, _name_as_given))
-async def follow_job(name: str, watch: Watch, pace: Pace, job: int, first_attempt: int) -> object:
-    """The form of `run_job` that `run_sweep` uses: thousands of these share one event loop."""
-    followed = Followed(watch.store, watch.run, job, first_attempt)
+# Each sweep takes a copy with its spec's number of `retries`.
+@task(
+    name="run_job",
+    task_run_name=cast(Any, _name_as_given),
+    retry_condition_fn=has_another_attempt,
+    retry_delay_seconds=0,
+    cache_policy=NO_CACHE,
+    persist_result=False,
+)
+async def follow_job(
+    name: str, job: FollowedJob, watch: Watch, pace: Pace, let_go: Callable[[], None] | None = None
+) -> object:
+    """The form of `run_job` that `run_sweep` uses: thousands of these share one event loop.
+
+    `let_go` is for a job that is held back until its task runs.
+    """
     try:
-        again = await asyncio.wrap_future(watch.attempt_end(job, followed.attempt))
-        await pace.wait(RETRY if again else END)
-        return _outcome(followed, again)
+        if let_go and not watch.failed:
+            let_go()
+        for wait in job.waits(watch, task_context().task.retries):
+            await _sleep(wait)
+        await pace.wait(RETRY if job.has_another_attempt else END)
+        return job.outcome()
     except Abandoned:
-        return Cancelled(message="The flow stopped following this job.")
+        return cancelled("The flow stopped following this job.")
     except AttemptFailed:
         raise
     except SweepError as error:
         if isinstance(error, JobFailed) and error.job.state is State.CANCELLED:
-            return Cancelled(message=error.job.message)
-        return Failed(message=str(error), data=error)
+            return cancelled(error.job.message)
+        return failed(error)
+
+
+async def _sleep(wait: Wait) -> None:
+    """Waits in this event loop."""
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.wrap_future(wait.future), wait.seconds)

@@ -38,21 +38,20 @@ def write_results(sweep: str, *, run: int | None = None, store: str | None = Non
     opened = store_named(store)
     with opened.read() as connection:
         found = runs.find(connection, runs.current_owner(), sweep, run)
-    return _write(opened, found)
+    if found.finished_at is None:
+        conclude(opened, found)
+    return _publish(opened, found)
 
 
 @task(name="write_results", task_run_name="write_results", cache_policy=NO_CACHE)
 def write_own_results(store: Store, run: Run) -> SweepResult:
     """The form of `write_results` that `run_sweep` uses, for the points of its own call."""
-    return _write(store, run)
+    conclude(store, run)
+    return _publish(store, run)
 
 
-def _write(store: Store, stale: Run) -> SweepResult:
-    """Concludes the run unless that is done, then logs and publishes its result, and returns it."""
-    with store.read() as connection:
-        concluded = runs.get(connection, stale.id).finished_at is not None
-    if not concluded:
-        conclude(store, stale)
+def _publish(store: Store, stale: Run) -> SweepResult:
+    """Logs and publishes a run's result, and returns it."""
     with store.read() as connection:
         run = calls.reread(connection, stale)
         result = results.read(connection, run)

@@ -163,7 +163,18 @@ class PrefectServer:
         return httpx.post(f"{self.url}/{path}", json=body, timeout=60).raise_for_status().json()
 
     def flow_runs(self, name):
-        return self.post("flow_runs/filter", flow_runs={"name": {"any_": [name]}})
+        """Those with this name, whatever numbers of runs they have got since."""
+        found = self.post("flow_runs/filter", flow_runs={"name": {"like_": name.split(",")[0]}})
+        return [run for run in found if re.sub(r" \(run \d+\)", "", run["name"]) == name]
+
+    def logs(self, flow_run, until):
+        """A flow run's logs, and those of its tasks, once one of them holds the text `until`."""
+
+        def arrived():
+            logs = self.of_flow_run("logs", flow_run)
+            return any(until in log["message"] for log in logs) and logs
+
+        return wait_until(arrived)
 
     def of_flow_run(self, kind, flow_run):
         return self.post(f"{kind}/filter", **{kind: {"flow_run_id": {"any_": [flow_run["id"]]}}})

@@ -49,33 +49,55 @@ def cancel_flow_run(store: Store, flow_run_id: str, secrets: SecretSource) -> in
 
 
 def cancel_calls(store: Store, links: Collection[FlowRunLink], secrets: SecretSource) -> int:
-    """Cancels the jobs of some calls of one run, but for those that another call waits for."""
+    """Cancels the jobs of some calls of one run, but for those that another call waits for.
+
+    Returns how many, without those that an earlier cancel has marked and counted.
+    """
     with store.read() as connection:
         run = runs.get(connection, next(iter(links)).run_id)
-        numbers = _jobs_only_for(connection, run.id, links)
-    if numbers is not None and not numbers:
+        going_on = set(views.unstopped_numbers(connection, run.id))
+        own = _jobs_only_for(connection, run.id, links, going_on)
+    if not own:
         return 0
-    return cancel_run(store, run, numbers, secrets)
+    if newly := len(own & going_on):
+        # Said now, since Prefect may end this process before they have stopped.
+        logger.bind(sweep=run.name).info("cancelling {}", count(newly, "job"))
+    cancel_run(store, run, None if own >= going_on else own, secrets)
+    return newly
+
+
+def cancel_task_run(store: Store, task_run_id: str, secrets: SecretSource) -> int:
+    """Cancels the job that a task run is linked to, unless another call waits for it.
+
+    Returns how many jobs that were. Even if it is the only one, the run itself is not cancelled:
+    the other tasks of a flow go on, and may be adding their jobs at this moment.
+    """
+    with store.read() as connection:
+        links = job_changes.links_of_flow_run(connection, task_run_id)
+        if not links:
+            return 0
+        latest = max(links, key=lambda link: link.call_id or 0)  # each try has made a call
+        run = runs.get(connection, latest.run_id)
+        own = _jobs_only_for(connection, run.id, [latest], going_on=set())
+    return cancel_run(store, run, own, secrets) if own else 0
 
 
 def _jobs_only_for(
-    connection: Connection, run_id: int, links: Collection[FlowRunLink]
-) -> set[int] | None:
+    connection: Connection, run_id: int, links: Collection[FlowRunLink], going_on: set[int]
+) -> set[int]:
     """The unfinished jobs that these links wait for, and no other live call does.
 
-    None if those are all of the run's.
+    A link from before calls were recorded may stand for all jobs that are `going_on`.
     """
     now = time.time()
     ids = {link.call_id for link in links}
     all_calls = calls.of_run(connection, run_id)
-    unfinished = set(views.unstopped_numbers(connection, run_id))
     own = calls.unfinished_jobs(connection, [call for call in all_calls if call.id in ids])
     for link in links:
         if link.call_id is None:
-            own |= {link.job} if link.job else unfinished
+            own |= {link.job} if link.job else going_on
     others = [call for call in all_calls if call.id not in ids and call.is_alive(now)]
-    own -= calls.unfinished_jobs(connection, others)
-    return None if own and own >= unfinished else own
+    return own - calls.unfinished_jobs(connection, others)
 
 
 def cancel_run(

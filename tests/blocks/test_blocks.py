@@ -23,3 +23,24 @@ def test_a_block_is_checked_like_a_specs_backend_and_can_stand_in_one():
 def test_the_stores_address_is_secret():
     block = blocks.SweepStore(url="postgresql://a:hunter2@127.0.0.1/b")
     assert "hunter2" not in repr(block) + block.model_dump_json()
+
+
+@pytest.mark.parametrize("name", blocks.__all__)
+def test_every_field_of_a_form_has_a_label(name):
+    schema = getattr(blocks, name).model_json_schema()
+    for model in (schema, *schema.get("definitions", {}).values()):
+        assert [key for key, field in model["properties"].items() if "title" not in field] == []
+
+
+@pytest.mark.parametrize(
+    ("block", "first"),
+    [
+        (blocks.SlurmCluster, ["partition", "account"]),
+        (blocks.HTCondorPool, ["ssh", "requirements"]),
+        (blocks.RayCluster, ["address", "token"]),
+        (blocks.LocalMachine, ["slots", "max_jobs"]),
+    ],
+)
+def test_a_form_leads_with_the_usual_fields(block, first):
+    fields = block.model_json_schema()["properties"]
+    assert sorted(fields, key=lambda name: fields[name]["position"])[:2] == first

@@ -1,11 +1,20 @@
 """Flows and tasks against a real Prefect server and a real process worker."""
 
 import json
+import logging
 import os
+import re
 import signal
 
 import pytest
+from sqlalchemy import text
 
+from prefect_sweep.backends.environment import secret_from_environment
+from prefect_sweep.planning.load import load
+from prefect_sweep.service.caller import Caller
+from prefect_sweep.service.cancel import cancel_flow_run
+from prefect_sweep.service.enqueue import enqueue_sweep
+from prefect_sweep.store import open_store
 from tests.harness import BIN, ROOT, SLURM, wait_until
 
 pytestmark = pytest.mark.xdist_group("prefect")
@@ -72,11 +81,10 @@ def test_the_openmp_example_on_slurm(user, server, route, request):
     artifacts = {a["type"]: a["data"] for a in server.of_flow_run("artifacts", flow_run)}
     assert artifacts["progress"] == 100
     assert json.loads(artifacts["table"])[0]["speedup"] == "1.00"
-    wait_until(
-        lambda: any(
-            "submitted 4 jobs" in log["message"] for log in server.of_flow_run("logs", flow_run)
-        )
-    )
+    assert flow_run["name"] == f"{name} (run 1)"
+    logs = "\n".join(log["message"] for log in server.logs(flow_run, "8 of 8 jobs succeeded"))
+    assert "submitted 4 jobs" in logs
+    assert set(re.findall(r"submitted to slurm\S* as (\S+)", logs)) == set(user.native_ids())
     assert len(user.query("SELECT * FROM speedups WHERE low <= value AND value <= high")) == 4
     assert len(user.native_ids()) == 8
 
@@ -102,7 +110,10 @@ def test_cancelling_the_flow_run_leaves_nothing_in_the_queue(user, server, route
     server.cancel(the_flow_run(server, name))
     wait_until(lambda: user.states() == ["cancelled"] * 6)
     assert user.queued() == []
-    the_flow_run(server, name, "CANCELLED")
+    logs = server.logs(the_flow_run(server, name, "CANCELLED"), " 6 jobs")
+    assert [log["message"] for log in logs if log["level"] >= logging.ERROR] == []
+    counts = re.findall(r"(?i)cancell\w+ (\d+) job", "\n".join(log["message"] for log in logs))
+    assert counts == ["6"]
 
 
 def test_retries_show_in_tasks_and_a_failed_job_fails_the_flow_after_its_results(user, server):
@@ -119,6 +130,8 @@ except SweepFailed as error:
     done = user.call(*user.script(script))
     assert done.stdout == "succeeded succeeded failed\n"
     assert "Traceback" not in done.stderr
+    assert "NoneType" not in done.stderr
+    assert "Retry 2/2 will start" in done.stderr
     flow_run = the_flow_run(server, "retried", "FAILED")
     assert flow_run["state"]["message"] == "retried: 1 of 3 jobs failed"
     assert {
@@ -227,6 +240,52 @@ if __name__ == "__main__":
     server.cancel(the_flow_run(server, "served"))
     wait_until(lambda: user.states() == ["cancelled"] * 3)
     assert user.queued() == []
+
+
+def test_the_hook_does_not_count_again_what_the_flow_has_cancelled(user, monkeypatch):
+    monkeypatch.setenv("PREFECT_SWEEP_HOME", str(user.home))
+    store = open_store()
+    plan = load(user.spec(command="true", repeats=3), blocks=None)
+    with Caller() as caller:
+        enqueue_sweep(store, plan, secret_from_environment, flow_runs=["f"], caller=caller)
+        with store.write() as connection:  # as if the flow had been killed while it cancelled
+            connection.execute(text("UPDATE jobs SET stop = 'cancel' WHERE number < 3"))
+        assert cancel_flow_run(store, "f", secret_from_environment) == 1
+
+
+def test_write_results_stores_the_results_while_the_jobs_tasks_are_behind(user, server):
+    spec = user.spec("behind", command="true", parameters={"n": [1, 2]}, baseline={"n": 1})
+    script = f"""
+from prefect.runtime import task_run
+from prefect_sweep.flows import run_sweep
+from prefect_sweep.store import results
+from prefect_sweep.tasks import _pace
+
+def write(*arguments, real=results.write):
+    print("written by", task_run.name, flush=True)
+    real(*arguments)
+
+results.write = write
+_pace._delay = lambda *_: 600
+run_sweep.with_options(flow_run_name="my own")({str(spec)!r})
+"""
+    process = user.spawn(*user.script(script))
+    wait_until(lambda: len(user.query("SELECT * FROM speedups")) == 2)
+    assert re.findall("written by (.*)", process.output()) == ["write_results"]
+    assert the_flow_run(server, "my own", "RUNNING")["name"] == "my own"
+
+
+@pytest.mark.full
+def test_the_results_are_stored_even_if_prefect_cannot_run_their_task(user, server):
+    spec = user.spec("unaided", command="true", parameters={"n": [1, 2]}, baseline={"n": 1})
+    script = f"""
+import sys
+from prefect_sweep.flows import run_sweep
+sys.modules["prefect_sweep.flows.run_sweep"].write_own_results = lambda *_: 1 / 0
+run_sweep({str(spec)!r})
+"""
+    assert "ZeroDivisionError" in user.call(*user.script(script), expect=1).stderr
+    assert len(user.query("SELECT * FROM speedups")) == 2
 
 
 def test_ctrl_c_in_a_flow_puts_local_jobs_back(user, server):

@@ -1,5 +1,7 @@
 """The answer and its chart, as a Prefect server stores them."""
 
+import re
+
 import pytest
 
 
@@ -16,4 +18,6 @@ def test_only_a_sweep_that_compares_publishes_an_answer_and_a_chart(user, server
     data = {artifact["key"]: artifact["data"] for artifact in found}
     assert data.keys() == {"contest-summary", "contest-chart"}
     assert data["contest-summary"].startswith("Best: v=&#42;b&#42;, a speedup of 2.00")
-    assert data["contest-chart"].startswith("data:image/png;base64,")
+    # The page of an artifact of the type `image` would print all of the URL.
+    assert {artifact["type"] for artifact in found} == {"markdown"}
+    assert re.fullmatch(r"!\[.+\]\(data:image/png;base64,[\w+/=]+\)", data["contest-chart"])

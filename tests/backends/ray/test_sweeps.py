@@ -252,6 +252,9 @@ def test_with_a_prefect_api_each_attempt_is_a_prefect_task_on_a_worker(user, ser
         "code=3": "FAILED",
         "write_results": "COMPLETED",
     }
+    logs = server.logs(*server.flow_runs(name), "Job 2, attempt 1 failed")
+    [failed] = [task["id"] for task in tasks if task["name"] == "code=3"]
+    assert any("| ray::run_job" in log["message"] for log in logs if log["task_run_id"] == failed)
 
 
 @pytest.mark.xdist_group("prefect")
