@@ -44,3 +44,9 @@ def test_every_field_of_a_form_has_a_label(name):
 def test_a_form_leads_with_the_usual_fields(block, first):
     fields = block.model_json_schema()["properties"]
     assert sorted(fields, key=lambda name: fields[name]["position"])[:2] == first
+
+
+@pytest.mark.parametrize("section", ["ssh", "workers"])
+def test_a_form_opens_without_an_optional_section_so_that_it_can_be_saved_as_it_is(section):
+    field = blocks.SlurmCluster.model_json_schema()["properties"][section]
+    assert field["anyOf"][0] == {"type": "null"}

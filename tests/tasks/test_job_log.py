@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from prefect_sweep.core.jobs.lifecycle import Stop
+from prefect_sweep.store import job_changes, open_store
 from tests.harness import SLURM, wait_until
 
 pytestmark = pytest.mark.xdist_group("prefect")
@@ -81,3 +83,18 @@ def test_output_is_left_out_where_a_secret_has_changed(user, server):
     script = f"from prefect_sweep.tasks import run_job\nrun_job({str(spec)!r})"
     printed = user.call(*user.script(script)).stderr
     assert ("Its output is left out" in printed, "horse" in printed) == (True, False)
+
+
+@pytest.mark.full
+def test_the_last_try_of_a_task_stands_for_attempts_that_cost_no_retry(user, server):
+    spec = user.spec("requeued", command=f"{user.count}; {user.gate}", retries=0)
+    process = user.start("run", spec)
+    wait_until(lambda: user.states() == ["running"])
+    with open_store(f"sqlite:///{user.home}/store.db").write() as connection:
+        job_changes.stop(connection, 1, None, Stop.REQUEUE)
+    wait_until(lambda: user.query("SELECT 1 FROM attempts WHERE number = 2"))
+    user.open_gate()
+    user.finish(process)
+    [flow_run] = server.flow_runs("requeued")
+    assert [task["state_type"] for task in server.ended_tasks(flow_run, 2)] == ["COMPLETED"] * 2
+    server.logs(flow_run, "Job 1, attempt 2 succeeded")
