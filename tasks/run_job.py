@@ -70,6 +70,8 @@ def run_job(
 ) -> JobResult:
     """Runs one job of a sweep, unless it has succeeded before, and waits for it.
 
+    It is retried as its spec says, unless `with_options` sets `retries`. A time-out cancels it.
+
     Args:
         spec: The path of a spec, a mapping or a `Sweep`.
         parameters: The job's value for each parameter. It need not be among the spec's values.
@@ -92,18 +94,21 @@ def run_job(
             return [job.metrics for job in run_job.map("stencil.yaml", points).result()]
         ```
     """
-    this_task = cast(JobTask[..., JobResult], task_context().task)
-    this_task.warn_of_options()
+    this_task = task_context().task
+    # A user's own task may call this function through `.fn`. Its options are then its own affair.
+    ours = this_task if isinstance(this_task, JobTask) else None
+    if ours:
+        ours.warn_of_options()
     task_run = task_context().task_run.id
     job, caller = _following.pop(task_run, (None, Caller()))
     try:
         if job is None:
-            overrides = ["retries=0"] if this_task.retries_itself else []
+            overrides = ["retries=0"] if ours and ours.retries_itself else []
             job = _enqueue(spec, parameters, repeat, backend, overrides, store, caller)
         retries = 0  # of the task, for attempts that the store grants
-        if not this_task.retries_itself:
+        if ours and not ours.retries_itself:
             retries = job.run.plan.retries.max
-            this_task.take_retries_of_spec(retries)
+            ours.take_retries_of_spec(retries)
         with (
             forwarding_logs(job.run.name),
             Watch(job.store, job.run, secret_value, one_job=True) as watch,

@@ -12,7 +12,7 @@ from tests.harness import SLURM, wait_until
 pytestmark = pytest.mark.xdist_group("prefect")
 
 IMPORTS = """
-from prefect import flow, tags
+from prefect import Task, flow, tags
 from prefect_sweep import JobFailed
 from prefect_sweep.flows import run_sweep
 from prefect_sweep.tasks import run_job
@@ -28,6 +28,7 @@ tasks = [
     run_job.with_options(retries=2, retry_delay_seconds=lambda count: [0.01] * count),
     once_more.with_options(retries=5),
     run_job.with_options(retry_delay_seconds=600),
+    Task(run_job.fn),
 ]
 for n, task in enumerate(tasks, 1):
     try:
@@ -36,8 +37,8 @@ for n, task in enumerate(tasks, 1):
         print(error.job.attempts)
 """
     done = user.call(*user.script(IMPORTS + script))
-    assert done.stdout.split() == ["1", "3", "2", "2"]
-    assert user.executions() == {1: 1, 2: 3, 3: 2, 4: 2}
+    assert done.stdout.split() == ["1", "3", "2", "2", "2"]
+    assert user.executions() == {1: 1, 2: 3, 3: 2, 4: 2, 5: 2}
     assert done.stderr.count("has no effect without `retries`") == 1
     assert "Traceback" not in done.stderr
 
