@@ -78,11 +78,12 @@ def read(connection: Connection, run: Run, most: int | None = None) -> SweepResu
     plan = run.plan
     found = measurements.gather(connection, run, None if plan.compares_points else most)
     measured = {point_id: point.measured for point_id, point in found.items()}
-    if findings := _stored_findings(run):
-        rows = connection.execute(_STORED, {"run": run.id})
-        speedups = {row.point_id: Speedup(row.value, row.low, row.high) for row in rows}
-    else:
-        speedups, findings = _compare(connection, run, measured)
+    rows = connection.execute(_STORED, {"run": run.id}) if run.finished_at else ()
+    speedups = {row.point_id: Speedup(row.value, row.low, row.high) for row in rows}
+    if not (findings := _stored_findings(run)):
+        anew, findings = _compare(connection, run, measured)
+        # An earlier release's speedups stand to their last digit, where they still have a meaning.
+        speedups = {point_id: speedups.get(point_id, anew[point_id]) for point_id in anew}
     rank_of = ranks(findings.winners)
     names = metric_names(plan, (point.samples for point in found.values()))
     compared = [

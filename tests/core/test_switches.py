@@ -30,6 +30,10 @@ KEYS = {
     "log": lambda word: (
         sweep(parameters={"n": {"from": 1, "to": 9, "count": 3, "log": word}}).parameters["n"].log
     ),
+    "stderr": lambda word: sweep(metrics={"m": {"regex": "x", "stderr": word}}).metrics["m"].stderr,
+    "weak": lambda word: (
+        sweep(parameters={"n": [1]}, scaling={"parameter": "n", "weak": word}).scales_weakly
+    ),
     "count_all_jobs": lambda word: backend("slurm", count_all_jobs=word).count_all_jobs,
     "shared_filesystem": lambda word: backend("htcondor", shared_filesystem=word).shared_filesystem,
     "verify": lambda word: backend("ray", verify=word).verify,

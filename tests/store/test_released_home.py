@@ -80,6 +80,20 @@ def queued_specs(user):
     ]
 
 
+def rounded(answer):
+    return json.loads(json.dumps(answer), parse_float=lambda text: f"{float(text):.9g}")
+
+
+def as_released(answer):
+    """JSON without the keys that have been added since the release."""
+    if isinstance(answer, list):
+        return [as_released(item) for item in answer]
+    if isinstance(answer, dict):
+        added = {"difference", "kernel", "modules", "record", "commit", "dirty"}
+        return {key: value for key, value in answer.items() if key not in added}
+    return answer
+
+
 @pytest.mark.slurm
 def test_a_released_home_opens_whole_repeats_nothing_and_finishes(user, released):
     finished, queued = finished_specs(user), queued_specs(user)
@@ -94,8 +108,8 @@ def test_a_released_home_opens_whole_repeats_nothing_and_finishes(user, released
     assert user.query("SELECT version_num FROM sweep_version") == [("0005",)]
     assert len(user.queued()) == 5
 
-    assert [json.loads(user.sweep(*words).stdout) for words in questions] == answers
-    assert user.jobs("plain") == jobs
+    assert as_released([json.loads(user.sweep(*words).stdout) for words in questions]) == answers
+    assert as_released(user.jobs("plain")) == jobs
     assert user.sweep("run", *finished).stderr.count(" 0 new jobs") == len(finished)
     user.sweep("advance")
     user.open_gate()
@@ -103,7 +117,9 @@ def test_a_released_home_opens_whole_repeats_nothing_and_finishes(user, released
 
     once_each = [f"{spec.stem} {job}" for spec in queued for job in range(1, 5)]
     assert executions(user) == sorted(before + once_each)
-    assert [json.loads(user.sweep(*words).stdout) for words in questions] == answers
+    # Running them has computed their intervals anew, which may round the last digit differently.
+    again = as_released([json.loads(user.sweep(*words).stdout) for words in questions])
+    assert rounded(again) == rounded(answers)
     for spec in queued:
         assert user.results(spec.stem)[0]["metrics"]["m"]["samples"] == [7] * 4
     assert user.query("SELECT DISTINCT number FROM runs") == [(1,)]

@@ -85,7 +85,8 @@ def test_a_filled_store_of_the_first_format_opens_whole(user):
             connection.exec_driver_sql(
                 f"INSERT INTO {table} ({columns}) SELECT {columns} FROM new.{table}"
             )
-    assert user.jobs() == [job | {"cpu_model": None} for job in before[0]]
+    not_recorded = dict.fromkeys(["cpu_model", "kernel", "modules"])
+    assert user.jobs() == [job | not_recorded for job in before[0]]
     assert [point["speedup"] for point in user.results()] == before[1]
 
 

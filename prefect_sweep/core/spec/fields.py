@@ -42,6 +42,18 @@ class Section(BaseModel):
                 raise SpecIssue(f"unknown key; {suggest(str(key), known)}", (str(key),))
         return {key: value for key, value in data.items() if value is not None}
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Loads a pickle. One from an earlier release gets the defaults of the keys added since."""
+        defaults = self.model_construct().__getstate__()  # type: ignore[call-arg]
+        super().__setstate__(
+            state
+            | {"__dict__": defaults["__dict__"] | state["__dict__"]}
+            | {
+                "__pydantic_private__": state["__pydantic_private__"]
+                or defaults["__pydantic_private__"]
+            }
+        )
+
 
 # The validators that `short_form` has marked.
 SHORT_FORMS: set[Validator] = set()
