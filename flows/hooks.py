@@ -8,10 +8,10 @@ from prefect.client.schemas.objects import FlowRun, State
 from prefect.context import FlowRunContext
 from prefect.logging.loggers import flow_run_logger
 
+from prefect_sweep.api.logs import spare_default_sink
 from prefect_sweep.blocks.lookup import secret_value, store_named
 from prefect_sweep.core.wording import count
 from prefect_sweep.service.cancel import cancel_flow_run
-from prefect_sweep.tasks._logs import spare_default_sink
 
 
 def cancel_jobs(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING
 from prefect_sweep import released_modules
 
 if TYPE_CHECKING:
+    from prefect_sweep.api.executor import SweepExecutor
+    from prefect_sweep.api.options import job_options
+    from prefect_sweep.api.sweeps import SweepHandle, load_result, start_sweep
     from prefect_sweep.core.errors import SpecError, SweepError
     from prefect_sweep.core.results import (
         JobFailed,
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
         Winner,
     )
     from prefect_sweep.core.spec.sweep import Sweep
+    from prefect_sweep.tasks.task_runner import SweepTaskRunner
 
 __all__ = [
     "JobFailed",
@@ -28,10 +32,21 @@ __all__ = [
     "SpecError",
     "Sweep",
     "SweepError",
+    "SweepExecutor",
     "SweepFailed",
+    "SweepHandle",
     "SweepResult",
+    "SweepTaskRunner",
     "Winner",
+    "job_options",
+    "load_result",
+    "start_sweep",
 ]
+# The modules that hold those names, with the quickest to import first.
+_MODULES = (
+    *("core.errors", "core.spec.sweep", "core.results"),
+    *("api.options", "api.sweeps", "api.executor", "tasks.task_runner"),
+)
 
 released_modules.keep_importable()
 
@@ -44,9 +59,7 @@ def __getattr__(name: str) -> object:
     """
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    modules = (
-        import_module(f"{__name__}.core.{part}") for part in ("errors", "spec.sweep", "results")
-    )
+    modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
     return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 

@@ -21,6 +21,7 @@ class Settings(BaseSettings):
     max_sweep_size: int = Field(default=1_000_000, ge=1)
     max_spec_size: Size = "16MB"
     max_spec_values: int = Field(default=MOST_VALUES, ge=1)
+    max_result_size: Size = "1GB"
     max_tasks: int = Field(default=2000, ge=1)
     events_per_second: float = Field(default=40, gt=0)
 

@@ -1,40 +1,22 @@
 """Sends our loguru lines to the logs of the Prefect run that they concern."""
 
 import logging
-import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from typing import TYPE_CHECKING
 
 from loguru import logger
 from prefect.context import FlowRunContext
 from prefect.logging import get_run_logger
 from prefect.logging.loggers import flow_run_logger
 
-from prefect_sweep.core.wording import printable
-
-if TYPE_CHECKING:
-    from loguru import Message, Record
+from prefect_sweep.api.logs import add_sink
 
 _lock = threading.Lock()
 # By flow run and sweep: the id of loguru's sink, and how many blocks are using it.
 _sinks: dict[object, int] = {}
 _users: Counter[object] = Counter()
-
-
-def _is_ours(record: "Record") -> bool:
-    return (record["name"] or "").partition(".")[0] == "prefect_sweep"
-
-
-@cache
-def spare_default_sink() -> None:
-    """Keeps our lines out of loguru's default sink. Prefect prints them, so they would repeat."""
-    with suppress(ValueError):  # the user has set loguru up in their own way
-        logger.remove(0)
-        logger.add(sys.stderr, filter=lambda record: not _is_ours(record))
 
 
 @contextmanager
@@ -53,23 +35,10 @@ def forwarding_logs(sweep: str | None) -> Iterator[None]:
         destination = get_run_logger()
         key = object()
 
-    def send(message: "Message") -> None:
-        record = message.record
-        prefix = f"{record['extra']['sweep']}: " if "sweep" in record["extra"] else ""
-        destination.log(record["level"].no, "%s%s", prefix, printable(record["message"]))
-
-    def concerns_us(record: "Record") -> bool:
-        if not _is_ours(record):
-            return False
-        # A line that names no sweep concerns all.
-        return sweep is None or record["extra"].get("sweep", sweep) == sweep
-
     with _lock:
-        spare_default_sink()
         _users[key] += 1
         if key not in _sinks:
-            level = max(logging.DEBUG, destination.getEffectiveLevel())
-            _sinks[key] = logger.add(send, filter=concerns_us, level=level)
+            _sinks[key] = add_sink(destination, sweep)
     try:
         yield
     finally:

@@ -3,8 +3,8 @@
 import asyncio
 import threading
 import time
+from typing import Protocol
 
-from prefect_sweep.driver.watch import Watch
 from prefect_sweep.settings import read_settings
 
 # The events that a task run sends when it starts, when it ends, and when it is tried again.
@@ -24,10 +24,17 @@ def _delay(events: int, rate: float) -> float:
         return _recorded_at - now - _BURST / rate
 
 
+class Failing(Protocol):
+    """What tasks wait on, such as a watch. Once it has failed, nothing more is held back."""
+
+    @property
+    def failed(self) -> bool: ...
+
+
 class Pace:
     """Holds back the tasks of one event loop. They wait in a line, so that only one polls."""
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: Failing) -> None:
         self._watch = watch
         self._rate = read_settings().events_per_second
         self._line = asyncio.Lock()

@@ -27,6 +27,7 @@ job starts, though, so the driver also appends `exit 0` to that file.
 """
 
 import errno
+import json
 import os
 import re
 import shutil
@@ -153,6 +154,7 @@ def job_text(batch: Batch, member: Member, limits: Limits) -> str:
         variables=variables,
         needs=shell_needs(recipe),
         runnable=runnable,
+        manifest=json.dumps(recipe.manifest),
         destination=destination,
     )
 

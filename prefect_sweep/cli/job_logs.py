@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from prefect_sweep.api.lookup import secret_value
 from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.batch import Batch, Pack
@@ -15,7 +16,6 @@ from prefect_sweep.backends.connect import connect
 from prefect_sweep.backends.live_logs import Log, LogReader
 from prefect_sweep.backends.secret_fingerprints import Masks
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import secret_value
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.lifecycle import AT_SCHEDULER, ENDED, State
 from prefect_sweep.core.masking import UNSURE, Mask, MaskedStream

@@ -7,10 +7,8 @@ from typing import Literal
 
 from cyclopts import Parameter
 
-from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.cli import terminal
 from prefect_sweep.core.errors import UsageError
-from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.core.wording import command
 from prefect_sweep.store import Store, open_store, runs, views
 from prefect_sweep.store.runs import Run
@@ -48,23 +46,6 @@ class Common:
 
 
 DEFAULTS = Common()
-
-
-# Importing Prefect takes over a second, so these do it only for a spec that names a block.
-def backend_block(reference: str) -> object:
-    """The saved block that `type/name` names."""
-    from prefect_sweep.blocks import lookup
-
-    return lookup.backend_block(reference)
-
-
-def secret_value(secret: Secret) -> str:
-    """A secret's value, from the environment or from a saved block."""
-    if secret.block is None:
-        return secret_from_environment(secret)
-    from prefect_sweep.blocks import lookup
-
-    return lookup.secret_value(secret)
 
 
 def find_run(store: Store, sweep: str, number: int | None = None, owner: str | None = None) -> Run:

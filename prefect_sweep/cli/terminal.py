@@ -21,8 +21,8 @@ from typing import TYPE_CHECKING
 from loguru import logger
 from rich.cells import cell_len
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from prefect_sweep.api.progress import terminal_bar
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.jobs.lifecycle import ENDED
 from prefect_sweep.core.wording import one_line
@@ -111,9 +111,7 @@ def live_progress() -> Iterator[None]:
     if not sys.stderr.isatty():
         yield
         return
-    words = TextColumn("{task.description}", markup=False)
-    columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), words)
-    bar = Progress(*columns, console=errors, transient=True, refresh_per_second=2)
+    bar = terminal_bar(errors)
     task = bar.add_task("starting", total=None)
 
     def move(message: "Message") -> None:

@@ -2,8 +2,8 @@
 
 from loguru import logger
 
+from prefect_sweep.api.lookup import secret_value
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import secret_value
 from prefect_sweep.cli.summary import print_summary
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.spec.backend import BackendConfig

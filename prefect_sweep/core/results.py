@@ -1,16 +1,23 @@
-"""What a sweep found: the shapes that Python callers get and that JSON output mirrors."""
+"""What a sweep found: the shapes that Python callers get and that JSON output mirrors.
+
+Their fields are what JSON has. What only Python can use is offered through properties, whose data
+is **attached** to an object beside its fields. Those properties are the one place where `core`
+calls a layer above it, to read a job's files or to draw.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from functools import cached_property
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from prefect_sweep.core.analysis.changes import Change
 from prefect_sweep.core.analysis.statistics import Estimate, Speedup, Summary
-from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.values import Plain, label
+from prefect_sweep.core.values import Parameters, Plain, label
 
 if TYPE_CHECKING:
     import pandas
@@ -52,6 +59,39 @@ class JobResult:
     commit: str | None = None  # of the spec's checkout when the job was submitted
     dirty: bool | None = None  # whether that checkout had changes that were not committed
 
+    @cached_property
+    def value(self) -> Any:
+        """What the job's function returned. It is unpickled from the job's files at its first use.
+
+        Raises JobFailed unless the job has succeeded, and SweepError if the value cannot be had.
+        """
+        from prefect_sweep.node.returned import load_value
+
+        if self.state is not State.SUCCEEDED or not self.directory:
+            why = f": {self.message}" if self.message else ""
+            raise JobFailed(
+                f"job {self.id} has no value, since its state is {self.state}{why}", self
+            )
+        try:
+            return load_value(str(PurePath(self.directory).parent))
+        except SweepError as error:
+            raise SweepError(
+                f"job {self.id} ({label(self.parameters)}): {error}"
+            ) from error.__cause__
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickled result leaves a loaded value in its file."""
+        return {name: item for name, item in vars(self).items() if name != "value"}
+
+
+class PointDetails(NamedTuple):
+    """What is attached to a `PointResult`."""
+
+    jobs: list[JobResult]
+    values: Parameters
+    root: str  # the run's directory
+    manifest: dict[str, Any] | None  # None for a command
+
 
 @dataclass(frozen=True)
 class PointResult:
@@ -65,6 +105,39 @@ class PointResult:
     rank: Rank | None = None
     # Its mean less the baseline's, where a value of zero or less rules ratios out.
     difference: Estimate | None = None
+
+    def attach(self, details: PointDetails) -> None:
+        vars(self)["details"] = details
+
+    def _details(self) -> PointDetails:
+        details: PointDetails | None = vars(self).get("details")
+        if details is None:
+            raise SweepError("this result came without its jobs; read it with `load_result`")
+        return details
+
+    @property
+    def jobs(self) -> list[JobResult]:
+        """Its jobs, in the order of their repeats."""
+        return self._details().jobs
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Its values as the function got them, which `parameters` has only as labels."""
+        return self._arguments(only_small=False)
+
+    def _arguments(self, only_small: bool) -> dict[str, Any]:
+        from prefect_sweep.node.returned import load_arguments
+
+        jobs, values, root, manifest = self._details()
+        done = [job.directory for job in jobs if job.state is State.SUCCEEDED and job.directory]
+        attempt = str(PurePath(done[0]).parent) if done else None
+        return load_arguments(root, values, manifest, attempt, only_small)
+
+    def _cells(self) -> dict[str, object]:
+        """Its values for a frame: None, booleans, numbers and text as such, and else labels."""
+        small = self._arguments(only_small=True).items()
+        plain = {name: v for name, v in small if isinstance(v, bool | int | float | str | None)}
+        return {**self.parameters, **plain}
 
 
 @dataclass(frozen=True)
@@ -113,10 +186,33 @@ class SweepResult:
     overall: Sequence[Overall] = field(default=(), repr=False)  # only for a suite
     regressions: Sequence[Change] = field(default=(), repr=False)  # against earlier runs
 
-    def to_frame(self) -> "pandas.DataFrame":
-        """A row for each point, with the columns of the CSV export."""
+    def attach(self, plan_json: str) -> None:
+        vars(self)["plan_json"] = plan_json
+
+    @property
+    def best(self) -> PointResult | None:
+        """The winning point. It is None if there is none, or one for each baseline or case."""
+        best = [point for point in self.points if point.rank == "best"]
+        return best[0] if len(best) == len(self.winners) == 1 and not self.overall else None
+
+    def _repr_html_(self) -> str | None:
+        """What a notebook shows."""
+        from prefect_sweep.report.html.notebook import render
+
+        plan_json = vars(self).get("plan_json")
+        return render(StoredPlan.decode(plan_json), self) if plan_json else None
+
+    def to_frame(self, per: Literal["point", "job"] | None = None) -> "pandas.DataFrame":
+        """A row `per` point or job, in typed columns. Without `per`, the rows of the CSV export."""
         import pandas
 
+        from prefect_sweep.core import frames
+
+        if per not in ("point", "job", None):
+            raise UsageError(f'`per` is "point" or "job", and cannot be {per!r}')
+        if per:
+            make = frames.per_point if per == "point" else frames.per_job
+            return make(self.points, [point._cells() for point in self.points])
         parameters = dict.fromkeys(name for point in self.points for name in point.parameters)
         metrics = dict.fromkeys(name for point in self.points for name in point.metrics)
         headings, rows = to_rows(self, list(parameters), list(metrics))

@@ -44,6 +44,7 @@ _ADDED_KEYS: dict[str, object] = {
     "record": {},
     "on_regression": "warn",
     "reference": None,
+    "repeat_as": None,
 }
 
 
@@ -100,6 +101,7 @@ class StoredPlan(BaseModel, DerivedSettings):
     container: str | None
     validation: str | None = Field(alias="validate")
     record: dict[str, str]
+    repeat_as: str | None
     warmup: int
     reuse_build: bool
 

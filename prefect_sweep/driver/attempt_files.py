@@ -119,7 +119,8 @@ class AttemptFiles:
 
     def _quotes_the_job(self, record: ExitRecord) -> bool:
         """Whether its message has a function's exception, or names a file that the job made."""
-        raised = bool(self._plan.function) and record.outcome.cause is Cause.EXIT_CODE
+        raised = bool(self._plan.function) and record.stage == "command"
+        raised = raised and record.outcome.cause in (Cause.EXIT_CODE, Cause.BUILD)
         return raised or record.stage == "return"
 
     def _log_tail(self, batch: Batch, attempt: LiveAttempt, stage: str | None, mask: Mask) -> str:

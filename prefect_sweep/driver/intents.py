@@ -102,7 +102,7 @@ class Intent:
         for index, (job, gpus) in enumerate(jobs):
             number = job.attempts + 1
             failed_on = queue.failed_hosts(connection, job.id) if job.attempts else []
-            recipe = Recipe.decode(job.recipe)
+            recipe = Recipe.decode(job.recipe, job.repeat)
             members.append(Member(job.number, job.repeat, number, recipe, gpus, failed_on))
             attempts.append(
                 NewAttempt(

@@ -14,7 +14,6 @@ from sqlalchemy import Connection
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.secret_fingerprints import Masks
 from prefect_sweep.core.jobs.lifecycle import Cause, State, failure
-from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.node.metrics import Metrics, read_metrics
 from prefect_sweep.node.outputs import have_outputs
 from prefect_sweep.node.purged import is_purged
@@ -26,7 +25,7 @@ from prefect_sweep.store.runs import Run
 def read_again(run: Run, success: Success, secrets: SecretSource) -> Metrics:
     """Reads the metrics of a job that succeeded earlier, from the files that it left."""
     mask = Masks(run.plan, secrets).of(success.root, success.token, success.worker)
-    return read_metrics(run.plan, Recipe.decode(success.recipe), success.directory, mask)
+    return read_metrics(run.plan, success.own_recipe, success.directory, mask)
 
 
 _AT_ONCE = 200
@@ -58,7 +57,7 @@ def _read(
 ) -> dict[Success, Metrics | None]:
     """Reads jobs until the deadline, and at least one. None stands for one whose files are gone."""
     found: dict[Success, Metrics | None] = {}
-    whole = have_outputs([(Recipe.decode(job.recipe), job.directory) for job in unread])
+    whole = have_outputs([(job.own_recipe, job.directory) for job in unread])
     is_measured = run.plan.metrics or run.plan.regions or run.plan.function
     for job, has_outputs in zip(unread, whole, strict=True):
         readable = has_outputs and not (is_measured and is_purged(job.directory))

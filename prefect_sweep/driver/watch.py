@@ -147,6 +147,10 @@ class Watch:
         """
         return self._loop.quiet
 
+    def wake(self) -> None:
+        """Has the next step taken soon, since jobs have been added or marked."""
+        self._loop.wake.set()
+
     def take_over(self) -> None:
         """Drives the run even if another process holds its lease, which then can commit no more."""
         self._loop.driver.leases.taking_over.add(self.run.id)

@@ -33,12 +33,13 @@ def make_private(directory: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, beside: Path | None = None) -> Iterator[Path]:
     """Gives a path to write a new file at, which then replaces `path` in one step.
 
     A reader sees the old file or the new one, never a part. After an error the old one stays.
+    The draft lies beside `path`, or beside another path on the same file system.
     """
-    draft = path.with_name(f".draft-{secrets.token_hex(6)}")
+    draft = (beside or path).with_name(f".draft-{secrets.token_hex(6)}")
     try:
         yield draft
         draft.replace(path)

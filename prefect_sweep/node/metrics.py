@@ -36,6 +36,7 @@ from prefect_sweep.core.units import parse_size
 from prefect_sweep.core.wording import count, one_line, printable
 from prefect_sweep.node.cpu_limit import TooSlow, call_within
 from prefect_sweep.node.layout import ELSEWHERE, RETURNED, STDERR, STDOUT, WORK
+from prefect_sweep.node.returned import CutShort, read_header
 from prefect_sweep.node.untrusted import End, end_of, read_end
 
 T = TypeVar("T")
@@ -82,6 +83,9 @@ def read_metrics(plan: StoredPlan, recipe: Recipe, attempt: str, mask: Mask) -> 
     if plan.function:
         with reader.naming("nothing readable that its function returned"):
             reader.read_returned()
+    if recipe.manifest and "function" in recipe.manifest:
+        with reader.naming("no value"):
+            reader.check_value()
     for name, metric in plan.metrics.items():
         if metric.is_read:
             file = recipe.metric_files.get(name)
@@ -212,6 +216,16 @@ class _Reader:
                 if name not in (*expected, "result"):
                     self._refuse_secret_name(name, "its name")
                 self._keep_returned(name[:_LONGEST_NAME], value)
+
+    def check_value(self) -> None:
+        """Notes why what a pickled function returned is not there to be loaded, if it is not."""
+        try:
+            problem = read_header(str(self._attempt)).problem
+        except CutShort as error:
+            self.metrics.file_missing = True  # the rest may still be on its way
+            problem = str(error)
+        if problem:
+            raise Unreadable(self._mask.quote(str(problem)[:1000]))
 
     def _keep_returned(self, name: str, value: object) -> None:
         """Keeps one returned value if it is a finite number under a name that is still free."""

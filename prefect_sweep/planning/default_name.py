@@ -6,19 +6,26 @@ from collections.abc import Callable
 
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.stored_plan import StoredPlan
+from prefect_sweep.planning.pickling import Pickled
 from prefect_sweep.store import Store, runs
 
 # With the command, these keys say what a job does. Its parameters only say how many there are.
-_WHAT_IT_DOES = {"setup", "build", "validation", "env", "pass_env", "inputs", "container", "warmup"}
+_WHAT_IT_DOES = {
+    *("setup", "build", "validation", "env", "pass_env", "inputs", "container"),
+    *("warmup", "repeat_as"),
+}
 
 
-def name_after_content(spec: Sweep, store: Callable[[], Store]) -> str:
+def name_after_content(spec: Sweep, store: Callable[[], Store], pickled: Pickled | None) -> str:
     """A name like `sweep-1a2b3c4d`, from a digest of what the sweep's jobs do.
 
     Two sweeps that do different things get different names, or they would share one run.
+    `pickled` is its function, if that is a callable.
     """
-    command = spec.command or spec.function or ""
+    command = spec.command or spec.function_name or ""
     other_keys = _other_keys(spec)
+    if pickled:
+        return _name(json.dumps([pickled.fingerprint, other_keys], sort_keys=True))
     after_command = _name(command)
     if not other_keys:
         return after_command

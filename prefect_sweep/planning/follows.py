@@ -18,7 +18,6 @@ from sqlalchemy import Connection
 from prefect_sweep.core.analysis.groups import key_of, only
 from prefect_sweep.core.errors import SpecIssue, UsageError
 from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.points.space import Axis, Row
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.spec.sources import Follows
@@ -121,7 +120,7 @@ class FollowedSweep:
         work = Path(job.directory, WORK)
         entries = {}
         try:
-            patterns = Recipe.decode(job.recipe).outputs
+            patterns = job.own_recipe.outputs
             if patterns and is_purged(job.directory):
                 again = command("run", *(self._run.arguments or ["SPEC"]), "--fresh")
                 raise ValueError(f"some of its files in {job.directory} are gone; run: {again}")

@@ -1,7 +1,7 @@
 """Reads a spec from a file, a mapping or a Sweep, and checks all of it before anything runs."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from prefect_sweep.planning.default_name import name_after_content
 from prefect_sweep.planning.follows import FollowedSweep
 from prefect_sweep.planning.own_inputs import OwnInputs
 from prefect_sweep.planning.paths import PathResolver
+from prefect_sweep.planning.pickled_calls import SweepPickles
 from prefect_sweep.planning.plan import Plan, slug, too_many_jobs
 from prefect_sweep.planning.read_spec import BlockSource, Spec, read_spec
 from prefect_sweep.planning.warnings import input_warnings
@@ -38,6 +39,7 @@ def load(
     offline: bool = False,
     store: Callable[[], Store] = open_store,
     answered: Sequence[Run] = (),
+    further_values: Mapping[str, object] | None = None,
 ) -> Plan:
     """Reads and checks a spec, and finds all that it names: files, blocks and earlier sweeps.
 
@@ -47,6 +49,7 @@ def load(
 
     `answered` holds the runs that the same caller has just waited for. If the sweep follows one of
     those, it gets that caller's own points, whatever other calls have asked for meanwhile.
+    `further_values` are those that `Plan.one_point` will be given, if they may be objects.
     """
     spec, document, file = read_spec(source, blocks, backend, overrides)
     path = file.path if file else None
@@ -55,7 +58,10 @@ def load(
         assert not isinstance(spec.backend, str)
         config = _with_resolved_ssh(spec.backend, blocks, base).resolved(base)
         spec = spec.model_copy(update={"backend": config})
-        name = _name(spec, path, store)
+        for parameter, value in (further_values or {}).items():
+            spec.objects.label(parameter, value)
+        pickles = SweepPickles(spec)
+        name = _name(spec, path, store, pickles)
         settings = read_settings()
         paths = PathResolver(config, base, offline)
         workdir, remote_workdir = paths.workdirs(settings.home / "jobs")
@@ -85,10 +91,13 @@ def load(
         entries = paths.inputs(spec, skip)
         if earlier:
             entries += earlier.shared()
+        code = _code_of_named_function(spec, path, skip)
+        same_python = paths.is_same_python(spec)
+        needed = own_code.needed_by_pickles(pickles.modules, spec.function, same_python, skip)
+        entries = needed.added_to(entries)
         own = OwnInputs(spec, paths, skip, entries, files, earlier.own if earlier else None)
-        python_path = str(spec.env.get("PYTHONPATH", ""))
-        code = own_code.find(spec.function, path, python_path, skip) if spec.function else None
-        staging = replace(paths.staging(spec, entries), package=code.digest if code else None)
+        package = " ".join(filter(None, [code.digest if code else None, needed.digest]))
+        staging = replace(paths.staging(spec, entries), package=package or None)
         if inputs := input_files.digest(entries):
             staging = replace(staging, file_counts={inputs: input_files.count_files(entries)})
         environment = capture(spec.pass_env)
@@ -109,6 +118,9 @@ def load(
         arguments=_arguments(path, backend, overrides),
         space=space,
         own_inputs=own.of,
+        pickles=pickles,
+        same_python=same_python,
+        written=skip,
     )
 
 
@@ -135,14 +147,22 @@ def load_in_turn(
         )
 
 
-def _name(spec: Sweep, path: Path | None, store: Callable[[], Store]) -> str:
+def _code_of_named_function(
+    spec: Sweep, path: Path | None, skip: Sequence[Path]
+) -> own_code.OwnCode | None:
+    if not isinstance(spec.function, str):
+        return None
+    return own_code.find(spec.function, path, str(spec.env.get("PYTHONPATH", "")), skip)
+
+
+def _name(spec: Sweep, path: Path | None, store: Callable[[], Store], pickles: SweepPickles) -> str:
     """The sweep's name: the spec's own, or else its file's, or else one made from its content."""
     if spec.name:
         name = spec.name
     elif path:
         name = printable(path.stem)
     else:
-        name = name_after_content(spec, store)
+        name = name_after_content(spec, store, pickles.function)
     if not name.isprintable() or len(name) > LONGEST_NAME:
         raise SpecIssue("the file's name cannot serve as the sweep's; add `name: ...`")
     return name

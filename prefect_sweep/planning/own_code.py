@@ -12,12 +12,15 @@ import hashlib
 import importlib.util
 import os
 import re
+import subprocess
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import NamedTuple
 
 from prefect_sweep.files.input_files import InputFile, fingerprint
 from prefect_sweep.planning import function_source
@@ -61,20 +64,81 @@ def find(
         digested_elsewhere = {name for name, path in files.items() if path == installed}
     else:
         return None
-    search.add_imported(files, {top, "prefect_sweep"})
+    imported = {name for file in files.values() for name in _imported_by(file)}
+    search.add_modules(imported, files, {top, "prefect_sweep"})
     if not (others := sorted(files.keys() - digested_elsewhere)):
         return None
-    whole = hashlib.sha256()
-    for name in others:
-        whole.update(os.fsencode(f"{name}\0{fingerprint(InputFile(Path(name), files[name]))}\0"))
     latest = max(files[name].stat().st_mtime for name in others)
-    return OwnCode(whole.hexdigest()[:16], latest, module.stat().st_mtime)
+    return OwnCode(_digest({name: files[name] for name in others}), latest, module.stat().st_mtime)
+
+
+def _digest(files: Mapping[str, Path]) -> str:
+    whole = hashlib.sha256()
+    for name in sorted(files):
+        whole.update(os.fsencode(f"{name}\0{fingerprint(InputFile(Path(name), files[name]))}\0"))
+    return whole.hexdigest()[:16]
+
+
+class NeededCode(NamedTuple):
+    """The user's own modules that pickled objects need."""
+
+    shipped: list[InputFile]  # those that a node would not find, and so gets as inputs
+    digest: str | None  # of the others
+
+    def added_to(self, inputs: list[InputFile]) -> list[InputFile]:
+        """These inputs, and the shipped files that are not among them."""
+        if not self.shipped:
+            return inputs
+        by_name = {entry.name: entry for entry in (*self.shipped, *inputs)}
+        return [by_name[name] for name in sorted(by_name)]
+
+
+def needed_by_pickles(
+    modules: Collection[str], function: object, same_python: bool, skip: Collection[Path]
+) -> NeededCode:
+    """Finds the user's own among these top-level modules, and among all that those import.
+
+    The package of the `function` itself counts even if it is installed. `same_python` says whether
+    the nodes run this very Python, and so find what is installed for it.
+    """
+    search = _Search(None, "", skip, with_script_directory=True)
+    files: dict[str, Path] = {}
+    search.add_modules(modules, files, {"prefect_sweep"})
+    tops = {name: re.split("[./]", name)[0] for name in files}
+    shipped = [
+        InputFile(Path(name), file)
+        for name, file in sorted(files.items())
+        if not (same_python and _is_installed(tops[name]))
+    ]
+    for entry in shipped:
+        del files[str(entry.name)]
+    while isinstance(function, partial):
+        function = function.func
+    top = (getattr(function, "__module__", None) or "").partition(".")[0]
+    if top in modules and top not in {*tops.values(), *sys.stdlib_module_names, "prefect_sweep"}:
+        files |= search.files_of(top, search.locations(top))
+    return NeededCode(shipped, _digest(files) if files else None)
+
+
+@cache
+def _is_installed(top: str) -> bool:
+    """Whether this Python finds a module by itself: without its script, directory or PYTHONPATH."""
+    asking = "import sys, importlib.util as u; sys.exit(not u.find_spec(sys.argv[1]))"
+    done = subprocess.run([sys.executable, "-I", "-c", asking, top], capture_output=True)
+    return done.returncode == 0
 
 
 class _Search:
     """Finds modules as a job would: on the job's PYTHONPATH first, then on this Python's path."""
 
-    def __init__(self, spec_file: Path | None, python_path: str, skip: Collection[Path]) -> None:
+    def __init__(
+        self,
+        spec_file: Path | None,
+        python_path: str,
+        skip: Collection[Path],
+        with_script_directory: bool = False,
+    ) -> None:
+        self._with_script_directory = with_script_directory
         self._beside_spec = spec_file.parent.resolve() if spec_file else None
         self._python_path = list(filter(os.path.isabs, python_path.split(os.pathsep)))
         self._skip = {path.resolve() for path in skip}
@@ -89,22 +153,25 @@ class _Search:
                 return [Path(found.origin)]
         return []
 
-    def add_imported(self, files: dict[str, Path], seen: set[str]) -> None:
-        """Adds the user's modules that the code in `files` imports, directly or not, to `files`.
+    def add_modules(self, names: Collection[str], files: dict[str, Path], seen: set[str]) -> None:
+        """Adds to `files` the user's modules among `names`, and among all that those import.
 
         `seen` holds the top-level names to pass over, and gains each name that is looked up. Python
         can import any folder as a package, so from a folder without `__init__.py` only the Python
         files are added, and not its data.
         """
-        unread = list(files.values())
-        while unread:
-            for name in _imported_by(unread.pop()) - seen - sys.stdlib_module_names:
-                seen.add(name)
-                found = self.files_of(name, list(filter(self._is_own, self.locations(name))))
-                if f"{name}/__init__.py" not in found:
-                    found = {key: file for key, file in found.items() if file.suffix in _CODE}
-                files.update(found)
-                unread += found.values()
+        waiting = list(names)
+        while waiting:
+            name = waiting.pop()
+            if name in seen or name in sys.stdlib_module_names:
+                continue
+            seen.add(name)
+            found = self.files_of(name, list(filter(self._is_own, self.locations(name))))
+            if f"{name}/__init__.py" not in found:
+                found = {key: file for key, file in found.items() if file.suffix in _CODE}
+            files.update(found)
+            for file in found.values():
+                waiting += _imported_by(file)
 
     def files_of(self, top: str, locations: list[Path]) -> dict[str, Path]:
         """A module's or package's files, by names that do not depend on where it is installed."""
@@ -135,10 +202,12 @@ class _Search:
     def _is_own(self, location: Path) -> bool:
         """Whether a module is the user's own, and lies where a job would find it.
 
-        Python also finds what lies beside the running script, but a job does not.
+        Python also finds what lies beside the running script, but a job does only if it is sent.
         """
         if not _LIBRARY_FOLDERS.isdisjoint(location.parts):
             return False
+        if self._with_script_directory:
+            return True
         elsewhere_too = (Path(entry).absolute() for entry in (*self._python_path, *sys.path[1:]))
         return location.parent != Path(sys.path[0]).absolute() or location.parent in elsewhere_too
 

@@ -17,6 +17,7 @@ from prefect_sweep.core.spec.sweep import Input, Sweep, is_url
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.files import input_files
 from prefect_sweep.planning import function_source
+from prefect_sweep.planning.pickled_calls import base_manifest
 
 _REMOTE_WORKDIR = "~/.prefect-sweep/jobs"
 
@@ -72,7 +73,8 @@ class PathResolver:
     def inputs(self, spec: Sweep | StoredPlan, skip: Sequence[Path]) -> list[input_files.InputFile]:
         """The inputs that all points share, with a function's module if it lies beside the spec."""
         inputs = list(spec.inputs)
-        if spec.function and (module := function_source.beside(spec.function, self._base)):
+        function = spec.function
+        if isinstance(function, str) and (module := function_source.beside(function, self._base)):
             inputs.append(Input(path=module.name))
         return self.find(
             {index: item for index, item in enumerate(inputs) if not item.varies}, skip
@@ -94,12 +96,21 @@ class PathResolver:
         """What every job needs on its node besides the snapshot, given the shared inputs."""
         function = spec.function
         module = None
-        if function and not function_source.beside(function, self._base):
+        if isinstance(function, str) and not function_source.beside(function, self._base):
             module = function_source.installed_digest(function)
-        same_python = self._config.shares_python and not (self._connection or spec.container)
         sources = [part for part in (module, self._config.node_environment) if part]
+        manifest = None
+        if function:
+            manifest = base_manifest(self._config)
+            manifest["metrics"] = list(dict.fromkeys([*spec.metrics, spec.compare]))
+        if manifest and spec.repeat_as:
+            manifest["repeat_as"] = spec.repeat_as
+            sources.append(f"repeat_as {spec.repeat_as}")
         return Staging(
-            python=os.path.dirname(sys.executable) if function and same_python else None,
+            python=os.path.dirname(sys.executable)
+            if function and self.is_same_python(spec)
+            else None,
+            manifest=manifest,
             source=" ".join(sources) or None,
             links=input_files.links(entries),
             urls=input_files.urls(entries),
@@ -107,6 +118,10 @@ class PathResolver:
             container=self._path_or_url("container", spec.container, must_exist=True),
             destination=self._path_or_url("destination", spec.destination, must_exist=False),
         )
+
+    def is_same_python(self, spec: Sweep) -> bool:
+        """Whether the jobs use the Python that runs this, unless `setup` chooses another."""
+        return self._config.shares_python and not (self._connection or spec.container)
 
     def _path_or_url(self, key: str, text: str | None, must_exist: bool) -> str | None:
         with _blaming(key):

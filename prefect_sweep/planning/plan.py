@@ -19,6 +19,7 @@ from prefect_sweep.files import input_files
 from prefect_sweep.files.writing import make_private
 from prefect_sweep.node import layout, snapshot
 from prefect_sweep.planning.own_code import OwnCode
+from prefect_sweep.planning.pickled_calls import SweepPickles
 from prefect_sweep.planning.spec_file import SpecFile
 from prefect_sweep.settings import read_settings
 
@@ -43,6 +44,9 @@ class Plan:
     space: Space
     own_inputs: Callable[[Parameters], list[input_files.InputFile]]
     own_code: OwnCode | None
+    pickles: SweepPickles
+    same_python: bool  # whether jobs use the Python that runs this
+    written: list[Path]  # the directories that we write, which no input may take in
 
     @cached_property
     def passed(self) -> dict[str, str]:
@@ -57,17 +61,8 @@ class Plan:
     def point(self, parameters: Parameters) -> Point:
         """Makes the point with these values: its own inputs, its commands and its request."""
         with self.document.locating():
-            staging = self.staging
-            own = self.own_inputs(parameters)
-            if digest := input_files.digest(own):
-                name = f"own-{digest[:2]}/{digest}"
-                staging = replace(
-                    staging,
-                    own_inputs=name,
-                    file_counts=staging.file_counts | {name: input_files.count_files(own)},
-                    links=staging.links | input_files.links(own),
-                    urls=staging.urls | input_files.urls(own),
-                )
+            staging = self.pickles.staged(self.staging, parameters)
+            staging = with_own_inputs(staging, self.own_inputs(parameters))
             return make_point(
                 self.spec, self.backend, parameters, self.inputs, self.passed, staging
             )
@@ -83,6 +78,7 @@ class Plan:
 
     def save_inputs(self, points: Iterable[Point], directory: Path) -> None:
         """Saves snapshots of the shared inputs, and of these points' own, in a run's directory."""
+        self.pickles.files.save(directory)
         if self.inputs:
             snapshot.save(self.entries, layout.inputs_directory(directory, self.inputs))
         for point in points:
@@ -114,10 +110,26 @@ class Plan:
             if name not in given and len(values) > 1:
                 raise UsageError(f"give a value for the parameter `{name}` of {self.name}")
             try:
-                parameters[name] = to_value(given.get(name, values[0]))
+                parameters[name] = to_value(
+                    self.spec.objects.label(name, given[name]) if name in given else values[0]
+                )
             except ValueError as error:
                 raise UsageError(f"the value of `{name}` {error}") from None
         return self.point(parameters)
+
+
+def with_own_inputs(staging: Staging, own: list[input_files.InputFile]) -> Staging:
+    """The staging of a point that has these inputs besides the shared ones."""
+    if not (digest := input_files.digest(own)):
+        return staging
+    name = f"own-{digest[:2]}/{digest}"
+    return replace(
+        staging,
+        own_inputs=name,
+        file_counts=staging.file_counts | {name: input_files.count_files(own)},
+        links=staging.links | input_files.links(own),
+        urls=staging.urls | input_files.urls(own),
+    )
 
 
 def too_many_jobs(count: str) -> SpecIssue:

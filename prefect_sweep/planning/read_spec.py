@@ -10,6 +10,7 @@ from prefect_sweep.backends.registry import DEFAULT_BACKEND, to_backend, without
 from prefect_sweep.core.errors import SpecError, SpecIssue, UsageError, suggest
 from prefect_sweep.core.spec import document
 from prefect_sweep.core.spec.document import Document
+from prefect_sweep.core.spec.objects import FROM_A_FILE, VALUE_KEYS, as_typed
 from prefect_sweep.core.spec.sweep import LONGEST_NAME, Sweep
 from prefect_sweep.core.units import parse_size
 from prefect_sweep.files.text import decode_text
@@ -40,7 +41,11 @@ def read_spec(
         if adjustments := [item for item in overrides if item.startswith("backend.")]:
             written.data["backend"] = _backend_as_mapping(written)
             _override(written, adjustments)
-        return Sweep.model_validate(written.data), written, file
+        return (
+            Sweep.model_validate(written.data, context=FROM_A_FILE if file else None),
+            written,
+            file,
+        )
 
 
 def name_of(source: Spec, overrides: Sequence[str]) -> str:
@@ -55,8 +60,10 @@ def name_of(source: Spec, overrides: Sequence[str]) -> str:
 def _read(source: Spec) -> tuple[Document, SpecFile | None]:
     """The unchecked data of a spec, and its file if it has one."""
     if isinstance(source, Sweep):
-        # A dump would leave the backend's secrets out.
-        return Document("spec", source.model_dump(mode="json") | {"backend": source.backend}), None
+        # A dump has only labels of objects, and leaves the backend's secrets out.
+        keys = source.objects.restored(source.model_dump(mode="json"))
+        whole = {"function": source.function, "backend": source.backend}
+        return Document("spec", keys | whole), None
     if isinstance(source, Mapping):
         return Document("spec", dict(source)), None
     if not isinstance(source, str | os.PathLike):
@@ -126,4 +133,6 @@ def _override(written: Document, overrides: Sequence[str]) -> None:
             )
         if key not in Sweep.model_fields and key in (written.data.get("parameters") or {}):
             raise UsageError(f"--set {item}: to set a parameter, write parameters.{item}")
+        if key.partition(".")[0] in VALUE_KEYS:
+            value = as_typed(value)
         written.override(key, value, f"--set {key}")

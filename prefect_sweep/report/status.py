@@ -34,8 +34,8 @@ class Status:
 
 def read_status(connection: Connection, run: Run, now: float) -> Status:
     """Reads a run's counts and reasons for waiting, and estimates the time that is left."""
-    counts = views.counts(connection, run.id)
-    reasons = dict(views.messages(connection, run.id, _QUEUED))
+    counts = views.counts(connection, run.id, run.pinned_call)
+    reasons = dict(views.messages(connection, run.id, _QUEUED, run.pinned_call))
     left = None
     if run.has_jobs_left:
         if others := views.count_for_other_calls(connection, run.id):

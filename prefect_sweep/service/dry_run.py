@@ -68,7 +68,7 @@ def _expand(plan: Plan) -> tuple[dict[Request, list[Member]], list[Point]]:
         if has_templates and index < _MOST_RENDERED:
             rendered.append(point)
         for repeat in range(1, repeats + 1):
-            member = Member(index * repeats + repeat, repeat, 1, point.recipe)
+            member = Member(index * repeats + repeat, repeat, 1, point.recipe.for_repeat(repeat))
             by_request[point.request].append(member)
     return by_request, rendered
 

@@ -146,14 +146,29 @@ class Merge:
         with self._writing() as connection:
             runs.change(connection, run_id, **self._settings)
             merged = self._add_part(connection, [point], [repeat], None, Tally())
-            job_changes.requeue(connection, run_id, [merged.last], UNSUCCESSFUL)
+            job_changes.requeue(connection, run_id, merged.wanted, UNSUCCESSFUL)
             if self._reads_anew:
                 job_changes.mark_unread(connection, run_id, None)
             assert self._before.call
-            calls.list_for(connection, self._before.call, run_id, [merged.last])
+            calls.list_for(connection, self._before.call, run_id, merged.wanted)
         if edited:
             self._cancel_unwanted(dropped)
-        return merged.last
+        return merged.wanted[0]
+
+    def begin_calls(self) -> None:
+        """Gives the run the call's spec, for `add_calls` to add to. It has no other call."""
+        with self._writing() as connection:
+            runs.change(connection, self._before.id, **self._settings, resumable=True)
+
+    def add_calls(self, points: Sequence[Point]) -> list[int]:
+        """Adds a job for each point, or queues an unsuccessful one again. Returns their ids."""
+        run_id = self._before.id
+        with self._writing() as connection:
+            merged = self._add_part(connection, points, [1], None, Tally())
+            job_changes.requeue(connection, run_id, merged.known, UNSUCCESSFUL)
+            assert self._before.call
+            calls.list_for(connection, self._before.call, run_id, merged.wanted)
+        return merged.wanted
 
     @contextmanager
     def _writing(self) -> Iterator[Connection]:

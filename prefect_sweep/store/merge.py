@@ -36,7 +36,7 @@ class Merged:
     known: list[int] = field(default_factory=list)  # wanted jobs that were there already
     revived: list[int] = field(default_factory=list)  # of those, ones that had been dropped
     changed: list[int] = field(default_factory=list)  # the revived, and any with a new request
-    last: int = 0  # the last wanted job, new or not
+    wanted: list[int] = field(default_factory=list)  # all that were asked for, in that order
 
 
 def last_number(connection: Connection, run_id: int) -> int:
@@ -95,10 +95,10 @@ def add_missing(
             if (point_id, repeat) not in stored:
                 number += 1
                 new.append({**shared, "number": number, "repeat": repeat})
-                merged.last = number
+                merged.wanted.append(number)
                 continue
             job, current = stored[point_id, repeat]
-            merged.last = job
+            merged.wanted.append(job)
             merged.known.append(job)
             if not current:
                 merged.revived.append(job)

@@ -164,7 +164,7 @@ _WAITING = (
 _WAITING_ALIKE = _WAITING.where(jobs.c.request == bindparam("like"))
 _WAITING_UNLIKE = _WAITING.where(jobs.c.request != bindparam("like"))
 _OF_POINT = select(jobs.c.id).join_from(jobs, points).where(jobs.c.id == bindparam("job"))
-_RECIPE = _OF_POINT.with_only_columns(points.c.recipe)
+_RECIPE = _OF_POINT.with_only_columns(points.c.recipe, jobs.c.repeat)
 _HISTORY = _OF_POINT.with_only_columns(
     jobs.c.stop, jobs.c.retries_spent, points.c.request, jobs.c.request
 )
@@ -237,7 +237,7 @@ def first_repeat_unlike(
 
 
 def recipe_of(connection: Connection, job_id: int) -> Recipe:
-    return Recipe.decode(connection.execute(_RECIPE, {"job": job_id}).scalar_one())
+    return Recipe.decode(*connection.execute(_RECIPE, {"job": job_id}).one())
 
 
 def failed_hosts(connection: Connection, job_id: int) -> list[str]:

@@ -19,6 +19,7 @@ from prefect_sweep.core.analysis.groups import Measured, key_of
 from prefect_sweep.core.analysis.speedups import analyse, ranks
 from prefect_sweep.core.analysis.statistics import Estimate, Speedup, summarise
 from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.results import (
     Overall,
     PointResult,
@@ -68,6 +69,12 @@ class Success(NamedTuple):
     root: str  # the run's directory at the time
     token: str  # of its batch
     worker: str | None
+    repeat: int
+
+    @property
+    def own_recipe(self) -> Recipe:
+        """Its point's recipe, as it is for this repeat."""
+        return Recipe.decode(self.recipe, self.repeat)
 
 
 def read(connection: Connection, run: Run, most: int | None = None) -> SweepResult:
@@ -210,6 +217,7 @@ _SUCCESS_COLUMNS = {
     "root": batches.c.root,
     "token": batches.c.token,
     "worker": attempts.c.worker,
+    "repeat": jobs.c.repeat,
 }
 _SUCCESSES = (
     select(*(_SUCCESS_COLUMNS[name] for name in Success._fields))

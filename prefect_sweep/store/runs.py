@@ -69,6 +69,7 @@ class RunValues(TypedDict, total=False):
     borrowed: str
     git_commit: str | None
     git_dirty: bool | None
+    resumable: bool
 
 
 class RunSettings(TypedDict):
@@ -129,6 +130,7 @@ class Run:
     borrowed_json: str | None
     git_commit: str | None
     git_dirty: bool | None
+    resumable: bool | None
     has_jobs_left: bool  # jobs that are waiting or at a scheduler
     has_live_attempts: bool  # or workers
     has_unread_jobs: bool  # successes whose files must be read again, after an edit of the spec

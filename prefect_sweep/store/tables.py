@@ -97,6 +97,8 @@ runs = Table(
     # The commit that the latest call's spec was checked out at, and whether it had local changes.
     Column("git_commit", Text),
     Column("git_dirty", Boolean),
+    # For an executor's or a task runner's run: true until that has ended normally. Else null.
+    Column("resumable", Boolean),
     UniqueConstraint("owner", "name", "number", name="runs_by_name"),
     Index("runs_open", "owner", "finished_at"),
     sqlite_autoincrement=True,

@@ -1,6 +1,7 @@
 """The `advance` command."""
 
-from prefect_sweep.cli.options import DEFAULTS, Common, secret_value
+from prefect_sweep.api.lookup import secret_value
+from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.cli.waiting import report_step
 from prefect_sweep.service.advance import advance_runs
 

@@ -2,7 +2,8 @@
 
 from loguru import logger
 
-from prefect_sweep.cli.options import DEFAULTS, Common, chosen_jobs, find_run, secret_value
+from prefect_sweep.api.lookup import secret_value
+from prefect_sweep.cli.options import DEFAULTS, Common, chosen_jobs, find_run
 from prefect_sweep.core.wording import count
 from prefect_sweep.service.cancel import cancel_run
 

@@ -4,8 +4,9 @@ import sys
 
 from loguru import logger
 
+from prefect_sweep.api.lookup import secret_value
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import DEFAULTS, Common, secret_value
+from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.wording import count
 from prefect_sweep.service import advance

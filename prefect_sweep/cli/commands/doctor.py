@@ -6,9 +6,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from prefect_sweep.api.lookup import backend_block, secret_value
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.cli import prefect_api
-from prefect_sweep.cli.options import DEFAULTS, Common, backend_block, secret_value
+from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.spec.backend import ssh_of
 from prefect_sweep.core.units import parse_wait

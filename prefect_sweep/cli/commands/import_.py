@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 
+from prefect_sweep.api.lookup import backend_block
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.new_files import create
-from prefect_sweep.cli.options import backend_block
 from prefect_sweep.contrib.pylhc import config as submitter_config
 from prefect_sweep.contrib.pylhc.importer import Import
 from prefect_sweep.core.errors import SpecError, UsageError

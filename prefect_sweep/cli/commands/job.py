@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter
 from loguru import logger
 
+from prefect_sweep.api.lookup import backend_block, secret_value
 from prefect_sweep.backends.ray.values import FINAL
 from prefect_sweep.cli import terminal
-from prefect_sweep.cli.options import DEFAULTS, Common, backend_block, secret_value
+from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.contrib.single_jobs.job import Job, JobStatus
 from prefect_sweep.contrib.single_jobs.options import (
     NO_BACKEND_OPTIONS,

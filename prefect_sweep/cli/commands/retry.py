@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from loguru import logger
 
+from prefect_sweep.api.lookup import secret_value
 from prefect_sweep.backends.connect import target_of
-from prefect_sweep.cli.options import DEFAULTS, Common, chosen_jobs, find_run, secret_value
+from prefect_sweep.cli.options import DEFAULTS, Common, chosen_jobs, find_run
 from prefect_sweep.cli.waiting import check_detach, wait_or_detach
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.wording import command, count

@@ -8,9 +8,10 @@ from typing import Annotated
 from cyclopts import Parameter
 from loguru import logger
 
+from prefect_sweep.api.lookup import backend_block, secret_value
 from prefect_sweep.backends import workspace
 from prefect_sweep.cli import prefect_api, terminal
-from prefect_sweep.cli.options import DEFAULTS, Common, backend_block, secret_value
+from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.cli.summary import print_summary
 from prefect_sweep.cli.waiting import check_detach, wait_or_detach
 from prefect_sweep.core.wording import count

@@ -187,15 +187,23 @@ def _failure_of_stage(stage: str, status: int, exit_code: int, fields: dict[str,
     if stage == "return":
         advice = "raise `fetch_limit`, or set `destination`"
         return failure(cause, f"{missing} is too large to come back; {advice}", 0)
-    if stage == "command" and "unreturned" in fields:
-        return failure(cause, "Python ended before the function had returned", 0)
-    if stage == "command" and "raised" in fields:
-        return failure(cause, fields["raised"][:1500], exit_code)
+    if stage == "command" and (of_function := _failure_of_function(exit_code, fields)):
+        return of_function
     if status in _SIGNALS:
         if stage == "command":
             cause = Cause.SIGNAL
         return failure(cause, f"`{stage}` was killed by {_SIGNALS[status]}", exit_code)
     return failure(cause, f"`{stage}` exited with status {status}", exit_code)
+
+
+def _failure_of_function(exit_code: int, fields: dict[str, str]) -> Outcome | None:
+    if "unfit" in fields:
+        return failure(Cause.BUILD, fields["unfit"][:1500], exit_code)
+    if "unreturned" in fields:
+        return failure(Cause.EXIT_CODE, "Python ended before the function had returned", 0)
+    if "raised" in fields:
+        return failure(Cause.EXIT_CODE, fields["raised"][:1500], exit_code)
+    return None
 
 
 def _caution(fields: dict[str, str]) -> str | None:

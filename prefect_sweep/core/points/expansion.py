@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePosixPath
@@ -13,12 +14,17 @@ from typing import Any, TypeVar
 from prefect_sweep.core import units
 from prefect_sweep.core.errors import Location, SpecIssue
 from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.core.placeholders.render import FaultInTemplate, render_shell, render_text
+from prefect_sweep.core.placeholders.render import (
+    FaultInTemplate,
+    names_in,
+    render_shell,
+    render_text,
+)
 from prefect_sweep.core.spec.backend import BackendConfig, workers_of
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.core.spec.resources import PARSERS
 from prefect_sweep.core.spec.sweep import Sweep
-from prefect_sweep.core.values import Parameters, label, show
+from prefect_sweep.core.values import Parameters, label, show, to_value
 
 T = TypeVar("T")
 
@@ -38,6 +44,10 @@ class Staging:
     own_inputs: str | None = None  # names a second snapshot, with what depends on the point
     # How many files each snapshot holds, by its name. Recipes from before this key have none.
     file_counts: dict[str, int] = field(default_factory=dict)
+    # For a function: what call.py needs besides its name, and the snapshots with its pickles. Equal
+    # calls may pickle differently, so it is `source` that stands for them in the digest.
+    manifest: dict[str, Any] | None = None
+    pickles: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -56,11 +66,33 @@ class Recipe(Staging):
     build_key: str | None = None  # set if jobs with the same may share one build
     timing_files: list[str] = field(default_factory=list)  # globs that a warm-up must not leave
     record: dict[str, str] = field(default_factory=dict)  # commands, by the names of their output
+    # If any text uses `repeat_as`: that name, the point's values and those texts as they were
+    # written. The fields above then hold them as they are for the first repeat.
+    repeated: dict[str, Any] | None = None
 
     @staticmethod
-    def decode(text: str) -> "Recipe":
-        """Reads a recipe from the JSON in the store."""
-        return Recipe(**json.loads(text))
+    def decode(text: str, repeat: int = 1) -> "Recipe":
+        """Reads a point's recipe from the JSON in the store, as it is for one of its repeats."""
+        return Recipe(**json.loads(text)).for_repeat(repeat)
+
+    def for_repeat(self, repeat: int) -> "Recipe":
+        """The recipe of one job. It differs from its point's only where `repeat_as` is used."""
+        if not self.repeated or repeat == 1:
+            return self
+        parameters = {name: to_value(value) for name, value in self.repeated["values"].items()}
+        parameters[self.repeated["name"]] = str(repeat)
+        fields = deepcopy(vars(self))
+        for name, key, template in self.repeated["templates"]:
+            try:
+                text = _RENDERERS[name](template, parameters)
+            except ValueError as error:  # it is this job that fails, and not the driver
+                complaint = shlex.quote(f"{name}: {error} (with {label(parameters)})")
+                return replace(self, setup=[f"echo {complaint} >&2; false"])
+            if key is None:
+                fields[name] = text
+            else:
+                fields[name][key] = text
+        return Recipe(**fields)
 
     @property
     def software_request(self) -> str:
@@ -70,9 +102,14 @@ class Recipe(Staging):
         return text + json.dumps({name: self.env[name] for name in self.env if name in named})
 
     @property
-    def snapshots(self) -> list[str]:
+    def copied_snapshots(self) -> list[str]:
         """The names of the snapshots whose files a job gets: the shared one, then its own."""
         return [name for name in (self.inputs, self.own_inputs) if name]
+
+    @property
+    def snapshots(self) -> list[str]:
+        """The names of all the snapshots that must reach the job's node."""
+        return [*self.copied_snapshots, *self.pickles]
 
 
 @dataclass(frozen=True)
@@ -105,7 +142,7 @@ def make_point(
     digest = _digest(parameters, recipe, passed)
     if spec.reuse_build and spec.first_repeats > 1:
         recipe = replace(recipe, build_key=_build_key(recipe, digest))
-    request = _make_request(spec, backend, parameters, recipe.container)
+    request = make_request(spec, backend, parameters, recipe.container)
     return Point(parameters, recipe, request, digest)
 
 
@@ -132,31 +169,42 @@ def _make_recipe(
     passed: Mapping[str, str],
     staging: Staging,
 ) -> Recipe:
-    fill = partial(_fill, parameters)
+    of_first_repeat = {**parameters, spec.repeat_as: "1"} if spec.repeat_as else parameters
+    repeated = []
+
+    def fill(location: Location, template: str, name: str | None = None) -> str:
+        """Renders a text for the recipe's field `name`, which is as a rule called like its key."""
+        name = name or str(location[0])
+        text = _fill(of_first_repeat, location, _RENDERERS[name], template)
+        if spec.repeat_as and spec.repeat_as in names_in(template):
+            repeated.append((name, location[1] if len(location) > 1 else None, template))
+        return text
 
     def script(key: str, template: str | None) -> str | None:
-        return fill((key,), render_shell, template) if template else template
+        return fill((key,), template) if template else template
 
-    setup = [fill(("setup", index), render_shell, line) for index, line in enumerate(spec.setup)]
+    setup = [fill(("setup", index), line) for index, line in enumerate(spec.setup)]
     build = script("build", spec.build)
     if spec.command:
-        command = fill(("command",), render_shell, spec.command)
+        command = fill(("command",), spec.command)
     else:
-        command = _call(spec.function or "", parameters)
+        command = _call(spec.function_name or "", parameters, staging.manifest or {})
     validate = script("validate", spec.validation)
     # Two calls of one sweep may pass different values, so each point keeps its own.
     env = {name: value for name, value in passed.items() if name not in spec.env}
     for name, value in spec.env.items():
         if not isinstance(value, Secret):
-            env[name] = fill(("env", name), render_text, show(value))
-    outputs = [fill(("outputs", index), _glob, text) for index, text in enumerate(spec.outputs)]
+            env[name] = fill(("env", name), show(value))
+    outputs = [fill(("outputs", index), text) for index, text in enumerate(spec.outputs)]
     metric_files = {
-        name: fill(("metrics", name, "file"), _path, metric.file)
+        name: fill(("metrics", name, "file"), metric.file, "metric_files")
         for name, metric in spec.metrics.items()
         if metric.file
     }
     if spec.match_baseline:
         metric_files |= {f"match {file}": file for file in spec.match_baseline.files}
+    record = {name: fill(("record", name), text) for name, text in spec.record.items()}
+    by_repeat = {"name": spec.repeat_as, "values": parameters, "templates": repeated}
     return Recipe(
         setup=setup,
         build=build,
@@ -167,15 +215,14 @@ def _make_recipe(
         outputs=outputs,
         metric_files=metric_files,
         warmup=spec.warmup,
-        record={
-            name: fill(("record", name), render_shell, text) for name, text in spec.record.items()
-        },
+        record=record,
+        repeated=by_repeat if repeated else None,
         timing_files=[f"**/{spec.regions.files}", spec.regions.total] if spec.regions else [],
         **vars(staging),
     )
 
 
-def _make_request(
+def make_request(
     spec: Sweep, backend: BackendConfig, parameters: Parameters, container: str | None
 ) -> Request:
     """What one point's jobs ask of the scheduler, checked against the workers and `checkpoint`."""
@@ -209,12 +256,18 @@ def _build_key(recipe: Recipe, digest: str) -> str | None:
     text = json.dumps([recipe.setup, recipe.build, recipe.env])
     if not recipe.build or re.search("SWEEP_|RANDOM|TMPDIR|mktemp", text):
         return None
+    if recipe.repeated and any(
+        name in ("setup", "build", "env") for name, _, _ in recipe.repeated["templates"]
+    ):
+        return None
     return digest[:16]
 
 
-def _call(function: str, parameters: Parameters) -> str:
-    """The command of a `function` job. Its text goes into the digest."""
-    return shlex.join(["_sweep_call", function, json.dumps(parameters)])
+def _call(function: str, parameters: Parameters, manifest: Mapping[str, Any]) -> str:
+    """The command of a `function` job, with the values that are not pickled. It is digested."""
+    pickled = manifest.get("objects", ())
+    texts = {name: value for name, value in parameters.items() if name not in pickled}
+    return shlex.join(["_sweep_call", function, json.dumps(texts)])
 
 
 def digest_without_package(point: Point, passed: Mapping[str, str]) -> str:
@@ -231,6 +284,8 @@ def _digest(parameters: Parameters, recipe: Recipe, passed: Mapping[str, str]) -
     warmup = f"warmup {recipe.warmup}" if recipe.warmup else None
     optional = (recipe.container, recipe.source, warmup, recipe.own_inputs, recipe.package)
     scripts += [part for part in optional if part]
+    if recipe.repeated:
+        scripts.append(json.dumps([recipe.repeated["name"], recipe.repeated["templates"]]))
     identity = json.dumps(
         [parameters, scripts, {**passed, **recipe.env}, recipe.inputs], sort_keys=True
     )
@@ -265,3 +320,16 @@ def _glob(template: str, parameters: Parameters) -> str:
         return re.sub(r"[*?[\\]", lambda m: "[" + m[0].replace("\\", "\\\\") + "]", text)
 
     return _path(template, parameters, escape)
+
+
+# How the texts of each field of a recipe are rendered.
+_RENDERERS: dict[str, Callable[[str, Parameters], str]] = {
+    "setup": render_shell,
+    "build": render_shell,
+    "command": render_shell,
+    "validate": render_shell,
+    "record": render_shell,
+    "env": render_text,
+    "outputs": _glob,
+    "metric_files": _path,
+}

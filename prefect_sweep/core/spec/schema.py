@@ -37,6 +37,7 @@ _MEANINGS = {
     "baseline": "The values of the point that speedups are against.",
     "match_baseline": "Outputs that must equal the baseline's.",
     "repeats": "Jobs for each point, or {min, max, precision}.",
+    "repeat_as": "A name under which a job gets the number of its repeat, as for a seed.",
     "warmup": "Untimed runs of the command before the timed one.",
     "exclusive": "Whether each job gets its machine to itself.",
     "reuse_build": "Whether repeats may share a build.",

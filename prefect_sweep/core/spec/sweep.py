@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Callable
 from functools import reduce
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
@@ -10,8 +11,11 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    ModelWrapValidatorHandler,
     PlainSerializer,
     PlainValidator,
+    PrivateAttr,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -42,12 +46,13 @@ from prefect_sweep.core.spec.measuring import (
     switchable_or_files,
     to_repeats,
 )
+from prefect_sweep.core.spec.objects import FROM_A_FILE, Objects, function_name
 from prefect_sweep.core.spec.resources import Resources
 from prefect_sweep.core.spec.scaling import Scaling, to_scaling
 from prefect_sweep.core.spec.series import AnyValue, distinct
 from prefect_sweep.core.spec.sources import Follows, Parameter, Sample, Table
 from prefect_sweep.core.switches import read_switch
-from prefect_sweep.core.values import Value, to_value
+from prefect_sweep.core.values import Value, spell, to_value
 
 BUILT_IN_METRICS = ("wall_time", "cpu_time")
 PEAK_MEMORY, TOTAL_RUNTIME = "peak_memory", "total_runtime"
@@ -93,7 +98,10 @@ def _path_or_url(text: str) -> str:
     return _no_password(text)
 
 
-def _function(text: str) -> str:
+def _function(item: object) -> str | Callable[..., Any] | None:
+    if item is None or callable(item):
+        return item
+    text = spell(item)
     module, _, name = text.partition(":")
     if module.endswith(".py") or not all(map(str.isidentifier, f"{module}.{name}".split("."))):
         raise ValueError("write package.module:name, such as train:main for a train.py")
@@ -222,7 +230,11 @@ class Sweep(Section, DerivedSettings):
     setup: Texts = Field(default_factory=list)
     build: Text | None = None
     command: Text | None = Field(default=None, min_length=1)
-    function: Annotated[Text, AfterValidator(_function)] | None = None
+    function: Annotated[
+        str | Callable[..., Any] | None,
+        PlainValidator(_function, json_schema_input_type=Text | None),
+        PlainSerializer(function_name),
+    ] = None
     env: dict[
         Name,
         Annotated[
@@ -246,6 +258,7 @@ class Sweep(Section, DerivedSettings):
         PlainValidator(to_repeats, json_schema_input_type=int | Adaptive),
         PlainSerializer(dump),
     ] = 1
+    repeat_as: Name | None = None
     warmup: int = Field(default=0, ge=0, le=10**6)
     exclusive: bool = False
     reuse_build: bool = True
@@ -272,6 +285,32 @@ class Sweep(Section, DerivedSettings):
         PlainValidator(lambda item: to_backend(item), json_schema_input_type=_ANY_BACKEND),
         PlainSerializer(dump),
     ] = Field(default_factory=lambda: to_backend(DEFAULT_BACKEND))
+
+    _objects: Objects = PrivateAttr(default_factory=Objects)
+
+    @property
+    def objects(self) -> Objects:
+        """The Python objects that values in `parameters`, `points` and the like are labels of."""
+        return self._objects
+
+    @property
+    def function_name(self) -> str | None:
+        """The `function` as text, also where it is a callable."""
+        return function_name(self.function)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _label_objects(
+        cls, data: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    ) -> Self:
+        """Puts labels in place of the objects that a function is to get. A file has only text."""
+        has_function = isinstance(data, dict) and data.get("function") is not None
+        if not has_function or info.context is FROM_A_FILE:
+            return validate(data)
+        objects = Objects(data["function"])
+        spec = validate(objects.labelled(data))
+        spec._objects = objects
+        return spec
 
     @field_validator("name")
     @classmethod
@@ -353,6 +392,8 @@ class Sweep(Section, DerivedSettings):
                 raise SpecIssue(
                     "placeholders cannot use this name; rename it", ("parameters", name)
                 )
+        if self.repeat_as in self.parameters or self.repeat_as in _KEYWORDS:
+            raise SpecIssue(f"`{self.repeat_as}` is taken; choose another name", ("repeat_as",))
         self._check_scaling()
         self._check_across()
         baseline_values(self)

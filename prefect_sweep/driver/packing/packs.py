@@ -218,9 +218,8 @@ def reserve_workers(
         jobs = []
         for attempt in (attempts[index] for index in indexes):
             changes[attempt.id] = {"worker": f"{intent.batch.token}.{worker}"}
-            member = Member(
-                attempt.job, attempt.repeat, attempt.number, Recipe.decode(attempt.recipe)
-            )
+            recipe = Recipe.decode(attempt.recipe, attempt.repeat)
+            member = Member(attempt.job, attempt.repeat, attempt.number, recipe)
             jobs.append(AssignedJob(pack_of(attempt.batch_id), attempt.member, member))
         assignments.append(jobs)
     queue.change_attempts(connection, changes)

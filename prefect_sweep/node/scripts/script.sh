@@ -55,7 +55,8 @@ add_variables() {
 # Recipes call a function by this name. Only a call that came back leaves its result.
 add_call() {
     local call returned noted
-    printf -v call '%q ' "$scripts/$CALL" "$attempt/$RETURNED" "$notes" "$MARK"
+    printf -v call '%q ' "$scripts/$CALL" "$attempt" "$notes" "$MARK" "$root/$INPUTS" "$repeat" \
+        "${manifest:-null}"
     printf -v returned %q "$attempt/$RETURNED"
     printf -v noted %q "$notes"
     add "function _sweep_call {

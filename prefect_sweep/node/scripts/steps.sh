@@ -39,7 +39,7 @@ end_warmup() {
         match "$pattern" .
         stale+=("${matches[@]}")
     done
-    rm -rf -- "${attempt:?}/$WARMUP" "${attempt:?}/$RETURNED"
+    rm -rf -- "${attempt:?}/$WARMUP" "${attempt:?}/$RETURNED" "${attempt:?}/$VALUE"
     if ((${#stale[@]})); then rm -f -- "${stale[@]}"; fi
     for log in "$STDOUT" "$STDERR"; do : >"$attempt/$log"; done
 }

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect, text
 from prefect_sweep.core.errors import SweepError
 
 # Knowing the newest revision spares every command the import of Alembic.
-HEAD = "0007"
+HEAD = "0008"
 # Prefect's own database uses Alembic's default name.
 VERSION_TABLE = "sweep_version"
 

@@ -1,0 +1,70 @@
+"""`SweepExecutor`."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from functools import partial
+from types import TracebackType
+from typing import Any, ParamSpec, TypeVar
+
+from prefect_sweep.api.call_future import CallFuture
+from prefect_sweep.api.call_queue import CallQueue, Ending
+from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.spec.objects import function_name
+from prefect_sweep.planning.pickling import pickle_object
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class SweepExecutor(Executor):
+    """A `concurrent.futures.Executor` that makes each call in a job of its own.
+
+    Args:
+        backend: Where the jobs run: a type, a mapping, a block or a block's `type/name`.
+        name: With a name, it picks up the calls of an earlier executor that did not end normally.
+        store: The name of a `SweepStore` block, in place of the store in the settings.
+        keys: Further keys of a spec, such as `resources`, `setup`, `inputs` or `retries`.
+
+    Example:
+        ```python
+        from prefect_sweep import SweepExecutor
+
+        with SweepExecutor("local", name="powers") as executor:
+            print(list(executor.map(pow, [2, 3], [10, 4])))
+        ```
+    """
+
+    def __init__(
+        self,
+        backend: object = None,
+        *,
+        name: str | None = None,
+        store: str | None = None,
+        **keys: Any,
+    ) -> None:
+        self._queue = CallQueue(backend, name, store, keys)
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Pickles the call now, and returns its future. If it cannot be pickled, that fails."""
+        self._queue.check_open()
+        try:
+            pickled = pickle_object(partial(fn, *args, **kwargs), function_name(fn) or "")
+        except (UsageError, TypeError) as error:
+            future = CallFuture()
+            future.fail(error)
+            return future
+        return self._queue.submit(fn, pickled)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Takes no more calls. Whatever `wait` says, the program does not end before they have."""
+        if cancel_futures:
+            self._queue.cancel_pending()
+        self._queue.close(Ending.NORMAL, wait)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self._queue.close_after(kind)
