@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks import crowded_store, others, ours
+from benchmarks import crowded_store, others, ours, python_calls
 from benchmarks.ours import Sitting, fresh_user, repeat, spell, typical
 from tests.conftest import PrefectServer, own_testbed
 from tests.harness import ROOT, User, wait_until
@@ -201,6 +201,9 @@ _ALL = (
     slurm,
     htcondor,
     peers,
+    python_calls.executor,
+    python_calls.runner,
+    python_calls.futures,
     ray,
     waiting,
     prefect,

@@ -1,8 +1,9 @@
 """`SweepExecutor`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from functools import partial
+from itertools import chain, islice
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
 
@@ -49,11 +50,37 @@ class SweepExecutor(Executor):
         self._queue.check_open()
         try:
             pickled = pickle_object(partial(fn, *args, **kwargs), function_name(fn) or "")
-        except (UsageError, TypeError) as error:
+        except (UsageError, TypeError) as error:  # the latter if `fn` is not callable
             future = CallFuture()
             future.fail(error)
             return future
         return self._queue.submit(fn, pickled)
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **later_keywords: Any,
+    ) -> Iterator[T]:
+        """As in `concurrent.futures`. One job makes `chunksize` calls, which suits short ones."""
+        if chunksize < 1:
+            raise ValueError("chunksize must be >= 1.")
+        if chunksize == 1:
+            return super().map(fn, *iterables, timeout=timeout, **later_keywords)
+
+        # Being local, it is pickled whole, and the node imports nothing of ours for it.
+        def make_calls(chunk: list[tuple[Any, ...]]) -> list[T]:
+            return [fn(*arguments) for arguments in chunk]
+
+        make_calls.__name__ = function_name(fn) or ""
+        make_calls.__wrapped__ = fn  # type: ignore[attr-defined]
+        calls = zip(*iterables, strict=False)
+        chunks = iter(lambda: list(islice(calls, chunksize)), [])
+        return chain.from_iterable(
+            super().map(make_calls, chunks, timeout=timeout, **later_keywords)
+        )
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Takes no more calls. Whatever `wait` says, the program does not end before they have."""

@@ -17,7 +17,7 @@ from prefect_sweep.core.spec.objects import VALUE_KEYS, as_typed
 from prefect_sweep.core.spec.resources import Resources
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.node import layout, snapshot
-from prefect_sweep.planning.own_code import NeededCode, needed_by_pickles
+from prefect_sweep.planning.own_code import NeededCode, needed_by_pickles, package_of
 from prefect_sweep.planning.pickled_calls import files_of, staged
 from prefect_sweep.planning.pickling import Pickled
 from prefect_sweep.planning.plan import Plan, with_own_inputs
@@ -79,7 +79,7 @@ class CallPoints:
         return PickledCall(name, pickled, self._needed_code(function, pickled), spec)
 
     def _needed_code(self, function: Callable[..., Any], pickled: Pickled) -> NeededCode:
-        key = pickled.modules, getattr(function, "__module__", None)
+        key = pickled.modules, package_of(function)
         began = time.monotonic()
         stale_at, code = self._code.get(key, (0, None))
         if code is None or began >= stale_at:

@@ -112,12 +112,18 @@ def needed_by_pickles(
     ]
     for entry in shipped:
         del files[str(entry.name)]
-    while isinstance(function, partial):
-        function = function.func
-    top = (getattr(function, "__module__", None) or "").partition(".")[0]
+    top = package_of(function)
     if top in modules and top not in {*tops.values(), *sys.stdlib_module_names, "prefect_sweep"}:
         files |= search.files_of(top, search.locations(top))
     return NeededCode(shipped, _digest(files) if files else None)
+
+
+def package_of(function: object) -> str:
+    """The top-level name of the module of a function, or of the one that it wraps."""
+    inner = getattr(function, "func" if isinstance(function, partial) else "__wrapped__", None)
+    if inner is not None:
+        return package_of(inner)
+    return (getattr(function, "__module__", None) or "").partition(".")[0]
 
 
 @cache

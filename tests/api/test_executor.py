@@ -122,6 +122,12 @@ def test_a_waiting_call_can_be_cancelled_and_a_running_one_cannot(home):
     assert not mark.exists()
 
 
+def test_a_chunk_of_calls_is_one_job(home):
+    with SweepExecutor() as executor:
+        assert list(executor.map(pow, range(5), repeat(2), chunksize=3)) == [0, 1, 4, 9, 16]
+    assert len(home.states()) == 2
+
+
 def test_equal_calls_all_run_and_run_anew_after_a_normal_end(home):
     for _ in range(2):
         with SweepExecutor(name="s") as executor:

@@ -31,6 +31,11 @@ def test_the_first_sweep_and_the_python_examples(user, server):
     assert all(point["speedup"] for point in user.results("levels"))
 
 
+def test_the_page_on_python(user, server):
+    user.call(*user.script("".join(blocks("docs/python.md", "python"))))
+    assert [user.status(name)["counts"]["succeeded"] for name in ("fits", "pipeline")] == [4, 3]
+
+
 @pytest.mark.parametrize("page", ["docs/points.md", "docs/moving.md"])
 def test_a_page_that_gives_its_files_runs_as_written(user, page):
     for name, text in re.findall(
