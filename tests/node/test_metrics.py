@@ -34,7 +34,7 @@ def short_searches(monkeypatch):
 def read(work, stdout="", secrets=(), **keys):
     (work.parent / "stdout.log").write_text(stdout)
     spec = Sweep(**keys) if "function" in keys else Sweep(command="x", **keys)
-    recipe = SimpleNamespace(metric_files={})
+    recipe = SimpleNamespace(manifest=None, metric_files={})
     return metrics.read_metrics(spec, recipe, str(work.parent), Mask(secrets))
 
 
@@ -119,7 +119,7 @@ def test_the_end_of_a_huge_sparse_file_is_read(work):
         file.seek(2**36)
         file.write(b"\n" + b"log\n" * 50 + b'{"t": 2}\n')
     spec = Sweep(command="x", metrics={"a": r'"t": (\d)', "b": {"json": "t"}})
-    recipe = SimpleNamespace(metric_files={"a": "huge", "b": "huge"})
+    recipe = SimpleNamespace(manifest=None, metric_files={"a": "huge", "b": "huge"})
     assert metrics.read_metrics(spec, recipe, str(work.parent), Mask()).values == {"a": 2, "b": 2}
 
 
