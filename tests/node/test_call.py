@@ -100,10 +100,10 @@ def test_what_is_returned_is_read_or_named(tmp_path, name, returned):
 def test_a_node_reads_the_same_words_for_true_and_false_as_the_driver():
     for word in (*switches._WORDS, *switches._DIGITS, *call_script._SWITCHES):
         for spelling in (word, word.upper()):
-            assert call_script._typed("x", spelling, bool) is switches.read_switch(
+            assert call_script.typed("x", spelling, bool) is switches.read_switch(
                 spelling, digits=True
             )
     for word in ("y", "2", ""):
         assert switches.read_switch(word, digits=True) is None
         with pytest.raises(TypeError, match="annotated as bool"):
-            call_script._typed("x", word, bool)
+            call_script.typed("x", word, bool)
