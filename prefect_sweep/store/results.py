@@ -19,6 +19,7 @@ from prefect_sweep.core.analysis.groups import Measured, key_of
 from prefect_sweep.core.analysis.speedups import analyse, ranks
 from prefect_sweep.core.analysis.statistics import Estimate, Speedup, summarise
 from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.results import (
     Overall,
     PointResult,
@@ -68,6 +69,12 @@ class Success(NamedTuple):
     root: str  # the run's directory at the time
     token: str  # of its batch
     worker: str | None
+    repeat: int
+
+    @property
+    def own_recipe(self) -> Recipe:
+        """Its point's recipe, as it is for this repeat."""
+        return Recipe.decode(self.recipe, self.repeat)
 
 
 def read(connection: Connection, run: Run, most: int | None = None) -> SweepResult:
@@ -78,11 +85,12 @@ def read(connection: Connection, run: Run, most: int | None = None) -> SweepResu
     plan = run.plan
     found = measurements.gather(connection, run, None if plan.compares_points else most)
     measured = {point_id: point.measured for point_id, point in found.items()}
-    if findings := _stored_findings(run):
-        rows = connection.execute(_STORED, {"run": run.id})
-        speedups = {row.point_id: Speedup(row.value, row.low, row.high) for row in rows}
-    else:
-        speedups, findings = _compare(connection, run, measured)
+    rows = connection.execute(_STORED, {"run": run.id}) if run.finished_at else ()
+    speedups = {row.point_id: Speedup(row.value, row.low, row.high) for row in rows}
+    if not (findings := _stored_findings(run)):
+        anew, findings = _compare(connection, run, measured)
+        # An earlier release's speedups stand to their last digit, where they still have a meaning.
+        speedups = {point_id: speedups.get(point_id, anew[point_id]) for point_id in anew}
     rank_of = ranks(findings.winners)
     names = metric_names(plan, (point.samples for point in found.values()))
     compared = [
@@ -209,6 +217,7 @@ _SUCCESS_COLUMNS = {
     "root": batches.c.root,
     "token": batches.c.token,
     "worker": attempts.c.worker,
+    "repeat": jobs.c.repeat,
 }
 _SUCCESSES = (
     select(*(_SUCCESS_COLUMNS[name] for name in Success._fields))
