@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent import futures
 from contextlib import suppress
+from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
 from uuid import UUID
 
@@ -143,7 +144,8 @@ def _enqueue(
         raise UsageError(f"`repeat` counts from 1, and cannot be {repeat!r}")
     if not isinstance(given, Mapping | None):
         raise UsageError("`parameters` maps names to values, as in {'threads': 2}")
-    plan = load(spec, backend_block, backend, overrides, store=lambda: store_named(store_block))
+    open_store = partial(store_named, store_block)
+    plan = load(spec, backend_block, backend, overrides, store=open_store, further_values=given)
     point = plan.one_point(given or {})
     store = store_named(store_block)
     waiting = waiting_flow_runs()

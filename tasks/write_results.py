@@ -9,9 +9,10 @@ from prefect_sweep.core.results import SweepResult
 from prefect_sweep.report.changes import alert
 from prefect_sweep.report.failures import summary
 from prefect_sweep.report.findings import answer
+from prefect_sweep.report.full_result import MOST_JOBS_OF_A_FLOW, read_full_result
 from prefect_sweep.report.status import packing_hint
 from prefect_sweep.service.conclude import conclude
-from prefect_sweep.store import Store, calls, results, runs
+from prefect_sweep.store import Store, calls, runs
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks._artifacts import publish_results
 from prefect_sweep.tasks._logs import forwarding_logs
@@ -54,7 +55,7 @@ def _publish(store: Store, stale: Run) -> SweepResult:
     """Logs and publishes a run's result, and returns it."""
     with store.read() as connection:
         run = calls.reread(connection, stale)
-        result = results.read(connection, run)
+        result = read_full_result(connection, run, MOST_JOBS_OF_A_FLOW)
         hints = packing_hint(connection, run)
         headline, *problems = summary(connection, run)
     with forwarding_logs(run.name):
