@@ -38,6 +38,22 @@ def get_run_logger(context: object = None, **kwargs: object) -> logging.Logger:
     return logging.getLogger("task")
 
 
+def as_function(function: Any) -> Any:
+    """What a task that another uses is on a node: its function, with the task's `fn`.
+
+    It may be called before its own globals have been unpickled, and so uses none.
+    """
+
+    def refuse(*_args: object, **_kwargs: object) -> None:
+        raise RuntimeError(
+            f"a job cannot submit the task `{function.__name__}`; call it, or submit it in the flow"
+        )
+
+    if hasattr(function, "__globals__"):
+        vars(function).update(fn=function, submit=refuse, map=refuse, delay=refuse)
+    return function
+
+
 def run(timeout: float | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls a task's function. The time limit starts now, and so leaves out the wait in a queue."""
     names = function.__code__.co_names if inspect.isfunction(function) else ()

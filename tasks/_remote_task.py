@@ -6,14 +6,12 @@ import inspect
 import logging
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import prefect
 from prefect import Task
 from prefect.context import TaskRunContext
@@ -26,14 +24,15 @@ from prefect_sweep.api.call_queue import CallQueue
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.wording import command, printable
 from prefect_sweep.node import layout
+from prefect_sweep.node.scripts.pickled import Deferred
 from prefect_sweep.node.untrusted import end_of
-from prefect_sweep.planning.pickling import Pickled, pickle_object, portable_part
+from prefect_sweep.planning.pickle_rules import PickleRules
+from prefect_sweep.planning.pickling import Pickled, pickle_object
 from prefect_sweep.tasks import _on_node
 
 _LOG_BYTES = 2**18  # of the end of each of a job's logs
 _MOST_RECORDS = 200  # more lines than this are sent in groups, to spare Prefect's server
 _RECORD = re.compile(re.escape(_on_node.RECORD).replace(r"\{\}", r"([0-9]{1,3}|\+)"))
-_by_value = threading.Lock()  # cloudpickle has one list of such modules for the whole process
 
 
 def remote_copy(task: Task[Any, Any], queue: CallQueue) -> Task[Any, Any]:
@@ -111,7 +110,22 @@ def _without_prefect(part: Any) -> object:
     """What travels in place of the parts of Prefect that tasks commonly use."""
     if part is prefect.get_run_logger:
         return _on_node.get_run_logger
-    return part.fn if isinstance(part, Task) else portable_part(part)
+    return Deferred(_on_node.as_function, part.fn) if isinstance(part, Task) else part
+
+
+def _module_with_tasks(function: Callable[..., Any]) -> list[str]:
+    """The name of a function's module, if that makes tasks and so could not do without Prefect.
+
+    A package is left out, since its other modules go by name and may well import from it.
+    """
+    while isinstance(function, partial):
+        function = function.func
+    names = dict(getattr(sys.modules.get(function.__module__), "__dict__", {}))
+    makes_tasks = any(
+        item is prefect or item is prefect.task or issubclass(type(item), Task)
+        for item in names.values()
+    )
+    return [function.__module__] if makes_tasks and "__path__" not in names else []
 
 
 def _pickled_call(task: Task[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pickled:
@@ -120,19 +134,9 @@ def _pickled_call(task: Task[Any, Any], args: tuple[Any, ...], kwargs: dict[str,
     A node that imported that module would need Prefect, and would take seconds over it.
     """
     call = partial(_on_node.run, task.timeout_seconds, task.fn, *args, **kwargs)
-    with _by_value:
-        registered = cloudpickle.list_registry_pickle_by_value()
-        own = {_on_node.__name__, task.fn.__module__} & (sys.modules.keys() - registered)
-        # A package would take all its modules with it.
-        modules = [sys.modules[name] for name in own if not hasattr(sys.modules[name], "__path__")]
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            named = dict(zip(inspect.signature(task.fn).parameters, args, strict=False)) | kwargs
-            return pickle_object(call, task.name, _without_prefect, partial(task.fn, **named))
-        finally:
-            for module in modules:
-                cloudpickle.unregister_pickle_by_value(module)
+    rules = PickleRules(_without_prefect, [_on_node.__name__, *_module_with_tasks(task.fn)])
+    named = dict(zip(inspect.signature(task.fn).parameters, args, strict=False)) | kwargs
+    return pickle_object(call, task.name, rules, partial(task.fn, **named))
 
 
 def _forward_logs(future: CallFuture, context: TaskRunContext) -> None:

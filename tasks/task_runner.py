@@ -12,7 +12,7 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 from uuid import UUID
@@ -258,23 +258,30 @@ class _Engines:
             await _wait_for_upstream(arguments["parameters"], arguments["wait_for"])
             async with self._room:
                 await self._pace.wait(START + END)
-                if not self._ending:
-                    remote = remote_copy(task, self._queue)
-                    ended.set_result(
-                        await run_task_async(remote, task_run_id, return_type="state", **arguments)
-                    )
+                if self._ending:
+                    return
+                remote = remote_copy(task, self._queue)
+                state = await run_task_async(remote, task_run_id, return_type="state", **arguments)
         except asyncio.CancelledError:
             raise
         except Exception as error:
             ended.set_exception(error)
         except BaseException as error:  # such as a task's `SystemExit`, which would end the loop
             ended.set_result(await exception_to_crashed_state(error))
+        else:
+            # The future's callbacks run with this, and may wait for other tasks.
+            await asyncio.to_thread(_end_in, state, ended)
+
+
+def _end_in(state: object, ended: Future[Any]) -> None:
+    with suppress(InvalidStateError):  # the flow was stopped just as the task ended
+        ended.set_result(state)
 
 
 def _end_as_cancelled(ended: Future[Any]) -> None:
     """Gives a task run that has come to no state of its own the state Cancelled."""
     if not ended.done():
-        ended.set_result(Cancelled(message="The flow stopped before this task had ended."))
+        _end_in(Cancelled(message="The flow stopped before this task had ended."), ended)
 
 
 async def _wait_for_upstream(*inputs: object) -> None:

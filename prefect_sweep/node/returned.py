@@ -6,20 +6,16 @@ is called when the owner's own code asks for a value, and at no other time.
 
 import json
 import os
-import pickle
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
-
-from cloudpickle import cloudpickle
 
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.values import Parameters, plain
 from prefect_sweep.node import layout
+from prefect_sweep.node.own_classes import OwnersUnpickler
 from prefect_sweep.node.scripts import call, pickled
 from prefect_sweep.node.untrusted import open_from_node
 
@@ -75,7 +71,7 @@ def load_value(attempt: str) -> object:
         if header.problem:
             raise SweepError(header.problem)
         try:
-            return _OwnersUnpickler(file).load()
+            return OwnersUnpickler(file).load()
         except Exception as error:
             raise SweepError(
                 f"`value`, a {header.type}, cannot be unpickled from {path} "
@@ -116,38 +112,6 @@ def load_arguments(
 
 def _load_argument(root: str, name: str, stored: Mapping[str, Any]) -> object:
     try:
-        return pickled.load(str(layout.inputs_directory(root, "")), stored, _OwnersUnpickler)[0]
+        return pickled.load(str(layout.inputs_directory(root, "")), stored, OwnersUnpickler)[0]
     except Exception as error:
         raise SweepError(f"the value of `{name}` cannot be unpickled: {error}") from error
-
-
-class _OwnersUnpickler(pickle.Unpickler):
-    """Gives an object its owner's own class, where this process has that.
-
-    A class from a notebook or a script travels whole. Loading it would either make a second class,
-    which `isinstance` and `except` tell from the first, or overwrite the first one's methods.
-    """
-
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
-        self._own: list[type] = []
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        if found is cloudpickle._make_skeleton_class or found is cloudpickle._make_skeleton_enum:
-            return partial(self._own_or_new, found)
-        if found is cloudpickle._class_setstate:
-            return lambda kind, state: kind if kind in self._own else found(kind, state)
-        return found
-
-    def _own_or_new(self, make: Any, *arguments: Any) -> Any:
-        name, tracking_id = arguments[1], arguments[-2]
-        is_enum = make is cloudpickle._make_skeleton_enum
-        module = arguments[4] if is_enum else arguments[3].get("__module__")
-        own = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(tracking_id)
-        if own is None:
-            own = getattr(sys.modules.get(module), name, None)
-        if not isinstance(own, type):
-            return make(*arguments)
-        self._own.append(own)
-        return own

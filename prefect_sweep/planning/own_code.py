@@ -28,7 +28,7 @@ from prefect_sweep.planning import function_source
 _IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 _CODE = (".py", ".so", ".pyd")
 _NEVER_READ = (".pyc", ".log", ".md", ".rst", ".ipynb")
-_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
 @dataclass(frozen=True)
@@ -105,10 +105,13 @@ def needed_by_pickles(
     files: dict[str, Path] = {}
     search.add_modules(modules, files, {"prefect_sweep"})
     tops = {name: re.split("[./]", name)[0] for name in files}
+    missing = {
+        top
+        for top in set(tops.values())
+        if not (same_python and _is_installed(top, *search.locations(top)))
+    }
     shipped = [
-        InputFile(Path(name), file)
-        for name, file in sorted(files.items())
-        if not (same_python and _is_installed(tops[name]))
+        InputFile(Path(name), file) for name, file in sorted(files.items()) if tops[name] in missing
     ]
     for entry in shipped:
         del files[str(entry.name)]
@@ -127,11 +130,18 @@ def package_of(function: object) -> str:
 
 
 @cache
-def _is_installed(top: str) -> bool:
-    """Whether this Python finds a module by itself: without its script, directory or PYTHONPATH."""
-    asking = "import sys, importlib.util as u; sys.exit(not u.find_spec(sys.argv[1]))"
+def _is_installed(top: str, *locations: Path) -> bool:
+    """Whether this Python finds that very module without its script, directory or PYTHONPATH.
+
+    It may find another of the same name, such as a release of the package that is being edited.
+    """
+    asking = (
+        "import sys, importlib.util as u; found = u.find_spec(sys.argv[1]);"
+        "print(*(found.submodule_search_locations or [found.origin]), sep='\\n')"
+    )
     done = subprocess.run([sys.executable, "-I", "-c", asking, top], capture_output=True)
-    return done.returncode == 0
+    found = {Path(os.fsdecode(line)).resolve() for line in done.stdout.splitlines()}
+    return found >= {location.resolve() for location in locations}
 
 
 class _Search:
@@ -153,7 +163,9 @@ class _Search:
         """The file of a top-level module, or the directories of a package."""
         with suppress(ImportError, ValueError):
             found = PathFinder.find_spec(top, self._python_path) or importlib.util.find_spec(top)
-            if found and found.submodule_search_locations:
+            # Prefect gives the single file of a deployment's flow directories too.
+            is_single_file = found and found.origin and "__init__." not in Path(found.origin).name
+            if found and found.submodule_search_locations and not is_single_file:
                 return [Path(directory) for directory in found.submodule_search_locations]
             if found and found.has_location and found.origin:
                 return [Path(found.origin)]
@@ -210,7 +222,7 @@ class _Search:
 
         Python also finds what lies beside the running script, but a job does only if it is sent.
         """
-        if not _LIBRARY_FOLDERS.isdisjoint(location.parts):
+        if not LIBRARY_FOLDERS.isdisjoint(location.parts):
             return False
         if self._with_script_directory:
             return True

@@ -12,27 +12,25 @@ import dis
 import functools
 import io
 import marshal
-import operator
 import pickle
-import sys
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-import cloudpickle
-
 from prefect_sweep.core.errors import UsageError
+from prefect_sweep.node.own_classes import with_name_in_id
 from prefect_sweep.node.pickles import Piece
-from prefect_sweep.node.scripts.pickled import Deferred, parts_of, why_unpicklable
-from prefect_sweep.planning.fingerprint import Replace, fingerprint
+from prefect_sweep.node.scripts.pickled import parts_of, why_unpicklable
+from prefect_sweep.planning.fingerprint import fingerprint
+from prefect_sweep.planning.pickle_rules import PickleRules, RuledPickler
 
 # In bytes: the least that is worth a piece of its own.
 _LARGE_PART = 2**16
 _LARGE_ARRAY = 2**20
 _MOST_PARTS = 50  # an object with more is not searched for large ones
-_CACHED_FUNCTION = type(functools.cache(len))
+_USUAL = PickleRules()
 
 
 @dataclass(frozen=True)
@@ -45,32 +43,18 @@ class Pickled:
     modules: frozenset[str]  # the top-level names of those that it needs
 
 
-def portable_part(part: Any) -> object:
-    """What is pickled in place of a part, which as a rule is the part itself.
-
-    A function under `functools.cache` would go by its name, which a node cannot look up in the
-    caller's `__main__`. It travels whole, with an empty cache.
-    """
-    if type(part) is _CACHED_FUNCTION:
-        module = sys.modules.get(part.__module__) if part.__module__ != "__main__" else None
-        if getattr(module, part.__qualname__, None) is not part:
-            caching = Deferred(functools.lru_cache, *part.cache_parameters().values())
-            return Deferred(operator.call, caching, part.__wrapped__)
-    return part
-
-
 def pickle_object(
-    whole: object, name: str, replace: Replace = portable_part, as_written: object = None
+    whole: object, name: str, rules: PickleRules = _USUAL, as_written: object = None
 ) -> Pickled:
     """Raises UsageError, which names the part at fault, if it cannot be pickled.
 
-    `name` is the object's own, for that message. `replace` may swap a part for another. If
-    `whole` wraps what the user wrote, that is `as_written`, and the message speaks of its parts.
+    `name` is the object's own, for that message. If `whole` wraps what the user wrote, that is
+    `as_written`, and the message speaks of its parts.
     """
     try:
-        large = [] if _is_small(whole, replace) else list(_large_parts(whole, replace, set()))
+        large = [] if _is_small(whole, rules) else list(_large_parts(whole, rules, set()))
         file = io.BytesIO()
-        pickler = _Pickler(file, replace)
+        pickler = _Pickler(file, rules)
         streams = []
         for part in [*(part for part in large if part is not whole), whole]:
             pickler.dump(part)
@@ -79,7 +63,7 @@ def pickle_object(
             file.truncate()
     except Exception as error:
         why = why_unpicklable(
-            as_written or whole, name, error, lambda part: _Pickler(_Sink(), replace).dump(part)
+            as_written or whole, name, error, lambda part: _Pickler(_Sink(), rules).dump(part)
         )
         raise UsageError(why) from None
     # The arrays are kept until the end, so that no other memory gets one of their addresses.
@@ -90,7 +74,7 @@ def pickle_object(
         return known.get(_place(buffer)) or Piece.digest_of(buffer.raw())
 
     modules = frozenset(module.partition(".")[0] for module in pickler.modules)
-    return Pickled(streams, buffers, fingerprint(whole, replace, digest_of), modules - {"__main__"})
+    return Pickled(streams, buffers, fingerprint(whole, rules, digest_of), modules - {"__main__"})
 
 
 def _place(buffer: pickle.PickleBuffer) -> tuple[int, int]:
@@ -116,38 +100,37 @@ class _Sink:
             raise _Full
 
 
-def _is_small(part: object, replace: Replace) -> bool:
+def _is_small(part: object, rules: PickleRules) -> bool:
     """Whether its pickle is small, without its large arrays. It stops as soon as it knows."""
     try:
-        _Pickler(_Sink(_LARGE_PART), replace).dump(part)
+        _Pickler(_Sink(_LARGE_PART), rules).dump(part)
     except _Full:
         return False
     return True
 
 
-def _large_parts(whole: object, replace: Replace, seen: set[int]) -> Iterator[object]:
+def _large_parts(whole: object, rules: PickleRules, seen: set[int]) -> Iterator[object]:
     """Yields the innermost large arguments, globals and items of a large object, or else itself."""
     seen.add(id(whole))
     large = []
     if type(whole) in (functools.partial, types.FunctionType, types.MethodType, dict, list, tuple):
         parts = [part for _, part in islice(parts_of(whole, ""), _MOST_PARTS + 1)]
         if len(parts) <= _MOST_PARTS:
-            large = [part for part in parts if not _is_small(part, replace)]
+            large = [part for part in parts if not _is_small(part, rules)]
     if not large:
         yield whole
     for part in large:
         if id(part) not in seen:
-            yield from _large_parts(part, replace, seen)
+            yield from _large_parts(part, rules, seen)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(RuledPickler):
     """Sets large arrays aside in `buffers`, and notes in `modules` what a node must import."""
 
-    def __init__(self, file: object, replace: Replace) -> None:
+    def __init__(self, file: object, rules: PickleRules) -> None:
         self.buffers: list[pickle.PickleBuffer] = []
         self.modules: set[str] = set()
-        self._replace = replace
-        super().__init__(file, buffer_callback=self._stays_in_stream)
+        super().__init__(file, rules, self._stays_in_stream)
 
     def _stays_in_stream(self, buffer: pickle.PickleBuffer) -> bool:
         if buffer.raw().nbytes < _LARGE_ARRAY:
@@ -155,25 +138,33 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.buffers.append(buffer)
         return False
 
-    def reducer_override(self, part: Any) -> Any:
-        if (replacement := self._replace(part)) is not part:
-            return operator.getitem, ([replacement], 0)
+    def reduced(self, part: Any) -> Any:
         if isinstance(part, types.CodeType):
-            self.modules.update(_imported_by(part))
             # Unlike cloudpickle's form it keeps the file's name, for tracebacks.
             return marshal.loads, (marshal.dumps(part, 2),)
-        reduced = super().reducer_override(part)
+        reduced = super().reduced(part)
+        if reduced is not NotImplemented:  # it travels whole
+            if isinstance(part, types.FunctionType):
+                package = part.__globals__.get("__package__") or "__main__"
+                self.modules.update(_imported_by(part.__code__, package))
+            return with_name_in_id(part, reduced)
         if isinstance(part, types.ModuleType):
             self.modules.add(part.__name__)
-        elif reduced is NotImplemented and callable(part):
-            self.modules.add(getattr(part, "__module__", None) or "builtins")
+        elif callable(part):
+            module = getattr(part, "__module__", None) or "builtins"
+            if not self.rules.travels_whole(module):  # as the class of a callable object may
+                self.modules.add(module)
         return reduced
 
 
-def _imported_by(code: types.CodeType) -> Iterator[str]:
-    """Yields the modules that the import statements inside a function name."""
+def _imported_by(code: types.CodeType, package: str) -> Iterator[str]:
+    """Yields the modules that a function's import statements name. `package` is its own."""
     if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
-        yield from (op.argval for op in dis.get_instructions(code) if op.opname == "IMPORT_NAME")
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for at, step in enumerate(steps):
+            if step.opname == "IMPORT_NAME":
+                leading_dots = steps[at - 2].argval
+                yield package if leading_dots else step.argval
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
-            yield from _imported_by(inner)
+            yield from _imported_by(inner, package)

@@ -8,7 +8,7 @@ from prefect_sweep.planning.pickling import pickle_object
 
 SOURCE = """
 import dataclasses, enum, functools, typing
-import numpy
+import attrs, numpy, pydantic
 
 SCALE = 2
 TABLE = numpy.arange(300_000)
@@ -23,13 +23,34 @@ class Config(typing.Generic[T]):
     def size(self):
         return len(self.names) + 0
 
+class Layer(pydantic.BaseModel, typing.Generic[T]):
+    width: T
+
+class Net(pydantic.BaseModel):
+    first: Layer[int]
+    rest: list[Layer[int]] = []
+    tag: dict = {"ref": "order:100000000001"}
+    @pydantic.field_validator("rest")
+    def check(cls, rest):
+        return rest[:5]
+
+@attrs.frozen
+class Solver:
+    steps: int = 9
+
+@dataclasses.dataclass
+class Activation:
+    function: object = lambda x: x
+
+NET = Net(first=Layer[int](width=64))
+
 @functools.cache
 def helper(x):
     return x * 3
 
 def outer(offset):
     def work(config, rate=0.5, *, mode="a"):
-        numpy.random
+        numpy.random, NET, Solver, Activation
         return helper(SCALE) + TABLE[5] + offset + config.size(), Colour.RED, mode in {"a", "bc"}
     return work
 
@@ -68,6 +89,10 @@ def test_it_is_the_same_in_any_process_file_and_line(tmp_path):
         ('"bc"', '"b", "c"'),
         ('(1, "z")', '("1", "z")'),
         ("rate=1)", "rate=True)"),
+        ("width=64", "width=65"),
+        ("rest[:5]", "rest[:6]"),
+        ("order:100000000001", "order:100000000002"),
+        ("steps: int = 9", "steps: int = 8"),
     ],
 )
 def test_a_changed_body_helper_global_or_argument_changes_it(old, new):

@@ -240,3 +240,78 @@ def test_callables_work_in_our_flows_and_tasks_and_a_flows_timeout_ends_its_jobs
     done = user.call(*user.script(OTHER_FLOWS))
     assert json.loads(done.stdout.splitlines()[-1]) == [{"n": 1}, 1, [0, [{"a": 1}]], "TimedOut"]
     assert user.status("s")["counts"]["cancelled"] == 1
+
+
+DEPLOYED = """
+import functools, multiprocessing, os, sys
+from concurrent.futures import Future
+import pydantic
+from prefect import flow, task
+from prefect_sweep import SweepExecutor, SweepTaskRunner
+from library.tasks import constant
+
+class Config(pydantic.BaseModel):
+    n: int
+
+@functools.cache
+def helper(n):
+    return n + 1
+
+def plain(n):
+    return helper(n)
+
+@task
+def inner(n):
+    return n
+
+@task
+def outer(config):
+    assert "prefect" not in sys.modules
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return Config(n=pool.apply(plain, [inner.fn(config.n)]))
+
+@task
+def nested():
+    inner.submit(1)
+
+@flow(task_runner=SweepTaskRunner())
+def deployed():
+    refused, later = nested.submit(), Future()
+    first = outer.submit(Config(n=1))
+    first.add_done_callback(lambda _: later.set_result(constant.submit().result(timeout=60)))
+    assert task(functools.partial(pow, 2), name="power").submit(3).result() == 8
+    assert (first.result(), later.result(60)) == (Config(n=2), 5)
+    assert "cannot submit the task `inner`" in str(refused.result(raise_on_failure=False))
+
+def pick_up():
+    with SweepExecutor(name="s") as executor:
+        config, pid = executor.submit(lambda n: (Config(n=plain(n)), os.getpid()), 1).result()
+        print(config == Config(n=2), pid)
+        sys.exit()
+"""
+# With the name taken, Prefect calls the module after its path.
+LOADER = """
+import sys
+from prefect.utilities.importtools import load_script_as_module
+sys.modules["pipeline"] = sys
+module = load_script_as_module(sys.argv[1])
+if sys.argv[2:]:
+    module.deployed()
+module.pick_up()
+"""
+
+
+def test_a_deployments_file_travels_like_a_script_and_is_the_same_in_a_new_place(user, server):
+    (library := user.directory / "library").mkdir()
+    (library / "__init__.py").touch()
+    (library / "constants.py").write_text("FIVE = 5")
+    (library / "tasks.py").write_text(
+        "from prefect import task\n@task\ndef constant():\n"
+        "    from .constants import FIVE\n    return FIVE"
+    )
+    for clone in ("one", "two"):
+        (user.directory / clone).mkdir()
+        (user.directory / clone / "pipeline.py").write_text(DEPLOYED)
+    first = user.call(*user.script(LOADER), "one/pipeline.py", "with the flow").stdout
+    assert first.startswith("True")
+    assert user.call(*user.script(LOADER), "two/pipeline.py").stdout == first

@@ -144,6 +144,9 @@ def _companion(manifest: Mapping[str, Any], inputs: str) -> Any:
             f"the call was pickled by {manifest['python']}, but the node's python3 is "
             f"{sys.implementation.cache_tag} ({sys.executable}); activate a matching one in `setup`"
         )
+    # That name is for what the caller had in its own `__main__`.
+    sys.modules["_sweep_call"] = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
     sys.path.insert(0, os.path.join(inputs, manifest["runtime"], "data"))
     try:
         return importlib.import_module(COMPANION)
@@ -255,7 +258,7 @@ class _Call:
         If the value cannot be kept, the JSON says why and there is no pickle.
         """
         header["type"] = type(value).__name__
-        dump = self._companion.cloudpickle.dump if self._companion else pickle.dump
+        dump = self._companion.dump if self._companion else pickle.dump
         with open(os.path.join(self._attempt, VALUE), "wb") as file:
             file.write(json.dumps(header).encode() + b"\n")
             try:
@@ -289,9 +292,6 @@ def main() -> int:
     _, attempt, notes_file, mark, inputs, repeat, manifest, target, parameters = sys.argv
     del sys.argv[1:]
     sys.path[0] = os.getcwd()
-    # That name is for what the caller had in its own `__main__`.
-    sys.modules["_sweep_call"] = sys.modules["__main__"]
-    sys.modules["__main__"] = types.ModuleType("__main__")
     call = _Call(attempt, inputs, int(repeat), json.loads(manifest) or {})
     # A child that the function forks comes back here too, and does not speak for the job.
     caller = os.getpid()

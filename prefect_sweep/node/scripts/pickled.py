@@ -6,10 +6,12 @@ the caller's. So it may use that version's features, but nothing else of this pa
 
 import functools
 import io
+import operator
 import os
 import pickle
 import sys
 import types
+import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -19,6 +21,7 @@ import cloudpickle
 # Where some bytes are: the snapshot whose one file holds them, their offset and their size.
 Piece = Sequence[Any]
 DATA = "data"  # that file's name
+_CACHED_FUNCTION = type(functools.cache(len))
 _DEEPEST_SEARCH = 12
 
 
@@ -51,15 +54,27 @@ def load(
 def load_on_node(inputs: str, stored: Mapping[str, Sequence[Piece]]) -> Any:
     """Loads one object, and gives the caller's own functions and classes a place in `__main__`.
 
-    The job can then pickle them by name, as `multiprocessing` and `torch.save` do.
+    The job can then pickle them by name, as `multiprocessing` and `torch.save` do. Those of another
+    module that has travelled whole, such as a deployed flow's, are moved there too.
     """
     loaded, unpickler = load(inputs, stored)
     parts: Mapping[int, Any] = unpickler.memo.copy()
+    main = vars(sys.modules["__main__"])
     for part in parts.values():
-        is_named = issubclass(type(part), type | types.FunctionType)
-        if is_named and part.__module__ == "__main__" and part.__qualname__.isidentifier():
-            vars(sys.modules["__main__"]).setdefault(part.__qualname__, part)
+        if _is_callers_own(part) and main.setdefault(part.__qualname__, part) is part:
+            with suppress(TypeError):  # a class that is written in C
+                part.__module__ = "__main__"
     return loaded
+
+
+def _is_callers_own(part: Any) -> bool:
+    """Whether it is a function or class with a name, and without a module here to be found in."""
+    if not issubclass(type(part), type | types.FunctionType):
+        return False
+    module = part.__module__
+    if not part.__qualname__.isidentifier() or str(module).startswith("prefect_sweep."):
+        return False
+    return module == "__main__" or module not in sys.modules
 
 
 class Deferred:
@@ -72,6 +87,45 @@ class Deferred:
         return self._reduced
 
 
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle's pickler, which here also takes `NewType` and the caches of `functools`."""
+
+    def replacement(self, part: Any) -> object:
+        """What is pickled in place of a part, which as a rule is the part itself."""
+        if type(part) is functools.cached_property:  # it holds a lock before Python 3.12
+            return Deferred(type(part), part.func, state={"attrname": part.attrname})
+        if type(part) is _CACHED_FUNCTION and not self.is_found_by_name(part):
+            caching = Deferred(functools.lru_cache, *part.cache_parameters().values())
+            return Deferred(operator.call, caching, part.__wrapped__)  # with an empty cache
+        if type(part) is typing.NewType and not self.is_found_by_name(part):
+            return Deferred(type(part), part.__name__, part.__supertype__)
+        return part
+
+    def is_found_by_name(self, part: Any) -> bool:
+        """Whether another process can import it."""
+        module = sys.modules.get(part.__module__) if part.__module__ != "__main__" else None
+        return getattr(module, part.__qualname__, None) is part
+
+    def reduced(self, part: Any) -> Any:
+        """How a part that is not replaced is rebuilt, or NotImplemented for pickle's own way."""
+        return super().reducer_override(part)
+
+    def reducer_override(self, part: Any) -> Any:
+        if (replacement := self.replacement(part)) is not part:
+            return operator.getitem, ([replacement], 0)
+        return self.reduced(part)
+
+
+def dump(whole: object, file: object) -> None:
+    Pickler(file).dump(whole)
+
+
+def dumps(whole: object) -> bytes:
+    file = io.BytesIO()
+    dump(whole, file)
+    return file.getvalue()
+
+
 def portable(error: BaseException) -> object:
     """The exception or, if that would not survive pickling, what is loaded as the nearest to it.
 
@@ -82,7 +136,7 @@ def portable(error: BaseException) -> object:
     whole = Deferred(kind.__new__, kind, *error.args, state=vars(error))
     for candidate in (error, whole):
         with suppress(Exception):
-            copy = pickle.loads(cloudpickle.dumps(candidate))
+            copy = pickle.loads(dumps(candidate))
             if type(copy) is kind and (candidate is whole or str(copy) == str(error)):
                 return candidate
     return Deferred(kind.__new__, kind, str(error))
@@ -125,7 +179,7 @@ def why_unpicklable(
     whole: object,
     name: str,
     error: Exception,
-    dumps: Callable[[object], object] = cloudpickle.dumps,
+    dumps: Callable[[object], object] = dumps,
 ) -> str:
     """Names the innermost part of an object that cannot be pickled, with its type and the error."""
     seen = {id(whole)}
