@@ -210,3 +210,31 @@ def test_a_terminal_shows_a_bar(user):
         assert process.wait(60) == 0
     os.close(ours)
     assert b"0/1" in shown
+
+
+def test_a_single_none_a_type_and_dates_arrive_as_themselves(home):
+    dates = numpy.array(["2020-01-01"], "datetime64[ns]")
+    parameters = {"depth": None, "kind": numpy.float32, "day": dates, "n": "1"}
+    sweep = Sweep(function=lambda **given: given, parameters=parameters)
+    copy = sweep.model_copy(update={"parameters": sweep.parameters | {"n": [1]}})
+    [point] = start_sweep(copy).result().points
+    assert repr(point.jobs[0].value) == repr({**parameters, "day": dates[0], "n": 1})
+    assert point.parameters["day"].startswith("2020-01-01")
+
+
+def test_an_equal_object_means_the_same_value():
+    sweep = Sweep(
+        function=print,
+        points=[{"model": partial(round, ndigits=1), "n": n} for n in numpy.arange(3)],
+        baseline={"model": partial(round, ndigits=1), "n": 0},
+        exclude=[{"n": 2}],
+    )
+    assert len(sweep.objects.by_label["model"]) == 1
+    assert list(sweep.objects.by_label["n"]) == ["0", "1", "2"]
+
+
+def test_a_named_function_keeps_a_main_module_with_a_file(home):
+    (home.directory / "study.py").write_text(
+        "import __main__\ndef f(): return len(__main__.__file__)"
+    )
+    assert start_sweep({"function": "study:f"}).result().succeeded

@@ -5,6 +5,8 @@ in Python, each object is swapped for a label, and `Objects` remembers which obj
 stands for. Tables, the store and placeholders see the label. The function gets the object, pickled.
 """
 
+import hashlib
+import pickle
 import re
 import reprlib
 from collections.abc import Callable, Iterator, MappingView
@@ -60,10 +62,17 @@ def _text_of(item: object) -> Value | None:
     return None
 
 
+def _holds_times(item: object) -> bool:
+    """Whether it is NumPy's dates or durations, which `tolist` and `item` may turn into numbers."""
+    return getattr(getattr(item, "dtype", None), "kind", None) in ("M", "m")
+
+
 def describe(item: object) -> Value:
     """An object's label, which is the same in every process."""
     if isinstance(item, Enum):
-        return item.name
+        return item.name or str(item.value)  # a flag without any bit has no name
+    if _holds_times(item) and not getattr(item, "ndim", 0):
+        return str(item)
     text = _text_of(item)
     if isinstance(text, str) or (text is not None and len(text) <= _MOST_WORDS):
         return text
@@ -89,10 +98,21 @@ def _is_same(one: object, other: object) -> bool:
     return False
 
 
+def _digest_of(item: object) -> bytes | None:
+    """Tells equal objects that `==` does not, such as arrays and estimators. None if it cannot."""
+    with suppress(Exception):
+        return hashlib.sha256(pickle.dumps(item)).digest()
+    return None
+
+
 def _values_of(series: object) -> list[object]:
     """The values of one parameter that was given as a list, an array or a single object."""
     if isinstance(series, set | frozenset):
         raise ValueError("is a set, which has no order; make it a list")
+    if isinstance(series, type):  # such as `numpy.float32`, which has the attributes of an array
+        return [series]
+    if _holds_times(series):
+        return list(series) if getattr(series, "ndim", 0) else [series]  # type: ignore[call-overload]
     is_matrix = hasattr(series, "tolist") and getattr(series, "ndim", 0) > 1
     if is_matrix or isinstance(series, Iterator | MappingView):
         return list(series)  # type: ignore[call-overload, no-any-return]
@@ -109,6 +129,7 @@ class Objects:
 
     function: object = field(default=None, compare=False)
     by_label: dict[str, dict[Value, object]] = field(default_factory=dict, compare=False)
+    _digests: dict[tuple[str, Value], bytes | None] = field(default_factory=dict, compare=False)
 
     def label(self, name: str, item: object) -> object:
         """Notes an object as a value of the parameter `name`, and returns what stands for it."""
@@ -121,36 +142,54 @@ class Objects:
             return item
         known = self.by_label.setdefault(name, {})
         label = description = describe(item)
-        number = 1
-        while label in known and not _is_same(known[label], item):
-            number += 1
-            label = f"{one_line(description)} #{number}"
-        known.setdefault(label, item)
+        taken = []
+        while label in known:
+            if _is_same(known[label], item):
+                return label
+            taken.append(label)
+            label = f"{one_line(description)} #{len(taken) + 1}"
+        if taken and (digest := _digest_of(item)):
+            for other in taken:
+                if (name, other) not in self._digests:
+                    self._digests[name, other] = _digest_of(known[other])
+                if self._digests[name, other] == digest:
+                    return other
+        known[label] = item
         return label
+
+    def _mention(self, name: str, item: object) -> object:
+        """As `label`, for `baseline` and `exclude`. There `1` also means a `numpy.int64(1)`."""
+        known, text = self.by_label.get(name, {}), _text_of(item)
+        if text in known and not any(_is_same(value, item) for value in known.values()):
+            return text
+        return self.label(name, item)
 
     def labelled(self, data: dict[str, Any]) -> dict[str, Any]:
         """A spec's unchecked keys, with labels in place of its objects."""
-        return _with_values(data, self.label)
+        return _with_values(data, self.label, self._mention)
 
     def restored(self, data: dict[str, Any]) -> dict[str, Any]:
         """The reverse of `labelled`, for the keys of a spec that has been dumped."""
 
         def restore(name: str, item: object) -> object:
-            label = _text_of(item)
+            # `model_copy` puts values in place of labels, which are always text.
+            is_label = isinstance(item, list | str) and all(isinstance(s, str) for s in item)
+            label = _text_of(item) if is_label else None
             return item if label is None else self.by_label.get(name, {}).get(label, item)
 
-        return _with_values(data, restore) if self.by_label else data
+        return _with_values(data, restore, restore) if self.by_label else data
 
 
 Change = Callable[[str, object], object]  # of a parameter's name and one of its values
 
 
-def _with_values(data: dict[str, Any], change: Change) -> dict[str, Any]:
+def _with_values(data: dict[str, Any], change: Change, mention: Change) -> dict[str, Any]:
     """Applies `change` to every value that the keys of a spec give a parameter.
 
-    Whatever has another shape than it should is left for the spec's own checks.
+    `mention` is for those that only refer to one. Whatever has another shape than it should is left
+    for the spec's own checks.
     """
-    series, excluded = partial(_changed_series, change), partial(_changed_exclusion, change)
+    series, excluded = partial(_changed_series, change), partial(_changed_exclusion, mention)
     changed = dict(data)
     if "parameters" in data:
         changed["parameters"] = _each(data["parameters"], series)
@@ -159,7 +198,7 @@ def _with_values(data: dict[str, Any], change: Change) -> dict[str, Any]:
     if data.get("points"):
         changed["points"] = [_each(point, change) for point in listed(data["points"])]
     if data.get("baseline"):
-        changed["baseline"] = _each(data["baseline"], change)
+        changed["baseline"] = _each(data["baseline"], mention)
     if data.get("exclude"):
         changed["exclude"] = [_each(rule, excluded) for rule in listed(data["exclude"])]
     return changed
@@ -172,7 +211,7 @@ def _each(item: object, change: Change) -> object:
 
 
 def _changed_series(change: Change, name: str, given: object) -> object:
-    if given is None or isinstance(given, dict | Section):  # a range, for example
+    if isinstance(given, dict | Section):  # a range, for example
         return given
     try:
         return [change(name, item) for item in _values_of(given)]
