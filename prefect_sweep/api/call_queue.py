@@ -57,7 +57,8 @@ class Ending(Enum):
         """The ending for a block or a program that has raised this, if anything."""
         if error is None:
             return Ending.NORMAL
-        return Ending.FAILED if issubclass(error, Exception) else Ending.INTERRUPTED
+        is_own_doing = issubclass(error, Exception | SystemExit | GeneratorExit)
+        return Ending.FAILED if is_own_doing else Ending.INTERRUPTED
 
 
 class CallQueue:

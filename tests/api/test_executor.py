@@ -338,3 +338,57 @@ def test_an_error_of_the_whole_executor_reaches_every_future(home):
         assert "$NOT_SET is not set" in str(executor.submit(print).exception(60))
         with pytest.raises(SweepError, match="takes no more calls"):
             executor.submit(print)
+
+
+CLASSES = """
+import functools, sys, typing
+from loguru import logger
+from prefect_sweep import SweepExecutor
+
+Metres = typing.NewType("Metres", float)
+
+class Config:
+    pass
+
+class Net:
+    class Config:
+        @functools.cached_property
+        def depth(self):
+            return 3
+
+def make_local():
+    class Config:
+        is_local = True
+    return Config()
+
+def log(length: Metres):
+    logger.info("{}", length)
+    return [name for name in sys.modules if name.startswith("prefect")]
+
+with SweepExecutor(name="s") as executor:
+    nested, local = executor.submit(Net.Config), executor.submit(make_local)
+    assert (type(nested.result()), nested.result().depth) == (Net.Config, 3)
+    assert local.result().is_local
+    assert executor.submit(log, 1).result() == []
+    sys.exit()
+"""
+
+
+def test_a_value_has_its_own_class_and_not_a_namesake_also_when_it_is_picked_up(user):
+    for _ in range(2):
+        user.call(*user.script(CLASSES))
+    assert user.query("SELECT count(*) FROM attempts") == [(3,)]
+
+
+def test_leaving_the_block_by_exit_waits_for_the_calls(home):
+    with pytest.raises(SystemExit), SweepExecutor() as executor:  # noqa: PT012
+        future = executor.submit(abs, -1)
+        raise SystemExit
+    assert future.result() == 1
+
+
+def test_an_own_module_is_sent_though_one_of_its_name_is_installed(user):
+    (user.directory / "joblib.py").write_text("def whose(): return 'own'")
+    source = "import joblib, prefect_sweep as p\n"
+    source += "print(p.SweepExecutor().submit(joblib.whose).result())"
+    assert user.call(*user.script(source)).stdout == "own\n"
