@@ -60,7 +60,7 @@ class NewJobFinder:
 
     def take(self) -> NewJobs:
         """The jobs that no earlier call of this method has returned."""
-        may_grow = self._run.plan.adaptive or self._run.takes_second_look
+        may_grow = self._run.plan.adaptive or self._run.plan.search or self._run.takes_second_look
         if self._last is not None and not may_grow:
             return NewJobs()
         with self._store.read() as connection:

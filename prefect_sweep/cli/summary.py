@@ -11,11 +11,12 @@ from prefect_sweep.report.failures import summary
 from prefect_sweep.report.selection import pick_rows
 from prefect_sweep.report.status import packing_hint
 from prefect_sweep.report.suite_tables import overall_listing
-from prefect_sweep.report.table import results_table, to_table
+from prefect_sweep.report.table import results_listing, results_table, to_table
 from prefect_sweep.store import Store, calls, results, views
 from prefect_sweep.store.runs import Run
 
 _MOST_ROWS = 100
+_MOST_SEARCHED = 10  # the best points of a search
 
 
 def print_alert(run: Run, result: SweepResult) -> None:
@@ -43,8 +44,13 @@ def print_results(run: Run, result: SweepResult, most: int | None = None, more: 
     Each table has up to `most` rows. `more` counts the points that are left out.
     """
     print_alert(run, result)
-    terminal.show_table(results_table(run.plan, result), most)
-    if more > 0:
+    if run.plan.search and most:
+        most = _MOST_SEARCHED
+        listing = results_listing(run.plan, result)
+        terminal.show_table(to_table(listing, rows=pick_rows(listing, top=most)))
+    else:
+        terminal.show_table(results_table(run.plan, result), most)
+    if more > 0 and not run.plan.search:
         terminal.errors.print(f"... and {more:,} more: {command('results', run.name)}")
     if result.overall:
         _print_overall(run, result, most)
@@ -71,6 +77,8 @@ def print_summary(store: Store, stale: Run) -> int:
     print_results(run, result, _MOST_ROWS, more)
     if result.overall:
         terminal.errors.print(f"Case by case: {command('results', run.name, '--pivot')}")
+    if run.plan.search:
+        terminal.errors.print(f"What matters: {command('results', run.name, '--effects')}")
     if run.plan.regions:
         terminal.errors.print(f"For each region: {command('results', run.name, '--regions')}")
     terminal.errors.print(said)

@@ -185,6 +185,8 @@ class SweepResult:
     # the class itself holds.
     overall: Sequence[Overall] = field(default=(), repr=False)  # only for a suite
     regressions: Sequence[Change] = field(default=(), repr=False)  # against earlier runs
+    # Only for a search, some of whose points may fail: whether it has ended with an answer.
+    answered: bool | None = field(default=None, repr=False)
 
     def attach(self, plan_json: str) -> None:
         vars(self)["plan_json"] = plan_json
@@ -220,7 +222,9 @@ class SweepResult:
 
     @property
     def succeeded(self) -> bool:
-        """Whether every job of the run has succeeded."""
+        """Whether every job of the run has succeeded or, in a search, whether it has an answer."""
+        if self.answered is not None:
+            return self.answered
         return self.counts[State.SUCCEEDED] == sum(self.counts.values())
 
 

@@ -33,6 +33,7 @@ from prefect_sweep.core.spec.fields import FROM_THE_STORE, Secret, dump
 from prefect_sweep.core.spec.measuring import Adaptive, Match, Metric, Regions
 from prefect_sweep.core.spec.resources import Resources
 from prefect_sweep.core.spec.scaling import Scaling
+from prefect_sweep.core.spec.search import Search
 from prefect_sweep.core.spec.sweep import Checkpoint, Input, JobFolders, Sweep
 from prefect_sweep.core.values import Value
 
@@ -45,6 +46,7 @@ _ADDED_KEYS: dict[str, object] = {
     "on_regression": "warn",
     "reference": None,
     "repeat_as": None,
+    "search": None,
 }
 
 
@@ -67,6 +69,7 @@ class StoredPlan(BaseModel, DerivedSettings):
     version: int
     name: str | None
     parameters: dict[str, list[Value]]
+    search: Search | None
     inputs: list[Input]
     function: str | None
     env: dict[str, Secret | Value]
@@ -104,6 +107,10 @@ class StoredPlan(BaseModel, DerivedSettings):
     repeat_as: str | None
     warmup: int
     reuse_build: bool
+
+    @property
+    def function_name(self) -> str | None:
+        return self.function
 
     @property
     def has_exports(self) -> bool:

@@ -52,3 +52,10 @@ def one_line(value: object) -> str:
 def describe_states(counts: Mapping[State, int]) -> str:
     """Sums up how many jobs are in each state, as in `3 succeeded, 1 failed`."""
     return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "no jobs"
+
+
+def core_hours(amount: float) -> str:
+    """An amount of core-hours, with three digits or else as a whole number."""
+    return (
+        f"{amount:,.0f} core-hours" if amount >= 100 else f"{float(f'{amount:.3g}'):g} core-hours"
+    )

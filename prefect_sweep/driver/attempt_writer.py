@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Unpack
 
 from loguru import logger
@@ -113,9 +113,11 @@ class AttemptWriter:
 
     def end(self, attempt: LiveAttempt, ending: Ending) -> None:
         """Ends an attempt. Its job succeeds, is cancelled, waits for another attempt, or fails."""
+        if ending.outcome.cause is Cause.CAPPED:
+            ending = replace(ending, outcome=replace(ending.outcome, state=State.CANCELLED))
         self._close(attempt, ending)
         outcome = ending.outcome
-        if outcome.state is State.SUCCEEDED:
+        if outcome.state is State.SUCCEEDED or outcome.cause is Cause.CAPPED:
             self._move_job(attempt, outcome, stop=None)
             return
         history = queue.history(self._connection, attempt.job_id)

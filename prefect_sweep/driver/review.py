@@ -18,6 +18,7 @@ from prefect_sweep.core.jobs.retry import next_step
 from prefect_sweep.core.search.strategies import strategies_of
 from prefect_sweep.core.search.strategy import Proposal
 from prefect_sweep.core.wording import count
+from prefect_sweep.driver.searching import advance_search
 from prefect_sweep.node.match_baseline import Difference, difference, empty_in
 from prefect_sweep.node.purged import is_purged
 from prefect_sweep.store import (
@@ -63,15 +64,20 @@ class _Check(NamedTuple):
         return None
 
 
-def review(store: Store, run_id: int, seconds: float = math.inf) -> bool:
+def review(
+    store: Store, run_id: int, seconds: float = math.inf, by_the_clock: bool = False
+) -> bool:
     """Compares outputs with the baseline's, and then adds the jobs that the strategy proposes.
 
     Returns whether a review was due. It stops after about `seconds`, and the next call goes on
     from there. It needs no lease, since it commits only if the run is as it was.
+
+    A search is reviewed after every change, and also `by_the_clock`, for its budget in time.
     """
     with store.read() as connection:
         run = runs.get(connection, run_id)
-        if run.has_jobs_left or run.has_unread_jobs or not run.awaits_review:
+        is_due = run.awaits_review and (bool(run.plan.search) or not run.has_jobs_left)
+        if run.has_unread_jobs or not (is_due or by_the_clock):
             return False
         pairs = _to_compare(connection, run)
     deadline, revision = time.monotonic() + seconds, run.revision
@@ -92,9 +98,14 @@ def review(store: Store, run_id: int, seconds: float = math.inf) -> bool:
             logger.bind(sweep=run.name).info(note)
             return True
         if time.monotonic() > deadline:
-            return True
-    _add_repeats_or_finish(store, run_id, revision)
-    return True
+            break
+    if pairs:
+        return True
+    if run.plan.search:
+        advance_search(store, run_id, revision)
+    else:
+        _add_repeats_or_finish(store, run_id, revision)
+    return is_due
 
 
 def _to_compare(connection: Connection, run: Run) -> list[tuple[Success, Success]]:

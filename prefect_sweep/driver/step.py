@@ -94,6 +94,7 @@ class Driver:
         self._to_wipe: set[Batch] = set()  # ended batches whose secrets are still written down
         self._broken: set[int] = set()  # runs that have had an error
         self._stepped_at = 0.0
+        self._ticked: dict[int, int] = {}
         # Of the present step:
         self._runs: list[Run] = []  # those whose lease it holds
         self._report = StepReport()
@@ -299,8 +300,18 @@ class Driver:
             is_cancelled = run.adapts is False
             reprocess(store, run.id, secrets, requeue=not is_cancelled, seconds=_READING_SECONDS)
             self._report.changed = True
-        if run.awaits_review:
-            self._report.changed |= review(store, run.id, _READING_SECONDS)
+        search = run.plan.search
+        by_the_clock = bool(search and search.budget.time and run.has_jobs_left) and self._tick(run)
+        # A search must see a retry before it is submitted, and so in the step that has granted it.
+        if run.awaits_review or (search and collected) or by_the_clock:
+            self._report.changed |= review(store, run.id, _READING_SECONDS, by_the_clock)
+
+    def _tick(self, run: Run) -> bool:
+        """True for a run at most once a second."""
+        second = int(self.context.clock())
+        is_new = self._ticked.get(run.id) != second
+        self._ticked[run.id] = second
+        return is_new
 
     def _runs_that_may_submit(self, wanted: Wanted) -> list[Run]:
         if not self._site or self._throttle.outage.error or self._paused:

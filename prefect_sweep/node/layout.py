@@ -19,6 +19,9 @@ CHECKPOINT, ATTEMPT = "checkpoint", "attempt-"
 # In an attempt's directory.
 WORK, STDOUT, STDERR, STEPS = "work", "stdout.log", "stderr.log", "steps.log"
 SCRIPT, WARMUP, SUMS = "script.sh", "warmup", "inputs.sums"
+COMMANDING = (
+    "commanding"  # with a cap: there from the start of the command, and empty until its end
+)
 RETURNED, VALUE = "returned.json", "returned.pickle"  # by a function: its metrics, and all of it
 ELSEWHERE = "elsewhere.txt"  # the files of `work` that were too large to come back
 DRY_RUN = "dry-run"  # beside the directories of a sweep's runs

@@ -100,10 +100,12 @@ def load_arguments(
     annotations: dict[str, str] = {}
     with suppress(OSError, CutShort):
         annotations = read_header(attempt).annotations if attempt else {}
-    arguments = {}
+    arguments: dict[str, object] = {}
     for name, value in parameters.items():
         stored = manifest.get("objects", {}).get(name)
-        if stored is None:
+        if name in manifest.get("inactive", ()):
+            arguments[name] = None
+        elif stored is None:
             text = value if isinstance(value, str) else list(value)
             arguments[name] = call.typed(name, text, annotations.get(name))
         elif not only_small:

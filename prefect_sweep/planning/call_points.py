@@ -18,9 +18,10 @@ from prefect_sweep.core.spec.resources import Resources
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.node import layout, snapshot
 from prefect_sweep.planning.own_code import NeededCode, needed_by_pickles, package_of
+from prefect_sweep.planning.own_inputs import with_own_inputs
 from prefect_sweep.planning.pickled_calls import files_of, staged
 from prefect_sweep.planning.pickling import Pickled
-from prefect_sweep.planning.plan import Plan, with_own_inputs
+from prefect_sweep.planning.plan import Plan
 
 # The keys of a spec that say what to run, or how to compare it.
 _NOT_FOR_CALLS = {

@@ -57,7 +57,8 @@ class FollowedSweep:
         # A result has its parameters in their plain form, so points are matched by that.
         wanted = {repr(point.parameters) for point in succeeded}
         self.warnings = []
-        if left_out := len(result.points) - len(wanted):
+        left_out = len(result.points) - len(wanted)
+        if left_out and not (run.plan.search and self._take == "best"):
             self.warnings.append(
                 f"leaves out {count(left_out, 'point')} of {run.name} that did not succeed."
             )

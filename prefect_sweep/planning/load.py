@@ -24,6 +24,7 @@ from prefect_sweep.planning.paths import PathResolver
 from prefect_sweep.planning.pickled_calls import SweepPickles
 from prefect_sweep.planning.plan import Plan, slug, too_many_jobs
 from prefect_sweep.planning.read_spec import BlockSource, Spec, read_spec
+from prefect_sweep.planning.search_plan import search_points, with_searched_values, without_search
 from prefect_sweep.planning.warnings import input_warnings
 from prefect_sweep.settings import read_settings
 from prefect_sweep.store import Store, open_store
@@ -75,7 +76,7 @@ def load(
 
         # The points.
         files = matched_files(spec, base, skip)
-        axes = axes_of(spec, {name: list(found) for name, found in files.items()})
+        axes = axes_of(without_search(spec), {name: list(found) for name, found in files.items()})
         axes = [*_table_axes(spec, base, axes), *axes]
         earlier = None
         warnings = []
@@ -84,7 +85,8 @@ def load(
             earlier = FollowedSweep(store(), spec.follows, own_names, answered)
             axes = [earlier.axis(), *axes]
             warnings = [document.describe(("follows",), text) for text in earlier.warnings]
-        space = Space(spec, axes, settings.max_sweep_size)
+        space = Space(without_search(spec), axes, settings.max_sweep_size)
+        conditional = list(spec.sample.conditions) if spec.sample else []
         spec = _resolved(spec, space)
 
         # What their jobs are given.
@@ -101,7 +103,7 @@ def load(
         if inputs := input_files.digest(entries):
             staging = replace(staging, file_counts={inputs: input_files.count_files(entries)})
         environment = capture(spec.pass_env)
-    return Plan(
+    plan = Plan(
         spec=spec,
         name=name,
         backend=config,
@@ -121,7 +123,20 @@ def load(
         pickles=pickles,
         same_python=same_python,
         written=skip,
+        conditional=conditional,
     )
+    return _with_search_points(plan, own) if spec.search else plan
+
+
+def _with_search_points(plan: Plan, own: OwnInputs) -> Plan:
+    with plan.document.locating():
+        if not plan.space.is_allowed:
+            raise too_many_jobs("too many")
+        others = list(plan.space.points({}))
+        points = search_points(
+            plan.stored, others, plan.staging, plan.inputs, plan.passed, own, plan.pickles
+        )
+    return replace(plan, search_points=points)
 
 
 def load_in_turn(
@@ -201,13 +216,16 @@ def _resolved(spec: Sweep, space: Space) -> Sweep:
     values = space.values()
     changes: dict[str, object] = {"parameters": values, "points": [], "together": []}
     spec = spec.model_copy(update=changes | dict.fromkeys(["table", "sample", "follows"]))
+    if spec.search:
+        spec = with_searched_values(spec, values)
+        values = spec.listed
     spec.check_names()
     if spec.job_folders and spec.job_folders.id:
         try:
             render_text(spec.job_folders.id, {name: listed[0] for name, listed in values.items()})
         except ValueError as error:
             raise SpecIssue(str(error), ("job_folders", "id")) from None
-    if rest := space.rest_of_row(baseline_values(spec)):
+    if not spec.search and (rest := space.rest_of_row(baseline_values(spec))):
         return spec.model_copy(update={"baseline": {**(spec.baseline or {}), **rest}})
     return spec
 

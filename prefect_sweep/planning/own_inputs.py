@@ -10,18 +10,22 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Literal
 
 from pydantic import ValidationError
 
 from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.core.placeholders.render import render_percent, render_text
+from prefect_sweep.core.points.expansion import Staging
 from prefect_sweep.core.spec.sweep import Input, Sweep
 from prefect_sweep.core.values import Parameters, Value, label
 from prefect_sweep.files import input_files
 from prefect_sweep.files.input_files import InputFile
 from prefect_sweep.planning.paths import PathResolver
+
+Template = bool | Literal["percent"]  # an input's `template`
 
 
 class OwnInputs:
@@ -50,11 +54,28 @@ class OwnInputs:
 
     def of(self, parameters: Parameters) -> list[InputFile]:
         """One point's own inputs, sorted by name, with its templates rendered."""
+        return self._find(parameters, partial(rendered, parameters=parameters, read=self._text))
+
+    def as_written(self, parameters: Parameters) -> tuple[list[InputFile], dict[str, Template]]:
+        """The same with no template rendered, and the kind of each template by its name."""
+        templates: dict[str, Template] = {}
+
+        def note(entry: InputFile, kind: Template) -> InputFile:
+            if not kind or entry.source.is_dir():
+                return entry
+            templates[str(entry.name)] = kind
+            return replace(entry, content=entry.source.read_bytes())
+
+        return self._find(parameters, note), templates
+
+    def _find(
+        self, parameters: Parameters, fill: Callable[[InputFile, Template], InputFile]
+    ) -> list[InputFile]:
         found: list[InputFile] = []
         for index, item in self._inputs.items():
             try:
                 entries = self._paths.find({index: _filled(item, parameters)}, self._skip)
-                found += [self._rendered(entry, item, parameters) for entry in entries]
+                found += [fill(entry, item.template) for entry in entries]
             except (ValueError, OSError) as error:
                 cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
                 raise SpecIssue(f"{cause} (with {label(parameters)})", ("inputs", index)) from None
@@ -71,17 +92,6 @@ class OwnInputs:
         if self._earlier_outputs:
             found += self._earlier_outputs(parameters)
         return self._without_duplicates(found)
-
-    def _rendered(self, entry: InputFile, item: Input, parameters: Parameters) -> InputFile:
-        """The entry with its placeholders filled in, if it is a file of a template input."""
-        if not item.template or entry.source.is_dir():
-            return entry
-        render = render_percent if item.template == "percent" else render_text
-        try:
-            text = render(self._text(entry.source), parameters)
-        except ValueError as error:
-            raise ValueError(f"in {entry.source.name}: {error}") from None
-        return replace(entry, content=text.encode(errors="surrogateescape"))
 
     def _without_duplicates(self, found: Sequence[InputFile]) -> list[InputFile]:
         """Drops what is listed twice or is shared, and refuses two files under one name."""
@@ -127,3 +137,34 @@ def _read_template(path: Path) -> str:
     if "\0" in text:
         raise ValueError("it is not a text file, so it cannot be a template")
     return text.replace("\r\n", os.linesep)
+
+
+def rendered(
+    entry: InputFile,
+    kind: Template,
+    parameters: Parameters,
+    read: Callable[[Path], str] = _read_template,
+) -> InputFile:
+    """The entry with its placeholders filled in, if it is a file and its input is a template."""
+    if not kind or entry.source.is_dir():
+        return entry
+    render = render_percent if kind == "percent" else render_text
+    try:
+        text = render(read(entry.source), parameters)
+    except ValueError as error:
+        raise ValueError(f"in {entry.source.name}: {error}") from None
+    return replace(entry, content=text.encode(errors="surrogateescape"))
+
+
+def with_own_inputs(staging: Staging, own: list[InputFile]) -> Staging:
+    """The staging of a point that has these inputs besides the shared ones."""
+    if not (digest := input_files.digest(own)):
+        return staging
+    name = f"own-{digest[:2]}/{digest}"
+    return replace(
+        staging,
+        own_inputs=name,
+        file_counts=staging.file_counts | {name: input_files.count_files(own)},
+        links=staging.links | input_files.links(own),
+        urls=staging.urls | input_files.urls(own),
+    )

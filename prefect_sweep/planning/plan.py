@@ -12,6 +12,7 @@ from prefect_sweep.core.points.space import Space
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.core.spec.derived import baseline_values
 from prefect_sweep.core.spec.document import Document
+from prefect_sweep.core.spec.drawn import INACTIVE
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Parameters, to_value
@@ -19,7 +20,10 @@ from prefect_sweep.files import input_files
 from prefect_sweep.files.writing import make_private
 from prefect_sweep.node import layout, snapshot
 from prefect_sweep.planning.own_code import OwnCode
+from prefect_sweep.planning.own_inputs import with_own_inputs
 from prefect_sweep.planning.pickled_calls import SweepPickles
+from prefect_sweep.planning.search_plan import first_values
+from prefect_sweep.planning.search_points import SearchPoints
 from prefect_sweep.planning.spec_file import SpecFile
 from prefect_sweep.settings import read_settings
 
@@ -47,6 +51,8 @@ class Plan:
     pickles: SweepPickles
     same_python: bool  # whether jobs use the Python that runs this
     written: list[Path]  # the directories that we write, which no input may take in
+    conditional: list[str]  # the parameters of a `sample` that have a `when`
+    search_points: SearchPoints | None = None  # then `space` has only the other parameters
 
     @cached_property
     def passed(self) -> dict[str, str]:
@@ -61,11 +67,18 @@ class Plan:
     def point(self, parameters: Parameters) -> Point:
         """Makes the point with these values: its own inputs, its commands and its request."""
         with self.document.locating():
+            if self.search_points:
+                return self.search_points.point(parameters)[0]
             staging = self.pickles.staged(self.staging, parameters)
             staging = with_own_inputs(staging, self.own_inputs(parameters))
+            if staging.manifest and (inactive := self._inactive(parameters)):
+                staging = replace(staging, manifest=staging.manifest | {"inactive": inactive})
             return make_point(
                 self.spec, self.backend, parameters, self.inputs, self.passed, staging
             )
+
+    def _inactive(self, parameters: Parameters) -> list[str]:
+        return [name for name in self.conditional if parameters[name] == INACTIVE]
 
     def make_home(self) -> None:
         """Makes PREFECT_SWEEP_HOME as a private directory, if the jobs' directories lie in it.
@@ -79,11 +92,14 @@ class Plan:
     def save_inputs(self, points: Iterable[Point], directory: Path) -> None:
         """Saves snapshots of the shared inputs, and of these points' own, in a run's directory."""
         self.pickles.files.save(directory)
+        if self.search_points:
+            self.search_points.save(directory)
         if self.inputs:
             snapshot.save(self.entries, layout.inputs_directory(directory, self.inputs))
         for point in points:
             if own := point.recipe.own_inputs:
-                entries = self.own_inputs(point.parameters)
+                searching, values = self.search_points, point.parameters
+                entries = searching.point(values)[1] if searching else self.own_inputs(values)
                 snapshot.save(entries, layout.inputs_directory(directory, own))
 
     def remote_of(self, directory: Path) -> str | None:
@@ -92,8 +108,14 @@ class Plan:
         return str(remote.joinpath(*directory.parts[-2:])) if remote else None
 
     def points(self) -> Iterator[Point]:
-        """Makes every point of the sweep, one at a time. Raises SpecError if there are too many."""
+        """Makes every point of the sweep, one at a time. Raises SpecError if there are too many.
+
+        Of a search, those are only the points that it starts with.
+        """
         with self.document.locating():
+            if self.search_points:
+                yield from map(self.point, list(first_values(self.search_points)))
+                return
             count = self.space.size * self.spec.first_repeats
             if not self.space.is_allowed:
                 raise too_many_jobs(f"{count:,}" if count < 10**18 else "over a quintillion")
@@ -101,6 +123,8 @@ class Plan:
 
     def one_point(self, given: Mapping[str, object]) -> Point:
         """The point with these values. A parameter that has only one may be left out."""
+        if self.search_points:
+            raise UsageError(f"{self.name} is a search, which chooses its own points; run it whole")
         known = self.spec.listed
         if unknown := [name for name in given if name not in known]:
             hint = suggest(unknown[0], known)
@@ -116,20 +140,6 @@ class Plan:
             except ValueError as error:
                 raise UsageError(f"the value of `{name}` {error}") from None
         return self.point(parameters)
-
-
-def with_own_inputs(staging: Staging, own: list[input_files.InputFile]) -> Staging:
-    """The staging of a point that has these inputs besides the shared ones."""
-    if not (digest := input_files.digest(own)):
-        return staging
-    name = f"own-{digest[:2]}/{digest}"
-    return replace(
-        staging,
-        own_inputs=name,
-        file_counts=staging.file_counts | {name: input_files.count_files(own)},
-        links=staging.links | input_files.links(own),
-        urls=staging.urls | input_files.urls(own),
-    )
 
 
 def too_many_jobs(count: str) -> SpecIssue:

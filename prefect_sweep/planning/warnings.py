@@ -13,6 +13,7 @@ from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.values import show
 from prefect_sweep.core.wording import count
 from prefect_sweep.files import input_files
+from prefect_sweep.planning.search_plan import continuous_integers, without_search
 
 
 def input_warnings(
@@ -26,9 +27,16 @@ def input_warnings(
     return [
         *_forgotten_inputs(spec, document, base, entries),
         *_stale_outputs(spec, document, entries),
-        *_outside_baseline(spec, document, space),
-        *_unused_exclusions(spec, document),
+        *_outside_baseline(without_search(spec), document, space),
+        *_unused_exclusions(without_search(spec), document),
+        *_continuous_integers(spec, document),
     ]
+
+
+def _continuous_integers(spec: Sweep, document: Document) -> Iterator[str]:
+    for name in continuous_integers(spec.search) if spec.search else ():
+        text = "takes any number between its ends. For whole numbers, add `step: 1`."
+        yield document.describe(("search", "parameters", name), text)
 
 
 def _outside_baseline(spec: Sweep, document: Document, space: Space) -> Iterator[str]:
@@ -46,9 +54,11 @@ def _outside_baseline(spec: Sweep, document: Document, space: Space) -> Iterator
 def _unused_exclusions(spec: Sweep, document: Document) -> Iterator[str]:
     """Warns of a value in the first hundred items of `exclude` that no point has."""
     for index, rule in enumerate(spec.exclude[:100]):
-        if isinstance(rule, str):
+        if not isinstance(rule, dict):
             continue
         for name, wanted in rule.items():
+            if spec.sample and name in spec.sample.parameters:
+                continue  # a sample does not draw what is excluded
             values = spec.listed[name]
             if len(values) < KEPT and not any(is_among(value, wanted) for value in values):
                 yield document.describe(("exclude", index), f"`{name}` is never `{show(wanted)}`.")

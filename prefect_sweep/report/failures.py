@@ -10,9 +10,9 @@ from prefect_sweep.core.jobs.lifecycle import Cause, State
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.results import JobResult
 from prefect_sweep.core.units import format_duration, format_size
-from prefect_sweep.core.values import label
+from prefect_sweep.core.values import label, plain
 from prefect_sweep.core.wording import command, count, one_line
-from prefect_sweep.store import runs, views
+from prefect_sweep.store import runs, searches, views
 from prefect_sweep.store.runs import Run
 
 _NOT_A_PROGRAM = (126, 127)  # the shell's statuses for "cannot execute" and "not found"
@@ -38,10 +38,25 @@ def headline(name: str, counts: dict[State, int]) -> str:
     return f"{name}: {counts[State.SUCCEEDED]:,} of {total} succeeded"
 
 
+def headline_of_run(connection: Connection, run: Run) -> str:
+    """As `headline`. For a search it says what was spent, since some failures are normal there."""
+    counts = views.counts(connection, run.id, run.pinned_call)
+    if not run.plan.search:
+        return headline(run.name, counts)
+    cancelled = len(searches.cancelled_by_user(connection, run))
+    others = {
+        "failed": counts[State.FAILED],
+        "capped": counts[State.CANCELLED] - cancelled,
+        "cancelled": cancelled,
+    }
+    points = count(views.count_points(connection, run.id, run.pinned_call), "point")
+    ends = "".join(f", {number:,} {word}" for word, number in others.items() if number)
+    return f"{run.name}: searched {points} with {count(sum(counts.values()), 'job')}{ends}"
+
+
 def summary(connection: Connection, run: Run) -> list[str]:
     """Returns the lines of a run's headline and, indented under it, of its problems."""
-    counts = views.counts(connection, run.id, run.pinned_call)
-    lines = [headline(run.name, counts)]
+    lines = [headline_of_run(connection, run)]
     for problem in problems(connection, run):
         lines.append(f"  {problem.heading}")
         lines += [f"    {detail}" for detail in problem.details]
@@ -57,7 +72,8 @@ def problems(connection: Connection, run: Run) -> list[Problem]:
     for job in views.list_jobs(
         connection, run.id, states=[State.FAILED, State.CANCELLED], call=run.pinned_call
     ):
-        by_cause[job.cause or job.state].append(job)
+        if job.cause is not Cause.CAPPED:
+            by_cause[job.cause or job.state].append(job)
     is_latest = runs.find(connection, run.owner, run.name).id == run.id
     found = []
     for cause, jobs in sorted(by_cause.items(), key=lambda group: -len(group[1])):
@@ -85,10 +101,16 @@ def _details(
     if last and cause != Cause.REJECTED:
         run_option = () if is_latest else ("--run", run.number)
         lines.append(f"See the log:  {command('logs', run.name, jobs[0].id, *run_option)}")
-    if is_latest:
+    is_normal = run.plan.search and cause != State.CANCELLED and not _is_baseline(run, jobs[0])
+    if is_latest and not is_normal:
         again = _next_command(run, jobs[0], last.request if last else None)
         lines.append(f"Try again:    {again}")
     return lines
+
+
+def _is_baseline(run: Run, job: JobResult) -> bool:
+    base = plain(run.plan.baseline or {})
+    return bool(base) and all(job.parameters.get(name) == base[name] for name in base)
 
 
 def _in_common(run: Run, jobs: Sequence[JobResult]) -> str:

@@ -7,6 +7,8 @@ from prefect_sweep.core.analysis.regions import Combination, RegionResult
 from prefect_sweep.core.analysis.statistics import Estimate
 from prefect_sweep.core.results import SweepResult, Winner
 from prefect_sweep.core.spec.derived import baseline_values
+from prefect_sweep.core.spec.drawn import conditions_of
+from prefect_sweep.core.spec.search import Search
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Plain, label, plain
 from prefect_sweep.core.wording import count, one_line
@@ -17,9 +19,27 @@ _MOST_TIES = 3
 
 
 def named(plan: StoredPlan, parameters: Mapping[str, Plain], within: Mapping[str, Plain]) -> str:
-    """Names a point by the parameters that tell it from the others in its group."""
+    """Names a point by the parameters that tell it from the others in its group.
+
+    A search has many, so there it is named by where it differs from the baseline, if it does.
+    """
+    if plan.search:
+        return _differences(plan, plan.search, parameters)
     shown = {*plan.varied, *(plan.baseline or {})} - within.keys()
     return one_line(label({name: v for name, v in parameters.items() if name in shown}))
+
+
+def _differences(plan: StoredPlan, search: Search, parameters: Mapping[str, Plain]) -> str:
+    base = plain(plan.baseline or {})
+    conditional = conditions_of(search.parameters)
+    searched = {name: parameters[name] for name in search.parameters}
+    differing = {name: value for name, value in searched.items() if value != base.get(name, [])}
+    shown = {
+        name: "off" if value == [] else value
+        for name, value in (differing or searched).items()
+        if value != [] or (differing and name not in conditional)
+    }
+    return one_line(label(shown)) or "all off"
 
 
 def _scope(plan: StoredPlan, within: Mapping[str, Plain]) -> str:
@@ -74,6 +94,8 @@ def _sentence(plan: StoredPlan, winner: Winner) -> str:
     others = "; ".join(named(plan, tie, winner.within) for tie in winner.ties[:_MOST_TIES])
     if len(winner.ties) > _MOST_TIES:
         others += f"; and {len(winner.ties) - _MOST_TIES:,} more"
+    if plan.search:  # their names would fill a page
+        return f"{text} {count(len(winner.ties), 'other')} may be as good."
     if winner.level and winner.level.low is None:
         return f"{text} One sample cannot tell it apart from {others}. Raise `repeats`."
     return f"{text} It cannot be told apart from {others}."

@@ -42,11 +42,15 @@ def spec_as_written(plan: StoredPlan) -> dict[str, object]:
     a password in a URL and a plain variable that is named like a credential are hidden too.
     """
     spec = _stated(plan, Sweep.model_fields)
-    if plan.parameters:
-        spec["parameters"] = {
-            name: [_plain_value(value) for value in values]
-            for name, values in plan.parameters.items()
-        }
+    spec["parameters"] = {
+        name: [_plain_value(value) for value in values]
+        for name, values in plan.parameters.items()
+        if name not in plan.searched
+    }
+    if not spec["parameters"]:
+        del spec["parameters"]
+    if plan.search:
+        spec["search"] = plan.search.model_dump(mode="json", exclude_defaults=True)
     if plan.baseline:
         spec["baseline"] = plain(plan.baseline)
     return spec

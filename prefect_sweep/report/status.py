@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.spec.backend import PackingSettings
 from prefect_sweep.core.units import format_duration
-from prefect_sweep.store import leases, queue, slots, views
+from prefect_sweep.store import leases, queue, slots, spending, views
 from prefect_sweep.store.runs import Run
 
 _QUEUED = (State.WAITING, State.SUBMITTED, State.HELD)
@@ -30,6 +30,7 @@ class Status:
     driven: bool  # whether a process is working on it now
     reasons: dict[str, int]  # why jobs are waiting, and how many for each reason
     seconds_left: float | None
+    core_hours: float = 0  # spent so far
 
 
 def read_status(connection: Connection, run: Run, now: float) -> Status:
@@ -41,10 +42,12 @@ def read_status(connection: Connection, run: Run, now: float) -> Status:
         if others := views.count_for_other_calls(connection, run.id):
             reason = "they are for an earlier call, with other values, and not counted here"
             reasons[reason] = others
-        left = _estimate(connection, run, counts, now)
+        if not (run.is_readable and run.plan.search):  # whose further jobs are not known yet
+            left = _estimate(connection, run, counts, now)
     driven = leases.is_driven(run, now)
+    spent = round(spending.core_hours(connection, run.id, now), 6)
     return Status(
-        run.name, run.number, counts, run.target_label, run.priority, driven, reasons, left
+        run.name, run.number, counts, run.target_label, run.priority, driven, reasons, left, spent
     )
 
 

@@ -1,6 +1,7 @@
 """Enqueues a sweep or one job: opens a call on its run, and adds the jobs that are missing."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -8,9 +9,11 @@ from dataclasses import dataclass, replace
 from loguru import logger
 
 from prefect_sweep.backends.environment import SecretSource
+from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Point
 from prefect_sweep.core.wording import count
 from prefect_sweep.driver.reprocess import reprocess
+from prefect_sweep.planning.most_cost import describe_cost
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.merge import Grid, Tally
@@ -56,7 +59,10 @@ def enqueue_sweep(
         calling.mark_answered()
         with_own_inputs = grid.points if grid.has_own_inputs else (lambda: ())
         with opener.turn(calling, with_own_inputs, flow_runs) as opened:
-            tally = opened.merge.add_grid(grid, opened.effects)
+            if plan.search_points:
+                tally = opened.merge.add_search(opened.effects)
+            else:
+                tally = opened.merge.add_grid(grid, opened.effects)
     tally.requeued += reprocess(store, opened.run.id, secrets, requeue=True)
     with store.read() as connection:
         run = replace(runs.get(connection, opened.run.id), call=opened.run.call if caller else None)
@@ -65,6 +71,7 @@ def enqueue_sweep(
             "only jobs that start from now on copy to the new `destination`; --fresh runs all"
         )
     log.info("run {} on {}: {}", run.number, run.target_label, _describe(tally))
+    log.info(describe_cost(plan, grid.requests))
     if caller:
         caller.runs.append(run)
     return run
@@ -110,13 +117,15 @@ def _expand(plan: Plan) -> tuple[Grid, str]:
     digests = set()
     kept = []
     has_own_inputs = False
+    requests: Counter[Request] = Counter()
     whole = hashlib.sha256(str(plan.spec.first_repeats).encode())
     for point in plan.points():
         digests.add(point.digest)
+        requests[point.request] += 1
         whole.update(point.digest.encode())
         if point.recipe.own_inputs:
             has_own_inputs = True
         if len(digests) <= _MOST_KEPT:
             kept.append(point)
     points = (lambda: kept) if len(digests) <= _MOST_KEPT else plan.points
-    return Grid(digests, points, has_own_inputs), whole.hexdigest()[:32]
+    return Grid(digests, points, has_own_inputs, requests), whole.hexdigest()[:32]

@@ -29,13 +29,15 @@ from prefect_sweep.core.jobs.calls import (
     reading_settings,
 )
 from prefect_sweep.core.jobs.lifecycle import UNSUCCESSFUL, State, Stop
+from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Point, Recipe
 from prefect_sweep.core.wording import count
 from prefect_sweep.node import snapshot
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.caller import forget
 from prefect_sweep.service.old_digests import upgrade_digests
-from prefect_sweep.store import Store, calls, holders, job_changes, merge, runs, views
+from prefect_sweep.service.search_merge import continuation
+from prefect_sweep.store import Store, calls, holders, job_changes, merge, runs, searches, views
 from prefect_sweep.store.calls import Call
 from prefect_sweep.store.parts import PART_SIZE, parts
 from prefect_sweep.store.runs import Run, RunSettings
@@ -48,6 +50,7 @@ class Grid:
     digests: set[str]
     points: Callable[[], Iterable[Point]]
     has_own_inputs: bool
+    requests: Mapping[Request, int]  # how many points have each
 
 
 @dataclass
@@ -121,6 +124,39 @@ class Merge:
             for numbers in self._current_jobs(set(State) - {State.WAITING, *UNSUCCESSFUL}):
                 with self._writing() as connection:
                     job_changes.mark_unread(connection, run_id, numbers)
+        self._cancel_unwanted(dropped)
+        with self._writing() as connection:
+            runs.change(connection, run_id, incomplete=False, adapts=True)
+        return tally
+
+    def add_search(self, effects: Mapping[Call, Effect]) -> Tally:
+        """Starts a search, or goes on with what the run holds of it (`search_merge.py`)."""
+        run_id, maker = self._before.id, self._plan.search_points
+        assert maker
+        with self._store.read() as connection:
+            going_on = continuation(connection, self._plan, self._before)
+        self._apply_effects(effects)
+        with self._writing() as connection:
+            runs.change(
+                connection, run_id, **self._settings, incomplete=True, search=maker.encode()
+            )
+            if going_on.reopens:
+                searches.reopen(connection, run_id)
+        wanted = {point.digest for point in (*going_on.kept, *going_on.first)}
+        dropped = self._drop_others(wanted, None)
+        tally = Tally()
+        for part in parts(going_on.kept):
+            with self._writing() as connection:
+                merge.update_points(connection, run_id, part)
+        with self._writing() as connection:
+            tally.known = sum(views.counts(connection, run_id).values())
+            merge.add_proposed(connection, run_id, going_on.first, self._plan.spec.first_repeats)
+            tally.added = sum(views.counts(connection, run_id).values()) - tally.known
+            tally.requeued = job_changes.requeue(
+                connection, run_id, going_on.to_requeue, UNSUCCESSFUL
+            )
+            if self._reads_anew or self._before.incomplete:
+                job_changes.mark_unread(connection, run_id, None)
         self._cancel_unwanted(dropped)
         with self._writing() as connection:
             runs.change(connection, run_id, incomplete=False, adapts=True)

@@ -118,7 +118,8 @@ def refresh_requests(connection: Connection, run_id: int, numbers: Collection[in
 def park(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
     """Keeps another call's driver from starting these jobs, which nobody waits for any more."""
     for chosen in selections(run_id, numbers):
-        connection.execute(update(jobs).where(chosen).values(not_before=_PARKED))
+        going = update(jobs).where(chosen, jobs.c.not_before != _PARKED)
+        connection.execute(going.values(not_before=_PARKED))
 
 
 def unpark(connection: Connection, run_id: int, numbers: Collection[int]) -> None:

@@ -23,7 +23,7 @@ from prefect_sweep.store.views import LATEST_ATTEMPT, jobs_of, points_of
 
 _IN_RESULTS = jobs.c.second_look.is_not(True)
 _JOBS = select(jobs.c.point_id, jobs.c.state)
-_HAS_RUN = jobs.c.state.in_([State.SUCCEEDED, State.FAILED])
+_HAS_RUN = jobs.c.state.in_([State.SUCCEEDED, State.FAILED]) | (jobs.c.cause == Cause.CAPPED)
 _TOTALS = select(
     jobs.c.point_id,
     func.count().filter(_IN_RESULTS),
@@ -106,7 +106,7 @@ def of_jobs(
                 point.second_look.append(value)
         elif not is_checked:
             point.unchecked += 1
-        elif confirms and plan.adaptive:
+        elif confirms and (plan.adaptive or plan.search):
             point.fresh.append(value)
         else:
             point.samples.append(value)

@@ -119,6 +119,22 @@ def _revive(connection: Connection, run_id: int, numbers: Collection[int]) -> No
         connection.execute(revived.values(current=True))
 
 
+def update_points(connection: Connection, run_id: int, known: Sequence[Point]) -> None:
+    """Gives stored points, and their unfinished jobs, what a new plan makes of them."""
+    _, altered = _put_points(connection, run_id, known, None, ())
+    numbers = connection.scalars(select(jobs.c.number).where(jobs.c.point_id.in_(altered))).all()
+    job_changes.refresh_requests(connection, run_id, numbers)
+
+
+def add_proposed(
+    connection: Connection, run_id: int, wanted: Sequence[Point], repeats: int
+) -> None:
+    """Adds a search's new points. One that an edit had dropped comes back with its first jobs."""
+    merged = add_missing(connection, run_id, wanted, range(1, repeats + 1), None)
+    job_changes.requeue(connection, run_id, merged.revived, [State.CANCELLED])
+    job_changes.mark_unread(connection, run_id, merged.revived)
+
+
 def add_repeats(connection: Connection, run_id: int, wanted: Iterable[MoreRepeats]) -> None:
     """Adds further repeats, as waiting jobs. `wanted` names the points by their ids."""
     number = last_number(connection, run_id)

@@ -14,6 +14,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from prefect_sweep.core.analysis.cautions import cautions
 from prefect_sweep.core.analysis.changes import Change
+from prefect_sweep.core.analysis.contests import deciding_contests
 from prefect_sweep.core.analysis.efficiency import efficiencies
 from prefect_sweep.core.analysis.groups import Measured, key_of
 from prefect_sweep.core.analysis.speedups import analyse, ranks
@@ -29,7 +30,7 @@ from prefect_sweep.core.results import (
     point_state,
 )
 from prefect_sweep.core.spec.sweep import BUILT_IN_METRICS, PEAK_MEMORY
-from prefect_sweep.store import calls, history, measurements, queue, runs, tables, views
+from prefect_sweep.store import calls, history, measurements, queue, runs, searches, tables, views
 from prefect_sweep.store.database import Store
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run
@@ -118,7 +119,17 @@ def read(connection: Connection, run: Run, most: int | None = None) -> SweepResu
         warnings=findings.warnings,
         overall=findings.overall,
         regressions=findings.regressions,
+        answered=_has_answer(connection, run, list(measured.values())) if plan.search else None,
     )
+
+
+def _has_answer(connection: Connection, run: Run, measured: list[Measured]) -> bool:
+    """Whether a search has run to its end, and each of its contests has someone who can win."""
+    if run.has_jobs_left or searches.cancelled_by_user(connection, run):
+        return False
+    contests = deciding_contests(run.plan, measured)
+    has_baselines = not run.plan.baseline or all(c.baseline in c.costs for c in contests)
+    return bool(contests) and has_baselines and all(contest.costs for contest in contests)
 
 
 def _stored_findings(run: Run) -> _Findings | None:

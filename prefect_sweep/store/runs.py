@@ -70,6 +70,7 @@ class RunValues(TypedDict, total=False):
     git_commit: str | None
     git_dirty: bool | None
     resumable: bool
+    search: str
 
 
 class RunSettings(TypedDict):
@@ -200,7 +201,7 @@ class Run:
         """Whether outputs may be left to check against the baseline's, or repeats to add."""
         if self.reviewed == self.revision or not self.is_readable:
             return False
-        if self.plan.adaptive or self.plan.match_baseline:
+        if self.plan.adaptive or self.plan.match_baseline or self.plan.search:
             return True
         return self.takes_second_look and bool(self.adapts) and self.finished_at is None
 
@@ -212,6 +213,8 @@ class Run:
         """
         plan = self.plan
         if self.pinned_call is not None:  # a review sees only the run's current jobs
+            return False
+        if plan.search:  # those jobs would be outside its budget
             return False
         if plan.on_regression == "fail":
             return True

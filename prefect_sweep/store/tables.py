@@ -99,6 +99,7 @@ runs = Table(
     Column("git_dirty", Boolean),
     # For an executor's or a task runner's run: true until that has ended normally. Else null.
     Column("resumable", Boolean),
+    Column("search", Text),  # JSON: what a search makes its points from (`SearchPoints`)
     UniqueConstraint("owner", "name", "number", name="runs_by_name"),
     Index("runs_open", "owner", "finished_at"),
     sqlite_autoincrement=True,

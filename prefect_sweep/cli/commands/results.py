@@ -16,6 +16,7 @@ from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.wording import describe_states
 from prefect_sweep.report import export, findings
 from prefect_sweep.report.columns import Column, Listing
+from prefect_sweep.report.effects import NONE_STANDS_OUT, effects_listing, effects_of
 from prefect_sweep.report.markup import to_latex, to_markdown
 from prefect_sweep.report.selection import pick_columns, pick_rows
 from prefect_sweep.report.suite_tables import overall_listing, pivot_listing
@@ -57,6 +58,7 @@ def results(
     form: Annotated[Format, Parameter(name="--format")] = "table",
     overall: bool = False,
     pivot: bool = False,
+    effects: bool = False,
     regions: bool = False,
     choices: bool = False,
     run: int | None = None,
@@ -71,12 +73,13 @@ def results(
         form: How to print them.
         overall: Show each configuration's mean over all cases, for a sweep with `across`.
         pivot: Show cases by configurations, for a sweep with `across`.
+        effects: Show which parameters matter, and the best value of each.
         regions: Show each region of each point instead.
         choices: Show only the best point for each region, for a sweep that combines them.
         run: An earlier run's number.
         owner: Another user of a shared store.
     """
-    view = _view(overall=overall, pivot=pivot, regions=regions or choices)
+    view = _view(overall=overall, pivot=pivot, effects=effects, regions=regions or choices)
     if view == "regions" and selection != _EVERYTHING:
         raise UsageError(
             "--sort, --reverse, --top and --columns do not apply to --regions or --choices"
@@ -88,11 +91,15 @@ def results(
     is_for_people = form == "table" or form in _MARKUP
     if view == "regions":
         _print_regions(store, found, form, choices)
+    elif view == "effects":
+        _print_effects(store, found, form, selection)
     elif is_for_people:
         _print_for_people(found, result, view, form, selection)
     else:
         _print_for_programs(found, result, view, form, selection)
-    if found.incomplete and (view == "regions" or not is_for_people):  # else it is a caution
+    if found.incomplete and (
+        view in ("regions", "effects") or not is_for_people
+    ):  # else it is a caution
         terminal.errors.print(f"{sweep}: {stored.INCOMPLETE}")
     if any(result.counts[state] for state in UNFINISHED) or found.has_unread_jobs:
         terminal.errors.print(f"{sweep} is not finished: {describe_states(result.counts)}")
@@ -102,7 +109,9 @@ def _view(**asked: bool) -> str:
     """Returns the name of the one table that was asked for, or "points" if none was."""
     views = [name for name, is_asked in asked.items() if is_asked]
     if len(views) > 1:
-        raise UsageError("give only one of --overall, --pivot and --regions or --choices")
+        raise UsageError(
+            "give only one of --overall, --pivot, --effects and --regions or --choices"
+        )
     return views[0] if views else "points"
 
 
@@ -156,6 +165,23 @@ def _print_for_programs(
         headings, every_row = export.results_rows(run.plan, result)
         cells = [every_row[row] for row in rows]
     print(export.format_table((headings, cells), form, run.name), end="")
+
+
+def _print_effects(store: Store, run: Run, form: str, selection: Selection) -> None:
+    """Prints each parameter's share of the variation in the compared metric."""
+    with store.read() as connection:
+        points = list(measurements.compared(connection, run).values())
+    listing = effects_listing(run.plan, effects_of(run.plan, points))
+    columns, rows = _select(listing, selection)
+    if form == "json":
+        print(export.columns_json(columns or listing.columns, rows))
+    elif form not in ("table", *_MARKUP):
+        table = export.columns_rows(columns or listing.columns, rows)
+        print(export.format_table(table, form, run.name), end="")
+    elif rows:
+        _print_table(run, to_table(listing, columns, rows), form)
+    if not rows:
+        terminal.errors.print(NONE_STANDS_OUT)
 
 
 def _print_regions(store: Store, run: Run, form: str, only_choices: bool) -> None:

@@ -1,5 +1,6 @@
 """The `run` command."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from prefect_sweep.cli.summary import print_summary
 from prefect_sweep.cli.waiting import check_detach, wait_or_detach
 from prefect_sweep.core.wording import count
 from prefect_sweep.planning.load import load_in_turn
+from prefect_sweep.planning.most_cost import describe_cost
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.dry_run import write_batches
@@ -105,4 +107,6 @@ def _dry_run(plan: Plan) -> int:
         count(len([batch for batch in batches if batch.is_submitted]), "submit file"),
         batches[0].root,
     )
+    requests = Counter(point.request for point in plan.points())
+    logger.bind(sweep=plan.name).info(describe_cost(plan, requests))
     return 0

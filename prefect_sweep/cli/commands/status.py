@@ -11,7 +11,7 @@ from prefect_sweep.core.analysis.changes import Version
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.core.results import JobResult, job_label
 from prefect_sweep.core.units import format_duration
-from prefect_sweep.core.wording import command, count, describe_states, one_line
+from prefect_sweep.core.wording import command, core_hours, count, describe_states, one_line
 from prefect_sweep.report import export
 from prefect_sweep.report.origin import origin_json
 from prefect_sweep.report.provenance import spec_as_written
@@ -143,12 +143,23 @@ def _show_sweep(
     left = f"; {_time_left(summary)} left" if _time_left(summary) else ""
     states_text = describe_states(summary.counts)
     print(f"{summary.name}, run {summary.run} on {summary.target}: {states_text}{left}")
+    print(_spent(run, summary))
     headings = ["job", "parameters", "state", "attempts", "id at target", "note"]
     terminal.print_table(headings, [_job_row(job, run) for job in jobs], range(1))
     more = sum(summary.counts.values()) - len(jobs)
     if most and more:
         terminal.errors.print(f"... and {more:,} more; choose with --state, or use --json")
     _print_notes(run, summary)
+
+
+def _spent(run: Run, summary: Status) -> str:
+    budget = run.plan.search.budget if run.is_readable and run.plan.search else None
+    parts = [core_hours(summary.core_hours)]
+    if budget and budget.core_hours:
+        parts[0] += f" of {budget.core_hours:g}"
+    if budget and budget.jobs:
+        parts.append(f"{sum(summary.counts.values()):,} of {count(budget.jobs, 'job')}")
+    return f"Spent: {' and '.join(parts)}"
 
 
 def _provenance(store: Store, run: Run) -> dict[str, object]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from prefect_sweep.core import provenance
 from prefect_sweep.core.analysis import efficiency
-from prefect_sweep.core.analysis.contests import suite_contests
+from prefect_sweep.core.analysis.contests import deciding_contests, suite_contests
 from prefect_sweep.core.analysis.groups import Measured, groups, only
 from prefect_sweep.core.analysis.metric_kinds import Kind, kind_of_compared
 from prefect_sweep.core.analysis.statistics import Scale, count_outliers
@@ -48,7 +48,10 @@ def cautions(
     """Yields a sentence for each reason to doubt a run's comparison, if it makes one."""
     if not plan.compares_points:
         return
-    yield from _missing_samples(plan, points)
+    if plan.search:
+        yield from _search_cautions(plan, points)
+    else:
+        yield from _missing_samples(plan, points)
     yield from _invalid_points(plan, points)
     if plan.across:
         yield from _suite_cautions(plan, points)
@@ -64,6 +67,23 @@ def cautions(
     yield from efficiency.why_blank(plan, points)
     if plan.adaptive and any(_stopped_early(point, plan.adaptive.max) for point in points):
         yield "Repeats stopped early, which biases every interval but a confirmed winner's."
+
+
+def _search_cautions(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[str]:
+    contests = deciding_contests(plan, points)
+    bases = [c.contenders[c.baseline] for c in contests if c.baseline is not None]
+    if any(p.missing or p.invalid for base in bases for p in base.cases.values()) or (
+        plan.baseline and any(not base.cases for base in bases)
+    ):
+        yield "The baseline has failed, or has no result yet. A search does not go on without it."
+    elif any((winner := each.winner()) and winner.confirmed is None for each in contests):
+        yield "The leader is not confirmed on fresh samples, so its figures flatter it."
+    unusable = sum(1 for point in points if point.missing or point.invalid)
+    if unusable > len(points) / 2:
+        yield (
+            f"{unusable:,} of {count(len(points), 'point')} failed or were capped. If `exclude` "
+            "can name them, the budget goes to the others."
+        )
 
 
 def _stopped_early(point: Measured, most: int) -> bool:
@@ -123,7 +143,8 @@ def _suite_cautions(plan: StoredPlan, points: Sequence[Measured]) -> Iterator[st
         named = _named(plan, unmeasured)
         yield f"The suite leaves out {count(len(unmeasured), 'case')} with no result ({named})."
     contests = suite_contests(plan, points)
-    if lacking := [each for contest in contests for each in contest.contenders if each.lacks_case]:
+    lacking = [each for contest in contests for each in contest.contenders if each.lacks_case]
+    if lacking and not plan.search:
         named = _named(plan, [contender.parameters for contender in lacking])
         yield (
             f"There is no result on every case for {count(len(lacking), 'configuration')} "

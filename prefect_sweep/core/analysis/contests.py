@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from prefect_sweep.core.analysis.groups import Group, Measured, case_names, groups, key_of, without
-from prefect_sweep.core.analysis.ranking import rank
+from prefect_sweep.core.analysis.ranking import Ranking, rank, ties_with
 from prefect_sweep.core.analysis.statistics import (
     Estimate,
     Moments,
@@ -68,6 +68,7 @@ class Contest:
     contenders: list[Contender]
     baseline: int | None
     higher_is_better: bool
+    is_search: bool = False
 
     @cached_property
     def scale(self) -> Scale:
@@ -132,7 +133,7 @@ class Contest:
         """
         if len(self.contenders) < 2 or not self.costs:
             return None
-        ranking = rank(self.costs)
+        ranking = self._ranking_of_search() if self.is_search else rank(self.costs)
         best, ties = ranking.best, ranking.ties
         fresh = all(each.has_fresh_samples for each in self._pair(best) or [self.contenders[best]])
         confirmed = True if fresh else None
@@ -148,6 +149,26 @@ class Contest:
             confirmed=confirmed,
             difference=self.difference(best, fresh),
         )
+
+    def _ranking_of_search(self) -> Ranking[int]:
+        """A search's leader is the one that it chose to confirm, and not the luckiest of all.
+
+        Only a rival that has raced can tie with it, since one sample can be told from nothing.
+        """
+        chosen = [
+            index
+            for index, contender in enumerate(self.contenders)
+            if any(point.confirming_jobs for point in contender.cases.values())
+        ]
+        chosen = [index for index in chosen if index != self.baseline] or chosen
+        raced = {index: cost for index, cost in self.costs.items() if cost.sd is not None}
+        best = chosen[0] if chosen and chosen[0] in self.costs else rank(raced or self.costs).best
+        leader = self.costs[best]
+        if self.contenders[best].has_fresh_samples:
+            leader = self.contenders[best].moments(self.scale, fresh=True)
+            leader = leader.negated() if self.higher_is_better else leader
+        rivals = {index: raced[index] for index in raced if index not in (best, self.baseline)}
+        return Ranking(best, ties_with(leader, rivals))
 
     def _fails_against_baseline(self, best: int) -> bool:
         """Whether the leader's fresh samples allow that it is no better than the baseline."""
@@ -169,6 +190,12 @@ def _gap(scale: Scale, one: Contender, other: Contender, fresh: bool) -> Estimat
     return scale.gap(moments, other.moments(scale, fresh))
 
 
+def _contest(
+    plan: StoredPlan, within: dict[str, Plain], contenders: list[Contender], baseline: int | None
+) -> Contest:
+    return Contest(within, contenders, baseline, plan.higher_is_better, bool(plan.search))
+
+
 def point_contests(plan: StoredPlan, points: Sequence[Measured]) -> list[Contest]:
     """Returns a contest between the points of each group."""
     contests = []
@@ -178,7 +205,7 @@ def point_contests(plan: StoredPlan, points: Sequence[Measured]) -> list[Contest
             for index in group.members
         ]
         baseline = None if group.baseline is None else group.members.index(group.baseline)
-        contests.append(Contest(group.within, contenders, baseline, plan.higher_is_better))
+        contests.append(_contest(plan, group.within, contenders, baseline))
     return contests
 
 
@@ -218,7 +245,7 @@ def _suite_contest(
         for values, own_points in configurations.values()
     ]
     baseline = list(configurations).index(baseline_key) if baseline_key else None
-    return Contest(without(cases[0].within, names), contenders, baseline, plan.higher_is_better)
+    return _contest(plan, without(cases[0].within, names), contenders, baseline)
 
 
 def deciding_contests(plan: StoredPlan, points: Sequence[Measured]) -> list[Contest]:

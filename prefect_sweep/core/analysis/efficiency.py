@@ -47,7 +47,7 @@ def scaling_of(plan: StoredPlan) -> Scaling | None:
 
 def _guessed_count(plan: StoredPlan) -> str | None:
     """The first varied parameter that nodes, tasks or CPUs are set to, or that is named so."""
-    if not plan.seeks_winner or kind_of_compared(plan) is Kind.OTHER:
+    if not plan.seeks_winner or plan.search or kind_of_compared(plan) is Kind.OTHER:
         return None
     asked = (plan.resources.nodes, plan.resources.tasks, plan.resources.cpus)
     matches = (re.fullmatch(r"\{\{\s*(\w+)\s*\}\}", text) for text in asked if text)

@@ -72,7 +72,8 @@ def case_names(plan: StoredPlan, points: Sequence[Mapping[str, Plain]]) -> list[
         pairs = set(zip(cases, values, strict=True))
         return len(set(values)) > 1 and len(pairs) == len(set(cases))
 
-    others = (name for name in plan.parameters if name not in (plan.baseline or {}))
+    compared = {*(plan.baseline or {}), *plan.searched}
+    others = (name for name in plan.parameters if name not in compared)
     return [name for name in others if name in plan.across or follows_from_case(name)]
 
 
@@ -81,10 +82,13 @@ def groups(plan: StoredPlan, points: Sequence[Mapping[str, Plain]]) -> list[Grou
 
     A baseline may name only some parameters. With `baseline: {threads: 1}` and a second parameter
     `size`, there is a group for each size, with a baseline of its own. Without a baseline, there is
-    a group for each case of a suite, or else one for all points.
+    a group for each case of a suite, or else one for all points. A search's points are grouped by
+    the parameters that are not searched.
     """
     base = plain(baseline_values(plan))
     shared = plan.parameters.keys() - base.keys() if base else set(case_names(plan, points))
+    if plan.search:
+        shared = plan.parameters.keys() - plan.searched
     found: dict[str, tuple[dict[str, Plain], list[int]]] = {}
     for index, parameters in enumerate(points):
         within = only(parameters, shared)

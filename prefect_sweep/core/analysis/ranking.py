@@ -45,8 +45,14 @@ def rank(costs: Mapping[K, Moments]) -> Ranking[K]:
     leader must pass them all.
     """
     best, *others = sorted(costs, key=lambda key: costs[key].mean)
+    return Ranking(best, ties_with(costs[best], {key: costs[key] for key in others}))
+
+
+def ties_with(leader: Moments, others: Mapping[K, Moments]) -> list[K]:
+    """Returns those that the leader does not clearly beat, the best of them first."""
     risk = (1 - CONFIDENCE) / 2
-    return Ranking(best, [key for key in others if not _beats(costs[best], costs[key], risk)])
+    in_order = sorted(others, key=lambda key: others[key].mean)
+    return [key for key in in_order if not _beats(leader, others[key], risk)]
 
 
 def next_round(

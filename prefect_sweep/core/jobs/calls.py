@@ -117,12 +117,12 @@ def _answer_settings(plan: StoredPlan) -> object:
     """The settings that decide a call's result, once its jobs are given."""
     comparing = plan.compare, plan.baseline, plan.match_baseline, plan.scaling, plan.repeats
     alerting = plan.regression_threshold, plan.on_regression, plan.reference
-    return _run_settings(plan), comparing, plan.across, alerting
+    return _run_settings(plan), comparing, plan.across, plan.search, alerting
 
 
 def _compares_as_it_goes(plan: StoredPlan) -> bool:
     """Whether the plan looks at all of the run's current jobs, to add more or to fail some."""
-    return bool(plan.adaptive or plan.match_baseline)
+    return bool(plan.adaptive or plan.match_baseline or plan.search)
 
 
 def _needs_whole_run(plan: StoredPlan) -> bool:

@@ -168,6 +168,8 @@ def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
     exit_code = 0 if stage in ("outputs", "validate", "destination", "return") else status
     if fields.get("stopped") == "limit":
         return failure(Cause.TIME_LIMIT, f"its time ran out during `{stage}`", exit_code)
+    if fields.get("stopped") == "cap":
+        return failure(Cause.CAPPED, "it took over `cap` times as long as the best so far")
     if "warned" in fields:
         return failure(Cause.TIME_LIMIT, "it stopped after the time limit's warning", exit_code)
     if "stopped" in fields or stage == "done":

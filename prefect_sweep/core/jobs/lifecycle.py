@@ -31,6 +31,7 @@ class Cause(StrEnum):
     INVALID_OUTPUT = "invalid_output"
     REJECTED = "rejected"
     BUILD = "build"
+    CAPPED = "capped"  # by a search's `cap`; such a job is cancelled, and has not failed
 
 
 class AttemptPhase(Enum):

@@ -16,7 +16,7 @@ from prefect_sweep.core.units import parse_limit, parse_size, parse_wait
 # Nothing about the job brought these on, so the same job may well succeed next time.
 NOT_ITS_FAULT = (Cause.NODE_FAILURE, Cause.PREEMPTED, Cause.LOST, Cause.HELD)
 # The same job would only fail the same way.
-HOPELESS = (Cause.REJECTED, Cause.BUILD)
+HOPELESS = (Cause.REJECTED, Cause.BUILD, Cause.CAPPED)
 # Without a stated limit a request grows to at most this many times what the spec asks.
 MOST_GROWTH = 8
 

@@ -109,11 +109,16 @@ def render_percent(template: str, parameters: Parameters) -> str:
         raise ValueError(f"the template cannot be filled: {error}") from None
 
 
+def as_template(condition: str) -> str:
+    """Returns a template that gives some text if the condition is true, and else none."""
+    expression = re.sub(r"(?s)\A\s*\{\{(.*)\}\}\s*\Z", r"\1", condition)
+    return f"{{% if {expression} %}}yes{{% endif %}}"
+
+
 def holds(condition: str, parameters: Parameters) -> bool:
     """Returns whether a Jinja expression, with or without `{{ }}`, is true for these parameters."""
-    expression = re.sub(r"(?s)\A\s*\{\{(.*)\}\}\s*\Z", r"\1", condition)
     try:
-        return bool(render_text(f"{{% if {expression} %}}yes{{% endif %}}", parameters))
+        return bool(render_text(as_template(condition), parameters))
     except _BadPlaceholder:
         raise ValueError(
             f"`{excerpt(condition)}` is not a condition like `a > 2 and b == 'x'`"

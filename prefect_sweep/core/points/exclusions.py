@@ -5,10 +5,11 @@ point no more than a short one.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 
 from prefect_sweep.core.errors import SpecIssue, suggest
-from prefect_sweep.core.placeholders.render import MOST_CONDITIONS, holds
+from prefect_sweep.core.placeholders.render import MOST_CONDITIONS
+from prefect_sweep.core.spec.drawn import holds_if_active
 from prefect_sweep.core.values import Parameters, Value, show, to_number
 
 # What a value is looked up by: its number if it is one, so that `1.0` finds `1`, else its text.
@@ -42,12 +43,21 @@ _Rule = dict[str, _Wanted]
 class Exclusions:
     """The items of `exclude`: conditions, and mappings of values that must all match."""
 
-    def __init__(self, rules: Sequence[str | Mapping[str, Value]], names: Set[str]) -> None:
+    def __init__(
+        self,
+        rules: Sequence[str | Mapping[str, Value] | None],
+        names: Set[str],
+        conditional: Collection[str] = (),
+    ) -> None:
+        """`conditional` are the parameters that have a `when`. None holds a rule's position."""
+        self._conditional = conditional
         self._conditions: list[tuple[int, str]] = []
         # Each mapping is indexed under one of its names, and there under each value that it wants.
         self._index: dict[str, dict[_Key, list[tuple[int, _Rule]]]] = {}
         self._excludes_all = False
         for position, rule in enumerate(rules):
+            if rule is None:
+                continue
             if isinstance(rule, str):
                 self._conditions.append((position, rule))
                 continue
@@ -90,7 +100,7 @@ class Exclusions:
             if first_match is not None and first_match < position:
                 break  # an earlier item may be there to keep such points from this condition
             try:
-                if holds(condition, point):
+                if holds_if_active(condition, point, self._conditional):
                     return False
             except ValueError as error:
                 raise SpecIssue(str(error), ("exclude", position)) from None

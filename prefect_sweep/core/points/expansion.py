@@ -24,6 +24,7 @@ from prefect_sweep.core.spec.backend import BackendConfig, workers_of
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.core.spec.resources import PARSERS
 from prefect_sweep.core.spec.sweep import Sweep
+from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.values import Parameters, label, show, to_value
 
 T = TypeVar("T")
@@ -69,6 +70,8 @@ class Recipe(Staging):
     # If any text uses `repeat_as`: that name, the point's values and those texts as they were
     # written. The fields above then hold them as they are for the first repeat.
     repeated: dict[str, Any] | None = None
+    # In a search: the seconds after which the command is stopped, and the last repeat that is.
+    cap: tuple[float, int] | None = None
 
     @staticmethod
     def decode(text: str, repeat: int = 1) -> "Recipe":
@@ -127,7 +130,7 @@ class Point:
 
 
 def make_point(
-    spec: Sweep,
+    spec: Sweep | StoredPlan,
     backend: BackendConfig,
     parameters: Parameters,
     inputs: str | None,
@@ -163,7 +166,7 @@ def _fill(
 
 
 def _make_recipe(
-    spec: Sweep,
+    spec: Sweep | StoredPlan,
     parameters: Parameters,
     inputs: str | None,
     passed: Mapping[str, str],
@@ -223,7 +226,7 @@ def _make_recipe(
 
 
 def make_request(
-    spec: Sweep, backend: BackendConfig, parameters: Parameters, container: str | None
+    spec: Sweep | StoredPlan, backend: BackendConfig, parameters: Parameters, container: str | None
 ) -> Request:
     """What one point's jobs ask of the scheduler, checked against the workers and `checkpoint`."""
     asked: dict[str, Any] = {}

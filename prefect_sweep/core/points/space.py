@@ -7,13 +7,16 @@ large is refused before its points are made.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice, product
 
 from prefect_sweep.core.errors import Location, SpecIssue, suggest
+from prefect_sweep.core.placeholders.render import as_template, names_in
 from prefect_sweep.core.points.exclusions import Exclusions
 from prefect_sweep.core.spec.series import Combinations, Files
+from prefect_sweep.core.spec.sources import Sample
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.values import Parameters, Value, alike, label
 
@@ -52,7 +55,8 @@ def axes_of(spec: Sweep, files: Mapping[str, list[Value]]) -> list[Axis]:
     axes = [_listed(spec.points)] if spec.points else []
     if sample := spec.sample:
         drawn = sample.count * len(sample.parameters)
-        axes.append(Axis(tuple(sample.parameters), sample.count, sample.rows, ("sample",), drawn))
+        rows = partial(sample.rows, _exclusions_of_sample(spec.exclude, sample).keeps)
+        axes.append(Axis(tuple(sample.parameters), sample.count, rows, ("sample",), drawn))
     single: dict[str, Axis] = {}
     for name, series in spec.parameters.items():
         values = files[name] if isinstance(series, Files) else series
@@ -71,6 +75,19 @@ def axes_of(spec: Sweep, files: Mapping[str, list[Value]]) -> list[Axis]:
     # A joined axis stands once, where the first of its parameters stood.
     chosen = (joined.get(name, axis) for name, axis in single.items())
     return axes + list({axis.names[0]: axis for axis in chosen}.values())
+
+
+def _exclusions_of_sample(rules: Sequence[str | Mapping[str, Value]], sample: Sample) -> Exclusions:
+    """Those items of `exclude` that name none but the sample's parameters, in their positions."""
+
+    def is_own(rule: str | Mapping[str, Value]) -> bool:
+        with suppress(ValueError):  # which the whole space will report
+            names = names_in(as_template(rule)) if isinstance(rule, str) else set(rule)
+            return names <= sample.parameters.keys()
+        return False
+
+    own = [rule if is_own(rule) else None for rule in rules]
+    return Exclusions(own, sample.parameters.keys(), sample.conditions)
 
 
 def is_among(value: Value, wanted: Value) -> bool:
@@ -143,7 +160,9 @@ class Space:
                     )
                 sources[name] = axis
         self.names = list(sources)
-        self._exclusions = Exclusions(spec.exclude, sources.keys())
+        self._exclusions = Exclusions(
+            spec.exclude, sources.keys(), spec.sample.conditions if spec.sample else ()
+        )
         if self.is_allowed:
             self._check_effort(WORDS_PER_JOB * max(most_jobs, _USUAL_MOST_JOBS))
 

@@ -2,6 +2,9 @@
 
 A strategy is a pure function of what has been measured. It keeps no state, so a driver that is
 killed and started again gets the same proposal, and commits it once (`driver/review.py`).
+
+A `Strategy` is asked once all jobs have ended. A search (`searches.py`) makes the same kind of
+`Proposal`, but is asked whenever one has, and so must also be told of the jobs that go on.
 """
 
 from collections.abc import Sequence
@@ -10,6 +13,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from prefect_sweep.core.analysis.groups import Measured
+from prefect_sweep.core.values import Parameters
 
 
 class Purpose(Enum):
@@ -28,12 +32,20 @@ class MoreRepeats(NamedTuple):
     purpose: Purpose
 
 
+class NewPoint(NamedTuple):
+    """A point that a search wants to try, with the spec's number of repeats."""
+
+    values: Parameters
+    cap: float | None  # the seconds after which its command is stopped
+
+
 @dataclass(frozen=True)
 class Proposal:
     """One round of jobs that a strategy wants added to a run."""
 
     repeats: Sequence[MoreRepeats]
     reason: str  # ends a line in the log, as in "12 more jobs for 4 points, for more precision"
+    points: Sequence[NewPoint] = ()
 
 
 class Strategy(Protocol):

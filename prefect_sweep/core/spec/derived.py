@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from prefect_sweep.core.errors import SpecIssue, suggest
 from prefect_sweep.core.spec.measuring import Adaptive, Match, Metric
 from prefect_sweep.core.spec.scaling import Scaling
+from prefect_sweep.core.spec.search import Search
 from prefect_sweep.core.values import Value, alike
 
 
@@ -23,6 +24,7 @@ class DerivedSettings:
         exclusive: bool
         across: Sequence[str]
         scaling: Scaling | str | None
+        search: Search | None
 
     @property
     def listed(self) -> dict[str, list[Value]]:
@@ -39,6 +41,11 @@ class DerivedSettings:
     def varied(self) -> list[str]:
         """The names of the listed parameters that have more than one value."""
         return [name for name, values in self.listed.items() if len(values) > 1]
+
+    @property
+    def searched(self) -> list[str]:
+        """The names of the parameters in `search`."""
+        return list(self.search.parameters) if self.search else []
 
     @property
     def adaptive(self) -> Adaptive | None:
@@ -71,7 +78,7 @@ class DerivedSettings:
         Many sweeps only compute things, and their fastest point means nothing. Under weak scaling
         the points do different amounts of work, so none is best either.
         """
-        wishes = self.baseline, self.adaptive, self.exclusive, self.across
+        wishes = self.baseline, self.adaptive, self.exclusive, self.across, self.search
         return (any(wishes) or self.compare != "wall_time") and not self.scales_weakly
 
     @property

@@ -22,7 +22,7 @@ from prefect_sweep.core.wording import one_line
 # As the context of a validation: the data has been read from YAML, and so holds no objects.
 FROM_A_FILE = object()
 # The keys of a spec that hold values of parameters.
-VALUE_KEYS = ("parameters", "sample", "points", "baseline", "exclude")
+VALUE_KEYS = ("parameters", "sample", "search", "points", "baseline", "exclude")
 
 _LONGEST_LABEL = 60
 _MOST_WORDS = 100  # a longer list is labelled like any other object
@@ -154,8 +154,9 @@ def _with_values(data: dict[str, Any], change: Change) -> dict[str, Any]:
     changed = dict(data)
     if "parameters" in data:
         changed["parameters"] = _each(data["parameters"], series)
-    if isinstance(sample := data.get("sample"), dict) and "parameters" in sample:
-        changed["sample"] = sample | {"parameters": _each(sample["parameters"], series)}
+    for key in ("sample", "search"):
+        if isinstance(section := data.get(key), dict) and "parameters" in section:
+            changed[key] = section | {"parameters": _each(section["parameters"], series)}
     if data.get("points"):
         changed["points"] = [_each(point, change) for point in listed(data["points"])]
     if data.get("baseline"):
@@ -172,6 +173,8 @@ def _each(item: object, change: Change) -> object:
 
 
 def _changed_series(change: Change, name: str, given: object) -> object:
+    if isinstance(given, dict) and "values" in given:  # a list that has a `when`
+        return given | {"values": _changed_series(change, name, given["values"])}
     if given is None or isinstance(given, dict | Section):  # a range, for example
         return given
     try:

@@ -19,6 +19,7 @@ _MEANINGS = {
     "table": "A CSV, TSV or TFS file with a point in each row.",
     "sample": "Points drawn at random, or as a Latin hypercube.",
     "follows": "An earlier sweep, whose points and outputs this one takes.",
+    "search": "A space whose best point is to be found within a budget.",
     "exclude": "Conditions, or values, of points to leave out.",
     "inputs": "Files that appear in each job's directory.",
     "setup": "Shell lines, run first and in the same shell as the rest.",

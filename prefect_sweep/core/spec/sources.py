@@ -1,6 +1,6 @@
 """The parts of a spec that give several parameters their values at once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal, getcontext
 from random import Random
 from typing import Annotated, Any, Literal, Self
@@ -8,9 +8,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.core.spec import drawn
+from prefect_sweep.core.spec.drawn import Drawn
 from prefect_sweep.core.spec.fields import Name, Section, Text, dump, listed, short_form
-from prefect_sweep.core.spec.series import Files, Range, Series, Values, spell_decimal, to_series
-from prefect_sweep.core.values import Value
+from prefect_sweep.core.spec.series import Range, Series, Values, spell_decimal, to_series
+from prefect_sweep.core.values import Parameters, Value
+
+# A sample ends with fewer points once this many draws in a row were excluded or drawn before.
+_MOST_IN_VAIN = 20_000
 
 Parameter = Annotated[
     list[Value] | Series,
@@ -62,45 +67,61 @@ class Sample(Section):
     count: int = Field(ge=1)
     seed: int = 0
     method: Literal["random", "latin"] = "random"
-    parameters: dict[Name, Parameter] = Field(min_length=1)
+    parameters: dict[Name, Drawn] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _drawable(self) -> Self:
-        for name, values in self.parameters.items():
-            if not isinstance(values, list | Range):
-                kind = "files" if isinstance(values, Files) else "that"
-                raise SpecIssue(
-                    f"draws from a list or a range, not from {kind}", ("parameters", name)
-                )
+    def _conditions_can_be_told(self) -> Self:
+        for name, condition in self.conditions.items():
+            drawn.check_condition(condition, self.parameters, ("parameters", name, "when"))
         return self
 
-    def rows(self) -> Iterator[tuple[Value, ...]]:
-        """The points that are drawn, as rows of values. One that is drawn again counts once."""
-        columns = [self._column(name, values) for name, values in self.parameters.items()]
-        return iter(dict.fromkeys(zip(*columns, strict=True)))
+    @property
+    def conditions(self) -> dict[str, str]:
+        return drawn.in_order_of_need(drawn.conditions_of(self.parameters))
 
-    def _column(self, name: str, values: list[Value] | Series) -> list[Value]:
-        """Draws one parameter's value for every point."""
+    def rows(self, keeps: Callable[[Parameters], bool]) -> Iterator[tuple[Value, ...]]:
+        """The rows of `count` different points that `keeps` allows, or of as many as it finds."""
+        columns = [self._column(name, drawn.choices_of(p)) for name, p in self.parameters.items()]
+        conditions = self.conditions
+        seen: set[tuple[Value, ...]] = set()
+        wanted, in_vain = self.count, 0
+        for draw in zip(*columns, strict=True):
+            point = drawn.deactivated(dict(zip(self.parameters, draw, strict=True)), conditions)
+            row = tuple(point.values())
+            in_vain += 1
+            if row not in seen and keeps(point):
+                wanted, in_vain = wanted - 1, 0
+                yield row
+            seen.add(row)
+            if not wanted or in_vain >= _MOST_IN_VAIN:
+                return
+
+    def _shares(self, name: str) -> Iterator[float]:
+        """Endless random numbers from 0 to 1. In a Latin hypercube the first `count` are spread."""
         # Python promises the same numbers from `random` alone. Each name has its own, so that
         # more points or another parameter leave the earlier draws as they were.
         random = Random(f"{self.seed} {name}").random
-        shares = [random() for _ in range(self.count)]
         if self.method == "latin":
             # Each of `count` equal strata gets one draw, which keeps clear of its edges.
+            shares = [random() for _ in range(self.count)]
             strata = sorted(range(self.count), key=lambda _: random())
-            shares = [
-                (stratum + 0.01 + 0.98 * share) / self.count
-                for stratum, share in zip(strata, shares, strict=True)
-            ]
-        if isinstance(values, list):
-            return [values[int(share * len(values))] for share in shares]
-        assert isinstance(values, Range)
-        if values.is_spaced:
-            size = values.size
-            if size > 1e300:
-                raise SpecIssue("has too many steps; leave out its spacing", ("sample", name))
-            return [values.value(int(share * size)) for share in shares]
-        return [self._rounded(values, Decimal(share)) for share in shares]
+            for stratum, share in zip(strata, shares, strict=True):
+                yield (stratum + 0.01 + 0.98 * share) / self.count
+        while True:
+            yield random()
+
+    def _column(self, name: str, choices: drawn.Choices) -> Iterator[Value]:
+        """Draws one parameter's value again and again."""
+        shares = self._shares(name)
+        if not isinstance(choices, Range):
+            values = choices if isinstance(choices, list) else list(choices.values())
+            return (values[int(share * len(values))] for share in shares)
+        if not choices.is_spaced:
+            return (self._rounded(choices, Decimal(share)) for share in shares)
+        size = choices.size
+        if size > 1e300:
+            raise SpecIssue("has too many steps; leave out its spacing", ("sample", name))
+        return (choices.value(int(share * size)) for share in shares)
 
     def _rounded(self, within: Range, share: Decimal) -> str:
         """The number at this share of a continuous range, without needless digits.

@@ -49,6 +49,7 @@ from prefect_sweep.core.spec.measuring import (
 from prefect_sweep.core.spec.objects import FROM_A_FILE, Objects, function_name
 from prefect_sweep.core.spec.resources import Resources
 from prefect_sweep.core.spec.scaling import Scaling, to_scaling
+from prefect_sweep.core.spec.search import Search
 from prefect_sweep.core.spec.series import AnyValue, distinct
 from prefect_sweep.core.spec.sources import Follows, Parameter, Sample, Table
 from prefect_sweep.core.switches import read_switch
@@ -216,6 +217,7 @@ class Sweep(Section, DerivedSettings):
     table: Table | None = None
     sample: Sample | None = None
     follows: Follows | None = None
+    search: Search | None = None
     exclude: Annotated[
         list[
             Annotated[
@@ -327,7 +329,8 @@ class Sweep(Section, DerivedSettings):
         self._check_repeated_values()
         self._check_metric_names()
         self._check_needed_keys()
-        has_other_sources = self.points or self.table or self.sample or self.follows
+        self._check_search()
+        has_other_sources = self.points or self.table or self.sample or self.follows or self.search
         if not has_other_sources and len(self.listed) == len(self.parameters):
             self.check_names()
         return self
@@ -380,6 +383,12 @@ class Sweep(Section, DerivedSettings):
                 raise SpecIssue(message, ("destination",))
         if self.match_baseline and not self.baseline:
             raise SpecIssue("needs a `baseline` to match", ("match_baseline",))
+
+    def _check_search(self) -> None:
+        if self.search and self.adaptive:
+            raise SpecIssue("must be a number, since a search repeats its leaders", ("repeats",))
+        if self.search and self.scales_weakly:
+            raise SpecIssue("leaves no best point to search for, if it is weak", ("scaling",))
 
     def check_names(self) -> None:
         """Checks the parameters' names, and that `across`, `scaling` and `baseline` name some.

@@ -224,10 +224,13 @@ class _Call:
             function = _unpickled(companion, self._inputs, manifest["function"], f"`{target}`")
         else:
             function = _imported(target)
+        inactive = manifest.get("inactive", ())
+        texts = {name: value for name, value in texts.items() if name not in inactive}
         hints = self._annotations = _annotations(function, texts)
         arguments = {name: typed(name, value, hints.get(name)) for name, value in texts.items()}
         for name, stored in manifest.get("objects", {}).items():
             arguments[name] = _unpickled(companion, self._inputs, stored, f"the value of `{name}`")
+        arguments.update(dict.fromkeys(inactive))
         if manifest.get("repeat_as"):
             arguments[manifest["repeat_as"]] = self._repeat
         cpu, wall = _cpu_time(), time.perf_counter()

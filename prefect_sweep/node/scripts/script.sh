@@ -125,6 +125,15 @@ add_command() {
     add 'fi'
 }
 
+# The wrapper's `keep_cap` learns from a file when the command starts and ends.
+add_capped_command() {
+    local file
+    printf -v file %q "$attempt/$COMMANDING"
+    add ">|$file"
+    add_command
+    add "builtin echo ended >|$file"
+}
+
 # Without these the wrapper looks for the outputs itself, which takes no process.
 add_checks() {
     if ((${#outputs[@]})); then
@@ -192,7 +201,7 @@ write_script() {
     if [ -n "$build" ]; then add_build; fi
     if ((${#records[@]})); then add_records; fi
     begin_stage command
-    add_command
+    if [ -n "$cap" ]; then add_capped_command; else add_command; fi
     if [ -n "$checks_in_shell" ]; then add_checks; fi
     end_stage
     add "$PART_finish"

@@ -56,7 +56,7 @@ take() {
     if [ "$status" != 0 ]; then failed=$marks_failure; fi
     ((SECONDS - job_began < longest)) || longest=$((SECONDS - job_began + 1))
     # Only the scheduler knows why something was killed, and it says so when the allocation ends.
-    [[ -z $dismissed && ($interrupted == limit || ($status != 137 && $status != 143)) ]] || exit 1
+    [[ -z $dismissed && ($interrupted =~ limit|cap || ($status != 137 && $status != 143)) ]] || exit 1
     # A node that cannot set one job up would fail them all.
     if [ "$stage" = prepare ]; then end_worker stage=done stopped=limit status=0; fi
     stopped=''

@@ -45,6 +45,7 @@ begin_supervising() {
 
     trap 'stopped=${stopped:-outside} dismissed=yes' TERM INT HUP
     trap 'stopped=${stopped:-limit}' ALRM
+    trap 'stopped=${stopped:-cap}' VTALRM
     trap 'if [ -n "$shell" ]; then warn; fi' USR1
 }
 
@@ -63,6 +64,20 @@ signal_after() {
 keep_time() {
     if [ -n "$warning" ]; then signal_after "$warn_after" USR1; fi
     if [ -n "$limit" ]; then signal_after $((limit - warn_after)) ALRM; fi
+}
+
+# Stops a command that takes longer than a search's `cap`. The time of the other stages is free.
+keep_cap() {
+    until [ -e "$attempt/$COMMANDING" ]; do
+        sleep 0.1
+        kill -0 "$supervisor" || exit
+    done
+    sleep "$cap"
+    # Its parent may have been killed meanwhile, and another process have got that id.
+    read_fact /proc/self/status PPid
+    if [[ ! -s $attempt/$COMMANDING && ${value:-$supervisor} == "$supervisor" ]]; then
+        kill -VTALRM "$supervisor"
+    fi
 }
 
 # Mounts the path $1 in the container. Apptainer reads this option as CSV, so any can be quoted.
@@ -149,14 +164,18 @@ await_filters() {
 
 # Starts the user's shell, waits until it ends or must be stopped, and ends what it leaves running.
 watch() {
-    local watchdog='' launched=$SECONDS
+    local watchdog watchdogs=() launched=$SECONDS
     # With job control on, each of these gets a process group that can be signalled as a whole.
     set -m
     (launch) </dev/null >>"$attempt/$STEPS" 2>&1 3<&- &
     shell=$!
     if [ -n "$limit$warning" ]; then
         keep_time </dev/null &
-        watchdog=$!
+        watchdogs+=($!)
+    fi
+    if [ -n "$cap" ]; then
+        keep_cap </dev/null &
+        watchdogs+=($!)
     fi
     set +m
 
@@ -173,7 +192,8 @@ watch() {
             sleep 0.1
         done
     fi
-    if [ -n "$watchdog" ]; then kill -KILL -- "-$watchdog" && wait "$watchdog"; fi
+    for watchdog in "${watchdogs[@]}"; do kill -KILL -- "-$watchdog" && wait "$watchdog"; done
+    if [ -n "$cap" ]; then rm -f "$attempt/$COMMANDING"; fi
     interrupted=$stopped
     end_processes "-$shell"
     if [ -z "$status" ]; then

@@ -19,6 +19,8 @@ def comparisons(plan: StoredPlan, result: SweepResult, axes: str | None = None) 
     """Draws each chart that applies. `axes` is as `--axes`; a wrong one raises UsageError."""
     points = [point.parameters for point in result.points]
     grid = default_grid(points) if axes is None else chosen_grid(points, axes)
+    if plan.search and axes is None:  # its points fill no grid
+        grid = None
     charts = [main_chart(plan, result), scaling_chart(plan, result)]
     if grid:
         charts.append(heat_map(plan, result, grid))

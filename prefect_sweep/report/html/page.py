@@ -9,8 +9,10 @@ from jinja2 import Environment, StrictUndefined
 from sqlalchemy import Connection
 
 from prefect_sweep.core.analysis.changes import Version
+from prefect_sweep.core.analysis.effects import Effect
 from prefect_sweep.core.analysis.regions import Combination, RegionResult
 from prefect_sweep.core.results import SweepResult
+from prefect_sweep.core.search.searches import Tried
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.wording import command, count, one_line
 from prefect_sweep.report import failures, findings, provenance
@@ -20,12 +22,14 @@ from prefect_sweep.report.charts.canvas import Chart
 from prefect_sweep.report.charts.comparisons import comparisons
 from prefect_sweep.report.charts.history import history_section
 from prefect_sweep.report.charts.labels import shortened
+from prefect_sweep.report.charts.search import effects_chart, progress_chart
 from prefect_sweep.report.charts.timeline import timeline
+from prefect_sweep.report.effects import effects_of
 from prefect_sweep.report.history import History, read_history
 from prefect_sweep.report.html import fitting
 from prefect_sweep.report.html.suite import suite_tables
 from prefect_sweep.report.table import Table, format_number, interval, ratio_text, results_table
-from prefect_sweep.store import measurements, results, views
+from prefect_sweep.store import measurements, results, searches
 from prefect_sweep.store.history import Origin, StoredVersion, origin
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.timeline import Span, spans
@@ -53,6 +57,8 @@ class Contents:
     combinations: list[Combination]
     history: History
     origin: Origin
+    tried: list[Tried]  # only of a search
+    effects: list[Effect]
 
 
 @dataclass(frozen=True)
@@ -86,10 +92,13 @@ def read(connection: Connection, run: Run) -> Contents:
     regions, combinations = (
         measurements.compare_regions(connection, run) if run.plan.regions else ([], [])
     )
+    measured = measurements.compared(connection, run) if run.plan.compares_points else {}
     return Contents(
+        tried=list(searches.tried(connection, run).values()) if run.plan.search else [],
+        effects=effects_of(run.plan, list(measured.values())),
         run=run,
         result=results.read(connection, run),
-        headline=failures.headline(run.name, views.counts(connection, run.id, run.pinned_call)),
+        headline=failures.headline_of_run(connection, run),
         problems=failures.problems(connection, run),
         spans=spans(connection, run.id),
         regions=regions,
@@ -102,8 +111,10 @@ def read(connection: Connection, run: Run) -> Contents:
 def draw(contents: Contents, now: float, axes: str | None = None) -> Drawings:
     """Draws the charts. `now` ends the bars of unfinished attempts, and `axes` is as `--axes`."""
     plan = contents.run.plan
+    progress = progress_chart(plan, contents.result, contents.tried) if contents.tried else None
+    further = filter(None, [progress, effects_chart(plan, contents.effects)])
     return Drawings(
-        comparisons=comparisons(plan, contents.result, axes),
+        comparisons=[*comparisons(plan, contents.result, axes), *further],
         history=history_section(contents.history),
         timeline=timeline(contents.spans, now),
         usage=resources.usage(plan, contents.spans),
