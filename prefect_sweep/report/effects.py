@@ -50,7 +50,7 @@ def effects_listing(plan: StoredPlan, found: Sequence[Effect]) -> Listing:
     note = (
         f"A share is the part of the variation in {one_line(plan.compare)} that a parameter "
         f"explains by itself. The other {max(0, 1 - sum(shares)):.0%} is noise, or comes from "
-        "parameters that act together."
+        "parameters that act together, or that vary together in these points."
     )
     values = [effect.best_value for effect in found]
     share = Column("share", shares, [f"{s:.0%}" for s in shares], highest_first=True, notes=[note])

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -57,7 +58,7 @@ def progress_chart(plan: StoredPlan, result: SweepResult, points: Sequence[Tried
         for case in [{n: v for n, v in point.values.items() if n not in plan.searched}]
     }
     searches = [OneSearch(plan, space, points) for space in spaces_of(plan, list(others.values()))]
-    shown = [each for each in searches if any(t.costs for t in each.trials)][:_MOST_SEARCHES]
+    shown = [each for each in searches if any(t.can_win for t in each.trials)][:_MOST_SEARCHES]
     if not shown:
         return None
     drawing, panels = canvas.panels(*[3.2 if len(shown) == 1 else 2.2] * len(shown))
@@ -102,10 +103,10 @@ def _draw_search(
     drawn: dict[str, Artist] = {}
     [drawn["a configuration"]] = axes.plot(jobs, values, ".", color=canvas.GREY, markersize=8)
     [drawn["best so far"]] = axes.step(
-        [*jobs, len(numbers)][: 2 * len(jobs)], best + best[-1:], color=canvas.BLUE, where="post"
+        [*jobs, len(numbers)], [*best, best[-1]], color=canvas.BLUE, where="post"
     )
     if unusable:
-        along_the_top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        along_the_top: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
         [drawn["failed or capped"]] = axes.plot(
             unusable, [1] * len(unusable), "x", color=canvas.RED, markersize=5, **along_the_top
         )
@@ -116,7 +117,7 @@ def _draw_search(
             [drawn["the leader, on fresh samples"]] = axes.plot(
                 len(numbers), winner.level.value, "D", color=canvas.GREEN
             )
-    if values and min(values) > 0 and max(values) > 5 * min(values):
+    if min(values) > 0 and max(values) > 5 * min(values):
         axes.set_yscale("log")
         canvas.ratio_ticks(axes.yaxis, min(values), max(values))
     axes.set_ylabel(value_axis.metric_label(plan))
