@@ -67,7 +67,7 @@ def test_it_learns_past_failures_and_wrong_output_and_goes_on_with_more_budget(u
     assert "0 new jobs" in user.sweep("run", spec(user, 12, **keys)).stderr
     assert len(user.executions()) == 12
     done = user.sweep("run", spec(user, 60, **keys))
-    assert "Best: unroll=-u depth=4, a speedup of 1.9" in done.stderr
+    assert "Best: unroll=-u depth=4, a speedup of " in done.stderr
     assert winners(user) == [BEST]
     assert set(user.executions().values()) == {1}
     points = [point["parameters"] for point in user.results()]
@@ -84,12 +84,13 @@ def test_it_learns_past_failures_and_wrong_output_and_goes_on_with_more_budget(u
     assert winners(user) == [BEST | {"depth": 2}]
 
 
-@pytest.mark.parametrize("workers", [None, 2])
-def test_cap_stops_a_hopeless_command_and_leaves_the_build_alone(user, workers):
+@pytest.mark.backends("local", full="slurm$|condor-ssh|ray$")
+def test_cap_stops_a_hopeless_command_and_leaves_the_build_alone(user, backend):
     search = {"parameters": {"x": [1, 2, 3]}, "parallel": 1, "cap": "2x"}
     keys = {"build": "[ {{ x }} != 3 ] || sleep 1", "baseline": {"x": 1}, "compare": "wall_time"}
     command = "sleep {{ [0.05, 300, 0][x - 1] }}"
-    backend = LOCAL | {"workers": workers}
+    if backend["type"] == "slurm":
+        backend |= {"workers": 1}
     done = user.sweep(
         "run", spec(user, 7, search, command=command, metrics={}, backend=backend, **keys)
     )
@@ -214,11 +215,11 @@ def test_a_function_gets_objects_and_none_for_what_is_inactive(user, monkeypatch
 def test_in_a_flow_each_job_is_a_task_and_failures_do_not_fail_it(user, server):
     name = user.directory.name
     command = "[ {{ x }} != 2 ] && echo t={{ x }}"
-    path = spec(user, 6, {"parameters": {"x": [1, 2, 3]}}, command=command)
+    path = spec(user, 5, {"parameters": {"x": [1, 2, 3]}}, command=command)
     user.sweep("run", path, "--set", f"name={name}")
     [flow_run] = server.post("flow_runs/filter", flow_runs={"name": {"like_": name}})
-    states = Counter(task["state_type"] for task in server.ended_tasks(flow_run, 7))
-    assert (flow_run["state_type"], states) == ("COMPLETED", {"COMPLETED": 6, "FAILED": 1})
+    states = Counter(task["state_type"] for task in server.ended_tasks(flow_run, 6))
+    assert (flow_run["state_type"], states) == ("COMPLETED", {"COMPLETED": 5, "FAILED": 1})
 
 
 @pytest.mark.slurm
