@@ -32,13 +32,13 @@ def advance_search(store: Store, run_id: int, revision: int) -> None:
     with store.read() as connection:
         run = runs.get(connection, run_id)
         search = run.plan.search
-        if not search or run.revision != revision or run.incomplete:
+        if not search or run.revision != revision:
             return
         templates = stored.templates(connection, run_id)
         tried = stored.tried(connection, run)
         waiting = [request for _, request in spending.waiting_jobs(connection, run_id)]
         spent = spending.of_search(connection, run_id, waiting, time.time())
-        goes_on = run.adapts and not stored.cancelled_by_user(connection, run)
+        goes_on = run.adapts and not (run.incomplete or stored.cancelled_by_user(connection, run))
     proposal, points = None, []
     if goes_on:
         maker = SearchPoints.decode(templates, run.plan, run.inputs, run.environment, run.directory)

@@ -123,7 +123,10 @@ def search_points(
     objects = {}
     for name, parameter in plan.search.parameters.items():
         choices = drawn.choices_of(parameter)
-        for value in choices if isinstance(choices, list) else ():
+        values = list(choices) if isinstance(choices, list) else []
+        if plan.baseline:
+            values.append(plan.baseline[name])
+        for value in values:
             added = pickles.staged(Staging(), {name: value})
             if added.manifest and added.manifest["objects"]:
                 objects[name, value] = added

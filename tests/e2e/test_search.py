@@ -204,12 +204,23 @@ def test_a_function_gets_objects_and_none_for_what_is_inactive(user, monkeypatch
     def loss(shape, depth, seed):
         return {"loss": seed / 100 - (depth or 0), "got": (shape, depth)}
 
-    search = {"parameters": space, "budget": {"jobs": 6}, "parallel": 3}
-    sweep = Sweep(name="s", function=loss, search=search, compare="loss", repeat_as="seed")
+    search = {"parameters": space, "budget": {"jobs": 9}, "parallel": 3}
+    keys = {"compare": "loss", "repeat_as": "seed", "baseline": {"shape": {0}, "depth": 0}}
+    sweep = Sweep(name="s", function=loss, search=search, **keys)
     assert start_sweep(sweep).result().best.arguments == {"shape": {"deep": True}, "depth": 2}
     for point in load_result("s").points:
         assert point.jobs[0].value["got"] == tuple(point.arguments.values())
-    assert (None, None) in [point.jobs[0].value["got"] for point in load_result("s").points]
+    got = [point.jobs[0].value["got"] for point in load_result("s").points]
+    assert (got[0], (None, None) in got) == (({0}, 0), True)
+
+
+def test_it_names_the_best_point_for_each_loop(user):
+    command = "printf '1:{{ x }}\\n2:{{ 4 - x }}\\n' > a_run_time_result.txt; echo t={{ x }}"
+    command += "; echo 5 > total_runtime.txt"
+    search = {"parameters": {"x": [1, 2, 3]}}
+    user.sweep("run", spec(user, 7, search, command=command, regions=True, baseline={"x": 2}))
+    [found] = user.results("s", "--choices")
+    assert [choice["parameters"] for choice in found["choices"]] == [{"x": 1}, {"x": 3}]
 
 
 def test_in_a_flow_each_job_is_a_task_and_failures_do_not_fail_it(user, server):
