@@ -37,6 +37,10 @@ class CallFuture(Future[Any]):
         self._loading = threading.Lock()
         self._outcome: tuple[Any, BaseException | None] | None = None
 
+    def __repr__(self) -> str:
+        """Python's own would describe the outcome, which may not have been loaded."""
+        return f"<future of job {self.job or '(not stored yet)'}: {self._state.lower()}>"
+
     def cancel(self) -> bool:
         cancelled = super().cancel()
         if cancelled:

@@ -21,7 +21,7 @@ from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.points.space import Axis, Row
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.spec.sources import Follows
-from prefect_sweep.core.values import Parameters, decode_parameters, plain, show
+from prefect_sweep.core.values import Parameters, Value, decode_parameters, plain, show
 from prefect_sweep.core.wording import command, count
 from prefect_sweep.files import input_files
 from prefect_sweep.files.input_files import InputFile
@@ -29,6 +29,7 @@ from prefect_sweep.node.layout import WORK
 from prefect_sweep.node.outputs import matching_paths
 from prefect_sweep.node.ownership import MARKER
 from prefect_sweep.node.purged import is_purged
+from prefect_sweep.node.returned import load_arguments
 from prefect_sweep.store import Store, calls, results, runs, views
 from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run
@@ -92,6 +93,19 @@ class FollowedSweep:
     def axis(self) -> Axis:
         """The points that are taken. With `take: all` that is one row without parameters."""
         return Axis.of(self._names, list(self._first_jobs), ("follows",))
+
+    def objects(self) -> dict[str, dict[Value, object]]:
+        """The Python objects among the values that are taken, by their names and labels."""
+        found: dict[str, dict[Value, object]] = {}
+        for row, job in self._first_jobs.items():
+            manifest = job.own_recipe.manifest or {}
+            for name, label in zip(self._names, row, strict=True):
+                if name in manifest.get("objects", ()) and label not in found.setdefault(name, {}):
+                    loaded = load_arguments(
+                        self._run.directory, {name: label}, manifest, None, False
+                    )
+                    found[name][label] = loaded[name]
+        return found
 
     def own(self, parameters: Parameters) -> list[InputFile]:
         """The inputs of a follower's point: the outputs of the point that it comes from."""

@@ -85,6 +85,9 @@ def load(
             earlier = FollowedSweep(store(), spec.follows, own_names, answered)
             axes = [earlier.axis(), *axes]
             warnings = [document.describe(("follows",), text) for text in earlier.warnings]
+        if earlier and spec.function and (handed_on := earlier.objects()):
+            spec.objects.by_label.update(handed_on)
+            pickles = SweepPickles(spec)
         space = Space(without_search(spec), axes, settings.max_sweep_size)
         conditional = list(spec.sample.conditions) if spec.sample else []
         spec = _resolved(spec, space)

@@ -71,6 +71,13 @@ def test_values_keep_their_types_and_get_readable_labels(home):
     assert result.points[0].arguments["n"] == 1
 
 
+def test_a_sweep_that_follows_gets_the_objects_and_not_their_labels(home):
+    first = Sweep(name="s", function=lambda o: o["n"], parameters={"o": [{"n": 2}, {"n": 1}]})
+    start_sweep(first.model_copy(update={"compare": "result"})).result()
+    follower = Sweep(function=lambda o: [o], follows={"sweep": "s", "take": "best"})
+    assert start_sweep(follower).result().points[0].jobs[0].value == [{"n": 1}]
+
+
 def test_an_override_is_read_like_a_value_in_a_file(home):
     sweep = Sweep(function=lambda n: n, parameters={"n": [1]})
     result = start_sweep(sweep, overrides=["parameters.n=[2, null]"]).result()

@@ -147,8 +147,10 @@ def test_a_deep_tree_a_pipe_and_a_chain_of_links_keep_no_region_from_being_read(
     (work / "chain_run_time_result.txt").symlink_to("link0")
     os.mkfifo(work / "pipe_run_time_result.txt")
     (work / "d" / "a_run_time_result.txt").write_text("1:2")
-    found = regions(work)
-    subprocess.run(["rm", "-r", "d"], cwd=work, check=True)  # pytest's own clean-up recurses
+    try:
+        found = regions(work)
+    finally:
+        subprocess.run(["rm", "-r", "d"], cwd=work, check=True)  # pytest's own clean-up recurses
     assert found.regions == {("d/a.c", "1"): 2}
     assert "symbolic links" in found.message
     assert "not a regular file" in found.message

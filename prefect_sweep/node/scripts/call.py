@@ -307,9 +307,8 @@ def main() -> int:
     except BaseException as error:  # even `exit(0)` has returned nothing
         if os.getpid() != caller or isinstance(error, KeyboardInterrupt):
             raise
-        trace = _trace_of(error)
-        print(trace, end="", file=sys.stderr)
-        call.keep_exception(error, trace)
+        traceback.print_exc()
+        call.keep_exception(error, _trace_of(error))
         is_unfit = isinstance(error, Unfit)
         note = f"unfit={error}" if is_unfit else f"raised={type(error).__name__}: {error}"
         status = 1
