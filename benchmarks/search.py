@@ -30,6 +30,7 @@ from benchmarks.search_problems import (
 from benchmarks.search_simulation import PARALLEL, Search, optuna_search, random_search
 from prefect_sweep.core.analysis.effects import effects
 from prefect_sweep.core.analysis.statistics import Scale
+from prefect_sweep.core.search.domain import Position, Trial
 from prefect_sweep.core.search.schedule import next_steps
 
 SEEDS = 20
@@ -130,19 +131,25 @@ def _proposing(tables: Path | None) -> list[str]:
 
 def _time_proposals(problem: Problem) -> str:
     """Asks for one point at a time, which is the worst case, with all other slots busy."""
-    search = Search(problem, parallel=100).run(_FINISHED + 200)
-    trials = search.trials[: _FINISHED + PARALLEL - 1]
-    for trial in trials:
-        trial.confirming = 0
-    for trial in trials[_FINISHED:]:
-        trial.costs, trial.pending, trial.failed = [], 1, False
+    trials: list[Trial] = []
+    rng = Random(0)
+
+    def propose(count: int) -> list[Position]:
+        limits = {"spent": len(trials), "left": 1000, "free": count, "parallel": 100}
+        seed = rng.getrandbits(32)
+        steps = next_steps(problem, trials, baseline=None, seed=seed, method="auto", **limits)
+        return [step.position for step in steps]
+
+    while len(trials) < _FINISHED:
+        for position in propose(100):
+            cost = problem.measure(position, rng)
+            trials.append(Trial(position, [] if cost is None else [cost], failed=cost is None))
+    trials += [Trial(position, [], pending=1) for position in propose(PARALLEL - 1)]
     settled, settle = [], problem.settle
     problem.settle = lambda position: settled.append(position) or settle(position)
-    calls, seeds, began = 50, Random(0), time.process_time()
+    calls, began = 50, time.process_time()
     for _ in range(calls):
-        limits = {"spent": len(trials), "left": 1000, "free": 1, "parallel": PARALLEL}
-        seed = seeds.getrandbits(32)
-        assert next_steps(problem, trials, baseline=0, seed=seed, method="auto", **limits)
+        assert propose(1)
     own = (time.process_time() - began) / calls
     settling = len(settled) / calls * _SETTLE_SECONDS
     return (

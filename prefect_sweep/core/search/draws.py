@@ -16,7 +16,7 @@ def draw_untried(domain: Domain, tried: set[Position], count: int, rng: Random) 
     found: dict[Position, None] = {}
     misses = 0
     for drawn in _draws(domain.dimensions, rng):
-        if len(found) == count or misses == _MOST_MISSES:
+        if len(found) >= count or misses == _MOST_MISSES:
             break
         position = None if drawn in tried else domain.settle(drawn)
         if position is None or position in tried or position in found:

@@ -92,7 +92,14 @@ def _distances(one: Array, other: Array, weights: Array) -> Array:
 
 def _kernel(one: Array, other: Array, settings: Settings) -> Array:
     distances = _distances(one, other, settings.weights)
-    return settings.signal * (1 + distances + distances**2 / 3) * np.exp(-distances)
+    # This is signal * (1 + d + d**2 / 3) * exp(-d). It is done in place, which is faster.
+    kernel = distances / 3
+    kernel += 1
+    kernel *= distances
+    kernel += 1
+    kernel *= np.exp(np.negative(distances, out=distances), out=distances)
+    kernel *= settings.signal
+    return kernel
 
 
 def _inverse_factor(covariance: Array) -> Array:
@@ -118,7 +125,8 @@ class GaussianProcess:
     def predict(self, points: Array) -> tuple[Array, Array]:
         """Returns the mean and the variance of the function at each point."""
         kernel = _kernel(points, self._points, self._settings)
-        explained = ((kernel @ self._whiten.T) ** 2).sum(axis=1)
+        whitened = kernel @ self._whiten.T
+        explained = np.einsum("ij,ij->i", whitened, whitened)
         variances = np.maximum(self._settings.signal - explained, 1e-12)
         return self._level + kernel @ self._pull, variances
 

@@ -15,11 +15,13 @@ from scipy.special import ndtr
 
 from prefect_sweep.core.search.candidates import candidates, to_position
 from prefect_sweep.core.search.domain import Domain, Position, Trial
+from prefect_sweep.core.search.draws import draw_untried
 from prefect_sweep.core.search.features import Array
 from prefect_sweep.core.search.model import Model
 
 _MOST_PENDING = 128  # the latest pending trials that the model is told of
-_MOST_SETTLED = 100  # candidates that are settled for one proposal
+_PATIENCE = 8  # refusals before any candidate is skipped
+_ATTEMPTS = 3  # sets of candidates for one proposal
 _SHORTLIST = 4
 _LEADERS = 8  # the trials whose neighbours are candidates
 
@@ -27,10 +29,7 @@ _LEADERS = 8  # the trials whose neighbours are candidates
 def propose(
     domain: Domain, trials: Sequence[Trial], tried: set[Position], count: int, rng: Random
 ) -> list[Position]:
-    """Returns up to `count` allowed positions that are not in `tried`.
-
-    It returns fewer if it finds none among its candidates, though the space may have more.
-    """
+    """Returns `count` allowed positions that are not in `tried`, or fewer if there are no more."""
     pending = [t.position for t in trials if t.position is not None and t.pending and not t.costs]
     tried = set(tried)
     found: list[Position] = []
@@ -42,7 +41,7 @@ def propose(
         if expected := (pending + found)[-_MOST_PENDING:]:
             model.process.expect(model.features.of(expected))
         for _ in range(min(count - len(found), _MOST_PENDING)):
-            position = _most_promising(domain, model, leaders, tried, rng)
+            position = _next_position(domain, model, leaders, tried, rng)
             if position is None:
                 return found
             found.append(position)
@@ -51,36 +50,56 @@ def propose(
     return found
 
 
+def _next_position(
+    domain: Domain, model: Model, leaders: Sequence[Position], tried: set[Position], rng: Random
+) -> Position | None:
+    """Returns the model's choice or, if none of its candidates is allowed and new, a random one."""
+    for _ in range(_ATTEMPTS):
+        if (position := _most_promising(domain, model, leaders, tried, rng)) is not None:
+            return position
+    drawn = draw_untried(domain, tried, 1, rng)
+    return drawn[0] if drawn else None
+
+
 def _most_promising(
     domain: Domain, model: Model, leaders: Sequence[Position], tried: set[Position], rng: Random
 ) -> Position | None:
-    """Settles candidates in the order of their merit, and returns the best of the first few.
+    """Settles candidates in the order of their merit, and returns the best that is allowed.
 
-    Those are judged again, since settling may switch dimensions on or off.
+    Settling may switch dimensions on or off, and so change a merit. Then a few more are tried.
     """
     rows = candidates(domain.dimensions, leaders, np.random.default_rng(rng.getrandbits(64)))
     ranked = rows[np.argsort(-_merits(model, rows), kind="stable")]
-    shortlist = list(islice(_allowed(domain, ranked, tried, rng), _SHORTLIST))
+    shortlist = []
+    for row, position in islice(_allowed(domain, ranked, tried, rng), _SHORTLIST):
+        shortlist.append(position)
+        if [value is None for value in position] == np.isnan(row).tolist():
+            break
     return shortlist[int(_merits(model, shortlist).argmax())] if shortlist else None
 
 
 def _allowed(
     domain: Domain, ranked: Array, tried: set[Position], rng: Random
-) -> Iterator[Position]:
-    """Yields those candidates that are allowed and new, settled."""
-    settled = 0
+) -> Iterator[tuple[Array, Position]]:
+    """Yields those candidates that are allowed and new, each with its settled position.
+
+    The model never learns that a region is excluded, so hundreds of the best candidates may lie
+    there. To get past them quickly, it skips more candidates the more it has had to refuse.
+    """
+    refused = skip = 0
     for row in ranked:
         drawn = to_position(domain.dimensions, row, rng)
         if drawn in tried:
             continue
+        if skip:
+            skip -= 1
+            continue
         position = domain.settle(drawn)
-        if position is not None and position not in tried:
-            yield position
-            settled += _MOST_SETTLED // _SHORTLIST
-        elif settled:
-            settled += 1
-        if settled > _MOST_SETTLED:
-            return
+        if position is None or position in tried:
+            refused += 1
+            skip = (refused // _PATIENCE) ** 2
+        else:
+            yield row, position
 
 
 def _merits(model: Model, positions: Sequence[Position] | Array) -> Array:

@@ -37,6 +37,7 @@ class Race:
         self._contenders = usable[:_MOST_CONTENDERS]
         scores = [np.array(model.scores[index]) / model.spread for index in self._contenders]
         self._rounds = np.array([len(own) for own in scores])
+        self._pending = np.array([trials[index].pending for index in self._contenders])
         self._means = np.array([own.mean() for own in scores])
         self._noise = _pooled_variance(scores)
 
@@ -55,7 +56,8 @@ class Race:
         means, variances = self._beliefs(noise)
         best, second = np.sort(means)[:2]
         gaps = np.where(means == best, second - best, means - best)
-        counts = self._rounds.copy()
+        counts = self._rounds + self._pending
+        variances = 1 / (1 / variances + self._pending / noise)
         given: Counter[int] = Counter()
         for _ in range(rounds):
             gains = expected_gain(-gaps, variances / np.sqrt(variances + noise))

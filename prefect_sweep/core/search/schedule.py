@@ -76,19 +76,27 @@ def next_steps(
     spare = left - to_confirm
     to_explore = spare - _kept_for_race(trials, to_race)
     rng = Random(f"{seed} {spent}")
+    pending = sum(trial.pending for trial in trials)
+    wave = min(spare, parallel, max(1, math.ceil(to_race / _WAVES)))
 
-    if to_explore > 0 and (steps := _explore(domain, trials, min(free, to_explore), method, rng)):
+    def explore(rounds: int) -> list[Explore | Repeat]:
+        return _explore(domain, trials, min(free, rounds), method, rng)
+
+    if steps := explore(to_explore):
         return steps
-    if any(trial.pending for trial in trials) or (to_explore > 0 and free <= 0):
-        return []
-    if spare > 0:
-        wave = min(spare, parallel, max(1, math.ceil(to_race / _WAVES)))
-        if steps := _race(domain, trials, wave):
-            return steps
-        if free <= 0:
+    if pending:
+        # The first wave takes the places that the last new trials leave idle, unless so many of
+        # those are pending that the leaders are not known yet. Later waves wait for all results.
+        if to_explore > 0 or pending > len(trials) / 3:
             return []
-        if to_explore <= 0 and (steps := _explore(domain, trials, min(free, spare), method, rng)):
-            return steps
+        first_wave = min(free, spare - (to_race - wave))
+        return _race(domain, trials, first_wave) or explore(first_wave)
+    if spare > 0 and free <= 0:
+        return []
+    if steps := _race(domain, trials, wave):
+        return steps
+    if to_explore <= 0 and (steps := explore(spare)):
+        return steps
     return _confirm(domain, trials, baseline, min(left, to_confirm))
 
 
@@ -122,21 +130,20 @@ def _explore(
         return []
     tried = {trial.position for trial in trials if trial.position is not None}
     measured = sum(trial.can_win and trial.position is not None for trial in trials)
-    positions: list[Position] = []
     if method == "auto" and measured >= _FEWEST_FOR_MODEL:
         from prefect_sweep.core.search.model import one_thread
         from prefect_sweep.core.search.proposals import propose
 
         with one_thread():
             positions = propose(domain, trials, tried, count, rng)
-    if len(positions) < count:
-        positions += draw_untried(domain, tried.union(positions), count - len(positions), rng)
+    else:
+        positions = draw_untried(domain, tried, count, rng)
     return [Explore(position) for position in positions]
 
 
 def _race(domain: Domain, trials: Sequence[Trial], rounds: int) -> list[Explore | Repeat]:
     """Returns up to `rounds` more rounds of the leaders, or none if the race is decided."""
-    if sum(trial.can_win for trial in trials) < 2:
+    if rounds <= 0 or sum(trial.can_win for trial in trials) < 2:
         return []
     from prefect_sweep.core.search.model import one_thread
     from prefect_sweep.core.search.race import Race
