@@ -115,11 +115,11 @@ def _covers(search: Search) -> bool:
 def _busy(searches: Sequence[Search]) -> Iterator[str]:
     for budget in sorted({search.spent for search in searches}):
         own = [search for search in searches if search.spent == budget]
-        exploring = median(search.busy_exploring for search in own)
-        until_race = median(search.busy_until_race for search in own)
+        until_race = [search.busy_until_race for search in own]
+        whole = median(search.busy for search in own)
         yield (
-            f"busy slots, {budget} jobs: {exploring:.1%} until the last exploring job starts, "
-            f"{until_race:.1%} until the first job of the race starts"
+            f"busy slots, {budget} jobs: {median(until_race):.0%} until the race (the least: "
+            f"{min(until_race):.0%}), and {whole:.0%} with the race and the confirmation"
         )
 
 

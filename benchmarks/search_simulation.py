@@ -21,7 +21,7 @@ class Cluster:
 
     def __init__(self, slots: int, rng: Random) -> None:
         self.now = 0.0
-        self.busy = 0.0  # the time that all slots have worked
+        self._worked = 0.0  # the time that all slots have worked
         self._slots = slots
         self._rng = rng
         self._waiting: deque[object] = deque()
@@ -29,6 +29,9 @@ class Cluster:
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._running)
+
+    def busy_share(self) -> float:
+        return self._worked / self.now / self._slots if self.now else 0.0
 
     def submit(self, job: object) -> None:
         self._waiting.append(job)
@@ -38,7 +41,7 @@ class Cluster:
             end = self.now + 10 ** self._rng.random()
             heapq.heappush(self._running, (end, self._waiting.popleft()))
         end, job = heapq.heappop(self._running)
-        self.busy += (end - self.now) * (len(self._running) + 1)
+        self._worked += (end - self.now) * (len(self._running) + 1)
         self.now = end
         return job
 
@@ -55,8 +58,8 @@ class Search:
     trials: list[Trial] = field(default_factory=list)
     spent: int = 0
     fresh: dict[int, list[float]] = field(default_factory=dict)  # by trial, the winner's first
-    busy_exploring: float = 0.0  # the share of slots that worked, until exploring had its last job
-    busy_until_race: float = 0.0  # the same, until those last jobs had ended too
+    busy: float = 0.0  # the share of slots that worked, from start to end
+    busy_until_race: float = 0.0  # the same, until a trial was first repeated
 
     @property
     def winner(self) -> Position:
@@ -82,16 +85,13 @@ class Search:
             for step in steps:
                 self._submit(step, cluster)
             if not cluster:
+                self.busy = cluster.busy_share()
                 return self
             self._end(*cluster.next_to_end(), rng)
 
     def _submit(self, step: Explore | Repeat, cluster: Cluster) -> None:
-        if not self.busy_until_race and cluster.now:
-            busy = cluster.busy / cluster.now / self.parallel
-            if isinstance(step, Explore):
-                self.busy_exploring = busy
-            else:
-                self.busy_until_race = busy
+        if isinstance(step, Repeat) and not self.busy_until_race:
+            self.busy_until_race = cluster.busy_share()
         if isinstance(step, Explore):
             self.trials.append(Trial(step.position, []))
             step = Repeat(len(self.trials) - 1, 1, confirms=False)

@@ -23,6 +23,7 @@ from prefect_sweep.core.search.proposals import expected_gain
 
 _MOST_CONTENDERS = 32
 _MOST_ROUNDS = 30  # of one contender; equally good ones would otherwise race without end
+_FEWEST_REPEATS = 3  # that show the noise well enough to call a race decided
 _NEGLIGIBLE = 1e-3  # a gain that is not worth a round, in standard deviations of the noise
 _VAGUE = 1e6  # the variance of a belief about a trial of which the model knows nothing
 
@@ -58,12 +59,13 @@ class Race:
         gaps = np.where(means == best, second - best, means - best)
         counts = self._rounds + self._pending
         variances = 1 / (1 / variances + self._pending / noise)
+        knows_noise = (self._rounds - 1).sum() >= _FEWEST_REPEATS
         given: Counter[int] = Counter()
         for _ in range(rounds):
             gains = expected_gain(-gaps, variances / np.sqrt(variances + noise))
             gains[counts >= _MOST_ROUNDS] = 0
             chosen = int(gains.argmax())
-            if gains[chosen] < _NEGLIGIBLE * np.sqrt(noise):
+            if knows_noise and gains[chosen] < _NEGLIGIBLE * np.sqrt(noise):
                 break
             given[self._contenders[chosen]] += 1
             counts[chosen] += 1
@@ -73,9 +75,8 @@ class Race:
     def _beliefs(self, noise: float) -> tuple[Array, Array]:
         """Returns the mean and the variance of each contender's true score."""
         model = self._model
-        predicted = dict(
-            zip(model.known, zip(*model.process.predict_from_others(), strict=True), strict=True)
-        )
+        predictions = np.column_stack(model.process.predict_from_others())
+        predicted = dict(zip(model.known, predictions.tolist(), strict=True))
         priors = [predicted.get(index, (0.0, _VAGUE)) for index in self._contenders]
         means, variances = np.array(priors).T
         # A configuration may differ from its neighbours in ways that the model cannot foresee.

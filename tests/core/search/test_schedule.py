@@ -189,7 +189,7 @@ def test_proposals_keep_away_from_pending_trials():
 
 
 def test_slots_stay_busy_until_the_race():
-    assert Search(BRANIN, method="random").run(100).busy_until_race > 0.99
+    assert Search(FLAGS, method="random").run(100).busy_until_race > 0.99
 
 
 def test_importing_the_schedule_loads_no_numerical_library():
