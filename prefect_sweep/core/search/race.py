@@ -23,6 +23,7 @@ from prefect_sweep.core.search.proposals import expected_gain
 
 _MOST_CONTENDERS = 32
 _MOST_ROUNDS = 30  # of one contender; equally good ones would otherwise race without end
+_FEWEST_REPEATS = 3  # that show the noise well enough to call a race decided
 _NEGLIGIBLE = 1e-3  # a gain that is not worth a round, in standard deviations of the noise
 _VAGUE = 1e6  # the variance of a belief about a trial of which the model knows nothing
 
@@ -37,6 +38,7 @@ class Race:
         self._contenders = usable[:_MOST_CONTENDERS]
         scores = [np.array(model.scores[index]) / model.spread for index in self._contenders]
         self._rounds = np.array([len(own) for own in scores])
+        self._pending = np.array([trials[index].pending for index in self._contenders])
         self._means = np.array([own.mean() for own in scores])
         self._noise = _pooled_variance(scores)
 
@@ -55,13 +57,15 @@ class Race:
         means, variances = self._beliefs(noise)
         best, second = np.sort(means)[:2]
         gaps = np.where(means == best, second - best, means - best)
-        counts = self._rounds.copy()
+        counts = self._rounds + self._pending
+        variances = 1 / (1 / variances + self._pending / noise)
+        knows_noise = (self._rounds - 1).sum() >= _FEWEST_REPEATS
         given: Counter[int] = Counter()
         for _ in range(rounds):
             gains = expected_gain(-gaps, variances / np.sqrt(variances + noise))
             gains[counts >= _MOST_ROUNDS] = 0
             chosen = int(gains.argmax())
-            if gains[chosen] < _NEGLIGIBLE * np.sqrt(noise):
+            if knows_noise and gains[chosen] < _NEGLIGIBLE * np.sqrt(noise):
                 break
             given[self._contenders[chosen]] += 1
             counts[chosen] += 1
@@ -71,9 +75,8 @@ class Race:
     def _beliefs(self, noise: float) -> tuple[Array, Array]:
         """Returns the mean and the variance of each contender's true score."""
         model = self._model
-        predicted = dict(
-            zip(model.known, zip(*model.process.predict_from_others(), strict=True), strict=True)
-        )
+        predictions = np.column_stack(model.process.predict_from_others())
+        predicted = dict(zip(model.known, predictions.tolist(), strict=True))
         priors = [predicted.get(index, (0.0, _VAGUE)) for index in self._contenders]
         means, variances = np.array(priors).T
         # A configuration may differ from its neighbours in ways that the model cannot foresee.
