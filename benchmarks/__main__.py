@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -189,6 +190,13 @@ def lock() -> Figures:
     return crowded_store.figures()
 
 
+def search() -> Figures:
+    """With TABLES, a directory of measured spaces, it searches those too."""
+    from benchmarks.search import figures  # which imports Optuna
+
+    return figures(Path(os.environ["TABLES"]) if "TABLES" in os.environ else None)
+
+
 def speedup() -> Figures:
     script = ROOT / "benchmarks/hyperfine.py"
     yield from subprocess.check_output([sys.executable, script], text=True).splitlines()[-2:]
@@ -210,6 +218,7 @@ _ALL = (
     scale,
     million,
     lock,
+    search,
     speedup,
 )
 CASES = {case.__name__: case for case in _ALL}

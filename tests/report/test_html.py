@@ -131,6 +131,7 @@ def test_a_real_sweeps_report_loads_nothing_and_keeps_users_text_as_text(user, b
         "Speedups",
         "Scaling",
         "Heat map",
+        "Which parameters matter",
         "Regions",
         "Timeline",
         "Time requested and used",
