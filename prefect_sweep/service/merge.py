@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from loguru import logger
 from sqlalchemy import Connection
@@ -32,6 +33,7 @@ from prefect_sweep.core.jobs.lifecycle import UNSUCCESSFUL, State, Stop
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Point, Recipe
 from prefect_sweep.core.wording import count
+from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import snapshot
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.caller import forget
@@ -135,6 +137,9 @@ class Merge:
         assert maker
         with self._store.read() as connection:
             going_on = continuation(connection, self._plan, self._before)
+        directory = Path(self._settings["directory"])
+        with writing_to(directory):  # any of them may yet be repeated
+            self._plan.save_inputs(going_on.kept, directory)
         self._apply_effects(effects)
         with self._writing() as connection:
             runs.change(

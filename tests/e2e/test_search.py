@@ -121,6 +121,17 @@ def test_a_failed_baseline_ends_it_and_running_again_tries_that_anew(user):
     assert Counter(user.states()) == {"succeeded": 12}
 
 
+def test_a_search_goes_on_after_its_inputs_were_purged(user):
+    (user.directory / "cost").write_text("{{ x }}")
+    keys = {"inputs": [{"path": "cost", "template": True}], "command": "echo t=$(cat cost)"}
+    search = {"parameters": {"x": [1, 2, 3]}}
+    user.sweep("run", spec(user, 7, search, baseline={"x": 3}, **keys))
+    for file in user.home.glob("jobs/s/*/inputs/**/cost"):
+        file.unlink()
+    user.sweep("run", spec(user, 20, search, baseline={"x": 3}, **keys))
+    assert (set(user.states()), winners(user)) == ({"succeeded"}, [{"x": 1}])
+
+
 def test_a_cancelled_search_adds_nothing_until_it_is_run_again(user):
     path = spec(user, 10, command=f"{user.gate}; {PRINT}")
     process = user.start("run", path)
