@@ -154,7 +154,7 @@ def _time_proposals(problem: Problem) -> str:
     settling = len(settled) / calls * _SETTLE_SECONDS
     return (
         f"a proposal after {_FINISHED:,} points of {problem.name}: {own * 1e3:.0f} ms of CPU, "
-        f"and {len(settled) / calls:.0f} positions to settle, or {(own + settling) * 1e3:.0f} ms"
+        f"and {len(settled) / calls:.0f} to settle, or {(own + settling) * 1e3:.0f} ms"
     )
 
 

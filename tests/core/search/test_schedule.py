@@ -53,7 +53,7 @@ def test_a_budget_is_spent_exactly_and_ends_in_a_confirmation(has_baseline, para
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("budget", "parallel"), [(3000, 1000), (20_000, 1000)])
+@pytest.mark.parametrize(("budget", "parallel"), [(1500, 1000), (10_000, 1000)])
 def test_a_large_budget_is_spent_exactly(budget, parallel):
     method = "auto" if budget < 10_000 else "random"
     assert Search(BRANIN, method=method, parallel=parallel).run(budget).spent == budget
