@@ -67,6 +67,7 @@ def test_every_column_is_read_into_the_field_of_its_name(store, run, table, read
     # A run's columns of JSON are kept as text, beside properties that decode them.
     fields = {name.removesuffix("_json"): value for name, value in fields.items()}
     fields.setdefault("spec", fields.get("plan"))
+    fields["search"] = None  # which is large, and read only by `searches.templates`
     assert {column.key: fields[column.key] for column in table.c} == row._asdict()
 
 

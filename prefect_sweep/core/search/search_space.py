@@ -157,6 +157,8 @@ class SearchSpace:
         self._conditions = drawn.in_order_of_need(drawn.conditions_of(search.parameters))
         self._exclusions = Exclusions(exclude, {*cases[0], *self._scales}, self._conditions)
         self._has_exclusions = bool(exclude)
+        # The same candidates come up in one proposal after another.
+        self._settled = lru_cache(maxsize=20_000)(self._settle)
         self._positions: dict[tuple[Value, ...], Position | None] = {}
 
     def values(self, position: Position) -> dict[str, Value]:
@@ -173,6 +175,9 @@ class SearchSpace:
         return {name: whole[name] for name in self._scales}
 
     def settle(self, position: Position) -> Position | None:
+        return self._settled(position)
+
+    def _settle(self, position: Position) -> Position | None:
         values = self.completed(self.values(position))
         if self._has_exclusions and not all(
             self._exclusions.keeps({**case, **values}) for case in self.cases

@@ -309,11 +309,13 @@ def main() -> int:
             raise
         traceback.print_exc()
         call.keep_exception(error, _trace_of(error))
-        is_unfit = isinstance(error, Unfit)
-        note = f"unfit={error}" if is_unfit else f"raised={type(error).__name__}: {error}"
+        key, said = "raised", f"{type(error).__name__}: {error}"
+        if isinstance(error, Unfit):
+            key, said = "unfit", str(error)
+        note = f"{key}={' '.join(said.splitlines())[:1500]}"
         status = 1
     with open(notes_file, "a", encoding="utf-8", errors="replace") as notes:
-        print(mark, " ".join(note.splitlines())[:1500], file=notes)
+        print(mark, note, file=notes)
     return status
 
 
