@@ -36,7 +36,11 @@ def by_packed_executor(numbers):
 def _in_a_flow(runner, numbers):
     from prefect import flow, task
 
-    return flow(lambda: task(square).map(numbers).result(), name="squares", task_runner=runner)()
+    def squares():
+        # One by one: the list's own `result()` fails on prefect-submitit's futures.
+        return [future.result() for future in task(square).map(numbers)]
+
+    return flow(squares, task_runner=runner)()
 
 
 def by_task_runner(numbers):

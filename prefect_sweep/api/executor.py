@@ -70,8 +70,9 @@ class SweepExecutor(Executor):
         if chunksize == 1:
             return super().map(fn, *iterables, timeout=timeout, **later_keywords)
 
-        # Being local, it is pickled whole, and the node imports nothing of ours for it.
-        def make_calls(chunk: list[tuple[Any, ...]]) -> list[T]:
+        # Being local, it is pickled whole, and the node imports nothing of ours for it. Its
+        # annotations are quoted because `T` would be pickled as a reference to this module.
+        def make_calls(chunk: "list[tuple[Any, ...]]") -> "list[T]":
             return [fn(*arguments) for arguments in chunk]
 
         make_calls.__name__ = function_name(fn) or ""

@@ -128,6 +128,14 @@ def test_a_chunk_of_calls_is_one_job(home):
     assert len(home.states()) == 2
 
 
+def test_a_chunk_needs_nothing_of_ours_on_the_node(home):
+    def our_modules(_):
+        return [name for name in __import__("sys").modules if name.startswith("prefect")]
+
+    with SweepExecutor() as executor:
+        assert list(executor.map(our_modules, range(2), chunksize=2)) == [[], []]
+
+
 def test_equal_calls_all_run_and_run_anew_after_a_normal_end(home):
     for _ in range(2):
         with SweepExecutor(name="s") as executor:
