@@ -99,6 +99,14 @@ class Full(SweepError):
     """
 
 
+class TooLarge(Full):
+    """The scheduler took none of the batch, since it takes fewer jobs in one call.
+
+    The backend must have lowered `site().max_batch` below the batch's size. The driver puts the
+    jobs back to wait and sends them in smaller batches, with no limit on their total.
+    """
+
+
 @dataclass(frozen=True)
 class Receipt:
     """The scheduler's answer to a submit that it accepted."""

@@ -16,7 +16,7 @@ from itertools import compress
 from loguru import logger
 
 from prefect_sweep.backends import secret_fingerprints
-from prefect_sweep.backends.base import Full, Receipt, Rejected, Unsent
+from prefect_sweep.backends.base import Full, Receipt, Rejected, TooLarge, Unsent
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.environment import job_environment, secrets_of
 from prefect_sweep.backends.workspace import FenceRequest, Limits
@@ -59,6 +59,9 @@ def send(context: DriverContext, intent: Intent) -> bool:
         return False
     except Unsent as refusal:
         _withdraw(context, intent, str(refusal))
+        raise
+    except TooLarge:
+        _withdraw(context, intent, None)
         raise
     except Full as refusal:
         _lower_ceiling(context, intent)

@@ -1,0 +1,14 @@
+# shellcheck shell=bash
+# Programs that need no daemon. Sourced by tests/testbed.
+
+install_chromium() { packages chromium; }
+
+install_shellcheck() { packages shellcheck; }
+
+install_peers() { packages parallel hyperfine; }
+
+# Debian 12 has no Apptainer. It needs no daemon, so `up` only puts it on PATH.
+install_apptainer() {
+    [ -x "$APPTAINER_ROOT/bin/apptainer" ] ||
+        micromamba create --quiet --yes --prefix "$APPTAINER_ROOT" --channel conda-forge apptainer
+}
