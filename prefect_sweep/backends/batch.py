@@ -14,7 +14,7 @@ A scheduler's backend sees only the first and the last. Its submit script ends i
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self
@@ -49,6 +49,8 @@ class Batch:
     cluster: str | None = None  # which of the site's schedulers has it, where there are several
     remote: str | None = None  # the run's directory on the cluster, of which `root` is a mirror
     pool: str | None = None  # for packs and workers: workers run the packs of their own pool
+    # The sweep's name, for the scheduler to show. It is set only while the batch is submitted.
+    sweep: str = field(default="", compare=False)
 
     role: ClassVar[str | None] = None  # names the kind in the store
     holds_jobs: ClassVar[bool] = True
@@ -59,7 +61,7 @@ class Batch:
     @classmethod
     def like(cls, other: "Batch") -> Self:
         """Returns a batch of this kind with the fields of `other`, which may be of any kind."""
-        return cls(**{field.name: getattr(other, field.name) for field in fields(other)})
+        return cls(**{each.name: getattr(other, each.name) for each in fields(other)})
 
     @property
     def there(self) -> Self:

@@ -65,7 +65,7 @@ class Intent:
         """Stores a batch with a new token, and no members yet. Raises LeaseLost."""
         revision = runs.revise(connection, run.id, epoch)
         batch = cls.kind(
-            new_token(), run.directory, request, size, now, run.schedd, run.remote, pool
+            new_token(), run.directory, request, size, now, run.schedd, run.remote, pool, run.name
         )
         stored = StoredBatch(
             run_id=run.id,

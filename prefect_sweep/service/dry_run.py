@@ -53,7 +53,9 @@ def write_batches(plan: Plan, secrets: SecretSource) -> list[Batch]:
             for start in range(0, len(members), size):
                 chunk = members[start : start + size]
                 token = f"dry-run-{len(batches) + 1:02}"
-                batch = Batch(token, str(root), request, len(chunk), 0, remote=remote)
+                batch = Batch(
+                    token, str(root), request, len(chunk), 0, remote=remote, sweep=plan.name
+                )
                 batches += _write(plan, backend, batch, chunk, with_workers=start == 0)
     return batches
 
