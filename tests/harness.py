@@ -168,7 +168,7 @@ class User:
 
     def queued(self):
         """The ids of what the schedulers hold of this user's sweeps."""
-        listing = "/usr/bin/squeue", "--array", "--noheader", "--format=%j %i"
+        listing = shutil.which("squeue"), "--array", "--noheader", "--format=%j %i"
         if self.query("SELECT 1 FROM runs WHERE target LIKE 'htcondor%'"):
             job = 'strcat(ClusterId, ".", ProcId)'
             listing = shutil.which("condor_q"), "-af", "SweepToken", job

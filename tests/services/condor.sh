@@ -1,27 +1,14 @@
 # shellcheck shell=bash
 # HTCondor. Sourced by tests/testbed.
 
-# Debian 12 has no HTCondor and conda-forge's has no daemons. Debian 13's is unpacked into a
-# folder and pointed at that folder's libraries, so that its jobs run on the host.
+# Debian 12 has no HTCondor and conda-forge's has no daemons, so it comes from debian.sh.
 install_condor() {
-    local mirror libs program
     getent passwd testbed >/dev/null || useradd --no-create-home testbed
-    [ ! -e "$CONDOR_ROOT/.ready" ] || return 0
-    packages debootstrap patchelf curl
-    apt-get update -qq
-    # shellcheck disable=SC2016
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
-    debootstrap --variant=minbase trixie "$CONDOR_ROOT" "$mirror" >/dev/null
-    printf '#!/bin/sh\nexit 101\n' >"$CONDOR_ROOT/usr/sbin/policy-rc.d"
-    chmod +x "$CONDOR_ROOT/usr/sbin/policy-rc.d"
-    chroot "$CONDOR_ROOT" apt-get install -y -qq --no-install-recommends condor >/dev/null 2>&1
-    libs=$CONDOR_ROOT/usr/lib/x86_64-linux-gnu
-    for program in "$CONDOR_ROOT"/usr/{bin,sbin,libexec/condor}/{condor_*,curl_plugin}; do
-        [ -L "$program" ] || ! patchelf --print-interpreter "$program" >/dev/null 2>&1 ||
-            patchelf --set-interpreter "$libs/ld-linux-x86-64.so.2" --force-rpath \
-                --set-rpath "$libs:$libs/condor:$CONDOR_ROOT/usr/lib:$CONDOR_ROOT/usr/lib/condor" "$program"
-    done
-    touch "$CONDOR_ROOT/.ready"
+    [ ! -e "$DEBIAN_ROOT/.condor" ] || return 0
+    packages curl
+    newer_packages condor
+    relink condor "$DEBIAN_ROOT"/usr/{bin,sbin,libexec/condor}/{condor_*,curl_plugin}
+    touch "$DEBIAN_ROOT/.condor"
 }
 
 up_condor() {
@@ -30,7 +17,7 @@ up_condor() {
     # HTCondor refuses jobs from root, so root appears to it as the user `testbed`.
     [ "$(id -u)" != 0 ] || as_user="unshare --user --map-user=testbed --map-group=testbed"
     cat >"$d/condor_config" <<CONF
-RELEASE_DIR = $CONDOR_ROOT/usr
+RELEASE_DIR = $DEBIAN_ROOT/usr
 LIBEXEC = \$(RELEASE_DIR)/libexec/condor
 LOCAL_DIR = $d
 LOG = $d/log
@@ -76,7 +63,7 @@ SINGULARITY = $APPTAINER_ROOT/bin/apptainer
 SINGULARITY_TARGET_DIR = /srv
 use POLICY : Hold_If_Memory_Exceeded
 CONF
-    for program in "$CONDOR_ROOT"/usr/{bin,sbin}/condor_*; do
+    for program in "$DEBIAN_ROOT"/usr/{bin,sbin}/condor_*; do
         printf '#!/bin/sh\nexec %s %s "$@"\n' "$as_user" "$program" >"$DIR/bin/${program##*/}"
     done
     chmod +x "$DIR"/bin/condor_*

@@ -9,18 +9,43 @@ install_slurm() {
     fi
     packages slurmctld slurmd slurm-client slurmdbd munge mariadb-server \
         gcc libc6-dev git openmpi-bin libopenmpi-dev environment-modules
+    [ ! -e "$DEBIAN_ROOT/.slurm" ] || return 0
+    newer_packages slurmctld slurmd slurm-client slurmdbd
+    # Debian's links to the `-wlm` programs are absolute, and so would lead to the host's.
+    local program name
+    mkdir -p "$DEBIAN_ROOT/slurm"
+    for name in sacct sacctmgr salloc sbatch scancel scontrol sinfo squeue srun \
+        slurmctld slurmd slurmdbd slurmstepd; do
+        for program in "$DEBIAN_ROOT"/usr/{bin,sbin}/"$name"{,-wlm}; do
+            if [ -f "$program" ] && [ ! -L "$program" ]; then
+                relink slurm-wlm "$program"
+                ln -sf "$program" "$DEBIAN_ROOT/slurm/$name"
+            fi
+        done
+    done
+    touch "$DEBIAN_ROOT/.slurm"
 }
 
 up_slurm() {
-    local d=$DIR/slurm me host
+    local d=$DIR/slurm me host plugins='' stepd=()
     me=$(id -un) host=$(hostname -s)
-    mkdir -p "$d"/{state,spool}
+    mkdir -p "$d"/{state,spool} "$DIR/bin"
+    if [ -z "${OLD_SLURM:-}" ]; then
+        ln -s "$DEBIAN_ROOT"/slurm/* "$DIR/bin"
+        plugins=PluginDir=$DEBIAN_ROOT/usr/lib/x86_64-linux-gnu/slurm-wlm
+        stepd=(-d "$DEBIAN_ROOT/slurm/slurmstepd")
+        echo CgroupPlugin=disabled >"$d/cgroup.conf"
+    else
+        ln -s /usr/bin/{sacct,sacctmgr,salloc,sbatch,scancel,scontrol,sinfo,squeue,srun} \
+            /usr/sbin/slurm{ctld,d,dbd} "$DIR/bin"
+    fi
     mungekey --create --keyfile "$d/munge.key"
     spawn munge munged --foreground --force --key-file "$d/munge.key" --socket "$d/munge.sock" \
         --pid-file "$d/munge.pid" --seed-file "$d/munge.seed"
     wait_for munge munge --no-input --socket "$d/munge.sock"
     cat >"$d/slurm.conf" <<CONF
 ClusterName=testbed
+$plugins
 SlurmctldHost=$host(127.0.0.1)
 SlurmctldPort=$PORT
 SlurmdPort=$((PORT + 1))
@@ -51,27 +76,31 @@ MaxArraySize=1001
 MaxJobCount=200000
 GresTypes=gpu
 NodeName=$host NodeAddr=127.0.0.1 CPUs=$SLOTS RealMemory=$((SLOTS * 1000)) Gres=gpu:a100:2
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+PartitionName=low Nodes=ALL MaxTime=INFINITE PriorityTier=0 GraceTime=30 PreemptMode=REQUEUE
 PartitionName=parked Nodes=ALL MaxTime=INFINITE State=DOWN
 CONF
     # Slurm hands out any character device as a GPU, and numbers it as it would a real one.
     echo "Name=gpu Type=a100 File=/dev/null,/dev/zero" >"$d/gres.conf"
-    export SLURM_CONF=$d/slurm.conf
-    echo "export SLURM_CONF=$SLURM_CONF" >>"$DIR/env"
-    [ "$ACCOUNTING" = 0 ] || up_accounting "$d" "$me"
+    export SLURM_CONF=$d/slurm.conf PATH=$DIR/bin:$PATH
+    echo "export SLURM_CONF=$SLURM_CONF PATH=$DIR/bin:\$PATH" >>"$DIR/env"
+    [ "$ACCOUNTING" = 0 ] || up_accounting "$d" "$me" "$plugins"
     spawn slurmctld slurmctld -D
-    spawn slurmd slurmd -D
+    spawn slurmd slurmd -D "${stepd[@]}"
     wait_for Slurm sh -c 'sinfo -h -p main -o %T | grep -qx idle'
 }
 
 up_accounting() {
-    local d=$1 me=$2
+    local d=$1 me=$2 plugins=$3
     mariadb-install-db --no-defaults --datadir="$d/db" --user="$me" --skip-test-db >/dev/null
     spawn mariadb mariadbd --no-defaults --datadir="$d/db" --user="$me" --skip-grant-tables \
         --bind-address=127.0.0.1 --port=$((PORT + 2)) --socket="$d/db.sock" --innodb-flush-log-at-trx-commit=0
     wait_for MariaDB mariadb-admin --no-defaults --socket="$d/db.sock" ping
     (umask 077; cat >"$d/slurmdbd.conf") <<CONF
 AuthInfo=socket=$d/munge.sock
+$plugins
 DbdHost=localhost
 DbdAddr=127.0.0.1
 DbdPort=$((PORT + 3))

@@ -251,7 +251,7 @@ def test_the_controller_is_stopped_and_restarted_during_a_sweep(user, own_slurm)
     os.kill(int((own_slurm / "slurmctld.pid").read_text()), signal.SIGTERM)
     wait_until(lambda: "warning" in process.output())
     assert sorted(user.states()) == ["running"] * 16 + ["submitted"] * 4
-    user.spawn("/usr/sbin/slurmctld", "-D")
+    user.spawn("slurmctld", "-D")
     user.open_gate()
     assert user.finish(process).count("warning") == 1
     assert user.endings() == [ONCE] * 20
