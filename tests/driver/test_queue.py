@@ -84,9 +84,7 @@ def test_the_cap_can_count_all_of_the_users_jobs(user, own_slurm):
 
 
 def test_an_unreachable_cluster_does_not_hold_up_another(user):
-    user.shim(
-        "squeue", '[ -e "$here/down" ] || exec /usr/bin/squeue "$@"; ' + user.gate + "; exit 1"
-    )
+    user.shim("squeue", f'[ -e "$here/down" ] || {{ real "$@"; exit; }}; {user.gate}; exit 1')
     user.sweep("run", user.spec("stuck", command=user.gate, backend=SLURM), "--detach")
     elsewhere = user.env | {"PATH": user.env["PATH"].partition(":")[2]}
     user.sweep("run", user.spec("fine", command="true", backend=SLURM), "--detach", env=elsewhere)

@@ -14,8 +14,9 @@ up_ssh() {
     echo "Welcome to login01. Maintenance on 12 March." >"$d/banner"
     mkdir "$d/home"
     echo 'echo "42.0 - 42.7 hours left"; echo 4711; printf "quota: 93%%" >&2' >"$d/home/.bashrc"
+    echo "PATH=$DIR/bin:\$PATH" >"$d/home/.profile" # before the host's own Slurm
     # shellcheck disable=SC2016
-    echo '. ~/.bashrc; export SCRATCH=~/scratch SQUEUE_FORMAT=%i PATH=${TESTBED_SHIMS:+$TESTBED_SHIMS:}$PATH' >"$d/home/.profile"
+    echo '. ~/.bashrc; export SCRATCH=~/scratch SQUEUE_FORMAT=%i PATH=${TESTBED_SHIMS:+$TESTBED_SHIMS:}$PATH' >>"$d/home/.profile"
     cat >"$d/sshd_config" <<CONF
 ListenAddress 127.0.0.1:$((PORT + 9))
 HostKey $d/host_key
