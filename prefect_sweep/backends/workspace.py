@@ -86,6 +86,7 @@ class Awaited(NamedTuple):
     over: bool  # whether the scheduler says that it runs no more
     metric_files: Callable[[], Iterable[str]]
     incomplete: bool = False  # whether files were missing when its record came
+    stopping: bool = False  # whether it is marked to be stopped, and so can do without them
 
 
 @dataclass

@@ -116,6 +116,7 @@ class Collector:
             over=self._tracker(batch).allocation_status(batch, attempt).presence in GONE,
             metric_files=lambda: self._files.recipe(attempt.job_id).metric_files.values(),
             incomplete=attempt.awaited_since is not None,
+            stopping=attempt.stop is not None,
         )
 
     def _list(self, batch: Batch, attempts: Sequence[LiveAttempt]) -> BatchListing:

@@ -282,7 +282,7 @@ class Driver:
     def _note_secrets_to_wipe(self, before: LiveByRun, after: LiveByRun) -> None:
         """Remembers the batches that have just ended, of runs that may have secrets."""
         for run in self._runs:
-            if ever_had_secrets(run.plan, run.directory):
+            if run.backend.keeps_variables or ever_had_secrets(run.plan, run.directory):
                 earlier = before.get(run.id, _NOTHING_LIVE).batches
                 remaining = after.get(run.id, _NOTHING_LIVE).batches
                 self._to_wipe |= {earlier[key] for key in earlier.keys() - remaining.keys()}

@@ -127,6 +127,8 @@ class BackendConfig(Section, BackendSettings):
     shares_python: ClassVar[bool] = True
     # Whether the scheduler's messages can quote what a job wrote, and so hold its secrets.
     quotes_jobs: ClassVar[bool] = True
+    # Whether the scheduler keeps every job's variables until `Backend.forget_secrets` is called.
+    keeps_variables: ClassVar[bool] = False
     # In seconds: how long an exit record may take to appear, unless the spec sets `grace`.
     # NFS caches a directory's contents for up to a minute by default.
     default_grace: ClassVar[float] = 90.0
