@@ -4,6 +4,7 @@ from pathlib import Path
 
 import psutil
 
+_AFS = ("afs", "auristorfs")
 # How the names of network file systems' types begin.
 _SHARED = (
     "nfs",
@@ -13,7 +14,7 @@ _SHARED = (
     "ceph",
     "cifs",
     "smb",
-    "afs",
+    *_AFS,
     "fuse.",
     "panfs",
     "9p",
@@ -28,8 +29,19 @@ _SHARED = (
 
 def is_shared(path: Path) -> bool:
     """Whether the path is on a network file system, where other machines' writes show late."""
+    kind = _file_system_of(path)
+    # CERN's EOS is plain `fuse`, while `fuseblk` is a local disk.
+    return kind == "fuse" or kind.startswith(_SHARED)
+
+
+def is_on_afs(path: Path) -> bool:
+    return _file_system_of(path) in _AFS
+
+
+def _file_system_of(path: Path) -> str:
+    """The type of the file system that holds the path, or nothing if no mount does."""
     real = path.resolve()
     mounts = [m for m in psutil.disk_partitions(all=True) if real.is_relative_to(m.mountpoint)]
     # Of several mounts at one path the last is on top, as NFS is over its automounter.
     innermost = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
-    return innermost is not None and innermost.fstype.startswith(_SHARED)
+    return innermost.fstype if innermost else ""

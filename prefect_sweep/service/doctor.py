@@ -24,7 +24,7 @@ from prefect_sweep.driver.watch import Watch
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service import cancel, delete
 from prefect_sweep.service.enqueue import enqueue_sweep
-from prefect_sweep.store import Store, open_store, runs, views
+from prefect_sweep.store import Store, fitness, open_store, views
 from prefect_sweep.store.runs import Run
 
 _LOGIN_NODE_PROGRAMS = ("tar", "find", "xargs")
@@ -50,10 +50,13 @@ def check_store(opening: Callable[[], Store]) -> Check:
     """Opens the store with `opening`, and tries to write to it."""
     try:
         store = opening()
-        with store.write() as connection:
-            runs.change(connection, 0, priority=0)  # no run has this id
+        fitness.check(store)
     except SweepError as error:
         return Check("store", "failed", str(error))
+    if fitness.locks_on_one_machine(store):
+        text = f"{store.label} is on AFS, whose locks hold on one machine only"
+        advice = "Use it from one machine, or set PREFECT_SWEEP_STORE_URL to a PostgreSQL database"
+        return Check("store", "note", text, advice)
     return Check("store", "ok", store.label)
 
 

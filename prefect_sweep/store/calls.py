@@ -17,6 +17,7 @@ from prefect_sweep.core.jobs.calls import CallSpec, CallState
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.store import holders, runs
+from prefect_sweep.store.rows import add_row
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.tables import call_jobs, calls, jobs, points
 from prefect_sweep.store.views import jobs_of
@@ -116,7 +117,7 @@ def add(
         "variables": json.dumps(variables),
         "pinned": call_spec.points_digest is None,  # `run_job` lists its one job itself
     }
-    return int(connection.execute(insert(calls).returning(calls.c.id), row).scalar_one())
+    return add_row(connection, calls, row)
 
 
 def get(connection: Connection, call_id: int) -> Call | None:

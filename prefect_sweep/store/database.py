@@ -24,8 +24,9 @@ from prefect_sweep.files.mounts import is_shared
 from prefect_sweep.files.writing import make_private, writing_to
 from prefect_sweep.settings import read_settings
 from prefect_sweep.store import relocation
-from prefect_sweep.store.faults import damaged, explain, may_pass
+from prefect_sweep.store.faults import NEEDS_UTF8, damaged, explain, may_pass
 from prefect_sweep.store.migrations import upgrade
+from prefect_sweep.store.sqlite_compiler import OLDEST, keep_to_oldest
 
 # The key of the advisory lock at which writers take turns on PostgreSQL.
 _WRITE_LOCK = zlib.crc32(b"prefect-sweep")
@@ -130,12 +131,7 @@ class Store:
     def _opening_statements(self, writes: bool) -> list[str]:
         """The SQL that begins a transaction, and takes its lock before any work is done."""
         if not self._sqlite:
-            lock = f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
-            if writes and _patience.get() < self._timeout:
-                return [f"SET LOCAL lock_timeout = {_patience.get() * 1000:.0f}", lock]
-            if writes:
-                return [lock]
-            return ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
+            return [_postgresql_opening(writes, min(self._timeout, _patience.get()))]
         # A read takes its lock only with its first look at the database.
         begin = ["BEGIN IMMEDIATE"] if writes else ["BEGIN", "PRAGMA schema_version"]
         if not self._has_journal:
@@ -150,7 +146,39 @@ class Store:
             if upgrade.revision(connection) == upgrade.HEAD:
                 return
         with self.write() as connection:
+            # A store that an earlier release made there has results to read and jobs to cancel.
+            if upgrade.revision(connection) is None:
+                self.check_encoding(connection)
             upgrade.upgrade(connection, self.label)
+
+    def check_encoding(self, connection: Connection) -> None:
+        """Raises SweepError if the database cannot hold every character, as a job's log may."""
+        if self._sqlite:
+            return
+        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding not in ("UTF8", "SQL_ASCII"):  # the second keeps our UTF-8 as it comes
+            raise SweepError(
+                f"cannot use the store {self.label}: its encoding is {encoding}, which cannot hold "
+                f"all that jobs may print. {NEEDS_UTF8}."
+            )
+
+
+def _postgresql_opening(writes: bool, lock_timeout: float) -> str:
+    """The SQL that begins a transaction on PostgreSQL, to be sent in one round trip.
+
+    Nothing is set for the session, which a pooler such as PgBouncer passes on to other clients.
+    """
+    # At a stricter level a writer would see the store as it was before its wait for the lock.
+    level = "READ COMMITTED" if writes else "REPEATABLE READ"
+    statements = [
+        f"SET TRANSACTION ISOLATION LEVEL {level}",
+        f"SET LOCAL lock_timeout = {max(1, round(lock_timeout * 1000))}",
+        # A laptop that falls asleep inside a transaction must not lock out the whole group.
+        "SET LOCAL idle_in_transaction_session_timeout = '5min'",
+    ]
+    if writes:
+        statements.append(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+    return "; ".join(statements)
 
 
 _stores: dict[URL | Path, Store] = {}
@@ -174,6 +202,7 @@ def _open(address: URL | Path, home: Path, timeout: float) -> Store:
     path = None
     read_only = False
     if isinstance(address, Path):
+        _check_sqlite_version()
         path = address
         read_only = path.exists() and not all(os.access(p, os.W_OK) for p in (path, path.parent))
         _prepare_file(path, home)
@@ -187,6 +216,15 @@ def _open(address: URL | Path, home: Path, timeout: float) -> Store:
     relocation.follow_home(store, home)
     store.read_only = read_only
     return store
+
+
+def _check_sqlite_version() -> None:
+    if sqlite3.sqlite_version_info < OLDEST:
+        raise SweepError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs "
+            f"{OLDEST[0]}.{OLDEST[1]} or later. Use a Python that brings its own, as those of "
+            "conda and uv do."
+        )
 
 
 def _prepare_file(path: Path, home: Path) -> None:
@@ -248,6 +286,7 @@ def _sqlite(path: Path, label: str, timeout: float) -> Store:
         sqlite3.connect, path, _SHORT_WAIT, isolation_level=None, check_same_thread=False
     )
     engine = create_engine("sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1)
+    keep_to_oldest(engine.dialect)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
@@ -261,21 +300,17 @@ def _sqlite(path: Path, label: str, timeout: float) -> Store:
 
 def _postgresql(address: URL, timeout: float) -> Store:
     label = address.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
+    options = {
+        "connect_timeout": 20,
+        "client_encoding": "UTF8",
+        # A prepared statement stays in its session, and a pooler gives us another each time.
+        "prepare_threshold": None,
+    }
     try:
-        engine = create_engine(
-            address, connect_args={"connect_timeout": 20}, pool_pre_ping=True, pool_timeout=3600
-        )
+        engine = create_engine(address, connect_args=options, pool_pre_ping=True, pool_timeout=3600)
     except ImportError:
         raise UsageError(
             "a PostgreSQL store needs the `postgres` extra; in a clone of prefect-sweep run "
             'pip install ".[postgres]"'
         ) from None
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        connection.execute(f"SET lock_timeout = {max(1, round(timeout * 1000))}")
-        # A laptop that falls asleep inside a transaction must not lock out the whole group.
-        connection.execute("SET idle_in_transaction_session_timeout = '5min'")
-        connection.commit()
-
     return Store(engine, label, timeout)

@@ -4,6 +4,10 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 from prefect_sweep.core.errors import SweepError
 
+NEEDS_UTF8 = (
+    "Make a database with `createdb --encoding=UTF8 --locale=C --template=template0`, "
+    "and move any sweeps to it with pg_dump"
+)
 # By a phrase in the database's own message.
 _ADVICE = {
     "locked": "Another program holds it; close that",
@@ -12,6 +16,8 @@ _ADVICE = {
     "disk i/o": "Check that its disk is healthy and not full",
     "readonly": "Make it writable",
     "unable to open": "Make its directory writable",
+    "no equivalent in encoding": NEEDS_UTF8,
+    "permission denied for": "Have its owner grant you all rights on its tables and sequences",
 }
 # PostgreSQL's classes of errors for: a lost connection, too many connections, a lock that was not
 # granted in time, a server that shuts down or starts, and a session that idled in a transaction.

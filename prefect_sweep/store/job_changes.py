@@ -47,8 +47,11 @@ def selections(run_id: int, numbers: Collection[int] | None) -> Iterator[ColumnE
 
 def _move(connection: Connection, statement: Update, state: State) -> int:
     """Executes an update that moves jobs to `state`, logs each, and returns how many moved."""
-    moved = connection.execute(statement.returning(jobs.c.run_id, jobs.c.number)).all()
+    assert statement.whereclause is not None
+    query = select(jobs.c.run_id, jobs.c.number).where(statement.whereclause)
+    moved = connection.execute(query).all()
     if moved:
+        connection.execute(statement)
         log = logger.bind(sweep=runs.get(connection, moved[0].run_id).name)
         for row in moved:
             log.debug("job {}: now {}", row.number, state)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from sys import intern
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from prefect_sweep.core.analysis import regions
 from prefect_sweep.core.analysis.cautions import Placement
@@ -26,10 +26,10 @@ _JOBS = select(jobs.c.point_id, jobs.c.state)
 _HAS_RUN = jobs.c.state.in_([State.SUCCEEDED, State.FAILED]) | (jobs.c.cause == Cause.CAPPED)
 _TOTALS = select(
     jobs.c.point_id,
-    func.count().filter(_IN_RESULTS),
-    func.count().filter(_IN_RESULTS & _HAS_RUN),
-    func.count().filter(jobs.c.confirms),
-    func.count().filter(jobs.c.second_look),
+    func.count(case((_IN_RESULTS, 1))),
+    func.count(case((_IN_RESULTS & _HAS_RUN, 1))),
+    func.count(case((jobs.c.confirms, 1))),
+    func.count(case((jobs.c.second_look, 1))),
 ).group_by(jobs.c.point_id)
 # A retry that passes does not make up for a wrong answer, until the user has queued the job anew.
 _EVER_INVALID = (

@@ -196,8 +196,8 @@ def _put_points(
         connection.execute(_UPDATE_POINT, edits)
     ids = {digest: row.id for digest, row in stored.items()}
     if new:
-        added = connection.execute(insert(points).returning(points.c.digest, points.c.id), new)
-        ids |= dict(added.all())
+        connection.execute(insert(points), new)
+        ids = dict(connection.execute(query.with_only_columns(points.c.digest, points.c.id)).all())
     return [ids[digest] for digest in digests], altered
 
 

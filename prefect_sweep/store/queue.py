@@ -30,6 +30,7 @@ from prefect_sweep.core.jobs.lifecycle import ENDED, AttemptPhase, Outcome, Stat
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.provenance import Commit
 from prefect_sweep.store.columns import AttemptColumns, JobColumns, job_columns, outcome_columns
+from prefect_sweep.store.rows import add_row
 from prefect_sweep.store.tables import attempts, batches, jobs, points, regions, samples, workers
 
 
@@ -177,7 +178,6 @@ _FAILED_HOSTS = (
         attempts.c.host != "",
     )
 )
-_ADD_BATCH = insert(batches).returning(batches.c.id)
 _ADD_ATTEMPT = insert(attempts)
 _ADD_SAMPLE = insert(samples)
 _UPDATE_ATTEMPT = update(attempts).where(attempts.c.id == bindparam("attempt"))
@@ -293,7 +293,7 @@ def add_batch(connection: Connection, stored: StoredBatch, commit: Commit | None
     """Returns the new batch's id. `commit` is the one that its run is at."""
     git_commit, git_dirty = commit or (None, None)
     values = {**stored._asdict(), "git_commit": git_commit, "git_dirty": git_dirty}
-    return int(connection.execute(_ADD_BATCH, values).scalar_one())
+    return add_row(connection, batches, values)
 
 
 def add_attempts(connection: Connection, revision: int, new: Sequence[NewAttempt]) -> None:

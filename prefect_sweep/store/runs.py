@@ -18,7 +18,6 @@ from sqlalchemy import (
     delete,
     exists,
     func,
-    insert,
     or_,
     select,
     true,
@@ -30,6 +29,7 @@ from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.core.provenance import Commit
 from prefect_sweep.core.spec.backend import BackendConfig, host_of_target
 from prefect_sweep.core.stored_plan import StoredPlan, UnreadablePlan
+from prefect_sweep.store.rows import add_row
 from prefect_sweep.store.tables import attempts, jobs, runs, single_jobs, workers
 
 
@@ -283,7 +283,7 @@ _OPEN = _RUNS.where(runs.c.owner == bindparam("who"), runs.c.finished_at.is_(Non
 )
 _REVISION = select(runs.c.revision).where(runs.c.id == bindparam("run"))
 _UPDATE = update(runs).where(runs.c.id == bindparam("run"))
-_REVISE = _UPDATE.values(revision=runs.c.revision + 1, finished_at=None).returning(runs.c.revision)
+_REVISE = _UPDATE.values(revision=runs.c.revision + 1, finished_at=None)
 _REVISE_LEASED = _REVISE.where(
     runs.c.lease_epoch == bindparam("epoch"), runs.c.lease_holder.is_not(None)
 )
@@ -363,7 +363,7 @@ def last_seen_elsewhere(connection: Connection, store_path: str) -> list[Run]:
 
 def add(connection: Connection, **values: Unpack[RunValues]) -> int:
     """Inserts a run and returns its id."""
-    return int(connection.execute(insert(runs).returning(runs.c.id), values).scalar_one())
+    return add_row(connection, runs, values)
 
 
 def change(connection: Connection, run_id: int, **values: Unpack[RunValues]) -> None:
@@ -385,10 +385,8 @@ def revise(connection: Connection, run_id: int, epoch: int | None = None) -> int
     if the run has been deleted.
     """
     if epoch is None:
-        if (revision := connection.execute(_REVISE, {"run": run_id}).scalar()) is None:
+        if not connection.execute(_REVISE, {"run": run_id}).rowcount:
             raise UsageError("the sweep was deleted")
-        return int(revision)
-    revision = connection.execute(_REVISE_LEASED, {"run": run_id, "epoch": epoch}).scalar()
-    if revision is None:
+    elif not connection.execute(_REVISE_LEASED, {"run": run_id, "epoch": epoch}).rowcount:
         raise LeaseLost
-    return int(revision)
+    return int(connection.execute(_REVISION, {"run": run_id}).scalar_one())

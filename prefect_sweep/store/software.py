@@ -2,9 +2,10 @@
 
 import hashlib
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, select
 
 from prefect_sweep.core.provenance import Software
+from prefect_sweep.store.rows import add_row
 from prefect_sweep.store.tables import software
 
 
@@ -14,8 +15,7 @@ def id_of(connection: Connection, run_id: int, found: Software) -> int:
     key = {"run_id": run_id, "digest": hashlib.sha256(facts.encode()).hexdigest()[:32]}
     if (known := connection.scalar(select(software.c.id).filter_by(**key))) is not None:
         return int(known)
-    added = connection.execute(insert(software).returning(software.c.id), {**key, "facts": facts})
-    return int(added.scalar_one())
+    return add_row(connection, software, {**key, "facts": facts})
 
 
 def get(connection: Connection, software_id: int | None) -> Software:

@@ -18,3 +18,6 @@ up_postgres() {
     echo "export TESTBED_POSTGRES=postgresql://sweep@127.0.0.1:$((PORT + 10))" >>"$DIR/env"
     wait_for PostgreSQL "$bin/pg_isready" -h 127.0.0.1 -p $((PORT + 10))
 }
+
+# The tests that need PgBouncer start it themselves.
+install_pgbouncer() { packages pgbouncer; }

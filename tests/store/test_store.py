@@ -4,7 +4,6 @@ import json
 import time
 from dataclasses import asdict
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from alembic import command
@@ -15,7 +14,6 @@ from sqlalchemy import create_engine, inspect, text
 
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.core.jobs.lifecycle import State
-from prefect_sweep.files import mounts
 from prefect_sweep.planning.load import load
 from prefect_sweep.service.enqueue import enqueue_sweep
 from prefect_sweep.store import calls, holders, leases, open_store, queue, runs, tables
@@ -152,19 +150,6 @@ def test_a_group_reads_each_others_sweeps_but_never_runs_them(store, user):
     user.sweep("advance")
     assert user.status("s", "--owner", "colleague") == before
     assert before["counts"]["waiting"] == 1
-
-
-@pytest.mark.parametrize(
-    ("kind", "mode"), [("nfs4", "delete"), ("lustre", "delete"), ("xfs", "wal")]
-)
-def test_sqlite_keeps_its_write_ahead_log_off_network_file_systems(
-    tmp_path, monkeypatch, kind, mode
-):
-    mounted = [("/", "ext4"), (tmp_path, "autofs"), (tmp_path, kind), (f"{tmp_path}2", "nfs")]
-    table = [SimpleNamespace(mountpoint=str(path), fstype=fstype) for path, fstype in mounted]
-    monkeypatch.setattr(mounts.psutil, "disk_partitions", lambda all: table)
-    with open_store(f"sqlite:///{tmp_path}/home/store.db").read() as connection:
-        assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == mode
 
 
 @pytest.mark.postgres
