@@ -246,7 +246,8 @@ class Driver:
     def _collect(self, live: LiveByRun, observation: Observation | None, capped: bool) -> None:
         """Judges the live attempts of each run. `capped` says that `max_jobs` limits the target."""
         context, throttle = self.context, self._throttle
-        if not observation and not throttle.may_read_files(context.clock()):
+        may_read = throttle.may_read_files(context.clock(), context.workspace.fetches)
+        if not observation and not may_read:
             return
         throttle.fetches.asked(context.clock())
         for run in self._runs:

@@ -37,10 +37,13 @@ class Throttle:
         self.queries.expect_news(now)
         self.fetches.expect_news(now)
 
-    def may_read_files(self, now: float) -> bool:
-        """Files on this machine are read on every step, and those behind SSH only now and then."""
-        takes_a_round_trip = self.fetches.interval > 0
-        if takes_a_round_trip and self.outage.error:
+    def may_read_files(self, now: float, are_fetched: bool) -> bool:
+        """Files on this machine are read on every step, and those behind SSH only now and then.
+
+        In an outage, files that `are_fetched` wait for the next query. A pass without one may have
+        nothing to fetch, and would be taken for the outage's end.
+        """
+        if are_fetched and self.outage.error:
             return False
         return self.fetches.due(now)
 
