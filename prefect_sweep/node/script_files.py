@@ -19,6 +19,7 @@ _LIBRARIES = (
     "shipping.sh",
     "building.sh",
     "processes.sh",
+    "stopping.sh",
     "script.sh",
     "wrapper.sh",
     "worker.sh",

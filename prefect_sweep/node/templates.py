@@ -27,5 +27,8 @@ def template(path: str) -> Template:
 
 
 def compile_template(text: str) -> Template:
-    """Compiles a template that can use `layout`, and `word` and `words` to quote for the shell."""
-    return _JINJA.from_string(text)
+    """Compiles a template that can use `layout`, and `word` and `words` to quote for the shell.
+
+    `source(path)` gives it the text of another file.
+    """
+    return _JINJA.from_string(text, {"source": source})

@@ -76,8 +76,26 @@ warn() {
         fi
     done
     if ((${#warned[@]} == 0)); then warned=("-$shell"); fi
-    kill -"$signal" -- "${warned[@]}"
+    send_warning
 } 2>/dev/null
+
+# Succeeds if the process $1 is the program with which the scheduler starts a job's tasks.
+is_launcher() { [[ -n $launcher && $(<"/proc/$1/comm") == "$launcher" ]]; }
+
+# Signals those in `warned`. If a launcher would not pass the signal on, the scheduler does that.
+send_warning() {
+    local pid others=()
+    for pid in "${warned[@]}"; do is_launcher "$pid" || others+=("$pid"); done
+    if [[ ${#others[@]} == "${#warned[@]}" || $launcher_spoils != *"$signal"* ]]; then
+        kill -"$signal" -- "${warned[@]}"
+        return
+    fi
+    # These come first, so that a shell has its trap pending by the time that the tasks end.
+    kill -"$signal" -- "${others[@]}"
+    if ! signal_tasks "$signal" </dev/null >>"$attempt/$STEPS" 2>&1; then
+        echo "The warning could not be sent to the tasks of $launcher." >>"$attempt/$STEPS"
+    fi
+}
 
 # Fills the arrays of `warn`, by process id, from /proc.
 survey_processes() {

@@ -3,7 +3,7 @@
 # The job's log is the only way back, so that is where the job's files are written at the end.
 
 source ./runtime.sh || exit
-token=$1 member=$2 restart=0 scripts=$PWD
+token=$1 member=$2 restart=0 scripts=$PWD kill_follows=yes
 inherited TMPDIR
 root=$(mktemp -d "${value:-/tmp}/sweep-XXXXXXXX") || exit
 trap 'chmod -R u+rwX "$root"; rm -rf "$root"' EXIT
@@ -97,7 +97,7 @@ run_member >"$batch/$member.$LOG" 2>&1 &
 wrapper=$!
 (
     while kill -0 $$ && kill -0 $PPID; do sleep 1; done
-    kill -TERM "$wrapper"
+    kill -USR2 "$wrapper" # no KILL follows from Ray, so the wrapper must send it
     sleep 10
     chmod -R u+rwX "$root"
     rm -rf "$root"

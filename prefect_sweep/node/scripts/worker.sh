@@ -59,7 +59,7 @@ take() {
     [[ -z $dismissed && ($interrupted =~ limit|cap || ($status != 137 && $status != 143)) ]] || exit 1
     # A node that cannot set one job up would fail them all.
     if [ "$stage" = prepare ]; then end_worker stage=done stopped=limit status=0; fi
-    stopped=''
+    stopped='' hurried=''
 }
 
 # Makes the directories of many attempts with one program.

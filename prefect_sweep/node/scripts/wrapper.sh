@@ -43,10 +43,12 @@ begin_supervising() {
     notes=$1/$NOTES
     : >>"$notes" && exec 3<"$notes" || exit 1
 
+    if [ -n "$kill_follows" ]; then start_witness; fi
     trap 'stopped=${stopped:-outside} dismissed=yes' TERM INT HUP
-    trap 'stopped=${stopped:-limit}' ALRM
+    trap 'stopped=${stopped:-outside} dismissed=yes hurried=yes' USR2
+    trap 'stopped=${stopped:-limit} hurried=yes' ALRM
     trap 'stopped=${stopped:-cap}' VTALRM
-    trap 'if [ -n "$shell" ]; then warn; fi' USR1
+    trap 'if [[ -n $shell && -z $stopped ]]; then warn; fi' USR1
 }
 
 # Sends the signal $2 to the wrapper after $1 seconds. It sleeps in short spells, so as not to
@@ -162,6 +164,14 @@ await_filters() {
     done
 }
 
+# Sets `status` to that of the user's shell.
+take_status() {
+    wait "$shell"
+    status=$?
+    # Bash loses it if a signal comes just as the shell ends, as when a scheduler signals both.
+    if ((status < 0)); then status=143; fi
+}
+
 # Starts the user's shell, waits until it ends or must be stopped, and ends what it leaves running.
 watch() {
     local watchdog watchdogs=() launched=$SECONDS
@@ -182,24 +192,23 @@ watch() {
     # A trapped signal ends `wait` early. Only a stop ends the waiting.
     while [ -z "$stopped" ] && kill -0 "$shell"; do wait "$shell"; done
     if [ -z "$stopped" ]; then
-        wait "$shell"
-        status=$?
+        take_status
         await_filters
         read_notes
         conclude
+        # The scheduler's TERM may have reached the job before us.
+        if [[ -n $kill_follows && $status == 143 ]]; then soon is_stopped; fi
         # A program may still be saving its state.
         while [[ -n $warning && -z $stopped && $status != 0 ]] && kill -0 -- "${warned[@]}"; do
             sleep 0.1
         done
     fi
+    if [[ -n $kill_follows && $stopped == outside && -z $hurried ]]; then await_termination; fi
     for watchdog in "${watchdogs[@]}"; do kill -KILL -- "-$watchdog" && wait "$watchdog"; done
     if [ -n "$cap" ]; then rm -f "$attempt/$COMMANDING"; fi
     interrupted=$stopped
     end_processes "-$shell"
-    if [ -z "$status" ]; then
-        wait "$shell"
-        status=$?
-    fi
+    if [ -z "$status" ]; then take_status; fi
     # Also what was noted after the shell's own end, which the next job must not find.
     if [[ $status != 0 || -n $interrupted ]]; then read_notes; fi
     # Looking takes longer than a short job, so after those a worker leaves it for its own end.
@@ -243,6 +252,7 @@ run_attempt() {
 # Makes the text $1 appear whole as the file $2. The notes, which have served, are its draft.
 leave_record() {
     exec </dev/null # a local job holds its cores, or keeps its driver asleep, by this
+    if [ -n "$witness" ]; then end_witness; fi
     printf %s "$1" >"$notes" && mv "$notes" "$2"
 }
 
