@@ -104,6 +104,13 @@ def own_slurm(user):
 
 
 @pytest.fixture
+def accounted_slurm(user):
+    with own_testbed("slurm", accounting=True) as directory:
+        user.env["SLURM_CONF"] = str(directory / "slurm.conf")
+        yield directory
+
+
+@pytest.fixture
 def own_condor(user):
     with own_testbed("condor") as directory:
         user.env["CONDOR_CONFIG"] = str(directory / "condor_config")
@@ -127,10 +134,10 @@ def own_ray(user):
 
 
 @contextmanager
-def own_testbed(service, port=None):
+def own_testbed(service, port=None, accounting=False):
     directory = Path(tempfile.mkdtemp(prefix="sweep-bed.", dir="/tmp"))
     testbed = ROOT / "tests" / "testbed"
-    env = os.environ | {"ACCOUNTING": "0", "PORT": str(port or free_ports())}
+    env = os.environ | {"ACCOUNTING": str(int(accounting)), "PORT": str(port or free_ports())}
     try:
         subprocess.run([testbed, "up", directory, service], env=env, check=True)
         yield directory / service

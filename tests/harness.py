@@ -176,7 +176,8 @@ class User:
         if self.query("SELECT 1 FROM runs WHERE target = 'ray'"):
             lines = "\n".join(f"{j.id} {j.id}" for j in open_api().jobs() if j.status not in FINAL)
         tokens = {token for (token,) in self.query("SELECT token FROM batches")}
-        return [line.split()[1] for line in lines.splitlines() if line.split()[0] in tokens]
+        jobs = [line.split() for line in lines.splitlines()]
+        return [job[1] for job in jobs if job[0].rpartition(".")[2] in tokens]
 
     def shim(self, program, body):
         """Puts a script in front of a real command, which it can call as `real`."""

@@ -81,21 +81,24 @@ class Unsent(SweepError):
 class Paused(Unreachable, Unsent):
     """The scheduler took none of the batch, for a reason that may pass, like expired credentials.
 
-    The driver puts the jobs back to wait, as for `Unsent`, and tries again, as for `Unreachable`.
+    This is the error for any refusal whose words a backend does not know. The driver puts the jobs
+    back to wait, shows the message, and tries again until `max_outage`. Other runs go on.
     """
 
 
 class Rejected(SweepError):
-    """The scheduler refuses this request, and always will.
+    """The scheduler refuses this request, in words which show that it always will.
 
-    The driver fences the batch's members and fails their jobs as `rejected`, with this message.
+    The driver fences the batch's members and fails their jobs as `rejected`, with this message. But
+    if the scheduler has accepted the same request from this run before, it takes this for `Paused`.
     """
 
 
 class Full(SweepError):
     """The scheduler took none of the batch, but will take jobs when others have left.
 
-    The driver puts the jobs back to wait, and for a while keeps fewer of them at the scheduler.
+    The driver puts the jobs back to wait, and for a while keeps fewer of them at the scheduler. If
+    even one job is refused while none of ours is there, it takes this for `Paused`.
     """
 
 
@@ -120,7 +123,7 @@ class Observation:
     """What a scheduler said at one moment. A member without a status counts as absent."""
 
     statuses: dict[MemberKey, SchedulerStatus] = field(default_factory=dict)
-    # All the user's queued and running jobs, ours or not, by name. Ours are named by their token.
+    # All the user's queued and running jobs, ours or not, by name. Ours count under their token.
     # It is needed only where the config has `counts_other_jobs`.
     active: Counter[str] = field(default_factory=Counter)
     paused: str | None = None  # why nothing more should be submitted for now
@@ -143,6 +146,9 @@ class Backend(Protocol):
     """
 
     programs: tuple[str, ...] = ()  # the scheduler's commands, which `doctor` looks for on PATH
+    # Whether it can stop a part of a job while the job's shell goes on, as Slurm does with a step.
+    # The driver then checks successes against `diagnose`, `shows_signalled_step` and the status.
+    can_cut_short: bool = False
 
     def site(self) -> Site:
         """Returns the cluster's name and its limits, such as the size of the largest batch.
@@ -238,6 +244,10 @@ class Backend(Protocol):
         job; a memory kill outranks even the scheduler's status. None means that it names none.
         """
         return None
+
+    def shows_signalled_step(self, log: str) -> bool:
+        """Returns whether the `log` of `diagnose` says that a part of the job was told to stop."""
+        return False
 
     def begin_run(self) -> str | None:
         """Checks the scheduler before a new run is stored. A SweepError keeps it from starting.

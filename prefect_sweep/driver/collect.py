@@ -39,6 +39,7 @@ from prefect_sweep.driver.attempt_writer import (
     writing_attempts,
 )
 from prefect_sweep.driver.context import DriverContext
+from prefect_sweep.driver.limit_wait import LimitWait, is_blocked
 from prefect_sweep.driver.live import Live
 from prefect_sweep.driver.packing.monitor import WorkerMonitor
 from prefect_sweep.driver.tracker import ScheduledJobs, Tracker, listed_evidence
@@ -66,11 +67,12 @@ class Collector:
         self._observed = observation is not None
         self._slots_are_limited = slots_are_limited
         self._now = context.clock()
+        self._limits = LimitWait(context, run)
         self._files = AttemptFiles(context, run)
         self._scheduled_jobs = ScheduledJobs(context, observation)
         self._monitor = WorkerMonitor(context, run, live, observation, slots_are_limited)
         self._to_release: list[LiveAttempt] = []
-        self.awaits_cause = False  # whether a failed job is waiting for the scheduler's status
+        self.awaits_cause = False  # whether an ended job is waiting for the scheduler's status
 
     @property
     def to_release(self) -> Members:
@@ -174,7 +176,7 @@ class Collector:
         status = tracker.job_status(batch, attempt, evidence)
         status = self._files.masked_status(batch, attempt, status)
 
-        verdict = judge(self._stored(batch, attempt), evidence, status)
+        verdict = judge(self._stored(batch, attempt, evidence, status), evidence, status)
         if isinstance(verdict, Active):
             if evidence.record:
                 self.awaits_cause = True
@@ -199,8 +201,11 @@ class Collector:
                 return attempt._replace(restart=restart, directory=directory)
         return None
 
-    def _stored(self, batch: Batch, attempt: LiveAttempt) -> StoredAttempt:
-        plan = self._run.plan
+    def _stored(
+        self, batch: Batch, attempt: LiveAttempt, evidence: NodeEvidence, status: SchedulerStatus
+    ) -> StoredAttempt:
+        plan, since = self._run.plan, attempt.awaited_since
+        can_be_cut_short = self._context.backend.can_cut_short
         return StoredAttempt(
             state=State(attempt.state),
             restart=attempt.restart,
@@ -209,6 +214,9 @@ class Collector:
             settled=self._now - batch.created_at >= plan.backend.query_interval,
             overdue=attempt.has_waited(timing.record_grace(plan.backend), self._now),
             releases=releases_left(plan.retries, attempt.retries_spent),
+            can_be_cut_short=can_be_cut_short,
+            checks_success=can_be_cut_short and timing.is_worth_checking(plan, evidence),
+            bears_limit=is_blocked(status) and self._limits.bears(batch, status, since),
         )
 
     def _act(
@@ -221,7 +229,18 @@ class Collector:
             return Fenced(claim, lambda writer: writer.withdraw(attempt, status.words))
         if action is Action.RELEASE:
             return self._release(attempt, status)
+        if action is Action.AWAIT_LIMIT:
+            return self._await_limit(batch, attempt, status)
         return _start_waiting(attempt)
+
+    def _await_limit(
+        self, batch: Batch, attempt: LiveAttempt, status: SchedulerStatus
+    ) -> Update | None:
+        """Shows the limit that keeps an attempt from starting, and notes since when."""
+        if attempt.awaited_since is not None:
+            return None
+        self._limits.warn(batch, status)
+        return _waiting_as(attempt, State.SUBMITTED, status)
 
     def _release(self, attempt: LiveAttempt, status: SchedulerStatus) -> Update | None:
         """Shows the attempt as held, and has it released each time that the delay has passed."""
@@ -230,12 +249,7 @@ class Collector:
             self._to_release.append(attempt)
         elif attempt.awaited_since is not None:
             return None
-
-        def hold(writer: AttemptWriter) -> None:
-            writer.update(attempt, State.HELD, status.words, status)
-            writer.start_waiting(attempt)
-
-        return hold
+        return _waiting_as(attempt, State.HELD, status)
 
     def _success(
         self,
@@ -288,13 +302,14 @@ class Collector:
             log_tail=log_tail,
             samples=_times(evidence.record),
             software=self._files.software(batch, attempt, evidence.record, status),
-            lingers=status.presence is Presence.ACTIVE,
+            lingers=status.presence not in GONE,
         )
         restarts = []
         if not evidence.claimed:
             restarts.append(attempt.restart)
         if self._tracker(batch).can_restart:
-            restarts.append(attempt.restart + 1)
+            # After a success that was overruled, later restarts may have come and done nothing.
+            restarts.append(max(attempt.restart, evidence.restarts) + 1)
         claim = FenceRequest(batch, attempt.member, restarts)
         return Fenced(claim, lambda writer: writer.end(attempt, ending))
 
@@ -316,6 +331,16 @@ def _progress(attempt: LiveAttempt, state: State, status: SchedulerStatus) -> Up
     if not is_newly_found and state == attempt.state and words == attempt.message:
         return None
     return lambda writer: writer.update(attempt, state, words, status)
+
+
+def _waiting_as(attempt: LiveAttempt, state: State, status: SchedulerStatus) -> Update:
+    """Shows the attempt in this state with the scheduler's reason, and starts its wait anew."""
+
+    def update(writer: AttemptWriter) -> None:
+        writer.update(attempt, state, status.words, status)
+        writer.start_waiting(attempt)
+
+    return update
 
 
 def _start_waiting(attempt: LiveAttempt) -> Update | None:

@@ -4,8 +4,12 @@
 |---|---|
 | Accepts | Is confirmed with the scheduler's ids |
 | Gives no clear answer (`Unreachable`) | Stays. A later step looks its token up |
-| Took nothing (`Unsent`, `Full`) | Is withdrawn, and its jobs wait again |
+| Took nothing (`Unsent`, `Paused`, `Full`) | Is withdrawn, and its jobs wait again |
 | Will never take it (`Rejected`) | Ends, and its jobs fail as `rejected` |
+
+Two refusals are taken for `Paused`, by what the store knows and the backend does not. A request
+that was accepted before is no mistake, whatever the words. And a limit that refuses a single job,
+while none of ours is at the scheduler, will not pass by our waiting for them.
 """
 
 from collections.abc import Iterator
@@ -16,7 +20,7 @@ from itertools import compress
 from loguru import logger
 
 from prefect_sweep.backends import secret_fingerprints
-from prefect_sweep.backends.base import Full, Receipt, Rejected, TooLarge, Unsent
+from prefect_sweep.backends.base import Full, Paused, Receipt, Rejected, TooLarge, Unsent
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.environment import job_environment, secrets_of
 from prefect_sweep.backends.workspace import FenceRequest, Limits
@@ -31,7 +35,7 @@ from prefect_sweep.driver.intents import Intent
 from prefect_sweep.driver.live import Live, Tracked
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import snapshot
-from prefect_sweep.store import queue, runs, slots
+from prefect_sweep.store import precedents, queue, runs, slots
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.workers import LiveWorker
 
@@ -55,6 +59,9 @@ def send(context: DriverContext, intent: Intent) -> bool:
         with _masking_errors(context, run), writing_to(batch.root):
             receipt = context.backend.submit(batch, environment)
     except Rejected as refusal:
+        if _was_accepted(context, intent):
+            _withdraw(context, intent, str(refusal))
+            raise Paused(f"the scheduler refuses what it has accepted before: {refusal}") from None
         _reject(context, intent, str(refusal))
         return False
     except Unsent as refusal:
@@ -66,6 +73,8 @@ def send(context: DriverContext, intent: Intent) -> bool:
     except Full as refusal:
         _lower_ceiling(context, intent)
         _withdraw(context, intent, f"at the scheduler's limit: {refusal}")
+        if batch.size == 1 and not _has_jobs_at_target(context, run):
+            raise Paused(f"the scheduler does not take even one job: {refusal}") from None
         raise
     _confirm(context, intent, receipt)
     _announce(context, intent, receipt)
@@ -122,6 +131,21 @@ def _announce(context: DriverContext, intent: Intent, receipt: Receipt) -> None:
 def _read_live(context: DriverContext, run: Run) -> Live:
     with context.store.read() as connection:
         return context.live.read(connection, run.id)
+
+
+def _was_accepted(context: DriverContext, intent: Intent) -> bool:
+    batch = intent.batch
+    with context.store.read() as connection:
+        return precedents.was_accepted(connection, intent.run.id, batch.request, batch.pool)
+
+
+def _has_jobs_at_target(context: DriverContext, run: Run) -> bool:
+    with context.store.read() as connection:
+        return any(
+            slots.count_slots(connection, other.id)
+            for other in runs.open_runs(connection, run.owner)
+            if other.is_at(run.target, context.backend.site().cluster)
+        )
 
 
 def _withdraw(context: DriverContext, intent: Intent, why: str | None) -> None:

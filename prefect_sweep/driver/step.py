@@ -28,7 +28,7 @@ from pathlib import Path
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Full, Observation, Unreachable
+from prefect_sweep.backends.base import Full, Observation, Paused, Unreachable
 from prefect_sweep.backends.batch import Batch, Members
 from prefect_sweep.backends.secret_fingerprints import ever_had_secrets
 from prefect_sweep.core.errors import SweepError
@@ -325,6 +325,7 @@ class Driver:
             and run.id in self.leases
             and run.id not in self._broken
             and not self._throttle.is_full(run.id, now)
+            and not self._throttle.pauses.holds(run, now)
         ]
 
     def _make_packs(self, wanted: Wanted) -> None:
@@ -377,7 +378,11 @@ class Driver:
         """Whether the scheduler took the batch. If it did not, the next submit is put off."""
         run = intent.run
         try:
-            return send.send(self.context, intent)
+            accepted = send.send(self.context, intent)
+        except Paused as refusal:
+            patience = timing.longest_outage(run.backend) if self._patient else 0
+            self._throttle.pauses.refused(run, refusal, self.context.clock(), patience)
+            return False
         except Unreachable:
             self._throttle.put_off_submits(self.context.clock())
             raise
@@ -386,6 +391,8 @@ class Driver:
                 logger.bind(sweep=run.name).warning("sending fewer jobs at a time: {}", refusal)
             self._throttle.refused(run.id, intent.batch.size, self.context.clock())
             return False
+        self._throttle.pauses.ended(run)
+        return accepted
 
     @contextmanager
     def _working_on(self, run: Run) -> Iterator[None]:

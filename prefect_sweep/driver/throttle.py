@@ -10,6 +10,7 @@ from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.driver import timing
 from prefect_sweep.driver.live import Tracked
 from prefect_sweep.driver.pacing import Outage, Pacing
+from prefect_sweep.driver.pauses import Pauses
 
 
 class Throttle:
@@ -19,6 +20,7 @@ class Throttle:
         self.queries = Pacing()  # `Backend.observe`
         self.fetches = Pacing()  # reading the nodes' files between two queries
         self.outage = Outage()
+        self.pauses = Pauses()
         self._interval = 0.0  # the least time between two calls that reach the scheduler
         self._next_submit = 0.0
         self._full_until: dict[int, float] = {}  # by run

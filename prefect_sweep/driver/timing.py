@@ -8,6 +8,7 @@ from pathlib import Path
 from prefect_sweep.backends.base import Backend
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.workspace import Limits
+from prefect_sweep.core.jobs.verdict import NodeEvidence
 from prefect_sweep.core.spec.backend import BackendConfig, ClusterSettings, ssh_of
 from prefect_sweep.core.stored_plan import StoredPlan
 from prefect_sweep.core.units import parse_limit, parse_size, parse_wait
@@ -18,6 +19,11 @@ LONGEST_QUERY_INTERVAL = 60.0
 _MIRROR_INTERVAL = 3.0
 # In query intervals: how often a job that is held for its credentials tries them again.
 _CREDENTIALS_EVERY = 30
+
+# In seconds: a success of any length may wait this long for the scheduler's word.
+_SHORT_WAIT = 2.0
+# In MiB: a command that has stayed below this is hardly killed for its memory.
+_LITTLE_MEMORY = 100
 
 _is_shared = lru_cache(maxsize=64)(is_shared)
 
@@ -41,6 +47,22 @@ def release_delay(plan: StoredPlan, for_credentials: bool) -> float:
     if for_credentials:
         return _CREDENTIALS_EVERY * plan.backend.query_interval
     return max(parse_wait(plan.retries.delay), plan.backend.query_interval)
+
+
+def is_worth_checking(plan: StoredPlan, evidence: NodeEvidence) -> bool:
+    """Whether a success waits for the next query, in case the scheduler has cut the job short.
+
+    That costs no call, but up to one `query_interval`. So a brief and small job is judged by its
+    logs alone, and so is a function, which has shown by returning that it was not cut short.
+    """
+    record = evidence.record
+    if evidence.signalled_step:
+        return True
+    if not record or plan.function:
+        return False
+    if (record.peak_memory or 0) >= _LITTLE_MEMORY:
+        return True
+    return max(record.wall_time or 0, _SHORT_WAIT) >= plan.backend.query_interval
 
 
 def longest_outage(config: BackendConfig) -> float:

@@ -11,7 +11,6 @@ from typing import Protocol
 from prefect_sweep.backends.base import Observation
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.workspace import BatchListing
-from prefect_sweep.core.jobs.lifecycle import Outcome
 from prefect_sweep.core.jobs.verdict import (
     ABSENT,
     GONE,
@@ -77,10 +76,9 @@ class ScheduledJobs:
 
     def evidence(self, batch: Batch, listing: BatchListing, attempt: LiveAttempt) -> NodeEvidence:
         evidence = listed_evidence(self._context, batch, listing, attempt.member, attempt.restart)
-        if evidence.succeeded or self.allocation_status(batch, attempt).presence not in GONE:
+        if not evidence.succeeded and self.allocation_status(batch, attempt).presence not in GONE:
             return evidence
-        logged = logged_ending(self._context, batch, attempt.member, attempt.directory)
-        return replace(evidence, logged=logged)
+        return with_logs(self._context, evidence, batch, attempt.member, attempt.directory)
 
     def job_status(
         self, batch: Batch, attempt: LiveAttempt, evidence: NodeEvidence
@@ -100,9 +98,13 @@ def listed_evidence(
     )
 
 
-def logged_ending(
-    context: DriverContext, batch: Batch, member: int, directory: str | None
-) -> Outcome | None:
-    """An ending that the scheduler has announced in a member's logs, such as a memory kill."""
-    messages = context.workspace.scheduler_messages(batch, member, directory)
-    return context.backend.diagnose(messages)
+def with_logs(
+    context: DriverContext, evidence: NodeEvidence, batch: Batch, member: int, directory: str | None
+) -> NodeEvidence:
+    """Adds what the scheduler has announced in a member's logs, such as a memory kill."""
+    backend = context.backend
+    if evidence.succeeded and not backend.can_cut_short:
+        return evidence
+    log = context.workspace.scheduler_messages(batch, member, directory)
+    signalled_step = backend.shows_signalled_step(log)
+    return replace(evidence, logged=backend.diagnose(log), signalled_step=signalled_step)

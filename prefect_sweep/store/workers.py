@@ -18,7 +18,7 @@ class LiveWorker(NamedTuple):
     member: int
     native_id: str | None  # none until its submit is confirmed
     stop: bool  # whether it is marked to be cancelled
-    held_since: float | None  # since when it waits for the user's credentials
+    held_since: float | None  # since when it waits for credentials, or for a limit to be lifted
     token: str
     pool: str
 
@@ -32,7 +32,7 @@ class WorkerColumns(TypedDict, total=False):
 
     native_id: str | None
     stop: bool
-    held_since: float
+    held_since: float | None
 
 
 class PoolBacklog(NamedTuple):

@@ -42,9 +42,12 @@ class SlurmConfig(LoginNodeConfig, SlurmSettings):
     type: Literal["slurm"] = "slurm"
 
     settings = SlurmSettings
-    address_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
+    address_variables = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS")
     # Sites set these for their users. They apply wherever the spec is silent.
-    site_variables = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION")
+    site_variables = (
+        *("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION"),
+        *("SLURM_MPI_TYPE", "SLURM_HINT"),
+    )
     quotes_jobs = False
 
     @property

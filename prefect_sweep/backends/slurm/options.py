@@ -7,7 +7,7 @@ from prefect_sweep.core.errors import SpecIssue
 # The driver finds, watches and reads its jobs through these options, so they are not the user's.
 _RESERVED = {
     "array": "each batch is an array already; `max_jobs` limits how many jobs run",
-    "job-name": "the name is how jobs are found again after a crash",
+    "job-name": "jobs get the sweep's name, with a token by which they are found after a crash",
     "output": "`prefect-sweep logs` shows each job's output",
     "error": "`prefect-sweep logs` shows each job's output",
     "chdir": "`workdir` says where jobs run",

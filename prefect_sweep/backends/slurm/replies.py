@@ -1,41 +1,48 @@
-"""Reads what Slurm's commands print."""
+"""Reads what squeue, sacct, scancel and scontrol print.
+
+Jobs are listed with named fields and a separator. Slurm's `--json` is no better: it needs a plugin
+that sites may lack, changes its keys with each version, and in older ones lists every user's jobs.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from prefect_sweep.backends.base import Full, Rejected, Unreachable
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.slurm.refusals import JOB_LIMIT
 from prefect_sweep.backends.transport.commands import Reply
-from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.verdict import CANCELLED_THERE, Presence, SchedulerStatus
 
-# The name comes last: other jobs' names may hold the separator.
-QUEUE_FORMAT = (
-    "JobArrayID:|,State:|,exit_code:|,RestartCnt:|,BatchHost:|,Partition:|,Reason:|,Name:|"
+# The directory and the name come last, since they may hold the separator.
+_QUEUE_FIELDS = (
+    *("JobArrayID", "State", "exit_code", "RestartCnt", "BatchHost", "Partition", "QOS"),
+    *("PreemptTime", "Reason", "WorkDir", "Name"),
 )
-ACCOUNTING_FORMAT = "JobID,State,ExitCode,NodeList,JobName"
+QUEUE_FORMAT = ",".join(f"{name}:|" for name in _QUEUE_FIELDS)
+ACCOUNTING_FORMAT = "JobID,State,ExitCode,NodeList,WorkDir,JobName"
 
-_OUT_OF_MEMORY = failure(Cause.OUT_OF_MEMORY, "Slurm killed it for using too much memory")
-_TIME_LIMIT = failure(Cause.TIME_LIMIT, "Slurm ended it at its time limit")
-_NODE_FAILURE = failure(Cause.NODE_FAILURE, "its node failed")
-_PREEMPTED = failure(Cause.PREEMPTED, "Slurm preempted it")
+OUT_OF_MEMORY = failure(Cause.OUT_OF_MEMORY, "Slurm killed it for using too much memory")
+TIME_LIMIT = failure(Cause.TIME_LIMIT, "Slurm ended it at its time limit")
+NODE_FAILURE = failure(Cause.NODE_FAILURE, "its node failed")
+PREEMPTED = failure(Cause.PREEMPTED, "Slurm preempted it")
 
 # None leaves the outcome to the exit record.
 ENDINGS: Mapping[str, Outcome | None] = {
     "COMPLETED": None,
     "FAILED": None,
     "CANCELLED": CANCELLED_THERE,
-    "OUT_OF_MEMORY": _OUT_OF_MEMORY,
-    "TIMEOUT": _TIME_LIMIT,
-    "DEADLINE": _TIME_LIMIT,
-    "NODE_FAIL": _NODE_FAILURE,
-    "BOOT_FAIL": _NODE_FAILURE,
-    "PREEMPTED": _PREEMPTED,
+    "OUT_OF_MEMORY": OUT_OF_MEMORY,
+    "TIMEOUT": TIME_LIMIT,
+    "DEADLINE": TIME_LIMIT,
+    "NODE_FAIL": NODE_FAILURE,
+    "BOOT_FAIL": NODE_FAILURE,
+    "PREEMPTED": PREEMPTED,
 }
 # States that Slurm adds later are in neither table: they are shown, and count as still active.
 _ACTIVE: Mapping[str, State] = {
     **dict.fromkeys(["PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED"], State.SUBMITTED),
+    **dict.fromkeys(["EXPEDITING", "REVOKED", "POWER_UP_NODE"], State.SUBMITTED),
     **dict.fromkeys(["RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT"], State.RUNNING),
     **dict.fromkeys(["SUSPENDED", "STOPPED", "SPECIAL_EXIT"], State.HELD),
     **dict.fromkeys(["REQUEUE_HOLD", "RESV_DEL_HOLD"], State.HELD),
@@ -43,77 +50,44 @@ _ACTIVE: Mapping[str, State] = {
 # Many sites accept a job that can never start, and leave it pending for one of these reasons.
 # PartitionNodeLimit and InvalidAccount are left out, since outages bring them on too.
 _NEVER = re.compile(
-    r"Partition(Config|TimeLimit)|BadConstraints|AccountNotAllowed"
-    r"|QOSNotAllowed|DependencyNeverSatisfied|MaxMemPerLimit|QOSMin\w+"
-    r"|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?"
+    r"PartitionConfig|BadConstraints|AccountNotAllowed|QOSNotAllowed|DependencyNeverSatisfied"
 )
+# These are as final, unless the site has lowered a limit only for a while, as before maintenance.
+_OVER_A_LIMIT = re.compile(f"PartitionTimeLimit|{JOB_LIMIT}")
 _LAUNCH_FAILED = re.compile(r"launch.failed.requeued.held|JobHoldMaxRequeue|env.retrieval.failed")
-_LIMIT = re.compile(
-    r"(Max|Grp)Submit|MaxJobCount|temporarily unable to accept|temporarily unavailable"
-    r"|job queue full",
-    re.IGNORECASE,
-)
-_UNCLEAR = re.compile(
-    r"timed out|Unable to contact|Zero Bytes|Connection (refused|reset)|Communication|standby mode"
-    r"|munge|authentication|Unexpected message|Message (send|receive) failure|Transport endpoint"
-    r"|Broken pipe|I/O error|persistent connection|can't be reached now|Unexpected missing socket",
-    re.IGNORECASE,
-)
-# Slurm's exact words, since a job's own error output is searched too.
-_MEMORY_KILL = re.compile(
-    r"error: (Detected \d+ oom.kill event|Exceeded (job|step) memory limit"
-    r"|(Job|Step|StepId=)[ \w.]+ exceeded memory limit \(\d+ > \d+\))"
-)
-# In order: a memory kill also logs a plain cancellation.
-_LOGGED = (
-    (_MEMORY_KILL, _OUT_OF_MEMORY),
-    (re.compile(r"\*\*\* JOB .* DUE TO TIME LIMIT"), _TIME_LIMIT),
-    (re.compile(r"\*\*\* JOB .* DUE TO NODE FAILURE"), _NODE_FAILURE),
-    (re.compile(r"\*\*\* JOB .* DUE TO (PREEMPTION|JOB REQUEUE)"), _PREEMPTED),
-    (re.compile(r"\*\*\* JOB .* CANCELLED AT"), CANCELLED_THERE),
-)
-_ID = re.compile(r"([0-9]+)(?:_([0-9]+)|_\[([0-9,:%-]*)[^\]]*\]?)?(\.\S+)?")
+# Reasons that add nothing to the state of a job that has ended.
+_PLAIN_REASONS = ("", "None", "NonZeroExitCode", "RaisedSignal", "TimeLimit", "OutOfMemory")
+_ID = re.compile(r"([0-9]+)(?:_([0-9]+)|_\[([^\]]*)\]?)?(?:\.(\S+))?")
+# At the end of a field: the job's directory or its name. A job or a site can change the name.
+_TOKEN = re.compile(r"(?<![\w-])sweep-[0-9a-f]{16}(?=\||$)")
 
 
 @dataclass(frozen=True)
 class Row:
-    """One line about a job. `members` is None when Slurm no longer says which it means."""
+    """One line about a job, or about one of its steps."""
 
-    name: str
-    array: str
-    members: list[int] | None
+    name: str  # its batch's token, if it is one of ours
+    job: str  # the id of its array, or its own if it is in none
+    members: list[int] | None  # None if it is in no array, or Slurm no longer says which it means
+    state: str  # Slurm's own
     status: SchedulerStatus
-    is_step: bool = False
-    has_failed: bool = False  # whether the queue gives its state as FAILED
+    step: str | None = None  # `batch`, `extern`, or the number of an srun
+
+    def native_id(self, member: int) -> str:
+        return self.job if self.members is None else f"{self.job}_{member}"
 
 
-def submitted(reply: Reply) -> tuple[str, str | None]:
-    """Returns the job's id and its cluster from sbatch's reply, or raises the refusal.
+def cancel_errors(reply: Reply) -> bool:
+    """Whether scancel has failed for any job but those that have ended already.
 
-    Sites print notices around them, with numbers inside.
+    Some versions exit with 0 after an error.
     """
-    pattern = r"^(?:Submitted batch job )?([0-9]+)(?:(?:;| on cluster )(\S+))?[ \t\r]*$"
-    ids = set(re.findall(pattern, reply.stdout, re.MULTILINE))
-    if reply.status != 0 or len(ids) != 1:
-        raise _refusal(reply)
-    array, cluster = ids.pop()
-    return array, cluster or None
-
-
-def _refusal(reply: Reply) -> SweepError:
-    """Returns the error for an sbatch that gave no id. In doubt, the job may be queued."""
-    said = reply.complaint
-    # From 124 on, the status is that of `timeout`, of the shell or of a signal, and not sbatch's.
-    if reply.status <= 0 or reply.status in range(124, 160) or _UNCLEAR.search(said):
-        return Unreachable(f"sbatch gave no clear answer: {said}")
-    return Full(said) if _LIMIT.search(said) else Rejected(said)
-
-
-def only_gone(reply: Reply) -> bool:
-    """Whether scancel complains of nothing but jobs that have ended already."""
     gone = re.compile("Invalid job id|already complet|No active jobs match")
-    errors = [line for line in reply.stderr.splitlines() if line.strip()]
-    return bool(errors) and all(map(gone.search, errors))
+    lines = [line for line in reply.stderr.splitlines() if line.strip()]
+    others = [line for line in lines if not gone.search(line)]
+    if reply.status == 0:
+        return any("error:" in line for line in others)
+    return bool(others) or not lines
 
 
 def setting(config: str, name: str) -> str | None:
@@ -129,23 +103,26 @@ def account_limits(listing: str) -> Iterator[str]:
         yield f"account {account}: {jobs or 'any number of'} queued jobs{time_limit}"
 
 
-def logged_ending(log: str) -> Outcome | None:
-    """Returns the ending that Slurm has announced in a job's log, if any."""
-    return next((outcome for pattern, outcome in _LOGGED if pattern.search(log)), None)
-
-
 def queue_rows(text: str) -> Iterator[Row]:
-    """Parses the output of `squeue` in `QUEUE_FORMAT`, and skips any other line."""
+    """Parses the output of `squeue` in `QUEUE_FORMAT`, and skips a site's notices.
+
+    Raises Unreachable if a line about one of our jobs has another form, since that job would
+    otherwise count as gone.
+    """
     for line in text.splitlines():
-        fields = [field.strip() for field in line.removesuffix("|").split("|", 7)]
-        if len(fields) == 8 and (match := _ID.fullmatch(fields[0])):
-            _, state, exit_status, restarts, host, partitions, reason, name = fields
-            code, signal = divmod(int(exit_status) if exit_status.isdigit() else 0, 256)
-            status = _status(state, code, signal, host, reason, restarts)
-            # The reason is about one partition, and another may still take the job.
-            if "," in partitions and state == "PENDING" and _NEVER.fullmatch(reason):
-                status = replace(status, outcome=None)
-            yield Row(name, match[1], _members(match), status, has_failed=state == "FAILED")
+        fields = [field.strip() for field in line.removesuffix("|").split("|", 9)]
+        match = _ID.fullmatch(fields[0])
+        if len(fields) < 10 or not match:
+            if _TOKEN.search(line):
+                raise Unreachable(f"`squeue` printed a line that cannot be read: {line[:300]}")
+            continue
+        _, state, exit_status, restarts, host, partition, qos, preempt_time, reason, rest = fields
+        status = _status(state, exit_status, host, reason, preempted=preempt_time[:1].isdigit())
+        # The reason is about one partition or QOS, and another may still take the job.
+        if "," in partition + qos and state == "PENDING" and _is_refusal(reason):
+            status = replace(status, outcome=None)
+        status = replace(status, restarts=int(restarts) if restarts.isdigit() else 0)
+        yield Row(_name(rest), match[1], _members(match), state, status)
 
 
 def accounting_rows(text: str) -> Iterator[Row]:
@@ -153,53 +130,87 @@ def accounting_rows(text: str) -> Iterator[Row]:
     for line in text.splitlines():
         fields = line.split("|", 4)
         if len(fields) == 5 and (match := _ID.fullmatch(fields[0])):
-            _, state, exit_status, host, name = fields
-            numbers = [int(number) for number in re.findall("[0-9]+", exit_status)]  # CODE:SIGNAL
-            code = numbers[0] if numbers else 0
-            signal = numbers[1] if len(numbers) > 1 else 0
-            status = _status(state, code, signal, host, "", "0")
-            yield Row(name, match[1], _members(match), status, is_step=bool(match[4]))
+            _, state, exit_status, host, rest = fields
+            status = _status(state, exit_status, host, "", preempted=False)
+            yield Row(_name(rest), match[1], _members(match), state, status, match[4])
+
+
+def _name(directory_and_name: str) -> str:
+    token = _TOKEN.search(directory_and_name)
+    return token[0] if token else directory_and_name.rpartition("|")[2]
 
 
 def _members(match: re.Match[str]) -> list[int] | None:
     """Returns the array indexes in a match of `_ID`, or None if it has none.
 
-    Pending members come folded, as in `123_[4-9,12%2]`.
+    Pending members come folded, as in `123_[4-9,12%2]`. A list that ends in `...` may be cut inside
+    a number, so its last item is left out.
     """
     indexes = (match[2] or match[3] or "").partition("%")[0]
+    if "..." in indexes:
+        indexes = indexes.rpartition(",")[0]
     members: list[int] = []
     for first, last, step in re.findall(r"([0-9]+)(?:-([0-9]+))?(?::([0-9]+))?", indexes):
         members += range(int(first), int(last or first) + 1, int(step or 1))
     return members or None
 
 
+def _exit_words(exit_status: str) -> str:
+    """Describes `CODE:SIGNAL`, or the status of wait(2) that squeue prints before 23.02."""
+    numbers = [int(number) for number in re.findall("[0-9]+", exit_status)]
+    if len(numbers) == 2:
+        code, signal = numbers
+    else:
+        code, signal = divmod(numbers[0] if numbers else 0, 256)
+    return f"exit code {code}, signal {signal}"
+
+
+def _is_refusal(reason: str) -> bool:
+    return bool(_NEVER.fullmatch(reason) or _OVER_A_LIMIT.fullmatch(reason))
+
+
 def _status(
-    text: str, code: int, signal: int, node: str, reason: str, restarts: str
+    text: str, exit_status: str, node: str, reason: str, preempted: bool
 ) -> SchedulerStatus:
     """Translates the fields of one line of `squeue` or `sacct`. `text` is Slurm's state."""
     # A state may come with a suffix (`CANCELLED by 1000`) or cut short (`OUT_OF_ME+`).
     state = text.partition(" ")[0]
     if state.endswith("+"):
         state = next((known for known in ENDINGS if known.startswith(state[:-1])), state)
-    host = None if node in ("", "n/a", "None assigned") else node
-    count = int(restarts) if restarts.isdigit() else 0
     if state in ENDINGS:
-        words = f"{state}, exit code {code}, signal {signal}"
-        outcome = ENDINGS[state]
-        if state == "FAILED" and _NEVER.fullmatch(reason):
-            outcome = failure(Cause.REJECTED, f"Slurm cannot run it: {reason}")
-        return SchedulerStatus(
-            Presence.ENDED, words=words, outcome=outcome, restarts=count, host=host
-        )
+        status = _ended(state, exit_status, reason, preempted)
+    else:
+        status = _active(state, reason)
+    host = None if node in ("", "n/a", "None assigned") else node
+    return replace(status, host=host, preempted=preempted or state == "PREEMPTED")
+
+
+def _ended(state: str, exit_status: str, reason: str, preempted: bool) -> SchedulerStatus:
+    words, outcome = f"{state}, {_exit_words(exit_status)}", ENDINGS[state]
+    if state == "FAILED" and _is_refusal(reason):
+        outcome = failure(Cause.REJECTED, "Slurm cannot run it")
+    if preempted and state in ("COMPLETED", "FAILED", "TIMEOUT"):
+        outcome = PREEMPTED  # it has ended within its grace time, or at the end of that
+    if reason.partition(":")[0] not in _PLAIN_REASONS:
+        words += f", {reason}"
+        if outcome and outcome.cause:
+            outcome = replace(outcome, message=f"{outcome.message}: {reason}")
+    return SchedulerStatus(Presence.ENDED, words=words, outcome=outcome)
+
+
+def _active(state: str, reason: str) -> SchedulerStatus:
     ours = _ACTIVE.get(state, State.SUBMITTED)
     why = None if reason in ("", "None") or ours is State.RUNNING else reason
     outcome = None
     if state not in _ACTIVE:
         why = f"Slurm reports the unknown state {state}"
-    elif state == "PENDING" and _NEVER.fullmatch(reason):
+    elif state == "REVOKED":
+        why = "another cluster of the federation has taken it"
+    elif state == "PENDING" and _is_refusal(reason):
         outcome = failure(Cause.REJECTED, f"Slurm can never start it: {reason}")
     elif _LAUNCH_FAILED.search(reason):
         outcome = failure(Cause.HELD, f"Slurm holds it: {reason}")
     elif reason.startswith("JobHeld"):
         ours = State.HELD
-    return SchedulerStatus(Presence.ACTIVE, ours, why, outcome, count, host)
+    may_pass = bool(_OVER_A_LIMIT.fullmatch(reason))
+    return SchedulerStatus(Presence.ACTIVE, ours, why, outcome, may_pass=may_pass)

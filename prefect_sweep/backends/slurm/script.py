@@ -26,23 +26,35 @@ _SWITCHES = re.compile(
 )
 
 
-def render(batch: Batch) -> str:
+def render(batch: Batch, as_array: bool = True) -> str:
     """Returns the text of a batch's `submit.sh`, with an #SBATCH line for each option."""
     if re.search(r"[\\\x00-\x1f]", batch.root):
         raise UsageError(
             f"Slurm cannot write logs under {batch.root!r}, which holds a backslash or a control "
             "character. Set `backend.workdir` to another directory."
         )
-    options: dict[str, object] = {
-        "job-name": batch.token,
-        "array": f"0-{batch.size - 1}",
-        "output": str(batch.directory).replace("%", "%%") + "/%a.log",
-        **_options(batch.request),
-    }
+    directory = str(batch.directory).replace("%", "%%")
+    options: dict[str, object] = {"job-name": _job_name(batch)}
+    if as_array:
+        options |= {"array": f"0-{batch.size - 1}", "output": f"{directory}/%a.log"}
+    else:
+        options["output"] = f"{directory}/0.log"
+    options |= _options(batch.request)
     directives = [_directive(name, str(value)) for name, value in options.items()]
     return template("backends/slurm/slurm.sh.j2").render(
-        batch=batch, directives=[directive for directive in directives if directive]
+        batch=batch,
+        directives=[directive for directive in directives if directive],
+        as_array=as_array,
+        cpus_per_task=options.get("cpus-per-task"),
     )
+
+
+def _job_name(batch: Batch) -> str:
+    """The sweep's name comes first, since `squeue` shows only eight characters by default."""
+    if not batch.sweep:
+        return batch.token
+    shown = re.sub(r"[^\w.-]+", "_", batch.sweep, flags=re.ASCII)[:40]
+    return f"{shown}.{batch.token}"
 
 
 def _options(request: Request) -> dict[str, object]:

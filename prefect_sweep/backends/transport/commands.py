@@ -22,6 +22,7 @@ T = TypeVar("T")
 # Linux takes 128 KiB in one argument, and at the least as much in all of them.
 _PART_BYTES = 50_000
 _PART_WORDS = 500
+_GLANCE = 0.1  # in seconds: how often error output is searched for the texts of `stop_at`
 
 
 def in_parts(words: Iterable[str]) -> Iterator[list[str]]:
@@ -74,8 +75,11 @@ class Transport(Protocol):
         environment: Environment,
         cwd: Path = Path("/"),
         stdin: str = "",
+        stop_at: Sequence[str] = (),
     ) -> Reply:
         """Runs a command and returns its reply, whatever its exit status.
+
+        The command is killed as soon as its error output holds one of the texts in `stop_at`.
 
         Raises Unreachable unless the command is known to have ended, and SweepError if the program
         or `cwd` does not exist.
@@ -125,6 +129,7 @@ class LocalTransport:
         environment: Environment,
         cwd: Path = Path("/"),
         stdin: str = "",
+        stop_at: Sequence[str] = (),
     ) -> Reply:
         try:
             # In a session of its own, Ctrl-C does not cut a submit off half way.
@@ -148,17 +153,35 @@ class LocalTransport:
             where = "" if error.filename in (None, command[0]) else f" in {cwd}"
             raise Unreachable(f"`{command[0]}` could not start{where}: {error.strerror}") from None
         with process:
-            try:
-                stdout, stderr = process.communicate(os.fsencode(stdin), timeout=self._timeout)
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                raise Unreachable(f"`{command[0]}` gave no answer in {self._timeout:g}s") from None
+            stdout, stderr = self._output(process, command[0], stdin, stop_at)
         return Reply(
             process.returncode,
             stdout.decode(errors="replace"),
             stderr.decode(errors="replace"),
             stdout,
         )
+
+    def _output(
+        self, process: subprocess.Popen[bytes], program: str, stdin: str, stop_at: Sequence[str]
+    ) -> tuple[bytes, bytes]:
+        """Waits for a process's output and error output, or kills it and raises Unreachable."""
+        deadline = time.monotonic() + self._timeout
+        unsent: bytes | None = os.fsencode(stdin)
+        while True:
+            try:
+                return process.communicate(unsent, timeout=_GLANCE if stop_at else self._timeout)
+            except subprocess.TimeoutExpired as so_far:
+                said = (so_far.stderr or b"").decode(errors="replace")
+            unsent = None
+            if time.monotonic() >= deadline:
+                os.killpg(process.pid, signal.SIGKILL)
+                message = f"`{program}` gave no answer in {self._timeout:g}s"
+                if said.strip():
+                    message += f", after saying: {Reply(0, '', said).complaint}"
+                raise Unreachable(message)
+            if any(text in said for text in stop_at):
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
 
     def read(self, offsets: Mapping[Path, int], most: int) -> dict[Path, bytes]:
         found = {}

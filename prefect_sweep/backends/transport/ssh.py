@@ -212,10 +212,15 @@ class Connection:
         environment: Environment,
         cwd: Path = Path("/"),
         stdin: str = "",
+        stop_at: Sequence[str] = (),
     ) -> Reply:
         """Does `Transport.run` on the host, in a shell that has read the user's profile."""
         script = template("backends/transport/ssh_command.sh.j2").render(
-            command=command, environment=environment, cwd=cwd, no_directory=_NO_DIRECTORY
+            command=command,
+            environment=environment,
+            cwd=cwd,
+            stop_at=stop_at,
+            no_directory=_NO_DIRECTORY,
         )
         with self.call(script, lambda file: file.write(os.fsencode(stdin))) as answer:
             if answer.file.readline() != b"ready\n":

@@ -10,11 +10,14 @@ There are three witnesses, and none can be believed alone:
 
 `judge` weighs them by these rules, in this order:
 
-1. An exit record of success is final. Nothing else is ever a success.
+1. Only an exit record makes a success. It is final, unless the scheduler shows that it cut the job
+   short: it can kill one process of a pipeline, or tell a step to stop, and the command may still
+   exit 0. Where that may have happened, the success waits for the scheduler's word.
 2. If the scheduler has started the job again by itself, that is followed as a new attempt.
 3. While the scheduler has not been asked, or still has the job, the attempt goes on. Even a record
    of failure waits, since only the scheduler can tell a memory kill or a preemption from a crash.
-   The exception is a job that the scheduler holds, or will never start.
+   The exception is a job that the scheduler holds, or will never start. A limit that keeps it from
+   starting is first given some time to be lifted.
 4. An attempt that never reached a node is withdrawn, and costs no retry.
 5. Otherwise it has ended. The scheduler's cause comes first, then the record's. With neither, the
    record is awaited for the grace period, and then the attempt is lost.
@@ -61,12 +64,18 @@ class SchedulerStatus:
     needs_credentials: bool = False  # whether it is held until the user has renewed them
     worker: str | None = None  # if it is packed: the name of the worker that has it
     handed_back: bool = False  # whether we ended it ourselves, so it goes again at no retry
+    may_pass: bool = False  # whether what keeps it from starting is a limit that sites change
+    preempted: bool = False  # whether it was told to give way, even if it may run on for a while
+    has_steps: bool = False  # if it was preempted: whether it had steps, which are told to stop
 
 
 NOT_ASKED = SchedulerStatus(Presence.NOT_ASKED)
 ABSENT = SchedulerStatus(Presence.ABSENT)
 UNSTARTED = SchedulerStatus(Presence.UNSTARTED)
 CANCELLED_THERE = Outcome(State.CANCELLED, message="cancelled at the scheduler")
+_CUT_SHORT = failure(
+    Cause.PREEMPTED, "the scheduler preempted it; it exited with status 0, but may be half done", 0
+)
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,7 @@ class NodeEvidence:
     restarts: int = 0  # the latest restart of the same member that has taken a claim
     record: ExitRecord | None = None
     logged: Outcome | None = None  # an ending that the scheduler wrote only in the job's log
+    signalled_step: bool = False  # whether that log says that a part of the job was told to stop
 
     @property
     def succeeded(self) -> bool:
@@ -101,6 +111,9 @@ class StoredAttempt:
     settled: bool  # whether a submit that was under way has had time to land
     overdue: bool  # whether the grace period for late files has passed
     releases: int = 0  # how many holds the retry policy would still forgive
+    can_be_cut_short: bool = False  # whether its scheduler can stop a part of it
+    checks_success: bool = False  # whether a success must wait for the scheduler's word
+    bears_limit: bool = False  # whether a limit that keeps it from starting still has time to pass
 
 
 @dataclass(frozen=True)
@@ -116,6 +129,7 @@ class Action(Enum):
     AWAIT_FILES = auto()  # the job is over, and its record may still appear
     WITHDRAW = auto()  # it never began, so take the attempt back as if it had not been made
     FOLLOW_REQUEUE = auto()  # end this attempt, and follow the scheduler's restart as the next
+    AWAIT_LIMIT = auto()  # a limit keeps it from starting, and may still be lifted
     RELEASE = auto()  # it is held for a fault that may pass, so let it try again
 
 
@@ -126,7 +140,7 @@ Verdict = Active | Outcome | Action
 def judge(stored: StoredAttempt, evidence: NodeEvidence, status: SchedulerStatus) -> Verdict:
     """Applies the rules at the top of this file to one attempt."""
     if evidence.record and evidence.succeeded:
-        return evidence.record.outcome
+        return _judge_success(stored, evidence, status, evidence.record.outcome)
     if max(evidence.restarts, status.restarts) > stored.restart:
         return Action.FOLLOW_REQUEUE
     if status.presence is Presence.NOT_ASKED:
@@ -149,6 +163,28 @@ def never_began(who: str, words: str | None) -> Outcome:
     )
 
 
+def _judge_success(
+    stored: StoredAttempt, evidence: NodeEvidence, status: SchedulerStatus, success: Outcome
+) -> Active | Outcome:
+    """The verdict on an attempt whose exit record says that it succeeded."""
+    ending = status.outcome if status.presence is Presence.ENDED else None
+    if evidence.memory_kill:
+        return replace(evidence.memory_kill, exit_code=0)
+    if ending and ending.cause is Cause.OUT_OF_MEMORY and stored.can_be_cut_short:
+        return replace(ending, exit_code=0)
+    # A job that was preempted and had no step to stop has simply finished in its grace time.
+    was_requeued = max(evidence.restarts, status.restarts) > stored.restart
+    if (status.preempted or was_requeued) and (evidence.signalled_step or status.has_steps):
+        return _CUT_SHORT
+    if ending and evidence.signalled_step:
+        return replace(ending, exit_code=0)
+    if not stored.checks_success or status.presence in GONE:
+        return success
+    if was_requeued and status.presence is Presence.ACTIVE:
+        return success  # what the scheduler has now is a copy, which will find this record
+    return Active(stored.state)
+
+
 def _judge_active(
     stored: StoredAttempt, evidence: NodeEvidence, status: SchedulerStatus
 ) -> Verdict:
@@ -156,8 +192,10 @@ def _judge_active(
     hold_is_forgiven = status.holds > 0 and status.holds <= stored.releases
     if (status.needs_credentials or hold_is_forgiven) and not stored.stopping:
         return Action.RELEASE
-    if status.outcome and (status.state is State.HELD or not evidence.claimed):
+    if status.outcome and status.state is State.HELD:
         return status.outcome
+    if status.outcome and not evidence.claimed:
+        return Action.AWAIT_LIMIT if stored.bears_limit else status.outcome
     return _going_on(status.state, evidence)
 
 

@@ -35,7 +35,7 @@ from functools import cache, partial
 from prefect_sweep.backends.base import Observation
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.workspace import Awaited, BatchListing, FenceRequest
-from prefect_sweep.core.jobs.lifecycle import AttemptPhase, Cause, Outcome, State
+from prefect_sweep.core.jobs.lifecycle import AttemptPhase, Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.verdict import (
     ABSENT,
     GONE,
@@ -49,14 +49,16 @@ from prefect_sweep.core.jobs.worker_status import WorkerStatus, of_assigned_job,
 from prefect_sweep.driver import timing
 from prefect_sweep.driver.attempt_writer import AttemptWriter, Fenced, Update
 from prefect_sweep.driver.context import DriverContext
+from prefect_sweep.driver.limit_wait import LimitWait, is_blocked
 from prefect_sweep.driver.live import Live
 from prefect_sweep.driver.packing import pools
-from prefect_sweep.driver.tracker import listed_evidence, logged_ending
+from prefect_sweep.driver.tracker import listed_evidence, with_logs
 from prefect_sweep.store.queue import LiveAttempt
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.workers import LiveWorker
 
 _QUEUED = SchedulerStatus(Presence.ACTIVE)
+_ENDED = SchedulerStatus(Presence.ENDED)
 
 
 class WorkerMonitor:
@@ -80,6 +82,7 @@ class WorkerMonitor:
         self._observation = observation
         self._slots_are_limited = slots_are_limited
         self._now = context.clock()
+        self._limits = LimitWait(context, run)
         self._pool_of = cache(partial(pools.pool_of, run))
         self._workers = {worker.name: worker for worker in live.workers}
         self._statuses: dict[str, WorkerStatus] = {}  # by worker
@@ -135,9 +138,14 @@ class WorkerMonitor:
         if is_gone or not batch.request.transfer:  # files that travel are whole only at the end
             evidence = listed_evidence(self._context, batch, listing, worker.member, 0)
         if is_gone and not evidence.record:
-            logged = logged_ending(self._context, batch, worker.member, None)
-            evidence = replace(evidence, logged=logged)
+            evidence = with_logs(self._context, evidence, batch, worker.member, None)
+        if self._bears_limit(worker, batch, status):
+            status = replace(status, outcome=None)
         return WorkerStatus(status, evidence, worker.stop, confirmed=worker.native_id is not None)
+
+    def _bears_limit(self, worker: LiveWorker, batch: Batch, status: SchedulerStatus) -> bool:
+        """Whether a limit keeps the worker from starting, and still has time to be lifted."""
+        return is_blocked(status) and self._limits.bears(batch, status, worker.held_since)
 
     def _scheduler_status(self, name: str | None) -> SchedulerStatus:
         """What the scheduler says of the worker with this name."""
@@ -166,11 +174,9 @@ class WorkerMonitor:
         evidence = listed_evidence(self._context, batch, listing, attempt.member, attempt.restart)
         if not evidence.record:
             return evidence
-        logged = None
-        if not evidence.succeeded:
-            logged = logged_ending(self._context, batch, attempt.member, attempt.directory)
         # The claim may show later than the record, which is proof enough of it.
-        return replace(evidence, claimed=True, logged=logged)
+        evidence = replace(evidence, claimed=True)
+        return with_logs(self._context, evidence, batch, attempt.member, attempt.directory)
 
     def job_status(
         self, batch: Batch, attempt: LiveAttempt, evidence: NodeEvidence
@@ -181,7 +187,8 @@ class WorkerMonitor:
         if name in self._workers:
             native_id = self._workers[name].native_id or self._scheduler_status(name).native_id
         if evidence.record and not evidence.record.killed:
-            return SchedulerStatus(Presence.ENDED, native_id=native_id, worker=name)
+            status = self._of_finished_job(evidence, name)
+            return replace(status, native_id=native_id, worker=name)
         if name is None:
             if evidence.claimed:
                 return self._of_nameless_claim(batch)
@@ -193,6 +200,19 @@ class WorkerMonitor:
         if status.presence is not Presence.UNSTARTED:
             self._busy.add(name)
         return replace(status, native_id=native_id, worker=name)
+
+    def _of_finished_job(self, evidence: NodeEvidence, name: str | None) -> SchedulerStatus:
+        """A job with an ordinary record has ended. A preempted worker may have stopped its step."""
+        if not (evidence.signalled_step and name):
+            return _ENDED
+        worker = self._scheduler_status(name)
+        if worker.presence is Presence.NOT_ASKED:
+            self._busy.add(name)
+            return NOT_ASKED
+        if worker.preempted or worker.restarts:
+            outcome = failure(Cause.PREEMPTED, "the scheduler preempted its worker")
+            return replace(_ENDED, outcome=outcome, preempted=True)
+        return _ENDED
 
     def _worker_of(self, pack: Batch, attempt: LiveAttempt, evidence: NodeEvidence) -> str | None:
         """The name of the worker that has an attempt, from the store, its record or its claim."""
@@ -315,7 +335,17 @@ class WorkerMonitor:
             )
         if status.status.needs_credentials:
             return self._release_in_time(worker)
-        return None
+        return self._note_limit(worker) if is_listed else None
+
+    def _note_limit(self, worker: LiveWorker) -> Update | None:
+        """Notes since when a limit has kept a worker from starting, and when that has passed."""
+        status = self._scheduler_status(worker.name)
+        if is_blocked(status) == (worker.held_since is not None):
+            return None
+        since = self._now if is_blocked(status) else None
+        if since:
+            self._limits.warn(self._live.batches[worker.batch_id], status)
+        return lambda writer: writer.change_worker(worker, held_since=since)
 
     def _release_in_time(self, worker: LiveWorker) -> Update | None:
         """Has a worker that is held for the user's credentials try them again, now and then."""

@@ -100,11 +100,11 @@ def test_requests_that_can_never_run_are_rejected_in_slurms_words(user):
         "Invalid partition",
         "Invalid account",
         "Memory spec",
-        "PartitionConfig",
+        "CPU count per node|PartitionConfig",  # Slurm 22.05 queues such a job
         "--mail-type",
     ]
     for job, expected in zip(user.jobs(), words, strict=True):
-        assert expected in job["message"]
+        assert re.search(expected, job["message"])
     assert user.queued() == []
 
 
@@ -146,22 +146,21 @@ def test_jobs_that_the_queue_has_purged_keep_their_outcomes(user, sacct):
     user.open_gate()
     user.finish(process, 1)
     assert user.endings() == [("failed", "exit_code", 1), ("cancelled", None, 1), ONCE]
-    assert all(
-        "--starttime=now-" in call and "--name=sweep-" in call for call in user.calls("sacct")
-    )
+    assert all("--starttime=now-" in call and "--jobs=" in call for call in user.calls("sacct"))
 
 
 def test_another_job_with_a_reused_id_is_not_mistaken_for_ours(user):
     user.shim(
-        "squeue", """real "$@" | sed -E 'p; s/^([^|]*).*/\\1|CANCELLED|0|0|n|p|None|theirs|/'"""
+        "squeue",
+        """real "$@" | sed -E 'p; s/^([^|]*).*/\\1|CANCELLED|0|0|n|p|q|-|None|w|theirs|/'""",
     )
     user.sweep("run", user.spec(command="sleep 3", backend=SLURM))
     assert user.endings() == [ONCE]
 
 
 def test_a_memory_kill_that_shows_only_on_a_step(user):
-    rows = "9_0|FAILED|1:0|n|${BASH_REMATCH[1]}\n9_0.0|OUT_OF_MEMORY|0:125|n|step"
-    user.shim("sacct", f'[[ $* =~ --name=([^ ]*) ]]; echo "{rows}"')
+    rows = "9_0|FAILED|1:0|n|$(echo $here/home/jobs/*/*/batches/*/*)|s\n"
+    user.shim("sacct", f'echo "{rows}9_0.0|OUT_OF_MEMORY|0:125|n||step"')
     user.sweep("run", user.spec(command="exit 1", backend=SLURM), expect=1)
     assert user.endings() == [("failed", "out_of_memory", 1)]
 
@@ -283,7 +282,6 @@ def test_variables_in_the_users_shell_change_nothing(user):
         "SQUEUE_PARTITION": "parked",
         "SQUEUE_FORMAT": "%u",
         "SACCT_FORMAT": "user",
-        "SLURM_CLUSTERS": "elsewhere",
     }
     command = "echo $SLURM_JOB_PARTITION $SLURM_JOB_ACCOUNT; sleep 2; exit 4"
     user.sweep("run", user.spec(command=command, backend=SLURM | {"partition": "main"}), expect=1)
