@@ -7,7 +7,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 # The testbed's packages and Python's are installed side by side.
 MAKEFLAGS += --jobs=2
 
-.PHONY: demo test test-full bench lint shellcheck format servers
+.PHONY: demo test test-full test-old-slurm test-newest bench lint shellcheck format servers
 
 # The demo keeps to a directory of its own, and to Prefect's temporary server.
 demo: $(VENV)/installed
@@ -21,6 +21,14 @@ test: lint servers
 
 test-full: lint servers
 	SWEEP_TEST_FULL=1 tests/run $(ARGS)
+	$(if $(ARGS),,$(MAKE) test-old-slurm)
+
+test-old-slurm: $(VENV)/installed
+	OLD_SLURM=1 tests/run tests/backends/test_contract.py tests/backends/slurm -k slurm
+
+test-newest: $(VENV)/installed
+	DEBIAN_SUITE=unstable tests/run tests/backends/test_contract.py tests/backends/slurm \
+		tests/backends/htcondor
 
 bench: $(VENV)/installed
 	benchmarks/run $(ARGS)

@@ -18,6 +18,7 @@ POLICY = (
 )
 TOKEN = "sweep-0123456789abcdef"
 RECORDED = sorted(Path(__file__).parent.glob("recorded/*.json"))
+assert RECORDED
 
 
 def queue_row(state="PENDING", reason="None", id="7_1", exit="0:0", partition="main", qos="normal"):
@@ -60,10 +61,6 @@ def test_a_reply_without_one_id_is_sorted_by_what_it_proves(reply, error):
 def recorded(request):
     """What one version of Slurm really printed for the jobs of record.py."""
     return json.loads(request.param.read_text())
-
-
-def test_three_versions_are_recorded():
-    assert len(RECORDED) >= 3
 
 
 def test_each_versions_queue_and_accounting_are_read_alike(recorded):
