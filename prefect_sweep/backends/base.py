@@ -50,6 +50,7 @@ answer. Never turn that into an empty answer: the driver would take running jobs
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from prefect_sweep.backends.batch import Assignments, Batch, Member, MemberKey, Members
@@ -260,6 +261,18 @@ class Backend(Protocol):
     def facts(self) -> list[Fact]:
         """Returns what the site offers and limits, for `prefect-sweep doctor` to print."""
         return []
+
+    def workdir_facts(self, workdir: Path) -> list[Fact]:
+        """Returns what the scheduler will object to in a work directory, for `doctor` likewise."""
+        return []
+
+    def count_jobs(self, clusters: Collection[str | None]) -> Counter[str]:
+        """Returns `Observation.active`, if that takes a call which `observe` does not make.
+
+        The driver asks only where the config has `counts_other_jobs`. `clusters` are the schedulers
+        that its runs keep to, as `begin_run` named them.
+        """
+        return Counter()
 
     def release(self, members: Members) -> None:
         """Lets held members try again.

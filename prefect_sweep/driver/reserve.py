@@ -115,10 +115,9 @@ def _wish_of(connection: Connection, run: Run, turn: Turn, free: int | None, now
     most = _most_slots(connection, run, site, free, now)
     if most is not None and most <= 0:
         return _Wish()
-    if run.id not in turn.no_more_workers:
-        most_workers = min(most or site.max_batch, site.max_batch)
-        if demand := packs.worker_demand(connection, run, most_workers):
-            return _Wish(workers=demand)
+    may_have_workers = run.id not in turn.no_more_workers
+    if may_have_workers and (demand := packs.worker_demand(connection, run, most, site.max_batch)):
+        return _Wish(workers=demand)
     if workers_of(run.backend):  # its jobs go only by way of packs
         return _Wish()
     return _Wish(jobs=intents.next_jobs(connection, run, now, most, site.max_batch))

@@ -235,6 +235,9 @@ class Driver:
         observation = None
         with self._asking("observe"):
             observation = self.context.backend.observe(members)
+            if always:
+                counted = self.context.backend.count_jobs({run.schedd for run in self._runs})
+                observation = replace(observation, active=observation.active + counted)
             if _shows_an_unconfirmed_submit(observation, members):
                 throttle.outage.answered("submit")
             if observation.paused and not self._paused:
@@ -358,7 +361,9 @@ class Driver:
             accepted = False
             with self._working_on(intent.run), self._asking("submit"):
                 accepted = self._send(intent)
-            if not intent.batch.holds_jobs:
+            if self._site and intent.batch.size > self._site.max_batch:
+                self._make_packs(wanted)  # it was `TooLarge`, and its workers' jobs wait again
+            elif not intent.batch.holds_jobs:
                 throttle.sent_workers(intent.run.id, now)
                 if not accepted:  # the same workers would be asked for again at once
                     no_more_workers.add(intent.run.id)
@@ -387,6 +392,7 @@ class Driver:
             self._throttle.put_off_submits(self.context.clock())
             raise
         except Full as refusal:
+            self._site = self.context.backend.site()  # `TooLarge` has lowered its `max_batch`
             if not self._throttle.was_ever_full(run.id):
                 logger.bind(sweep=run.name).warning("sending fewer jobs at a time: {}", refusal)
             self._throttle.refused(run.id, intent.batch.size, self.context.clock())

@@ -81,10 +81,10 @@ def check_backend(plan: Plan, secrets: SecretSource, patience: float) -> Iterato
         yield Check(topic, "ok", ", ".join(programs))
         topic, advice = "scheduler", "Try its own commands by hand; if they fail too, ask the site"
         yield Check(topic, "ok", f"{plan.backend.type} at {backend.site().cluster}")
-        for fact in backend.facts():
+        workdir = str(plan.remote_workdir or plan.workdir)
+        for fact in (*backend.facts(), *backend.workdir_facts(Path(workdir))):
             yield Check(fact.topic, "note" if fact.advice else "ok", fact.text, fact.advice)
         topic, advice = "work directory", "Make it writable, or set `backend.workdir` to another"
-        workdir = str(plan.remote_workdir or plan.workdir)
         _bash(
             plan,
             'mkdir -p "$1" && file=$(mktemp "$1/XXXXXX") && echo >"$file" && rm "$file"',

@@ -156,13 +156,21 @@ def _pays_locally(connection: Connection, run: Run, now: float) -> bool:
     return len(queue.waiting_jobs(connection, run.id, now, _MANY_JOBS, first.request)) == _MANY_JOBS
 
 
-def worker_demand(connection: Connection, run: Run, most: int) -> WorkerDemand | None:
-    """The workers that a run should submit next, at most `most` and all for one pool."""
+def worker_demand(
+    connection: Connection, run: Run, most: int | None, max_batch: int
+) -> WorkerDemand | None:
+    """The workers that a run should submit next: one batch, and all for one pool.
+
+    `most` is the number of free slots, if that is limited. Where more workers are wanted than fit
+    in a batch, its share of the jobs leaves enough for the rest.
+    """
     stated = workers_of(run.backend)
     if not run.has_live_attempts or not (stated or run.is_local):
         return None
     live = workers.live(connection, run.id)
-    free = min(most, stated.count - len(live)) if stated else most
+    free = stated.count - len(live) if stated else max_batch
+    if most is not None:
+        free = min(free, most)
     if free <= 0:
         return None
     present = Counter(worker.pool for worker in live if not worker.stop)
@@ -181,7 +189,7 @@ def worker_demand(connection: Connection, run: Run, most: int) -> WorkerDemand |
     request = pools.allocation_of(run.backend, Request.decode(backlogs[pool].request))
     assert request, "or it would have no pool"
     fair_share = math.ceil(backlogs[pool].attempts / (present[pool] + count))
-    return WorkerDemand(pool, request, count, fair_share)
+    return WorkerDemand(pool, request, min(count, max_batch), fair_share)
 
 
 def _need(backlog: PoolBacklog, present: int) -> int:
