@@ -16,6 +16,14 @@ from prefect_sweep.core.spec.fields import Text
 from prefect_sweep.core.units import format_duration
 from prefect_sweep.core.values import Parameters
 
+# A variable `_CONDOR_NAME` overrides the setting NAME. HTCondor ignores the case, and its manual
+# and CERN's modules write `_condor_NAME`.
+_ADDRESS_OVERRIDES = tuple(
+    spelling
+    for name in ("SCHEDD_HOST", "SCHEDD_NAME", "CREDD_HOST", "COLLECTOR_HOST", "CONDOR_HOST")
+    for spelling in (f"_CONDOR_{name}", f"_condor_{name}", f"_condor_{name.lower()}")
+)
+
 
 class HTCondorSettings(PackingSettings):
     requirements: Text | None = Field(
@@ -32,6 +40,10 @@ class HTCondorSettings(PackingSettings):
     )
     schedd: HostName | None = Field(
         default=None, description="The schedd to submit to. The default is the login node's."
+    )
+    count_all_jobs: bool = Field(
+        default=False,
+        description="Whether your other HTCondor jobs count towards the most jobs at once too.",
     )
 
     @field_validator("options")
@@ -51,7 +63,7 @@ class HTCondorConfig(LoginNodeConfig, HTCondorSettings):
     type: Literal["htcondor"] = "htcondor"
 
     settings = HTCondorSettings
-    address_variables = ("CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_CREDD_HOST")
+    address_variables = ("CONDOR_CONFIG", *_ADDRESS_OVERRIDES)
     quotes_jobs = True  # a hold's reason names the job's files
     cheap_look_interval = 1.0  # jobs are followed through their event log
 
@@ -62,6 +74,10 @@ class HTCondorConfig(LoginNodeConfig, HTCondorSettings):
     @property
     def transfers_files(self) -> bool:
         return not self.shared_filesystem
+
+    @property
+    def counts_other_jobs(self) -> bool:
+        return bool(self.max_jobs and self.count_all_jobs)
 
     @property
     def site_time_limit(self) -> int | None:

@@ -68,7 +68,7 @@ def _files(
     shared = {"batch": batch, "directory": directory, "live": LIVE, "fetched": fetched}
     description = template("backends/htcondor/condor.sub.j2").render(
         **shared,
-        commands=_commands(batch.request, retries),
+        commands=_commands(batch.request, batch.sweep, retries),
         common=[directory / layout.EXPORTS, *(runtime / name for name in script_files.for_jobs())],
         rows=[
             [hosts, f"{directory}/{index}.{layout.JOB}", *files]
@@ -96,7 +96,7 @@ def _needs(member: Member) -> list[str | Path]:
     return files
 
 
-def _commands(request: Request, retries: bool) -> dict[str, object]:
+def _commands(request: Request, sweep: str, retries: bool) -> dict[str, object]:
     """Returns the submit commands for a request: those from `resources`, then the native ones."""
     native = dict(request.options)
     flavoured = any(name.lower() in ("+jobflavour", "+maxruntime") for name in native)
@@ -105,6 +105,8 @@ def _commands(request: Request, retries: bool) -> dict[str, object]:
     in_place = image.startswith("/cvmfs/") or (image.startswith("/") and not image.endswith(".sif"))
     model = request.gpu_model
     derived = {
+        # Only for `condor_q` to show, so what the submit language would act on can go.
+        "batch_name": re.sub(r"""[$"'\\]""", "_", sweep).strip(),
         "universe": "container" if image else None,
         "container_image": literal(image) if image else None,
         "transfer_container": "false" if in_place else None,

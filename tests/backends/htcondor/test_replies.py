@@ -1,13 +1,15 @@
 import pytest
 
 from prefect_sweep.backends.base import Full, Paused, Rejected, Unreachable
-from prefect_sweep.backends.htcondor import replies
+from prefect_sweep.backends.htcondor import refusals, replies
 from prefect_sweep.backends.htcondor.events import EventLog, Phase
 from prefect_sweep.backends.htcondor.options import option_value
 from prefect_sweep.backends.transport.commands import Reply
 from prefect_sweep.core.errors import SpecError
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.planning.load import load
+
+COMMIT = "ERROR: Failed to commit job submission into the queue.\nERROR: "
 
 
 def event(number, second=0, *lines, process=0):
@@ -74,13 +76,40 @@ def test_a_hold_is_understood_by_its_reason(code, reason, cause, released):
 
 
 def test_the_schedd_tells_how_often_a_job_was_held_when_the_log_cannot():
-    [(_, job)] = replies.queue_rows("sweep-ab 12 0 5 0 3 22 Failed to initialize user log")
-    assert replies.status(job, None).holds == 3
+    ad = {"clusterid": 12, "procid": 0, "jobstatus": 5, "numholds": 3, "holdreasoncode": 22}
+    assert replies.status(replies.job_of(ad), None).holds == 3
 
 
 def test_a_sites_removal_is_a_failure_with_its_cause():
     reason = "Job removed by SYSTEM_PERIODIC_REMOVE due to wall time exceeded allowed max."
     assert replies.status(read(event(9, 0, reason)).job(0), None).outcome.cause == "time_limit"
+
+
+@pytest.mark.parametrize("reason", ["The node is needed for the beam test", ""])
+def test_a_removal_in_unknown_words_is_no_cancel_and_keeps_them(reason):
+    outcome = replies.status(read(event(9, 0, reason)).job(0), None).outcome
+    assert outcome.cause == "preempted"
+    assert outcome.message.endswith(reason or "no reason is given")
+
+
+def test_a_factory_that_cannot_make_a_job_fails_the_rest_in_its_own_words():
+    paused = event(37, 1, "failed to create ClassAd for Job 12.1", "PauseCode -1", process=-1)
+    log = read(event(35, process=-1), event(0), paused)
+    assert replies.status(log.job(0), None).outcome is None
+    assert "failed to create ClassAd" in replies.status(log.job(1), None).outcome.message
+
+
+@pytest.mark.parametrize(
+    "said", ['[\n{\n  "ClusterId": 3,', "[\n", "-- Failed to fetch ads from: x"]
+)
+def test_a_queue_that_was_not_listed_whole_is_never_taken_for_empty(said):
+    with pytest.raises(Unreachable):
+        replies.ads(Reply(0, said, ""))
+
+
+def test_the_queue_is_found_among_notices():
+    assert replies.ads(Reply(0, "[site] 3 days left\n", "")) == []
+    assert replies.ads(Reply(0, '[site]\n[\n{"ProcId": 1}\n]\nbye', "")) == [{"procid": 1}]
 
 
 def test_the_id_is_found_among_notices():
@@ -96,12 +125,36 @@ def test_the_id_is_found_among_notices():
         (1, "ERROR: Parse error in expression: Timeout = (3 +", Rejected),
         (-9, "", Unreachable),
         (1, "ERROR: Failed to commit job submission into the queue.\nERROR: no project", Rejected),
+        (1, f"ERROR: Parse error in expression: A = ({'x' * 5000}", Rejected),
+        (1, f"{COMMIT}Standard batch schedds cannot use /eos paths directly", Rejected),
+        (1, f"{COMMIT}This schedd is in maintenance until noon", Paused),
+        (1, f"{COMMIT}Project optics is suspended", Paused),
+        (1, "ERROR: Failed to commit job submission into the queue.", Unreachable),
+        (1, "The site's token service is away", Paused),
+        (1, "WARNING: the line 'a = Parse error' was unused by condor_submit.\nNot now", Paused),
+        (1, "", Paused),
     ],
 )
 def test_a_refusal_is_sorted_by_what_may_follow(status, said, kind):
     with pytest.raises(kind) as raised:
         replies.submitted(Reply(status, "", said))
     assert raised.type is kind
+
+
+def test_a_failure_after_an_id_is_never_taken_for_a_refusal():
+    with pytest.raises(Unreachable) as raised:
+        replies.submitted(Reply(1, "12.0 - 12.3\n", "could not note it in the site's database"))
+    assert raised.type is Unreachable
+
+
+@pytest.mark.parametrize(
+    ("status", "counts"),
+    [(0, (1, 0, 0, 0, 0, 2)), (1, (0, 0, 0, 0, 0, 3)), (1, (0, 1, 0, 0, 0, 0))],
+)
+def test_a_removal_that_the_schedd_refuses_for_any_job_is_an_error(status, counts):
+    kinds = "Succeeded", "Failed", "Not Found", "Bad Status", "Already Done", "Permission Denied"
+    totals = ", ".join(f"{count} {kind}" for count, kind in zip(counts, kinds, strict=True))
+    assert totals in str(refusals.of_action("condor_rm", Reply(status, totals, "")))
 
 
 @pytest.mark.parametrize(
