@@ -9,7 +9,7 @@ from prefect_sweep.core.masking import UNSURE
 from prefect_sweep.core.results import JobResult
 from prefect_sweep.core.spec.backend import ssh_of
 from prefect_sweep.core.wording import one_line, printable
-from prefect_sweep.node import layout
+from prefect_sweep.node import layout, log_archive
 from prefect_sweep.node.untrusted import read_end
 from prefect_sweep.report.table import format_number, unit_of
 from prefect_sweep.store.runs import Run
@@ -75,7 +75,7 @@ def _end_of_output(attempt: Attempt, masks: Masks) -> list[str]:
         try:
             text = read_end(directory / file, directory.parent, _TAIL_BYTES)
         except OSError:  # it never started, or its files are gone
-            continue
+            text = log_archive.read_end(directory / file, _TAIL_BYTES)
         if not text.strip():
             continue
         mask = masks.of(attempt.root, attempt.token, attempt.worker)

@@ -1,7 +1,6 @@
 """Reads the logs of attempts, wherever they are at the moment."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,7 +9,7 @@ from prefect_sweep.backends.base import Backend
 from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.transport.routes import transport_to
 from prefect_sweep.core.spec.backend import BackendConfig, ssh_of
-from prefect_sweep.node import untrusted
+from prefect_sweep.node import log_archive, untrusted
 
 _CHUNK, _REMOTE_CHUNK = 2**20, 2**24
 # Asking for a running job's logs takes a call to its node, so it is not done for a whole sweep.
@@ -87,11 +86,10 @@ class LogReader:
     def _here(self, log: Log) -> Iterator[bytes]:
         """Yields the new chunks of a log on this machine. A missing log has none."""
         try:
-            with (
-                suppress(FileNotFoundError),
-                untrusted.open_from_node(log.path, log.path.parent.parent) as file,
-            ):
+            with untrusted.open_from_node(log.path, log.path.parent.parent) as file:
                 file.seek(self._offset(log))
                 yield from iter(lambda: file.read(_CHUNK), b"")
+        except FileNotFoundError:
+            yield from log_archive.read_from(log.path, self._offset(log))
         except OSError as error:
             self.unreadable[log.path] = error.strerror or ""

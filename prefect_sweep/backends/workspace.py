@@ -27,6 +27,7 @@ job starts, though, so the driver also appends `exit 0` to that file.
 """
 
 import errno
+import glob
 import json
 import os
 import re
@@ -42,6 +43,7 @@ from typing import NamedTuple
 
 from prefect_sweep.backends.batch import Batch, Member
 from prefect_sweep.core.jobs.exit_record import ExitRecord, parse_record, worker_name
+from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.files.writing import replacing
 from prefect_sweep.node import layout, script_files, templates
 from prefect_sweep.node.layout import STDERR, STDOUT, STEPS, attempt_directory, checkpoint_directory
@@ -65,6 +67,10 @@ class Limits:
     grace: int = 0  # how long to wait for outputs to appear
     least_peak: bool = True  # whether even the briefest command gets its peak memory measured
     largest: int = 0  # in bytes: a file that is safe at the destination travels only up to this
+    scratch: str | None = None  # where on its node the job runs: a path, or `true`
+    # If the node trims a success: the globs that stay, besides the files that hold metrics.
+    keep: tuple[str, ...] | None = None
+    keeps_outputs: bool = True  # whether the job's `outputs` stay then too
 
 
 class FenceRequest(NamedTuple):
@@ -157,7 +163,15 @@ def job_text(batch: Batch, member: Member, limits: Limits) -> str:
         runnable=runnable,
         manifest=json.dumps(recipe.manifest),
         destination=destination,
+        keep_globs=_keep_globs(recipe, limits),
     )
+
+
+def _keep_globs(recipe: Recipe, limits: Limits) -> list[str]:
+    if limits.keep is None:
+        return []
+    read = [*map(glob.escape, recipe.metric_files.values()), *recipe.timing_files]
+    return [*limits.keep, *read, *(recipe.outputs if limits.keeps_outputs else ())]
 
 
 def exit_record(batch: Batch, member: int, restart: int) -> Path:

@@ -11,8 +11,9 @@ and a key from a newer release would make the run unreadable. So a stored plan
 To add a key to the spec, add it here too, and give it an entry in `_ADDED_KEYS`.
 """
 
+import hashlib
 import json
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -34,7 +35,7 @@ from prefect_sweep.core.spec.measuring import Adaptive, Match, Metric, Regions
 from prefect_sweep.core.spec.resources import Resources
 from prefect_sweep.core.spec.scaling import Scaling
 from prefect_sweep.core.spec.search import Search
-from prefect_sweep.core.spec.sweep import Checkpoint, Input, JobFolders, Sweep
+from prefect_sweep.core.spec.sweep import Checkpoint, Input, JobFolders, Keep, Sweep
 from prefect_sweep.core.values import Value
 
 VERSION = 1
@@ -47,6 +48,8 @@ _ADDED_KEYS: dict[str, object] = {
     "reference": None,
     "repeat_as": None,
     "search": None,
+    "keep": "all",
+    "scratch": False,
 }
 
 
@@ -77,6 +80,8 @@ class StoredPlan(BaseModel, DerivedSettings):
     resources: Resources
     outputs: list[str]
     destination: str | None
+    keep: Keep
+    scratch: bool | str
     metrics: dict[str, Metric]
     compare: str
     baseline: dict[str, Value] | None
@@ -116,6 +121,14 @@ class StoredPlan(BaseModel, DerivedSettings):
     def has_exports(self) -> bool:
         """Whether concluding the run also writes files outside the store."""
         return self.job_folders is not None
+
+    @cached_property
+    def reading_digest(self) -> str:
+        """Stands for all that decides which numbers are read from a job's files."""
+        keys = self.model_dump(mode="json", include={"metrics", "outputs", "regions"})
+        for metric in keys["metrics"].values():
+            del metric["unit"], metric["better"]
+        return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()[:12]
 
     @staticmethod
     def of(spec: Sweep) -> "StoredPlan":

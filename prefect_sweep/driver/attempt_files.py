@@ -45,7 +45,7 @@ class AttemptFiles:
         """
         plan = self._plan
         is_measured = plan.metrics or plan.function or plan.regions
-        has_fetched_outputs = batch.remote and plan.outputs
+        has_fetched_outputs = batch.remote and plan.outputs and plan.keep != "failures"
         if not (is_measured or has_fetched_outputs):
             return Metrics()
         if self._budget.is_spent:

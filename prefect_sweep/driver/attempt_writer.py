@@ -204,10 +204,22 @@ class AttemptWriter:
                 command_end=end,
                 cpu_wait=record.cpu_wait,
             )
+        if ending.outcome.state is State.SUCCEEDED:
+            self._note_reading(attempt, ending.outcome)
         if ending.software:
             self._change(attempt, software_id=self._software_id(ending.software))
         self._samples[attempt.id] = ending.samples
         queue.add_regions(self._connection, attempt.id, ending.regions)
+
+    def _note_reading(self, attempt: LiveAttempt, success: Outcome) -> None:
+        """Stores how a success's files were read, and marks them if nothing needs them any more.
+
+        A success with a remark, such as a metric that was not found, keeps them to be looked at.
+        """
+        plan = self._run.plan
+        self._change(attempt, read_as=plan.reading_digest)
+        if plan.keep == "failures" and not (plan.match_baseline or success.message):
+            self._change(attempt, to_drop=True)
 
     def _software_id(self, found: Software) -> int:
         key = found.encode()

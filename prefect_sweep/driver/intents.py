@@ -145,7 +145,12 @@ class Intent:
 
 
 def next_jobs(
-    connection: Connection, run: Run, now: float, most: int | None, largest_batch: int
+    connection: Connection,
+    run: Run,
+    now: float,
+    most: int | None,
+    largest_batch: int,
+    most_live: int = MOST_LIVE,
 ) -> list[WaitingJob]:
     """The waiting jobs that are to go next.
 
@@ -160,7 +165,7 @@ def next_jobs(
     if not waiting:
         return []
     batch_size = min(most or largest_batch, largest_batch)
-    if queue.count_live(connection, run.id) + batch_size > MOST_LIVE:
+    if queue.count_live(connection, run.id) + batch_size > most_live:
         return []
     if most is None:
         waiting = queue.waiting_jobs(connection, run.id, now, largest_batch, waiting[0].request)

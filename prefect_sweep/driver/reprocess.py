@@ -9,14 +9,16 @@ import time
 from collections.abc import Sequence
 from functools import cache
 
+from loguru import logger
 from sqlalchemy import Connection
 
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.backends.secret_fingerprints import Masks
 from prefect_sweep.core.jobs.lifecycle import Cause, State, failure
+from prefect_sweep.core.wording import count
 from prefect_sweep.node.metrics import Metrics, read_metrics
 from prefect_sweep.node.outputs import have_outputs
-from prefect_sweep.node.purged import is_purged
+from prefect_sweep.node.purged import is_purged, is_trimmed
 from prefect_sweep.store import Store, job_changes, queue, results, runs
 from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run
@@ -33,11 +35,18 @@ _GONE = failure(Cause.MISSING_OUTPUT, "its files are gone, or lack one of `outpu
 
 
 def reprocess(
-    store: Store, run_id: int, secrets: SecretSource, *, requeue: bool, seconds: float = math.inf
+    store: Store,
+    run_id: int,
+    secrets: SecretSource,
+    *,
+    requeue: bool,
+    seconds: float = math.inf,
+    on_request: bool = False,
 ) -> int:
     """Reads unread jobs for about this long. Returns how many of them lacked their outputs.
 
-    Those go back in the queue or, without `requeue`, fail.
+    Those go back in the queue or, without `requeue`, fail. But a job whose files would be read just
+    as they were before keeps its numbers, unless the user has asked for this `on_request`.
     """
     secrets = cache(secrets)  # a block takes a call to Prefect
     deadline, lacking = time.monotonic() + seconds, 0
@@ -48,7 +57,14 @@ def reprocess(
             run = runs.get(connection, run_id)
         found = _read(run, unread, secrets, deadline)
         with store.write() as connection:
-            lacking += _store(connection, run, found, requeue)
+            lacking += _store(connection, run, found, requeue, on_request)
+    if lacking and requeue:
+        why = "" if run.plan.keep == "all" else f" under `keep: {run.plan.keep}`"
+        logger.bind(sweep=run.name).warning(
+            "{} must run again, since files that are now to be read are gone{}",
+            count(lacking, "finished job"),
+            why,
+        )
     return lacking
 
 
@@ -61,14 +77,20 @@ def _read(
     is_measured = run.plan.metrics or run.plan.regions or run.plan.function
     for job, has_outputs in zip(unread, whole, strict=True):
         readable = has_outputs and not (is_measured and is_purged(job.directory))
-        found[job] = read_again(run, job, secrets) if readable else None
+        metrics = read_again(run, job, secrets) if readable else None
+        was_dropped = metrics and metrics.file_missing and is_trimmed(job.directory)
+        found[job] = None if was_dropped else metrics
         if time.monotonic() > deadline:
             break
     return found
 
 
 def _store(
-    connection: Connection, run: Run, found: dict[Success, Metrics | None], requeue: bool
+    connection: Connection,
+    run: Run,
+    found: dict[Success, Metrics | None],
+    requeue: bool,
+    on_request: bool,
 ) -> int:
     """Stores what was read, and returns how many jobs lacked their files.
 
@@ -85,7 +107,8 @@ def _store(
         if metrics := found[job]:
             results.replace_metrics(connection, job, metrics.values, metrics.message)
             results.replace_regions(connection, job, metrics.regions)
-        else:
+            queue.change_attempt(connection, job.attempt_id, read_as=run.plan.reading_digest)
+        elif on_request or job.read_as != run.plan.reading_digest:
             lacking.append(job)
     job_changes.mark_read(connection, run.id, [job.job for job in unchanged])
     if requeue:

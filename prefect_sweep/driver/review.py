@@ -20,7 +20,7 @@ from prefect_sweep.core.search.strategy import Proposal
 from prefect_sweep.core.wording import count
 from prefect_sweep.driver.searching import advance_search
 from prefect_sweep.node.match_baseline import Difference, difference, empty_in
-from prefect_sweep.node.purged import is_purged
+from prefect_sweep.node.purged import is_purged, is_trimmed
 from prefect_sweep.store import (
     Store,
     history,
@@ -48,18 +48,21 @@ class _Check(NamedTuple):
     baseline: Success
     difference: Difference | None
     empty: str | None  # what the rule names, if it is empty in the baseline
+    files: Sequence[str]  # the rule's globs
 
     @property
     def purged(self) -> Success | None:
         """The job or the baseline, if a file differs only because it was deleted from there.
 
-        Such a job runs again, and is not failed. We know a deletion by a scratch cleaner's traces,
-        or by a check that the attempt has passed before. Its next attempt has passed none, so a
-        file that a job never writes cannot make it run for ever.
+        Such a job runs again, and is not failed. We know a deletion by the traces of a scratch
+        cleaner or of `keep`, or by a check that the attempt has passed before. Its next attempt has
+        passed none, so a file that a job never writes cannot make it run for ever.
         """
         for each in (self.baseline, self.job):
             lacks = self.difference and self.difference.lacking == each.directory
-            if lacks and (each.matched or is_purged(each.directory)):
+            if not lacks:
+                continue
+            if each.matched or is_purged(each.directory) or is_trimmed(each.directory, self.files):
                 return each
         return None
 
@@ -133,7 +136,7 @@ def _compare(run: Run, pairs: Sequence[tuple[Success, Success]], deadline: float
     empty_part = cache(partial(empty_in, rule))
     for job, baseline in pairs:
         found = difference(rule, job.directory, baseline.directory, may_quote)
-        checks.append(_Check(job, baseline, found, empty_part(baseline.directory)))
+        checks.append(_Check(job, baseline, found, empty_part(baseline.directory), rule.files))
         if time.monotonic() > deadline:
             break
     return checks
@@ -143,8 +146,11 @@ def _record(connection: Connection, run: Run, checks: Sequence[_Check]) -> int:
     """Stores the checks, and fails the jobs that differ. Returns the run's new revision."""
     revision = runs.revise(connection, run.id)
     rule = run.plan.match_rule
-    for job, _, found, empty in checks:
+    for job, baseline, found, empty, _ in checks:
         queue.change_attempt(connection, job.attempt_id, matched=rule, empty_match=empty)
+        # A baseline's own files stay, for the jobs that are yet to be compared with them.
+        if run.plan.keep == "failures" and not found and job.point_id != baseline.point_id:
+            queue.change_attempt(connection, job.attempt_id, to_drop=True)
         if found:
             outcome = failure(Cause.INVALID_OUTPUT, found.message, 0)
             queue.overrule_success(connection, job.job_id, job.attempt_id, outcome, revision)

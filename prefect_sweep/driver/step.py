@@ -39,6 +39,7 @@ from prefect_sweep.driver import reserve, send, timing
 from prefect_sweep.driver.collect import Collector
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.copied_run import make_own_directory
+from prefect_sweep.driver.drop import drop_successes
 from prefect_sweep.driver.intents import Intent
 from prefect_sweep.driver.lease_keeper import CLOCK_SLACK, LeaseKeeper
 from prefect_sweep.driver.live import Live, LiveCache
@@ -60,6 +61,7 @@ Wanted = Mapping[int, bool]
 _NOTHING_LIVE = Live()
 # In seconds: how long one step may read the files of a run's finished jobs, before others go on.
 _READING_SECONDS = 3.0
+_DROP_EVERY = 0.5  # in seconds
 
 
 @dataclass
@@ -94,6 +96,7 @@ class Driver:
         self._to_wipe: set[Batch] = set()  # ended batches whose secrets are still written down
         self._broken: set[int] = set()  # runs that have had an error
         self._stepped_at = 0.0
+        self._next_drop: dict[int, float] = {}  # by run
         self._ticked: dict[int, int] = {}
         # Of the present step:
         self._runs: list[Run] = []  # those whose lease it holds
@@ -309,6 +312,17 @@ class Driver:
         # A search must see a retry before it is submitted, and so in the step that has granted it.
         if run.awaits_review or (search and collected) or by_the_clock:
             self._report.changed |= review(store, run.id, _READING_SECONDS, by_the_clock)
+        self._drop_files(run)
+
+    def _drop_files(self, run: Run) -> None:
+        """Drops the files of successes, some at a time. `conclude` drops the last of them."""
+        now = self.context.clock()
+        if run.plan.keep != "failures" or now < self._next_drop.get(run.id, 0):
+            return
+        self._next_drop[run.id] = now + max(_DROP_EVERY, timing.sync_interval(run.backend))
+        if not self._throttle.outage.error:
+            with self._asking("drop"):
+                drop_successes(self.context.store, run, _READING_SECONDS)
 
     def _tick(self, run: Run) -> bool:
         """True for a run at most once a second."""
@@ -335,7 +349,8 @@ class Driver:
         """Writes waiting jobs into packs. They take no slots, so no limit holds them up."""
         for run in self._runs_that_may_submit(wanted):
             with self._working_on(run):
-                while intent := packs.reserve_pack(self.context, run, self.leases.epoch(run.id)):
+                epoch = self.leases.epoch(run.id)
+                while intent := packs.reserve_pack(self.context, run, epoch, self._patient):
                     self._report.changed = True
                     with self._asking("pack"):
                         send.send(self.context, intent)

@@ -113,8 +113,26 @@ def wrapper_limits(
         grace=math.ceil(file_grace(config, batch.root)),
         least_peak=plan.compares_points or has_own_allocation,
         largest=fetch_limit(config),
+        scratch=_scratch(plan, batch),
+        keep=_kept_on_node(plan, batch),
+        keeps_outputs=plan.keep != "failures",
     )
     if not (plan.checkpoint and time):
         return limits
     warn_after = time - parse_limit(plan.checkpoint.before)
     return replace(limits, warning=plan.checkpoint.signal, warn_after=warn_after)
+
+
+def _scratch(plan: StoredPlan, batch: Batch) -> str | None:
+    if isinstance(plan.scratch, str):
+        return plan.scratch
+    # A job whose files the scheduler carries runs in the node's own storage already.
+    return "true" if plan.scratch and not batch.request.transfer else None
+
+
+def _kept_on_node(plan: StoredPlan, batch: Batch) -> tuple[str, ...] | None:
+    """Under `keep: failures` a node trims only what would travel. The driver drops the rest."""
+    travels = plan.scratch or batch.remote or batch.request.transfer
+    if plan.keep == "all" or (plan.keep == "failures" and not travels):
+        return None
+    return tuple(plan.match_baseline.files) if plan.match_baseline else ()

@@ -14,6 +14,7 @@ RUNTIME, CALL = "runtime.sh", "call.py"
 ATTEMPTS, EXPORTS = "attempts", "environment"
 JOB, LOG, CLAIM, TAKEN, EXIT = "job", "log", "claim", "taken", "exit"
 NOTES = "notes"  # in a claim
+LOG_ARCHIVE = "logs.tar"  # beside the directories of a thousand jobs
 # In a job's directory. An attempt's name goes on with its number.
 CHECKPOINT, ATTEMPT = "checkpoint", "attempt-"
 # In an attempt's directory.
@@ -24,6 +25,7 @@ COMMANDING = (
 )
 RETURNED, VALUE = "returned.json", "returned.pickle"  # by a function: its metrics, and all of it
 ELSEWHERE = "elsewhere.txt"  # the files of `work` that were too large to come back
+TRIMMED = "trimmed"  # there if `keep` has removed files from `work`; lists the globs it spared
 DRY_RUN = "dry-run"  # beside the directories of a sweep's runs
 
 # Batches are spread over directories by this many of their token's last characters.

@@ -3,10 +3,14 @@
 import os
 import secrets
 import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 # Marks a directory as one that we made, and so may delete. It holds the layout's version.
 MARKER, _FORMAT = ".prefect-sweep", 1
+_PATHS_AT_ONCE = 1000
 
 
 def create(root: Path) -> None:
@@ -37,9 +41,32 @@ def remove(root: Path) -> None:
     root.rmdir()
 
 
-def _run(command: list[str]) -> "subprocess.CompletedProcess[str]":
+def remove_inside(root: Path, trees: Sequence[str], if_empty: Sequence[str]) -> None:
+    """Deletes paths in a run's directory in their order, and then the empty ones of `if_empty`.
+
+    It leaves alone a path whose directory a job has replaced by a link.
+    """
+    is_link = cache(lambda directory: os.path.islink(f"{root}/{directory}"))
+    trees = [path for path in trees if not is_link(os.path.dirname(path))]
+    for start in range(0, len(trees), _PATHS_AT_ONCE):
+        part = trees[start : start + _PATHS_AT_ONCE]
+        if _run(["rm", "-rf", "--", *part], root).returncode:
+            _run(["chmod", "-R", "u+rwX", "--", *part], root)
+            if (done := _run(["rm", "-rf", "--", *part], root)).returncode:
+                raise OSError(done.stderr.strip()[-300:])
+    for path in (f"{root}/{name}" for name in if_empty):
+        with suppress(OSError):
+            if os.path.isdir(path):
+                os.rmdir(path)
+            elif not os.path.getsize(path):
+                os.unlink(path)
+
+
+def _run(command: list[str], cwd: Path | None = None) -> "subprocess.CompletedProcess[str]":
     env = {"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])}
-    return subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
+    return subprocess.run(
+        command, cwd=cwd, env=env, capture_output=True, text=True, errors="replace"
+    )
 
 
 def new_name(run_number: int) -> str:

@@ -1,8 +1,11 @@
-"""Tells whether a scratch cleaner has been at an attempt's files."""
+"""Tells whether an attempt has lost files: to a scratch cleaner, or to the spec's `keep`."""
 
 import os
+from collections.abc import Collection
+from pathlib import Path
 
-from prefect_sweep.node.layout import STDOUT
+from prefect_sweep.node.layout import STDOUT, TRIMMED
+from prefect_sweep.node.untrusted import open_from_node
 
 
 def is_purged(attempt: str) -> bool:
@@ -13,3 +16,13 @@ def is_purged(attempt: str) -> bool:
     part.
     """
     return not os.path.lexists(os.path.join(attempt, STDOUT))
+
+
+def is_trimmed(attempt: str, globs: Collection[str] | None = None) -> bool:
+    """Returns whether `keep` has removed files of an attempt, or may have those of these globs."""
+    try:
+        with open_from_node(Path(attempt, TRIMMED), Path(attempt).parent) as file:
+            spared = os.fsdecode(file.read(2**20)).split("\0")
+    except OSError:
+        return False
+    return globs is None or not set(globs) <= set(spared)

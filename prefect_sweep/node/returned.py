@@ -63,7 +63,9 @@ def load_value(attempt: str) -> object:
     try:
         file = open_from_node(path, Path(attempt).parent)
     except FileNotFoundError:
-        raise SweepError(f"{path} is gone, or the job had no function to return a value") from None
+        raise SweepError(
+            f"{path} is gone, as under `keep: failures`, or the job had no function"
+        ) from None
     except OSError as error:
         raise SweepError(f"cannot read {path}: {error.strerror}") from None
     with file:

@@ -18,6 +18,8 @@ _LIBRARIES = (
     "outputs.sh",
     "shipping.sh",
     "building.sh",
+    "keeping.sh",
+    "scratch.sh",
     "processes.sh",
     "stopping.sh",
     "script.sh",

@@ -38,6 +38,8 @@ def spec_for_calls(name: str, backend: object, keys: Mapping[str, Any]) -> dict[
     """The spec of a run of calls. Raises SpecError for a key that has no meaning there."""
     if unfit := sorted(keys.keys() & _NOT_FOR_CALLS):
         raise SpecError(f"`{unfit[0]}` is for a sweep, and not for single calls; see start_sweep")
+    if keys.get("keep") == "failures":
+        raise SpecError("`keep: failures` would drop what calls return; use `outputs`")
     # These two only hold the places that each call fills in for itself.
     stand_ins = {"function": operator.call, "parameters": {"call": as_typed(["each"])}}
     return {**keys, **stand_ins, "name": name, "backend": backend}

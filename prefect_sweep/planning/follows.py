@@ -136,6 +136,10 @@ class FollowedSweep:
         entries = {}
         try:
             patterns = job.own_recipe.outputs
+            if patterns and self._run.plan.keep == "failures":
+                raise ValueError(
+                    "it has `keep: failures`, which drops outputs; use `keep: outputs`"
+                )
             if patterns and is_purged(job.directory):
                 again = command("run", *(self._run.arguments or ["SPEC"]), "--fresh")
                 raise ValueError(f"some of its files in {job.directory} are gone; run: {again}")

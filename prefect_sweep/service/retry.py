@@ -43,7 +43,7 @@ def read_again(
         with store.write() as connection:
             runs.revise(connection, run.id)
             job_changes.mark_unread(connection, run.id, part)
-    return reprocess(store, run.id, secrets, requeue=True)
+    return reprocess(store, run.id, secrets, requeue=True, on_request=True)
 
 
 def _chosen(

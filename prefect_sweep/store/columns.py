@@ -47,6 +47,8 @@ class AttemptColumns(OutcomeColumns, total=False):
     empty_match: str | None
     software_id: int
     cpu_wait: float | None
+    read_as: str | None
+    to_drop: bool | None
 
 
 def outcome_columns(outcome: Outcome) -> OutcomeColumns:

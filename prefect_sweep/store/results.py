@@ -71,6 +71,7 @@ class Success(NamedTuple):
     token: str  # of its batch
     worker: str | None
     repeat: int
+    read_as: str | None  # the `reading_digest` of the plan by which its files were last read
 
     @property
     def own_recipe(self) -> Recipe:
@@ -229,6 +230,7 @@ _SUCCESS_COLUMNS = {
     "token": batches.c.token,
     "worker": attempts.c.worker,
     "repeat": jobs.c.repeat,
+    "read_as": attempts.c.read_as,
 }
 _SUCCESSES = (
     select(*(_SUCCESS_COLUMNS[name] for name in Success._fields))

@@ -216,7 +216,16 @@ attempts = Table(
     Column("software_id", Integer),  # its row in `software`
     Column("cpu_wait", Double),  # the estimated share of its command's time spent waiting for a CPU
     Column("empty_match", PathText),  # what equalled the baseline's output only by being empty
+    Column("read_as", Text),  # the `reading_digest` of the plan by which its files were last read
+    Column("to_drop", Boolean),  # true from when `keep` wants its files gone, until they are
     UniqueConstraint("job_id", "number", name="attempts_by_job"),
+    Index(
+        "attempts_to_drop",
+        "run_id",
+        "live",
+        sqlite_where=text("to_drop IS NOT NULL"),
+        postgresql_where=text("to_drop IS NOT NULL"),
+    ),
     Index("attempts_live", "run_id", "live"),
     Index("attempts_by_batch", "batch_id", "member"),
 )

@@ -143,6 +143,14 @@ class Mirror(Workspace):
         """Deletes a run's directory on the cluster, provided that it carries our mark."""
         self._script("ssh_remove.sh.j2", directory=remote, marker=ownership.MARKER)
 
+    def remove_inside(self, remote: str, trees: Sequence[str], if_empty: Sequence[str]) -> None:
+        """Does what `ownership.remove_inside` does, in a run's directory on the cluster."""
+        script = _render("ssh_remove_inside.sh.j2", (), root=remote, marker=ownership.MARKER)
+        names = os.fsencode("".join(f"{name}\0" for name in (*trees, "", *if_empty)))
+        with self._connection.call(script, lambda file: file.write(names)) as answer:
+            if answer.status != 0:
+                raise self._trouble(answer.reply().complaint)
+
     def fence(self, claims: Sequence[FenceRequest]) -> list[bool]:
         """Does what `Workspace.fence` does, but on the cluster and in one round trip."""
         if not claims:

@@ -25,11 +25,13 @@ _STAGE_CAUSES = {
     "validate": Cause.INVALID_OUTPUT,
     "destination": Cause.MISSING_OUTPUT,
     "return": Cause.MISSING_OUTPUT,
+    "scratch": Cause.NODE_FAILURE,
 }
 # The stages that run none of the user's text, each with the message for its failure.
 _OUR_STAGES = {
     "container": "its container could not be started",
     "prepare": "the node could not set up the job's directory",
+    "scratch": "its directory in `scratch` could not be made, or copied back",
     "destination": "its outputs could not be copied to `destination`",
 }
 # Bash reports the end by a signal as 128 plus its number.

@@ -31,6 +31,8 @@ _MEANINGS = {
     "resources": "What each job needs.",
     "outputs": "Globs that must match something afterwards.",
     "destination": "Where the node copies the outputs.",
+    "keep": "Which files of a successful job stay: all, its outputs, or with `failures` none.",
+    "scratch": "Whether a job runs in its node's own storage, or a path there.",
     "container": "An image to run the job in.",
     "validate": "Shell text that must exit 0.",
     "metrics": "Numbers to read from the job's output.",

@@ -127,6 +127,17 @@ def _groups(item: object) -> object:
     return [item] if isinstance(item, list) and item and isinstance(item[0], str) else item
 
 
+def _scratch(item: object) -> bool | str:
+    switch = read_switch(item, digits=True)
+    if switch is not None:
+        return switch
+    path = str(item)
+    if not path.startswith(("/", "$")) or has_placeholder(path) or not path.isprintable():
+        raise ValueError("must be true, or a path on the node such as /lscratch/$USER")
+    return path
+
+
+Keep = Literal["all", "outputs", "failures"]
 PathOrUrl = Annotated[Text, Field(min_length=1), AfterValidator(_path_or_url)]
 
 
@@ -249,6 +260,10 @@ class Sweep(Section, DerivedSettings):
     resources: Resources = Field(default_factory=Resources)
     outputs: Texts = Field(default_factory=list)
     destination: PathOrUrl | None = None
+    keep: Keep = "all"
+    scratch: Annotated[bool | str, PlainValidator(_scratch, json_schema_input_type=bool | str)] = (
+        False
+    )
     container: PathOrUrl | None = None
     validation: Text | None = Field(default=None, alias="validate")
     metrics: dict[Annotated[Text, Field(max_length=100)], Metric] = Field(default_factory=dict)
@@ -372,7 +387,7 @@ class Sweep(Section, DerivedSettings):
             raise SpecIssue(f"is not a metric; {suggest(self.compare, known)}", ("compare",))
 
     def _check_needed_keys(self) -> None:
-        """Refuses a `checkpoint`, `destination` or `match_baseline` that could not work."""
+        """Refuses a `checkpoint`, `destination`, `keep` or `match_baseline` that could not work."""
         if self.checkpoint and not self.resources.time:
             raise SpecIssue("needs a time limit; set `resources.time`", ("checkpoint",))
         if self.destination:
@@ -381,6 +396,8 @@ class Sweep(Section, DerivedSettings):
             if is_url(self.destination) and not re.match("x?roots?://", self.destination):
                 message = "must be a path, or a URI like root://server//eos/dir"
                 raise SpecIssue(message, ("destination",))
+        if self.job_folders and self.keep == "failures":
+            raise SpecIssue("would leave `job_folders` empty; use `outputs`", ("keep",))
         if self.match_baseline and not self.baseline:
             raise SpecIssue("needs a `baseline` to match", ("match_baseline",))
 

@@ -31,6 +31,7 @@ from prefect_sweep.store.workers import PoolBacklog, UnassignedAttempt
 
 # More would put too many files in one directory.
 LARGEST_PACK = 1000
+_SMALL_PACK = 500  # under `keep: failures`, since each live job takes up to a dozen files
 # Local jobs are packed unasked when this many alike are waiting, and the median of this many
 # latest attempts took at most this many seconds.
 _MANY_JOBS = 64
@@ -108,8 +109,11 @@ class WorkerDemand:
     fair_share: int  # the pool's jobs for each of its workers, where jobs are assigned
 
 
-def reserve_pack(context: DriverContext, run: Run, epoch: int) -> Intent | None:
-    """Commits the intent for a run's next pack, if it has jobs to pack. Raises LeaseLost."""
+def reserve_pack(context: DriverContext, run: Run, epoch: int, stays: bool) -> Intent | None:
+    """Commits the intent for a run's next pack, if it has jobs to pack. Raises LeaseLost.
+
+    `stays` says whether the driver will soon take another step, and so can write more packs then.
+    """
     if not _may_pack(run):
         return None
     now = context.clock()
@@ -120,7 +124,10 @@ def reserve_pack(context: DriverContext, run: Run, epoch: int) -> Intent | None:
             return None
     with context.store.write() as connection:
         run = runs.get(connection, run.id)
-        waiting = intents.next_jobs(connection, run, now, None, LARGEST_PACK)
+        size, most_live = LARGEST_PACK, intents.MOST_LIVE
+        if stays and run.plan.keep == "failures":
+            size, most_live = _SMALL_PACK, _few_live(run)
+        waiting = intents.next_jobs(connection, run, now, None, size, most_live)
         if not waiting:
             return None
         request = Request.decode(waiting[0].request)
@@ -133,6 +140,12 @@ def reserve_pack(context: DriverContext, run: Run, epoch: int) -> Intent | None:
         intent = PackIntent.of_jobs(connection, run, epoch, jobs, now, pool)
     context.live.committed(run.id, intent.revision, intent.changed_batches)
     return intent
+
+
+def _few_live(run: Run) -> int:
+    """How many packed jobs keep the workers busy between two steps, and take few files."""
+    stated = workers_of(run.backend)
+    return min(intents.MOST_LIVE, max(3 * _SMALL_PACK, 100 * stated.count if stated else 0))
 
 
 def _may_pack(run: Run) -> bool:

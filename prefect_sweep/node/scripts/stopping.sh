@@ -62,6 +62,8 @@ find_job_processes() {
     ((${#job_groups[@]}))
 }
 
+has_no_processes() { ! find_job_processes; }
+
 # Sends TERM to the job, but not to the scheduler's launcher, whose tasks have had it already.
 pass_on_term() {
     local pid groups=() others=()
@@ -81,5 +83,7 @@ pass_on_term() {
 await_termination() {
     local job_groups=()
     soon is_gone "$witness" || pass_on_term
+    # The scheduler's KILL may come before the job has ended, and would take its scratch with it.
+    if [ -n "$lasting" ] && ! soon has_no_processes; then bring_back; fi
     while [ -z "$hurried" ] && find_job_processes; do sleep 0.2; done
 }

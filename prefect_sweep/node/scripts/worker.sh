@@ -49,6 +49,11 @@ take() {
     fi
 
     job_began=$SECONDS job_file=${4:-$1/$2.$JOB}
+    # With `keep: failures` the driver removes the file of a job that has succeeded, then its claim.
+    if [ ! -e "$job_file" ]; then
+        rm -f "$entry.$TAKEN"
+        return 0
+    fi
     source "$job_file" || exit 1
     run_attempt
     # One write, since starting `mv` would take longer than a short job. The last line counts.
@@ -91,7 +96,7 @@ follow_pool() {
         [ -d "$pack" ] || continue
         mapfile -t attempts <"$pack/$ATTEMPTS"
         for ((next = 0; next < size; next++)); do
-            [ ! -e "$pack/$next.0.$TAKEN" ] || continue
+            [[ ! -e $pack/$next.0.$TAKEN && -e $pack/$next.$JOB ]] || continue
             [ -d "$root/${attempts[next]}/$WORK" ] || prepare "${attempts[@]:next:50}"
             take "$pack" "$next" "$seconds"
         done

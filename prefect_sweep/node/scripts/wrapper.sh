@@ -95,6 +95,7 @@ launch() {
     if ((${#container[@]})); then
         program=("$(command -v apptainer || command -v singularity || echo apptainer)" exec)
         show_in_container "$root"
+        if [ -n "$lasting" ]; then show_in_container "$attempt"; fi
         if [[ $scripts != "$root"/* ]]; then show_in_container "$scripts"; fi
         for ((at = 1; at < ${#links[@]}; at += 2)); do show_in_container "${links[at]}"; done
         if [[ $destination == /* ]]; then show_in_container "${destination%/*/*/*}"; fi
@@ -228,19 +229,26 @@ make_directories() {
 run_attempt() {
     local number=$((first_attempt + restart)) began=$EPOCHREALTIME
     local finished='' facts='' unchecked='' in_doubt='' warned=() checks_in_shell=''
-    local early_variables=() fixed_variables=() later_variables=()
+    local lasting='' early_variables=() fixed_variables=() later_variables=()
     local own_variables=(
         "SWEEP_JOB_ID=$job_id" "SWEEP_REPEAT=$repeat" "SWEEP_ATTEMPT=$number"
         "SWEEP_CHECKPOINT_DIR=$job/$CHECKPOINT"
     )
     attempt=$job/$ATTEMPT$number stage=prepare status=''
-    if [ -n "$names_work" ]; then own_variables+=("$names_work=$attempt/$WORK"); fi
-    if ((${#container[@]})); then stage=container; fi
-    if [ -n "$validate$destination${container[*]}" ]; then checks_in_shell=yes; fi
-
-    make_directories && write_script || exit 1
-    watch
-    if [ -n "$travels" ]; then (pack_for_travel); fi
+    make_directories || exit 1
+    if [ -z "$scratch" ] || enter_scratch; then
+        if [ -n "$names_work" ]; then own_variables+=("$names_work=$attempt/$WORK"); fi
+        if ((${#container[@]})); then stage=container; fi
+        if [ -n "$validate$destination${container[*]}" ]; then checks_in_shell=yes; fi
+        write_script || exit 1
+        watch
+        if [[ $stage != 'done' || -n $interrupted ]]; then trims=''; fi
+        if [ -n "$travels$trims" ]; then (pack_for_travel); fi
+        if [ -n "$trims" ]; then trim; fi
+    else
+        stage=scratch status=1 interrupted=''
+    fi
+    if [ -n "$lasting" ]; then leave_scratch; fi
 
     printf -v record '%s\n' "host=$host" "worker=$worker" "began=$began" "cpu=$cpu" \
         "kernel=$kernel" "cores=$own_cores" ${unchecked:+"$unchecked"} "${facts}stage=$stage"
