@@ -14,6 +14,7 @@ from prefect_sweep.backends.ray.backend import api_of
 from prefect_sweep.backends.ray.config import RayConfig
 from prefect_sweep.backends.ray.credentials import resolve_config
 from prefect_sweep.backends.registry import to_backend
+from prefect_sweep.blocks._api_errors import credentials_advice, describe_error
 from prefect_sweep.blocks.backends import (
     HTCondorPool,
     LocalMachine,
@@ -46,7 +47,7 @@ def _load(kind: type[Block], name: str) -> Any:
         # An error may repeat what the block holds, and some blocks hold secrets.
         cause = error.__cause__ or error
         holds_secrets = kind is RayCluster or kind not in _BACKENDS.values()
-        why = type(cause).__name__ if holds_secrets else cause
+        why = describe_error(cause) if holds_secrets or credentials_advice(cause) else cause
         raise SweepError(f"cannot load the block {slug}/{name} from Prefect: {why}") from None
 
 

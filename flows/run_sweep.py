@@ -3,6 +3,7 @@
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Annotated, Any, cast
+from uuid import uuid4
 
 from prefect import flow
 from prefect.states import Cancelled, Failed
@@ -19,7 +20,7 @@ from prefect_sweep.flows._ray_runner import on_workers
 from prefect_sweep.flows._run_name import FlowRunName, first_name, listed
 from prefect_sweep.flows._sweep_flow import as_sweep_flow
 from prefect_sweep.flows._tag_limits import TagLimits
-from prefect_sweep.flows.hooks import cancel_jobs, cancel_was_requested
+from prefect_sweep.flows.hooks import cancel_jobs
 from prefect_sweep.planning.load import load_in_turn
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.report.changes import alert
@@ -28,17 +29,18 @@ from prefect_sweep.service import cancel
 from prefect_sweep.service.caller import Caller, lent_or_new
 from prefect_sweep.service.conclude import conclude
 from prefect_sweep.service.enqueue import enqueue_sweep
-from prefect_sweep.store import Store
+from prefect_sweep.store import Store, job_changes, runs
 from prefect_sweep.store.job_changes import FlowRunLink
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks._artifacts import ProgressArtifact
-from prefect_sweep.tasks._lineage import waiting_flow_runs
+from prefect_sweep.tasks._cancelling import CHECK_EVERY, cancel_was_requested
+from prefect_sweep.tasks._lineage import id_across_retries, waiting_flow_runs
 from prefect_sweep.tasks._logs import forwarding_logs
 from prefect_sweep.tasks.write_results import write_own_results
 
-# How often the progress artifact is updated and the server is asked about a cancel, in seconds.
-_CHECK_EVERY = 3
-_CHECK_TIMED_EVERY = 10  # while exclusive jobs run on this machine
+# While exclusive jobs run on this machine: the seconds between two updates of the progress artifact
+# and questions about a cancel.
+_CHECK_TIMED_EVERY = 10
 
 # These shape the UI's form. The loader does the checking, so that mistakes come with their line.
 _TEXT_OR_MAPPING = [{"type": "string", "title": "Name"}, {"type": "object", "title": "Mapping"}]
@@ -79,6 +81,7 @@ def run_sweep(
         backend: Replaces the spec's backend: a type such as slurm, or a block's type/name.
         overrides: Changes to the spec, each like resources.memory=4GB.
         fresh: Start a new run, in which every job runs again. Set this on a schedule.
+            A retry of the flow run goes on with that run.
         store: The name of a Sweep Store block, in place of the store in the settings.
     """
     try:
@@ -96,8 +99,9 @@ def run_sweep(
                 store=open_store,
                 answered=caller.runs,
             )
-            for plan in plans:
-                ending = _run(plan, caller, open_store(), fresh, name)
+            for index, plan in enumerate(plans):
+                fresh_mark = f"{id_across_retries() or uuid4()}/{index}" if fresh else None
+                ending = _run(plan, caller, open_store(), fresh_mark, name)
                 if not isinstance(ending, SweepResult):
                     break
     except SweepError as error:
@@ -106,15 +110,23 @@ def run_sweep(
     return cast(SweepResult, ending)
 
 
-def _run(plan: Plan, caller: Caller, store: Store, fresh: bool, name: FlowRunName) -> object:
+def _run(
+    plan: Plan, caller: Caller, store: Store, fresh_mark: str | None, name: FlowRunName
+) -> object:
     """Runs one sweep. Returns its result, or Prefect's state Cancelled.
 
     Raises SweepFailed if a job did not succeed, or on a regression if the spec says so.
+
+    `fresh_mark` asks for a new run. It is linked to that run as a flow run's id is, and a retry
+    comes with the same mark, so that it goes on with the run and starts no other.
     """
+    links = waiting_flow_runs()
+    fresh = False
+    if fresh_mark:
+        links.add(fresh_mark)
+        fresh = not _latest_run_has_mark(store, plan.name, fresh_mark)
     with forwarding_logs(plan.name):
-        run = enqueue_sweep(
-            store, plan, secret_value, fresh=fresh, flow_runs=waiting_flow_runs(), caller=caller
-        )
+        run = enqueue_sweep(store, plan, secret_value, fresh=fresh, flow_runs=links, caller=caller)
         result = _follow(store, run, name)
     if result is None:
         return Cancelled(message="Its jobs are cancelled.")
@@ -124,6 +136,13 @@ def _run(plan: Plan, caller: Caller, store: Store, fresh: bool, name: FlowRunNam
     if result.regressions and run.plan.on_regression == "fail":
         raise SweepFailed("\n".join(alert(run.plan, result)), result)
     return result
+
+
+def _latest_run_has_mark(store: Store, sweep: str, mark: str) -> bool:
+    with store.read() as connection:
+        latest = runs.latest(connection, runs.current_owner(), sweep)
+        marked = {link.run_id for link in job_changes.links_of_flow_run(connection, mark)}
+    return latest is not None and latest.id in marked
 
 
 def _follow(store: Store, run: Run, name: FlowRunName) -> SweepResult | None:
@@ -151,7 +170,7 @@ def _follow(store: Store, run: Run, name: FlowRunName) -> SweepResult | None:
         while new_jobs or not finished:
             if not on_ray:
                 tasks.add(new_jobs)
-            pause = _CHECK_TIMED_EVERY if is_timed_here else _CHECK_EVERY
+            pause = _CHECK_TIMED_EVERY if is_timed_here else CHECK_EVERY
             finished = wait_unless_interrupted(watch.finished, pause)
             with when_quiet():
                 is_cancelled = not finished and _show_and_ask(progress, watch)
@@ -179,13 +198,13 @@ def _write_results(store: Store, run: Run) -> SweepResult:
 
 
 def _show_and_ask(progress: ProgressArtifact, watch: Watch) -> bool:
-    """Updates the progress bar, and returns whether the flow run is being cancelled.
+    """Updates the progress bar, and returns whether this flow run or one above it is cancelled.
 
     Raises KeyboardInterrupt if the coroutine that awaits it has been cancelled for another reason.
     """
     if not is_interrupted():
         progress.show(watch.counts)
-        return cancel_was_requested()
-    if not cancel_was_requested(also_of_parents=True):
+        return cancel_was_requested(waiting_flow_runs())
+    if not cancel_was_requested(waiting_flow_runs()):
         raise KeyboardInterrupt
     return True

@@ -13,6 +13,7 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
+from prefect_sweep.blocks._api_errors import describe_error
 from prefect_sweep.core.jobs.lifecycle import ENDED, State
 from prefect_sweep.core.results import SweepResult
 from prefect_sweep.core.stored_plan import StoredPlan
@@ -44,7 +45,7 @@ def publishing(sweep: str, what: str) -> Iterator[None]:
         logger.bind(sweep=sweep, once="prefect").warning(
             "Prefect did not take the {} ({}). Jobs and results do not depend on it.",
             what,
-            type(error).__name__,
+            describe_error(error),
         )
 
 

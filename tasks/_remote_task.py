@@ -29,13 +29,14 @@ from prefect_sweep.node.untrusted import end_of
 from prefect_sweep.planning.pickle_rules import PickleRules
 from prefect_sweep.planning.pickling import Pickled, pickle_object
 from prefect_sweep.tasks import _on_node
+from prefect_sweep.tasks._pace import END, Pace, Traffic
 
 _LOG_BYTES = 2**18  # of the end of each of a job's logs
 _MOST_RECORDS = 200  # more lines than this are sent in groups, to spare Prefect's server
 _RECORD = re.compile(re.escape(_on_node.RECORD).replace(r"\{\}", r"([0-9]{1,3}|\+)"))
 
 
-def remote_copy(task: Task[Any, Any], queue: CallQueue) -> Task[Any, Any]:
+def remote_copy(task: Task[Any, Any], queue: CallQueue, pace: Pace) -> Task[Any, Any]:
     """A copy of the task for one task run. Its function is a coroutine that waits for a job."""
     failed: CallFuture | None = None
 
@@ -52,7 +53,10 @@ def remote_copy(task: Task[Any, Any], queue: CallQueue) -> Task[Any, Any]:
         state = future.ended.job.state if future.ended else None
         failed = future if state is State.FAILED else None
         if future.ended and future.ended.job.attempts:
-            await asyncio.to_thread(_forward_logs, future, context)
+            records = await asyncio.to_thread(_log_records, future, context)
+            # The task's end was booked at its start, but many jobs may end in the same minute.
+            await pace.wait(Traffic(logs=len(records) + END.logs))
+            await asyncio.to_thread(_log, records, context)
         if state is State.CANCELLED or (state is None and queue.is_cancelled):
             return _cancelled()
         await asyncio.to_thread(future.exception)  # which unpickles
@@ -139,13 +143,17 @@ def _pickled_call(task: Task[Any, Any], args: tuple[Any, ...], kwargs: dict[str,
     return pickle_object(call, task.name, rules, partial(task.fn, **named))
 
 
-def _forward_logs(future: CallFuture, context: TaskRunContext) -> None:
-    """Logs for the task run where its job ran, and what that printed and logged."""
+def _log(records: list[tuple[int, str]], context: TaskRunContext) -> None:
+    log = task_run_logger(context.task_run, context.task)
+    for level, message in records:
+        log.log(level, "%s", message)
+
+
+def _log_records(future: CallFuture, context: TaskRunContext) -> list[tuple[int, str]]:
+    """For the task run's log: where its job ran, and what that printed and logged."""
     assert future.ended
     sweep, job, _, mask = future.ended
-    log = task_run_logger(context.task_run, context.task)
     where = f"Job {job.id} of {sweep} ran on {job.host or 'no node'} as {job.native_id}"
-    log.info("%s; see: %s", where, command("logs", sweep, job.id))
     records = []
     for name in (layout.STDOUT, layout.STDERR):
         with suppress(OSError):
@@ -159,8 +167,7 @@ def _forward_logs(future: CallFuture, context: TaskRunContext) -> None:
                 records += _records(
                     printable(mask.quote(text)), context.task.log_prints is not False
                 )
-    for level, message in _fewer(records):
-        log.log(level, "%s", message)
+    return [(logging.INFO, f"{where}; see: {command('logs', sweep, job.id)}"), *_fewer(records)]
 
 
 def _records(text: str, with_prints: bool) -> list[tuple[int, str]]:

@@ -26,6 +26,7 @@ from prefect_sweep.planning.read_spec import Spec
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.cancel import cancel_task_run
 from prefect_sweep.service.enqueue import enqueue_job
+from prefect_sweep.tasks._cancelling import heeding_cancel
 from prefect_sweep.tasks._endings import cancelled, failed
 from prefect_sweep.tasks._following import (
     AttemptFailed,
@@ -112,6 +113,7 @@ def run_job(
             ours.take_retries_of_spec(retries)
         with (
             forwarding_logs(job.run.name),
+            heeding_cancel(job.store),
             Watch(job.store, job.run, secret_value, one_job=True) as watch,
         ):
             for wait in job.waits(watch, retries):

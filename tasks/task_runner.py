@@ -29,6 +29,7 @@ from prefect.utilities.collections import StopVisiting, visit_collection
 
 from prefect_sweep.api.call_queue import CallQueue, Ending
 from prefect_sweep.settings import read_settings
+from prefect_sweep.tasks._cancelling import CHECK_EVERY, cancel_was_requested
 from prefect_sweep.tasks._lineage import waiting_flow_runs
 from prefect_sweep.tasks._logs import forwarding_logs
 from prefect_sweep.tasks._pace import END, START, Pace
@@ -36,7 +37,6 @@ from prefect_sweep.tasks._remote_task import remote_copy
 
 # In seconds. Prefect's engine brings the calls of a `.map` one by one, so a lull has to be long.
 _LULL = 0.4
-_CHECK_EVERY = 3  # whether the flow run is being cancelled
 _PARTING = 5  # for engines to record that their jobs are cancelled
 # Without these, Prefect on a node would find an API in a shared home, or start a server there.
 _NO_API = {
@@ -142,6 +142,7 @@ class _Engines:
         self._queue = queue
         context = FlowRunContext.get()
         self._flow_run = context.flow_run.id if context and context.flow_run else None
+        self._above = waiting_flow_runs() - {str(self._flow_run)}
         self._client: AsyncClientContext | None = None
         self._room = asyncio.Semaphore(read_settings().max_tasks)
         self._pace = Pace(self)
@@ -179,9 +180,14 @@ class _Engines:
         self._queue.close(self._ending or Ending.NORMAL)
 
     def _is_given_up(self) -> bool:
-        """Asks the server whether the flow run is cancelled or out of time. False if it is away."""
+        """Whether the flow run is out of time, or it or one above it is cancelled.
+
+        False if the server is away.
+        """
         if self._flow_run is None:
             return False
+        if cancel_was_requested(self._above):
+            return True
         with suppress(Exception), get_client(sync_client=True) as client:
             state = client.read_flow_run(self._flow_run).state
             return state is not None and state.name in ("Cancelling", "Cancelled", "TimedOut")
@@ -223,7 +229,7 @@ class _Engines:
     async def _heed_cancel(self) -> None:
         """For a flow run that no worker supervises, nothing else would notice a cancel."""
         while not self._ending:
-            await asyncio.sleep(_CHECK_EVERY)
+            await asyncio.sleep(CHECK_EVERY)
             if len(self._running) > 0 and await asyncio.to_thread(self._is_given_up):
                 await asyncio.to_thread(self._stop, Ending.CANCELLED)
 
@@ -257,10 +263,10 @@ class _Engines:
         try:
             await _wait_for_upstream(arguments["parameters"], arguments["wait_for"])
             async with self._room:
-                await self._pace.wait(START + END)
+                await self._pace.wait(START, END)
                 if self._ending:
                     return
-                remote = remote_copy(task, self._queue)
+                remote = remote_copy(task, self._queue, self._pace)
                 state = await run_task_async(remote, task_run_id, return_type="state", **arguments)
         except asyncio.CancelledError:
             raise

@@ -7,16 +7,28 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from loguru import logger
 
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.results import SweepFailed
 
+if TYPE_CHECKING:
+    from httpx import Response
+
 HOW = "To follow sweeps in its UI, run `prefect server start` and set PREFECT_API_URL"
 # Set once Prefect has failed in the middle of a flow run; see `exit_with`.
 _abandoned = False
+# How often one request waits for a rate limit, before that counts as a failure.
+_MOST_WAITS = 10
+
+
+class Trouble(NamedTuple):
+    """Why the API cannot be used."""
+
+    what: str  # follows "the API"
+    advice: str
 
 
 def _may_be_configured() -> bool:
@@ -47,10 +59,8 @@ def is_available() -> bool:
     if not is_configured():
         logger.info("No Prefect API is set. {}.", HOW)
         return False
-    if why := why_unreachable():
-        logger.warning(
-            "The Prefect API does not answer ({}), so this run will not show in its UI.", why
-        )
+    if trouble := find_trouble():
+        logger.warning("The Prefect API {}, so this run will not show in its UI. {}.", *trouble)
         return False
     return True
 
@@ -70,24 +80,49 @@ def _quieten_prefect() -> None:
 
 
 @contextmanager
-def _few_retries() -> Iterator[None]:
-    """Has Prefect retry a call only twice, and not for a minute, if its server has gone."""
+def _our_retries() -> Iterator[None]:
+    """Has Prefect wait out a rate limit, but not go on for a minute if its server has gone."""
+    from prefect.client.base import ServerType, determine_server_type
+    from prefect.context import SyncClientContext
     from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
-    with temporary_settings(set_defaults={PREFECT_CLIENT_MAX_RETRIES: 2}):
+    # Logs go through a client of their own, which on Cloud needs Prefect's usual retries.
+    is_cloud = determine_server_type() is ServerType.CLOUD
+    with (
+        temporary_settings(set_defaults={} if is_cloud else {PREFECT_CLIENT_MAX_RETRIES: 2}),
+        SyncClientContext.get_or_create() as context,
+    ):
+        context.client._client.event_hooks["response"].append(_excuse_rate_limit)
         yield
 
 
-def why_unreachable() -> str | None:
-    """Why the API does not answer, if it does not."""
+def _excuse_rate_limit(response: "Response") -> None:
+    """Keeps a 429 from using up a retry.
+
+    Prefect has one count for all failures, and leaves out only replies with this header. It still
+    waits for as long as their Retry-After says.
+    """
+    waits = response.request.extensions.get("rate_limit_waits", 0)
+    if response.status_code == 429 and waits < _MOST_WAITS:
+        response.request.extensions["rate_limit_waits"] = waits + 1
+        response.headers["Prefect-Maintenance"] = "true"
+
+
+def find_trouble() -> Trouble | None:
+    """Tries the API."""
     from prefect import get_client
+
+    from prefect_sweep.blocks._api_errors import credentials_advice, name_of_error
 
     _quieten_prefect()
     try:
         with get_client(sync_client=True, httpx_settings={"timeout": 10}) as client:
             client.hello().raise_for_status()
     except Exception as error:
-        return type(error).__name__
+        if advice := credentials_advice(error):
+            return Trouble(f"refuses the credentials ({name_of_error(error)})", advice)
+        advice = "Start the server, or correct PREFECT_API_URL"
+        return Trouble(f"does not answer ({name_of_error(error)})", advice)
     return None
 
 
@@ -100,10 +135,11 @@ def run_flow(
     """
     from prefect.exceptions import CancelledRun
 
+    from prefect_sweep.blocks._api_errors import credentials_advice
     from prefect_sweep.flows import run_sweep
 
     try:
-        with _few_retries():
+        with _our_retries():
             run_sweep(str(spec), backend, list(overrides), fresh, store)
     except (SweepFailed, CancelledRun):
         return True
@@ -117,7 +153,7 @@ def run_flow(
         logger.bind(once="prefect").warning(
             "Prefect could not record the flow run ({}: {}). The sweep does not depend on it.",
             type(error).__name__,
-            str(error).partition("\n")[0][:200],
+            credentials_advice(error) or str(error).partition("\n")[0][:200],
         )
         return False
     return True

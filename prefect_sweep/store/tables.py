@@ -313,7 +313,7 @@ flow_runs = Table(
     "flow_runs",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("flow_run_id", Text, nullable=False),
+    Column("flow_run_id", Text, nullable=False),  # or a task run's, or the mark of a `fresh` call
     _reference("run_id", "runs"),
     Column("job_number", Integer),  # only in links from before `call_id`; none for the whole run
     Column("call_id", Integer),  # that call may be gone by now

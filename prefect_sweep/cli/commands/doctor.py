@@ -77,7 +77,6 @@ def _check_prefect() -> Check:
         return Check(
             "Prefect", "note", "no API is set, so sweeps run without its UI", prefect_api.HOW
         )
-    if why := prefect_api.why_unreachable():
-        advice = "Start the server, or correct PREFECT_API_URL"
-        return Check("Prefect", "failed", f"its API does not answer ({why})", advice)
+    if trouble := prefect_api.find_trouble():
+        return Check("Prefect", "failed", f"its API {trouble.what}", trouble.advice)
     return Check("Prefect", "ok", "its API answers")
