@@ -9,19 +9,24 @@ from uuid import UUID
 
 from prefect.logging import get_logger
 from prefect.runtime import flow_run
-from prefect.settings import get_current_settings
+from prefect.settings import (
+    PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED,
+    get_current_settings,
+    temporary_settings,
+)
 
 from prefect_sweep.backends.connect import connect
-from prefect_sweep.backends.ray.tasks import Launched, RayTasks, launchers
+from prefect_sweep.backends.ray.tasks import RayTasks, launchers
 from prefect_sweep.backends.ray.worker import Order
 from prefect_sweep.backends.secret_fingerprints import Masks
 from prefect_sweep.blocks.lookup import secret_value
 from prefect_sweep.core.wording import one_line
+from prefect_sweep.driver.timing import longest_outage
 from prefect_sweep.flows._job_tasks import TaskedJob
+from prefect_sweep.flows._tag_limits import TagLimits
 from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks._job_log import describe_end, describe_submission
-from prefect_sweep.tasks._on_ray import EntrypointFailed, run_on_worker
 
 
 class _WorkerTask(NamedTuple):
@@ -46,20 +51,25 @@ def on_workers(store: Store, run: Run, jobs: Sequence[TaskedJob]) -> Iterator[bo
     assert isinstance(backend, RayTasks)
     backend.attach()
     from prefect_ray.context import remote_options
-    from prefect_ray.task_runners import RayTaskRunner
 
+    from prefect_sweep.tasks._on_ray import Attempt, AttemptRunner, run_on_worker
+
+    patience = longest_outage(run.backend) if TagLimits(store, run).slots else None
     names = {job.job: one_line(job.name)[:200] for job in jobs}
     launched: dict[str, _WorkerTask] = {}  # by the native id of its attempt
-    context = contextvars.copy_context()  # the driver's thread is outside the flow run
+    # Each new worker would ask the API for its version, and wait a minute if that is down.
+    with temporary_settings({PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: False}):
+        context = contextvars.copy_context()  # the driver's thread is outside the flow run
 
-    def submit(job: int, order: Order, package: Any, options: Mapping[str, Any]) -> Launched:
-        parameters = {"name": names.get(job, f"job {job}"), "order": order, "package": package}
+    def submit(job: int, order: Order, package: Any, options: Mapping[str, Any]) -> Any:
+        name = names.get(job, f"job {job}")
+        parameters = {"name": name, "attempt": Attempt(order, package, patience)}
         with remote_options(**options):
             future = runner.submit(run_on_worker, parameters)
-        launched[order.started_key] = _WorkerTask(job, future.task_run_id, parameters["name"])
-        return Launched(future.wrapped_future, _log_in)
+        launched[order.started_key] = _WorkerTask(job, future.task_run_id, name)
+        return future.wrapped_future
 
-    with RayTaskRunner[Any](address=backend.address) as runner:
+    with AttemptRunner(address=backend.address) as runner:
         launchers[run.directory] = lambda *arguments: context.copy().run(submit, *arguments)
         try:
             yield True
@@ -85,11 +95,3 @@ def _log_attempts(store: Store, run: Run, launched: Mapping[str, _WorkerTask]) -
             if attempt.native_id == native_id:
                 log.info("%s", describe_submission(run, job.id, attempt))
                 log.info("%s", describe_end(run, job, attempt, masks))
-
-
-def _log_in(state: Any) -> str:
-    """The log that the final state of a `run_on_worker` task carries."""
-    try:
-        return str(state.result())
-    except EntrypointFailed as failure:
-        return failure.log

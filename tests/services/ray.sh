@@ -6,6 +6,7 @@ install_ray() { packages curl openssl procps; }
 
 # A Ray head asks three cloud metadata services who it is, even with usage statistics off,
 # unless its HOME holds ray_bootstrap_config.yaml. Start Ray only with these settings.
+# Its GPU is only a number and a label.
 up_ray() {
     local d=$DIR/ray
     local quiet="RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0"
@@ -18,6 +19,7 @@ up_ray() {
         ray start --head --block --node-ip-address 127.0.0.1 \
         --port $((PORT + 5)) --dashboard-host 127.0.0.1 --dashboard-port $((PORT + 6)) \
         --ray-client-server-port $((PORT + 7)) --dashboard-agent-listen-port $((PORT + 8)) \
+        --num-gpus 1 --labels ray.io/accelerator-type=AMD-Instinct-MI300X-OAM \
         --num-cpus "$SLOTS" --object-store-memory 200000000 --temp-dir "$d/tmp" --disable-usage-stats
     echo "export $quiet RAY_ADDRESS=127.0.0.1:$((PORT + 5))" \
         "RAY_API_SERVER_ADDRESS=http://127.0.0.1:$((PORT + 6))" >>"$DIR/env"

@@ -5,15 +5,18 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from prefect_sweep.backends.base import Unreachable
-from prefect_sweep.backends.ray.api import Denied, JobsApi, last_words
+from prefect_sweep.backends.ray.api import JobsApi
+from prefect_sweep.backends.ray.dashboard import Dashboard, Endpoint
+from prefect_sweep.backends.ray.replies import Denied, last_words
 from prefect_sweep.backends.ray.values import split_password
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.settings import read_settings
@@ -23,7 +26,22 @@ _ASK_RAY = (
     "import sys; from ray.job_submission import JobSubmissionClient as Client; "
     "print(Client(sys.argv[1]).get_address())"
 )
+# For an address like `vendor://name`, Ray imports the module `vendor` and asks that.
+_ASK_VENDOR = (
+    "import json, sys; from ray.dashboard.modules.dashboard_sdk import parse_cluster_info; "
+    "found = parse_cluster_info(sys.argv[1]); "
+    "print(); print(json.dumps([found.address, found.headers or {}, found.cookies or {}]))"
+)
 _PROBE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """The values of the secrets that the user has given for one cluster."""
+
+    token: str | None = field(default=None, repr=False)
+    headers: tuple[tuple[str, str], ...] | None = field(default=None, repr=False)
+    login: str | None = field(default=None, repr=False)  # from the address
 
 
 def ambient_address() -> str | None:
@@ -64,64 +82,104 @@ def ambient_token(environment: Mapping[str, str]) -> str | None:
 
 
 def open_api(
-    address: str | None = None,
-    headers: Mapping[str, str] | None = None,
-    verify: bool | str = True,
-    token: str | None = None,
-    environment: Mapping[str, str] = os.environ,
-    login: str | None = None,
+    address: str | None = None, headers: Mapping[str, str] | None = None, verify: bool | str = True
 ) -> JobsApi:
-    """Returns a client of a cluster's Jobs API, and fills in from the environment what is None.
+    """Returns a client of a cluster's Jobs API, and fills in from the environment what is None."""
+    given = Credentials(headers=None if headers is None else tuple(headers.items()))
+    return api_at(lambda: locate(address, given, os.environ), verify)
 
-    `address` may be the dashboard's or, as for `ray job`, the head's own. For authorization the
-    first of these wins: `token`, such a header, a login in the address, `login`, the ambient token.
+
+def api_at(endpoint: Callable[[], Endpoint], verify: bool | str) -> JobsApi:
+    """Returns a client that asks `endpoint` where to go, and asks again whenever it is denied."""
+    return JobsApi(Dashboard(endpoint, verify, read_settings().command_timeout))
+
+
+def locate(address: str | None, given: Credentials, environment: Mapping[str, str]) -> Endpoint:
+    """Returns the dashboard's URL, and the headers to send there.
+
+    `address` may be the dashboard's or, as for `ray job`, the head's own or a vendor's. For
+    authorization the first of these wins: the given token, such a header, a login in the address,
+    the given login, the vendor's header, the ambient token.
     """
     address = address or ambient_address()
     if not address:
         raise UsageError("give Ray's address, like http://head:8265, or set RAY_API_SERVER_ADDRESS")
-    try:
-        address, own_login = split_password(address)
-    except ValueError as error:
-        raise UsageError(f"Ray's address {error}") from None
-    login = own_login or login
-    if headers is None:
-        headers = parse_headers(environment.get("RAY_JOB_HEADERS", ""), "RAY_JOB_HEADERS")
-    named = {name.lower(): value for name, value in headers.items()}
-    if not token and not login and "authorization" not in named:
-        token = ambient_token(environment)
-    if token:
-        named["authorization"] = f"Bearer {token}"
-    if login:
-        named.setdefault("authorization", login)
-    if not all(name.isascii() and value.isascii() for name, value in named.items()):
+    address, login = _without_login(address)
+    headers = _given_headers(given, environment)
+    if login := login or given.login:
+        headers.setdefault("authorization", login)
+    if "://" in address and not address.startswith(("http://", "https://", "ray://")):
+        vendors = _ask_vendor(address)
+        address, headers = vendors.address, {**vendors.headers, **headers}
+    if "authorization" not in headers and (token := ambient_token(environment)):
+        headers["authorization"] = f"Bearer {token}"
+    if not all(name.isascii() and value.isascii() for name, value in headers.items()):
         raise UsageError("Ray's headers and token must be ASCII")
     if not address.startswith(("http://", "https://")):
-        address = _dashboard_of(address, tuple(named.items()))
-    return JobsApi(address, named, verify, read_settings().command_timeout)
+        address = _dashboard_of(address, tuple(headers.items()))
+    return Endpoint(address, headers)
+
+
+def _without_login(address: str) -> tuple[str, str | None]:
+    try:
+        return split_password(address)
+    except ValueError as error:
+        raise UsageError(f"Ray's address {error}") from None
+
+
+def _given_headers(given: Credentials, environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns the user's headers with their token, by names in lower case."""
+    if given.headers is None:
+        stated = parse_headers(environment.get("RAY_JOB_HEADERS", ""), "RAY_JOB_HEADERS")
+    else:
+        stated = dict(given.headers)
+    headers = {name.lower(): value for name, value in stated.items()}
+    if given.token:
+        headers["authorization"] = f"Bearer {given.token}"
+    return headers
+
+
+def _ask_vendor(address: str) -> Endpoint:
+    """Returns what a vendor's module says of one of its addresses. Its headers may expire."""
+    url, theirs, cookies = json.loads(_ask_ray(_ASK_VENDOR, address, {}))
+    url, login = _without_login(url)
+    headers = {name.lower(): str(value) for name, value in theirs.items()}
+    if login:
+        headers.setdefault("authorization", login)
+    if cookies:
+        headers["cookie"] = "; ".join(f"{name}={value}" for name, value in cookies.items())
+    return Endpoint(url, headers)
 
 
 @cache
 def _dashboard_of(address: str, headers: tuple[tuple[str, str], ...]) -> str:
-    """Returns the dashboard's URL for an address that is not an HTTP one.
+    """Returns the dashboard's URL for the address of a head.
 
     A bare `host:port` is first tried as the dashboard itself. Otherwise Ray's client is asked.
     """
     if "://" not in address and address != "auto":
+        guess = Endpoint(f"http://{address}", dict(headers))
         with suppress(Unreachable):
             with suppress(Denied):
-                JobsApi(f"http://{address}", dict(headers), True, _PROBE_SECONDS).version()
-            return f"http://{address}"
-    # In a process of its own, since Ray's client may wait for minutes, or end the process.
-    environment = {name: value for name, value in os.environ.items() if name not in _ADDRESSES}
-    scheme, _, token = dict(headers).get("authorization", "").partition(" ")
-    if scheme == "Bearer":
-        environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
+                JobsApi(Dashboard(lambda: guess, True, _PROBE_SECONDS)).version()
+            return guess.address
     if address != "auto":
         check_listening(address)
+    scheme, _, token = dict(headers).get("authorization", "").partition(" ")
+    variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token} if scheme == "Bearer" else {}
+    return _ask_ray(_ASK_RAY, address, variables)
+
+
+def _ask_ray(program: str, address: str, variables: Mapping[str, str]) -> str:
+    """Runs a Python program that asks Ray's client about an address. Returns its last line.
+
+    It gets a process of its own, since Ray's client may wait for minutes, or end the process.
+    """
+    environment = {name: value for name, value in os.environ.items() if name not in _ADDRESSES}
     try:
         asked = subprocess.run(
-            [sys.executable, "-c", _ASK_RAY, address],
-            env=environment,
+            [sys.executable, "-c", program, address],
+            env={**environment, **variables},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -133,7 +191,7 @@ def _dashboard_of(address: str, headers: tuple[tuple[str, str], ...]) -> str:
         raise Denied(f"Ray at {address} refuses the token; give the cluster's in RAY_AUTH_TOKEN")
     if asked.returncode:
         raise Unreachable(f"Ray at {address} names no dashboard: {last_words(asked.stderr)}")
-    return asked.stdout.split()[-1]
+    return asked.stdout.splitlines()[-1]
 
 
 def check_listening(address: str) -> None:

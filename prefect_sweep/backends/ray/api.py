@@ -1,43 +1,25 @@
-"""A client of Ray's Jobs API.
+"""A client of Ray's Jobs API."""
 
-Ray's own client lets the environment override its caller, and never times out.
-"""
-
+import codecs
+import io
 import json
-import os
-import re
-import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
 
-from prefect_sweep.backends.base import Rejected, Unreachable, Unsent
-from prefect_sweep.core.errors import SweepError, UsageError
-from prefect_sweep.core.wording import printable
+from prefect_sweep.backends.base import Unreachable
+from prefect_sweep.backends.ray.dashboard import Dashboard
+from prefect_sweep.backends.ray.replies import Denied, Failed, NoSuchJob, Refused
 
-_HEAD_BYTES = 2**20
-# The head passes on what its agent refuses as an error of its own.
-_REFUSAL = re.compile("EntityTooLarge|exceeds the maximum size|failed with status code 400")
+T = TypeVar("T")
 
-
-class Denied(Unsent):
-    """The cluster does not accept our credentials."""
-
-
-class NoSuchJob(SweepError):
-    """The cluster knows no job, or no package, of that name."""
-
-
-class Exists(SweepError):
-    """A job has this submission id already."""
-
-
-class Failed(Unreachable):
-    """The head answers, but could not do this one thing."""
+_START_CHARACTERS = 2**20
+# Ray cuts a download off after this long. Its default is half a minute.
+_DOWNLOAD_SECONDS = 6 * 3600
 
 
 @dataclass(frozen=True)
@@ -53,10 +35,12 @@ class RayJob:
     started_at: float | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     runtime_env: Mapping[str, object] = field(default_factory=dict, repr=False)
+    ended_at: float | None = None
+    node: str | None = None  # the id of the node that has its log, once it has started
 
 
 def _job(details: Mapping[str, Any]) -> RayJob:
-    started = details.get("start_time")
+    started, ended = details.get("start_time"), details.get("end_time")
     return RayJob(
         id=details.get("submission_id") or details["job_id"],
         status=details["status"],
@@ -67,150 +51,142 @@ def _job(details: Mapping[str, Any]) -> RayJob:
         started_at=started / 1000 if started else None,
         metadata=details.get("metadata") or {},
         runtime_env=details.get("runtime_env") or {},
+        ended_at=ended / 1000 if ended else None,
+        node=details.get("driver_node_id"),
     )
 
 
-def last_words(text: str) -> str:
-    """Returns the last line of a text that has a word in it. Ray answers with whole tracebacks."""
-    lines = [line.strip() for line in printable(text).splitlines()]
-    return next((line for line in reversed(lines) if re.search(r"\w", line)), "")[:500]
+def _submitted_jobs(listing: Any) -> list[RayJob]:
+    if not isinstance(listing, list):
+        raise TypeError
+    return [_job(details) for details in listing if details.get("submission_id")]
 
 
 class JobsApi:
-    """One cluster's Jobs API. A call raises Unreachable without an answer; see also `_check`."""
+    """One cluster's Jobs API. A call raises Unreachable without an answer; see also replies.py."""
 
-    def __init__(
-        self, address: str, headers: Mapping[str, str], verify: bool | str, timeout: float
-    ) -> None:
-        """`address` is an HTTP one without a password, so that it can be shown."""
-        self.address, self.headers, self.verify = address, dict(headers), verify
-        self._timeout = timeout
-        self._tls = _tls(verify) if address.startswith("https") else None
-        self._client = httpx.Client(
-            base_url=address, headers=headers, verify=self._tls or False, timeout=timeout
-        )
+    def __init__(self, dashboard: Dashboard) -> None:
+        self._dashboard = dashboard
+        self.address = dashboard.address
 
-    @contextmanager
-    def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        """Sends a request and gives its successful response, whose body has not been read yet."""
-        try:
-            with self._client.stream(method, f"/api/{path}", **options) as response:
-                self._check(response)
-                yield response
-        except httpx.HTTPError as error:
-            why = str(error) or type(error).__name__
-            if isinstance(error, httpx.LocalProtocolError):  # it would quote the header
-                raise UsageError("a header or the token holds a line break or the like") from None
-            if "CERTIFICATE_VERIFY_FAILED" in why:
-                raise Denied(
-                    f"the certificate of {self.address} is not trusted; give its CA in `verify`"
-                ) from None
-            raise Unreachable(f"Ray at {self.address} does not answer: {why}") from None
-
-    def _check(self, response: httpx.Response) -> None:
-        """Raises the error that fits a response, unless it is a success."""
-        status = response.status_code
-        if response.is_success:
-            return
-        if status in (401, 403):
-            what = (
-                "refuses the token" if "authorization" in self._client.headers else "needs a token"
-            )
-            raise Denied(
-                f"Ray at {self.address} {what}; give the cluster's in RAY_AUTH_TOKEN, "
-                "in the file that RAY_AUTH_TOKEN_PATH names, or in the backend's `token`"
-            )
-        text = response.read().decode(errors="replace")
-        if status == 404 and "does not exist" in text:
-            raise NoSuchJob(f"{last_words(text)} on {self.address}")
-        if "already exists" in text:
-            raise Exists(f"Ray at {self.address} has a job with that submission id already")
-        if status in (400, 413) or _REFUSAL.search(text):
-            raise Rejected(last_words(text))
-        kind = Failed if status == 500 else Unreachable
-        raise kind(f"Ray at {self.address} answered {status}: {last_words(text)}")
-
-    def _call(self, method: str, path: str, **options: Any) -> Any:
-        """Sends a request and returns its parsed JSON."""
-        with self._stream(method, path, **options) as response:
+    def _ask(self, method: str, path: str, read: Callable[[Any], T], **options: Any) -> T:
+        """Sends a request, and returns what `read` makes of the JSON in its answer."""
+        with self._dashboard.stream(method, path, **options) as response:
             body = response.read()
         try:
-            return json.loads(body or b"null")
-        except ValueError:
+            return read(json.loads(body or b"null"))
+        except (ValueError, TypeError, KeyError, AttributeError):
             raise Unreachable(f"{self.address} answers, but not as Ray's dashboard does") from None
+
+    def _tell(self, method: str, path: str, **options: Any) -> None:
+        """Sends a request whose answer has nothing to say but that it succeeded."""
+        self._ask(method, path, lambda _: None, **options)
 
     def version(self) -> str:
         """Returns the version of Ray on the cluster."""
-        return str(self._call("GET", "version")["ray_version"])
+        return self._ask("GET", "version", lambda answer: str(answer["ray_version"]))
 
     def jobs(self) -> list[RayJob]:
-        """Returns the jobs that were submitted through this API, oldest first."""
-        found = [
-            _job(details) for details in self._call("GET", "jobs/") if details.get("submission_id")
-        ]
+        """Returns the jobs that were submitted through this API, oldest first.
+
+        Ray sends all that it has ever run and that nobody has deleted, at 4 s for 10,000.
+        """
+        found = self._ask("GET", "jobs/", _submitted_jobs)
         return sorted(found, key=lambda job: job.started_at or 0)
 
     def job(self, job_id: str) -> RayJob:
         """Returns one job, or raises NoSuchJob."""
-        return _job(self._call("GET", _path(job_id)))
+        return self._ask("GET", _path(job_id), _job)
 
     def submit(self, request: Mapping[str, object]) -> str:
         """Submits a job and returns its submission id. Raises Exists if that id is taken."""
         body = {key: value for key, value in request.items() if value is not None}
-        return str(self._call("POST", "jobs/", json=body)["submission_id"])
+        return self._ask("POST", "jobs/", lambda answer: str(answer["submission_id"]), json=body)
 
     def stop(self, job_id: str) -> None:
         """Asks Ray to stop a job, and does not wait for that."""
-        self._call("POST", f"{_path(job_id)}/stop")
+        self._tell("POST", f"{_path(job_id)}/stop")
 
     def delete(self, job_id: str) -> None:
-        """Makes Ray forget a job that has ended."""
-        self._call("DELETE", _path(job_id))
+        """Makes Ray forget a job that has ended. Its log stays on its node's disk."""
+        self._tell("DELETE", _path(job_id))
 
-    def log(self, job_id: str) -> str:
-        """Returns all that a job has written so far."""
-        return str(self._call("GET", f"{_path(job_id)}/logs")["logs"])
+    def log(self, job: RayJob) -> Generator[bytes, None, None]:
+        """Yields all that a job has written so far. Raises Failed if Ray cannot get at that.
 
-    def log_start(self, job_id: str) -> str:
-        """Returns about the first megabyte of a log, without waiting for more to be written."""
-        body = b""
-        with self._stream("GET", f"{_path(job_id)}/logs") as response:
-            for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > _HEAD_BYTES:
+        The Jobs API reads a log whole, in each of three processes of the cluster. The state API
+        streams it, so the Jobs API serves only where that fails, or a gateway does not offer it.
+        """
+        with ExitStack() as stack:
+            try:
+                download = self._download(job, stack)
+            except Failed as failure:
+                yield self._whole_log_after(failure, job)
+                return
+            yield from download.iter_bytes() if download else [self._whole_log(job)]
+
+    def _download(self, job: RayJob, stack: ExitStack) -> httpx.Response | None:
+        """Begins to download a log from the state API. Returns None if that is not offered."""
+        if not job.node:
+            return None
+        # Given the submission id, Ray would list every job to find these two.
+        file = {"node_id": job.node, "filename": f"job-driver-{job.id}.log"}
+        query = httpx.QueryParams({**file, "lines": -1, "timeout": _DOWNLOAD_SECONDS})
+        try:
+            response = stack.enter_context(self._dashboard.stream("GET", f"v0/logs/file?{query}"))
+        except (Denied, Refused):
+            return None
+        is_log = response.headers.get("content-type", "").startswith("text/plain")
+        return response if is_log else None
+
+    def _whole_log(self, job: RayJob) -> bytes:
+        text = self._ask("GET", f"{_path(job.id)}/logs", lambda answer: str(answer["logs"]))
+        return text.encode(errors="replace")
+
+    def _whole_log_after(self, failure: Failed, job: RayJob) -> bytes:
+        """Asks the Jobs API for a log that Ray has just failed to stream.
+
+        If the log's node has gone, the Jobs API waits for it until we or a gateway give up. That
+        silence is no outage.
+        """
+        try:
+            return self._whole_log(job)
+        except Unreachable:
+            raise failure from None
+
+    def log_text(self, job: RayJob) -> Generator[str, None, None]:
+        """Yields a log as text. Any line ending becomes a newline, as it does in `tail`."""
+        utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
+        with closing(self.log(job)) as chunks:
+            yield from map(decoder.decode, chunks)
+        yield decoder.decode(b"", final=True)
+
+    def log_start(self, job: RayJob) -> str:
+        """Returns the first megabyte of a log, without waiting for more to be written."""
+        start = ""
+        with closing(self.log_text(job)) as pieces:
+            for piece in pieces:
+                start += piece
+                if len(start) >= _START_CHARACTERS:
                     break
-        # JSON that was cut must be closed again. The cut may be in the middle of an escape.
-        closed = [body[: len(body) - cut] + b'"}' for cut in range(7)]
-        for candidate in (body, *closed):
-            with suppress(ValueError):
-                return str(json.loads(candidate)["logs"])
-        raise Unreachable(f"{self.address} answers, but not as Ray's dashboard does")
+        return start[:_START_CHARACTERS]
 
     def tail(self, job_id: str) -> Iterator[str]:
         """Yields a log from its start, as it grows. That this ends says nothing about the job."""
-        from websockets.exceptions import WebSocketException
-        from websockets.sync.client import connect
-
-        url = f"ws{self.address.removeprefix('http')}/api/{_path(job_id)}/logs/tail"
-        options: dict[str, Any] = {"additional_headers": self.headers, "ssl": self._tls}
-        with (
-            suppress(WebSocketException, OSError),
-            connect(url, open_timeout=self._timeout, max_size=None, **options) as socket,
-        ):
-            while True:
-                yield str(socket.recv(self._timeout))
+        return self._dashboard.messages(f"{_path(job_id)}/logs/tail")
 
     def has_package(self, name: str) -> bool:
         """Returns whether Ray has a package. Asking also makes it keep that ten minutes more."""
         try:
-            self._call("GET", f"packages/gcs/{name}")
+            self._tell("GET", f"packages/gcs/{name}")
         except NoSuchJob:
             return False
         return True
 
     def upload(self, name: str, package: bytes) -> None:
         """Stores a zip file on the cluster, where a job can name it as `gcs://NAME`."""
-        self._call("PUT", f"packages/gcs/{name}", content=package)
+        self._tell("PUT", f"packages/gcs/{name}", content=package)
 
 
 def _path(job_id: str) -> str:
@@ -218,14 +194,3 @@ def _path(job_id: str) -> str:
     if job_id.strip(".") == "":
         raise NoSuchJob(f"`{job_id}` is not a job's id")
     return f"jobs/{quote(job_id, safe='')}"
-
-
-def _tls(verify: bool | str) -> ssl.SSLContext:
-    if not isinstance(verify, str):
-        return httpx.create_ssl_context(verify)
-    try:
-        if os.path.isdir(verify):
-            return ssl.create_default_context(capath=verify)
-        return ssl.create_default_context(cafile=verify)
-    except OSError as error:
-        raise UsageError(f"cannot read the certificates in {verify}: {error.strerror}") from None

@@ -3,14 +3,16 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 
 from prefect_sweep.backends.base import Backend
 from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.backends.ray.access import open_api
+from prefect_sweep.backends.ray.access import Credentials, api_at, locate
 from prefect_sweep.backends.ray.api import JobsApi
 from prefect_sweep.backends.ray.config import RayConfig
-from prefect_sweep.backends.ray.credentials import Credentials, credentials_of
+from prefect_sweep.backends.ray.credentials import credentials_of, read_block_again
+from prefect_sweep.backends.ray.dashboard import Endpoint
 from prefect_sweep.backends.ray.jobs import RayJobs
 from prefect_sweep.backends.ray.tasks import RayTasks
 
@@ -29,15 +31,36 @@ def connect(config: RayConfig, captured: Mapping[str, str], secrets: SecretSourc
 def api_of(config: RayConfig, captured: Mapping[str, str], secrets: SecretSource) -> JobsApi:
     """Returns the process's one client of the Jobs API for this cluster and its credentials."""
     path = os.environ.get(_TOKEN_PATH) or captured.get(_TOKEN_PATH, "")
-    return _api(config.address, credentials_of(config, secrets), config.verify, path)
+    given = credentials_of(config, secrets)
+    return _api(_Route(config.address, given, config.verify, path, config, secrets))
+
+
+@dataclass(frozen=True)
+class _Route:
+    """One way to a cluster. `config` and `secrets` only serve to read `given` again."""
+
+    address: str | None
+    given: Credentials
+    verify: bool | str
+    token_path: str
+    config: RayConfig = field(compare=False)
+    secrets: SecretSource = field(compare=False)
 
 
 @cache
-def _api(address: str | None, given: Credentials, verify: bool | str, token_path: str) -> JobsApi:
-    environment = {**os.environ, _TOKEN_PATH: token_path}
-    return open_api(
-        address, dict(given.headers) or None, verify, given.token, environment, given.login
-    )
+def _api(route: _Route) -> JobsApi:
+    is_first = True
+
+    def endpoint() -> Endpoint:
+        nonlocal is_first
+        given = route.given
+        if not is_first:
+            read_block_again(route.config, route.secrets)
+            given = credentials_of(route.config, route.secrets)
+        is_first = False
+        return locate(route.address, given, {**os.environ, _TOKEN_PATH: route.token_path})
+
+    return api_at(endpoint, route.verify)
 
 
 @cache

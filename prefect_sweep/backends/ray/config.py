@@ -80,6 +80,7 @@ class RayConfig(BackendConfig, RaySettings):
     address_variables = ("RAY_AUTH_TOKEN_PATH",)
     shares_python = False
     quotes_jobs = True  # a failed job's message holds the end of its log
+    keeps_variables = True
     # A job's files are in its log when it ends, so this only bridges a log that cannot be had.
     default_grace = 20.0
 

@@ -1,21 +1,20 @@
 """Finds the credentials of a Ray backend, without a secret ever entering a stored spec.
 
 A secret that the spec only refers to is looked up whenever it is needed. One that was written as a
-value is taken out of the config by `settled`, and kept in this process's memory. Another process
-finds it again only if it came from a saved block.
+value is taken out of the config by `resolve_config`, and kept in this process's memory. Another
+process finds it again only if it came from a saved block.
 """
 
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import SecretStr
 
 from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.backends.ray.access import ambient_address
+from prefect_sweep.backends.ray.access import Credentials, ambient_address
 from prefect_sweep.backends.ray.config import RayConfig
 from prefect_sweep.backends.ray.values import head_address, split_password
 from prefect_sweep.core.errors import SpecIssue
@@ -23,16 +22,6 @@ from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.files import input_files
 
 BLOCK = "ray-cluster/"
-
-
-@dataclass(frozen=True)
-class Credentials:
-    """The values of the secrets that open one cluster."""
-
-    token: str | None = field(default=None, repr=False)
-    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    login: str | None = field(default=None, repr=False)  # from the address
-
 
 # Secrets that were given as values, by the cluster that they are for. They end with the process.
 _held: dict[object, Credentials] = {}
@@ -105,18 +94,27 @@ def _with_paths(environment: Mapping[str, Any], base: Path) -> dict[str, Any]:
     return found
 
 
+def read_block_again(config: RayConfig, secrets: SecretSource) -> None:
+    """Replaces the secrets that are held for a config with those that its block has now."""
+    if not config.block:
+        return
+    held = _held.get(_cluster_key(config), Credentials())
+    saved = json.loads(secrets(Secret(block=BLOCK + config.block)))
+    headers = dict(held.headers or ()) | saved["headers"]
+    token = saved["token"] or held.token
+    _held[_cluster_key(config)] = Credentials(token, tuple(headers.items()), held.login)
+
+
 def credentials_of(config: RayConfig, secrets: SecretSource) -> Credentials:
-    """Returns a settled config's secrets: those held or in its block, and those it refers to."""
-    held = _held.get(_cluster_key(config))
-    if held is None and config.block:
-        saved = json.loads(secrets(Secret(block=BLOCK + config.block)))
-        held = Credentials(saved["token"], tuple(saved["headers"].items()))
-        _held[_cluster_key(config)] = held
-    held = held or Credentials()
+    """Returns a resolved config's secrets: those held or in its block, and those it refers to."""
+    if _cluster_key(config) not in _held:
+        read_block_again(config, secrets)
+    held = _held.get(_cluster_key(config), Credentials())
     named = (
         (name, secrets(value))
         for name, value in config.headers.items()
         if isinstance(value, Secret)
     )
     token = secrets(config.token) if isinstance(config.token, Secret) else held.token
-    return Credentials(token, (*held.headers, *named), held.login)
+    headers = (*(held.headers or ()), *named)
+    return Credentials(token, headers or None, held.login)

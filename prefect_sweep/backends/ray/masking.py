@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from prefect_sweep.backends.ray.values import masked_address
+
 
 def masked(item: Any, key: str = "backend") -> Any:
     """Returns a value as the user gave it, with `***` for each of Ray's secrets in it.
@@ -32,6 +34,5 @@ def masked(item: Any, key: str = "backend") -> Any:
     if isinstance(item, dict) and key == "headers":
         return {name: masked(value, "token") for name, value in item.items()}
     if isinstance(item, str) and key == "address":
-        # As in `split_password`, a login reaches to the last `@` and may hold a slash.
-        return re.sub(r"\A(\s*\w[\w+.-]*://)?.*@", r"\1***@", item, flags=re.DOTALL)
+        return masked_address(item)
     return "***" if key == "token" and isinstance(item, str | int) else item

@@ -1,25 +1,13 @@
-"""What travels to a Ray node, and what comes back in the job's log.
+"""What travels to a Ray node. job_log.py has the way back.
 
 Ray's nodes share no disk with us, and its Jobs API can upload files but not download any.
 
-**On the way out**, a job's *package* is a zip file with the node's scripts, the snapshots of its
-inputs and, for a retry, its checkpoint. It is named after what it holds, so jobs with the same
-inputs share one upload and one unpacked copy on each node. What differs from job to job, the job's
-file and its secrets, travels in environment variables. `render` describes each member in a
-`Ticket`, and stores those in the batch's directory for `submit` to read.
-
-**On the way back**, the entrypoint (node/scripts/ray.sh) prints the job's files into its log:
-
-    --- TOKEN output
-    the job's standard output as it comes, unless the job has secrets
-    --- TOKEN files
-    KIND CONTENT NAME
-    --- TOKEN end
-
-There is one such line for each entry. KIND is `d` for a directory, `f` for a file and `x` for a
-program. CONTENT is in Base64, and so is an unusual NAME, after a `=`. `deliver` writes them to the
-run's directory, where the driver reads them as if the node had. A log without the last line gives
-no files, so one that was cut short never passes for a result.
+A job's *package* is a zip file with the node's scripts, the snapshots of its inputs and, for a
+retry, its checkpoint. It is named after what it holds, so jobs with the same inputs share one
+upload and one unpacked copy on each node. What differs from job to job, the job's file and its
+secrets, travels in environment variables. Only a job's file that is too large for one goes into
+the package, which is then that job's own. `render` describes each member in a `Ticket`, and stores
+those in the batch's directory for `submit` to read.
 """
 
 import base64
@@ -30,7 +18,7 @@ import math
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from prefect_sweep.backends import workspace
@@ -38,9 +26,14 @@ from prefect_sweep.backends.base import Unsent
 from prefect_sweep.backends.batch import Batch, Member
 from prefect_sweep.backends.environment import export_lines
 from prefect_sweep.core.units import format_size
-from prefect_sweep.node import archive, layout, script_files
+from prefect_sweep.node import layout, script_files
 
 _TICKETS = "submit.json"
+_JOB_FILE = "job"  # in a package
+# Ray hands a job's whole runtime environment to its worker as one argument, for which Linux allows
+# 128 KiB. With more, the worker crashes, and the job stays pending.
+_LARGEST_RUNTIME_ENV = 110_000
+_LARGEST_IN_VARIABLE = 32_000
 
 
 @dataclass(frozen=True)
@@ -52,6 +45,7 @@ class Ticket:
     package: str  # the name of its zip file
     folders: dict[str, str]  # those of the run's directory in the package, by their names there
     plain_variables: list[str] = field(default_factory=list)  # any other may be a secret
+    job_file: str | None = None  # the path of the job's file, if no variable carries it
 
 
 def _scripts() -> dict[str, str]:
@@ -79,9 +73,13 @@ def _ticket(batch: Batch, index: int, member: Member) -> Ticket:
     if member.attempt > 1 and any(Path(batch.root, checkpoint).glob("*")):
         folders[layout.CHECKPOINT] = checkpoint
         identity += [batch.token, str(index)]
-    name = f"_ray_pkg_{hashlib.sha256(''.join(identity).encode()).hexdigest()[:32]}.zip"
+    name = _package_name("".join(identity).encode())
     entrypoint = f"bash -p ray.sh {batch.token} {index}"
     return Ticket(member.job, entrypoint, name, folders, list(member.recipe.env))
+
+
+def _package_name(identity: bytes) -> str:
+    return f"_ray_pkg_{hashlib.sha256(identity).hexdigest()[:32]}.zip"
 
 
 def tickets(batch: Batch) -> list[Ticket]:
@@ -89,24 +87,54 @@ def tickets(batch: Batch) -> list[Ticket]:
     return [Ticket(**fields) for fields in json.loads((batch.directory / _TICKETS).read_text())]
 
 
-def variables(
-    batch: Batch, member: int, ticket: Ticket, given: Mapping[str, str]
-) -> dict[str, str]:
-    """Returns the variables that carry a member's job file and the `given` variables to ray.sh.
+def with_large_job_file(batch: Batch, member: int, ticket: Ticket) -> Ticket:
+    """Returns the ticket with the job's file in its package, if that is too large for a variable.
 
-    They are in Base64, since Ray would expand a `$` in a value.
+    The entrypoint then gets the file's name as its last argument.
     """
-    exports = export_lines(given)
+    path = workspace.job_file(batch, member)
+    if path.stat().st_size <= _LARGEST_IN_VARIABLE:
+        return ticket
+    return replace(
+        ticket,
+        entrypoint=f"{ticket.entrypoint} {_JOB_FILE}",
+        package=_package_name(ticket.package.encode() + path.read_bytes()),
+        job_file=str(path),
+    )
+
+
+def job_file_variables(batch: Batch, member: int, ticket: Ticket) -> dict[str, str]:
+    """Returns the variable that carries a member's job file, unless its package does."""
+    if ticket.job_file:
+        return {}
+    return {"SWEEP_JOB_FILE": _encoded(workspace.job_file(batch, member).read_bytes())}
+
+
+def given_variables(ticket: Ticket, given: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables that carry `pass_env` and the secrets to ray.sh."""
     secret = {"SWEEP_HAS_SECRETS": "yes"} if given.keys() - ticket.plain_variables else {}
-    return secret | {
-        "SWEEP_JOB_FILE": base64.b64encode(workspace.job_file(batch, member).read_bytes()).decode(),
-        "SWEEP_EXPORTS": base64.b64encode(os.fsencode(exports)).decode(),
-    }
+    return secret | {"SWEEP_EXPORTS": _encoded(os.fsencode(export_lines(given)))}
+
+
+def _encoded(value: bytes) -> str:
+    """Returns a value in Base64, since Ray would expand a `$` in it."""
+    return base64.b64encode(value).decode()
+
+
+def check_runtime_env(runtime_env: Mapping[str, object]) -> None:
+    """Raises Unsent for a job's runtime environment that would crash Ray's worker."""
+    size = len(json.dumps(runtime_env))
+    if size > _LARGEST_RUNTIME_ENV:
+        raise Unsent(
+            f"secrets, `pass_env` and `runtime_env` take {size // 1000} KB as Ray gets them, and "
+            f"it can start no job with more than {_LARGEST_RUNTIME_ENV // 1000} KB. "
+            "Put large values in a file."
+        )
 
 
 def _contents(batch: Batch, ticket: Ticket) -> dict[str, Path]:
     """Returns the files and directories of a ticket's folders, by their names in the package."""
-    contents = {}
+    contents = {_JOB_FILE: Path(ticket.job_file)} if ticket.job_file else {}
     for name, folder in ticket.folders.items():
         top = Path(batch.root, folder)
         for path in (top, *top.rglob("*")):
@@ -162,49 +190,3 @@ def too_large(batch: Batch, ticket: Ticket, most: int) -> Unsent:
         f"The largest are {largest}. Put such files where the nodes can read them, and give "
         "them as a URL or with `link: true`."
     )
-
-
-def _files(log: str, token: str) -> list[archive.Entry] | None:
-    """Returns the files at the end of a log, or None if that part is missing, cut or damaged."""
-    _, found, rest = log.rpartition(f"\n--- {token} files\n")
-    lines, whole, _ = rest.partition(f"--- {token} end\n")
-    if not (found and whole):
-        return None
-    try:
-        return [_entry(*line.split(" ")) for line in lines.splitlines()]
-    except (TypeError, ValueError):  # something else wrote to the log meanwhile
-        return None
-
-
-def log_in(log: str, token: str, name: str) -> bytes | None:
-    """Returns the attempt's log file `name` out of a Ray job's log.
-
-    Until the job has ended, only its standard output is there, and any other gives None.
-    """
-    for entry in _files(log, token) or ():
-        if entry.content and entry.name.split("/")[4:] == [name]:
-            return entry.content.read()
-    so_far = log.partition(f"--- {token} output\n")[2].partition(f"\n--- {token} files\n")[0]
-    return so_far.encode() if name == layout.STDOUT else None
-
-
-def deliver(batch: Batch, member: int, job: int, log: str) -> None:
-    """Writes the files that a log holds. Of a log without them, the end is kept to explain why."""
-    (batch.directory / f"{member}.0.{layout.CLAIM}").mkdir(parents=True, exist_ok=True)
-    scheduler_log = workspace.scheduler_log(batch, member)
-    record = workspace.exit_record(batch, member, 0)
-    if (entries := _files(log, batch.token)) is None:
-        said = log.partition(f"\n--- {batch.token} files\n")[0][-8192:]
-        scheduler_log.write_text(said, "utf-8", "replace")
-        return
-    asked = [layout.job_directory(".", job)]
-    asked += [str(path.relative_to(batch.root)) for path in (scheduler_log, record)]
-    archive.write(entries, Path(batch.root), asked)
-
-
-def _entry(kind: str, content: str, name: str) -> archive.Entry:
-    """Decodes the three words of one line of a log's files."""
-    if name.startswith("="):
-        name = os.fsdecode(base64.b64decode(name[1:], validate=True))
-    data = None if kind == "d" else io.BytesIO(base64.b64decode(content, validate=True))
-    return archive.Entry(name, data, executable=kind == "x")

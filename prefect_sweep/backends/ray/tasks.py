@@ -7,16 +7,18 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from loguru import logger
 
+from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import Backend, Observation, Receipt, Rejected, Unsent
 from prefect_sweep.backends.batch import Batch, Member, MemberKey, Members
 from prefect_sweep.backends.environment import Environment
-from prefect_sweep.backends.ray import options, package, worker
+from prefect_sweep.backends.ray import job_log, options, package, worker
 from prefect_sweep.backends.ray.access import check_listening
-from prefect_sweep.backends.ray.api import Denied, last_words
+from prefect_sweep.backends.ray.replies import Denied, last_words
 from prefect_sweep.backends.ray.worker import Order
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.admission import Site
@@ -31,17 +33,9 @@ _GONE = SchedulerStatus(
     Presence.ENDED, outcome=failure(Cause.LOST, "it ended with its driver"), handed_back=True
 )
 
-
-@dataclass(frozen=True)
-class Launched:
-    """A Ray task that has been started for a job."""
-
-    reference: Any  # Ray's, to the task's result
-    log_in: Callable[[Any], str]  # finds the entrypoint's log in that result
-
-
 # Starts a job's task, given its id, its order, a reference to its package and remote options.
-Launcher = Callable[[int, Order, Any, Mapping[str, Any]], Launched]
+# Returns Ray's reference to the task's `worker.Result`.
+Launcher = Callable[[int, Order, Any, Mapping[str, Any]], Any]
 # By run directory. A flow puts its own here, which makes Prefect tasks.
 launchers: dict[str, Launcher] = {}
 
@@ -85,18 +79,18 @@ def _join(address: str, runtime_env: dict[str, Any], tries: int = 3) -> None:
         _join(address, runtime_env, tries - 1)
 
 
-def _plain_task(job: int, order: Order, packed: Any, remote: Mapping[str, Any]) -> Launched:
+def _plain_task(job: int, order: Order, packed: Any, remote: Mapping[str, Any]) -> Any:
     """The default `Launcher`, which starts a Ray task that Prefect does not know of."""
     import ray
 
     task = ray.remote(worker.run).options(name=f"sweep job {job}", **remote)
-    return Launched(task.remote(order, packed), lambda result: str(result[1]))
+    return task.remote(order, packed)
 
 
 @dataclass
 class _Task:
     job: int
-    launched: Launched | None  # until it has ended
+    reference: Any  # Ray's, to its result; None once that is collected
     status: SchedulerStatus
     cancelled: bool = False
 
@@ -170,15 +164,16 @@ class RayTasks(Backend):
             packed = [self._put(batch, ticket) for ticket in tickets]
         ids = [f"{batch.token}.{member}" for member in range(batch.size)]
         for member, ticket in enumerate(tickets):
-            variables = package.variables(batch, member, ticket, environment.given)
-            order = Order(ticket.entrypoint, ticket.package, ids[member], variables)
+            variables = package.given_variables(ticket, environment.given)
+            job_file = workspace.job_file(batch, member).read_bytes()
+            order = Order(ticket.entrypoint, ticket.package, ids[member], variables, job_file)
             try:
-                launched = launch(ticket.job, order, packed[member], remote)
+                reference = launch(ticket.job, order, packed[member], remote)
             except (ValueError, TypeError) as error:
                 raise Rejected(f"Ray: {last_words(str(error))}") from None
             waiting = SchedulerStatus(Presence.ACTIVE, native_id=ids[member])
             with self._lock:
-                self._tasks[batch.token, member] = _Task(ticket.job, launched, waiting)
+                self._tasks[batch.token, member] = _Task(ticket.job, reference, waiting)
         return Receipt(ids)
 
     def _put(self, batch: Batch, ticket: package.Ticket) -> Any:
@@ -195,10 +190,10 @@ class RayTasks(Backend):
         with self._lock:
             asked = set(wanted)
             self._tasks = {
-                key: task for key, task in self._tasks.items() if task.launched or key in asked
+                key: task for key, task in self._tasks.items() if task.reference or key in asked
             }
             active = {
-                key: task for key, task in self._tasks.items() if task.launched and key in asked
+                key: task for key, task in self._tasks.items() if task.reference and key in asked
             }
             if active:
                 with _connected(self.address):
@@ -212,7 +207,7 @@ class RayTasks(Backend):
         import ray
         from ray.experimental import internal_kv
 
-        references = [task.launched.reference for task in active.values() if task.launched]
+        references = [task.reference for task in active.values()]
         ready = set(ray.wait(references, num_returns=len(references), timeout=0)[0])
         started = {key.decode() for key in internal_kv._internal_kv_list("sweep-")}
         for (token, member), task in active.items():
@@ -220,9 +215,9 @@ class RayTasks(Backend):
             if native_id in started:
                 internal_kv._internal_kv_del(native_id)
                 task.status = SchedulerStatus(Presence.ACTIVE, State.RUNNING, native_id=native_id)
-            if task.launched and task.launched.reference in ready:
-                outcome = _collect(batches[token], member, task, task.launched)
-                task.launched = None
+            if task.reference in ready:
+                outcome = _collect(batches[token], member, task)
+                task.reference = None
                 task.status = SchedulerStatus(
                     Presence.ENDED, words="as a task", outcome=outcome, native_id=native_id
                 )
@@ -235,16 +230,16 @@ class RayTasks(Backend):
                 for member in members[batch]
             ]
             for task in found:
-                if task and task.launched and not task.cancelled:
+                if task and task.reference and not task.cancelled:
                     import ray
 
                     with _connected(self.address):
                         # A gentle one is a SIGINT, which workers started by a script ignore.
-                        ray.cancel(task.launched.reference, force=True)
+                        ray.cancel(task.reference, force=True)
                     task.cancelled = True
 
 
-def _collect(batch: Batch, member: int, task: _Task, launched: Launched) -> Outcome | None:
+def _collect(batch: Batch, member: int, task: _Task) -> Outcome | None:
     """Delivers the files of a task that has ended, or says why there are none."""
     import ray
     from ray import exceptions
@@ -255,7 +250,7 @@ def _collect(batch: Batch, member: int, task: _Task, launched: Launched) -> Outc
         exceptions.TaskUnschedulableError: Cause.REJECTED,
     }
     try:
-        log = launched.log_in(ray.get(launched.reference))
+        result: worker.Result = ray.get(task.reference)
     except Exception as error:
         if isinstance(error, exceptions.TaskCancelledError):
             return CANCELLED_THERE
@@ -263,6 +258,13 @@ def _collect(batch: Batch, member: int, task: _Task, launched: Launched) -> Outc
             (cause for kind, cause in causes.items() if isinstance(error, kind)), Cause.NODE_FAILURE
         )
         return failure(cause, f"Ray: {last_words(str(error))}")
+    if result.warning:
+        _warn_once(result.warning)
     with writing_to(batch.root):
-        package.deliver(batch, member, task.job, log)
+        job_log.deliver(batch, member, task.job, result.log)
     return None
+
+
+@cache
+def _warn_once(text: str) -> None:
+    logger.warning("{}", text)

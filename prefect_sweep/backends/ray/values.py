@@ -2,7 +2,7 @@
 
 import base64
 import re
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from prefect_sweep.core.switches import read_switch
@@ -10,24 +10,57 @@ from prefect_sweep.core.switches import read_switch
 # The statuses of a Ray job that has ended.
 FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
 
+_SCHEME = r"(?:\w[\w+.-]*://)?"
+_HOST = r"(?:[\w.-]+|\[[\w:.]+\])(?::(?P<port>[0-9]{1,5}))?"
+_PATH = r"(?:/[\w./~%@:+=,;-]*)?"
+
+
+class _AddressParts(NamedTuple):
+    scheme: str  # with its `://`, or empty
+    login: str | None
+    location: str  # the host, the port and the path
+
+
+def _parts_of(address: str) -> _AddressParts:
+    """Cuts an address into its parts, without checking them.
+
+    In a URL the login ends before the first slash, and a later `@` belongs to the path, as in
+    JupyterHub's `/user/me@lab.org/proxy/8265`. But people leave a slash in a password unescaped.
+    So the login reaches to the last `@` if no host stands before the first slash, or if a host with
+    a port follows that `@`.
+    """
+    match = re.fullmatch(f"({_SCHEME})(.*)", address.strip(), re.DOTALL)
+    assert match
+    scheme, rest = match.groups()
+    login, at, host = rest.partition("/")[0].rpartition("@")
+    is_url = re.fullmatch(_HOST, host) and not re.search(r"@[^@/]+:[0-9]+(/[^@]*)?\Z", rest)
+    if not is_url:
+        login, at, _ = rest.rpartition("@")
+    return _AddressParts(scheme, login if at else None, rest[len(login + at) :])
+
 
 def split_password(address: str) -> tuple[str, str | None]:
     """Returns an address without its login, and that login as an Authorization header's value.
 
     Raises ValueError for a text that is no address.
     """
-    match = re.fullmatch(
-        r"(\w[\w+.-]*://)?(?:(.*)@)?([\w.:\[\]-]+(?:/[\w./~%-]*)?)", address.strip()
-    )
-    port = re.search(r":([^:/\]]*)(/|$)", match[3]) if match else None
-    if not match or (port and not (port[1].isdigit() and int(port[1]) < 2**16)):
+    scheme, login, location = _parts_of(address)
+    match = re.fullmatch(_HOST + _PATH, location)
+    if not match or int(match["port"] or 0) >= 2**16:
         # The text is not repeated, since it may hold a password.
         raise ValueError("must look like http://head:8265")
-    scheme, login, location = match.groups(default="")
     header = None
     if login:
         header = "Basic " + base64.b64encode(unquote(login).encode()).decode()
     return scheme + location.rstrip("/"), header
+
+
+def masked_address(address: str) -> str:
+    """Returns an address, which need not be valid, with `***` for its login."""
+    scheme, login, location = _parts_of(address)
+    if not re.fullmatch(_HOST + _PATH, location):
+        return re.sub(rf"\A(\s*{_SCHEME}).*@", r"\1***@", address, flags=re.DOTALL)
+    return address if login is None else f"{scheme}***@{location}"
 
 
 def to_verify(item: object) -> bool | str:

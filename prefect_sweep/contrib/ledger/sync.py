@@ -13,10 +13,11 @@ from pathlib import Path
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Rejected
+from prefect_sweep.backends.base import Rejected, Unreachable
 from prefect_sweep.backends.batch import is_token
 from prefect_sweep.backends.ray.access import ambient_address
-from prefect_sweep.backends.ray.api import Failed, JobsApi, NoSuchJob, RayJob
+from prefect_sweep.backends.ray.api import JobsApi, RayJob
+from prefect_sweep.backends.ray.replies import Failed, NoSuchJob
 from prefect_sweep.contrib.ledger import files
 from prefect_sweep.contrib.ledger.config import Config, load_config
 from prefect_sweep.contrib.ledger.entries import JobUpdate, Ledger
@@ -283,13 +284,22 @@ class _Inquiry:
         if not any(re.fullmatch(file.id_rules.id_pattern, job_id) for file in self.ledger_files):
             section_of(job_id, self.ledger_files[-1].id_rules, {})
 
+    def _log_start(self, job: RayJob) -> str:
+        """Returns the start of a job's log. Raises Failed if only that log cannot be had."""
+        api = self._connect()
+        try:
+            return api.log_start(job)
+        except Unreachable as error:
+            api.version()  # if this fails too, the whole cluster is out of reach
+            raise Failed(f"its log cannot be had: {error}") from None
+
     def _refresh(self, job: RayJob, ledger_files: Sequence[_LedgerFile]) -> None:
         """Queues the status of a job that these ledgers have, and its run id where they lack it."""
         for file in ledger_files:
             run_id = None
             if file.ledger.lacks_run_id(job.id):
                 with suppress(Unrecordable, Failed):  # the status is worth having without it
-                    run_id = find_run_id(job, self._connect().log_start(job.id), file.id_rules)
+                    run_id = find_run_id(job, self._log_start(job), file.id_rules)
             file.updates.append(JobUpdate(job.id, job.status, run_id=run_id))
 
     def _enter(self, job: RayJob) -> None:
@@ -299,7 +309,7 @@ class _Inquiry:
             raise Unrecordable("no rule matches it; add one, or a `default` ledger")
         file = self._by_real_path[files.resolve(path)]
         section = section_of(job.id, file.id_rules, file.ledger.environments)
-        run_id = find_run_id(job, self._connect().log_start(job.id), file.id_rules)
+        run_id = find_run_id(job, self._log_start(job), file.id_rules)
         if run_id is None:
             logger.info("{}: is {} and has printed no run id yet", job.id, job.status)
             self._report.outcomes[job.id] = EntryOutcome.WAITING

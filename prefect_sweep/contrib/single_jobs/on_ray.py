@@ -15,10 +15,11 @@ from typing import Any
 from loguru import logger
 
 from prefect_sweep.backends.base import Rejected, Unreachable
-from prefect_sweep.backends.ray import options
+from prefect_sweep.backends.ray import options, versions
 from prefect_sweep.backends.ray.access import parse_object
-from prefect_sweep.backends.ray.api import Exists, Failed, JobsApi, RayJob
+from prefect_sweep.backends.ray.api import JobsApi, RayJob
 from prefect_sweep.backends.ray.config import RayConfig
+from prefect_sweep.backends.ray.replies import Exists, Failed
 from prefect_sweep.backends.ray.values import FINAL
 from prefect_sweep.contrib.single_jobs import records
 from prefect_sweep.contrib.single_jobs.job import JobStatus
@@ -96,7 +97,9 @@ class OnRay:
             "entrypoint_label_selector": labels or None,
         }
         environment = config.runtime_env | _runtime_env(given)
-        self._api.version()  # a wrong address or token is best told before an upload
+        version = self._api.version()  # a wrong address or token is best told before an upload
+        if labels and versions.is_before(version, versions.WITH_LABELS):
+            raise Rejected(versions.without_labels(version))
         request["runtime_env"] = options.prepared(self._api, environment)
         with self._store.write() as connection:
             rows = records.of_owner(connection, self._row.owner, self._id)
@@ -137,25 +140,24 @@ class OnRay:
         patience = parse_wait(self._config.max_outage) if follow else 0
         while True:
             try:
-                if not follow or self._api.job(self._id).status in FINAL:
-                    return self._print_rest(printer, required=not follow)
+                job = self._api.job(self._id)
+                if not follow or job.status in FINAL:
+                    return self._print_rest(job, printer, required=not follow)
                 outage.answered("log")
                 if not printer.add(self._api.tail(self._id)):  # a proxy may let no stream through
                     with suppress(Failed):
-                        printer.add([self._api.log(self._id)])
+                        printer.add(self._api.log_text(job))
             except Unreachable as error:
                 if outage.failed(error, time.time(), patience, "log"):
                     raise
             time.sleep(_PAUSE)
 
-    def _print_rest(self, printer: _Printer, required: bool) -> None:
+    def _print_rest(self, job: RayJob, printer: _Printer, required: bool) -> None:
         """Prints the rest of the log. If Ray cannot serve it, it warns, or raises if `required`."""
         try:
-            printer.add([self._api.log(self._id)])
+            printer.add(self._api.log_text(job))
         except Failed as error:
-            message = (
-                f"Ray cannot serve the log, as when it is not UTF-8 or its node has gone: {error}"
-            )
+            message = f"Ray cannot serve the log, as when its node has gone: {error}"
             if required:
                 raise SweepError(message) from None
             logger.warning(message)

@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC1090,SC1091,SC2153,SC2154,SC2034
 # A Ray job's entrypoint. It runs in the unpacked package, which other jobs on this node share.
 # The job's log is the only way back, so that is where the job's files are written at the end.
+# Its arguments are the token, the member and, unless a variable carries it, the job's file.
 
 source ./runtime.sh || exit
 token=$1 member=$2 restart=0 scripts=$PWD kill_follows=yes
@@ -13,11 +14,18 @@ mkdir -p "$batch"
 
 # Ray would expand the `$` in a variable's value, so these come encoded.
 withhold SWEEP_JOB_FILE
-printf %s "$value" | base64 -d >"$job_file" && source "$job_file" || exit
+if [ -n "$3" ]; then cp "$3" "$job_file"; else printf %s "$value" | base64 -d >"$job_file"; fi &&
+    source "$job_file" || exit
 withhold SWEEP_EXPORTS
 printf %s "$value" | base64 -d >"$exports"
 withhold SWEEP_HAS_SECRETS
 has_secrets=$value
+
+# Ray's workers block SIGINT, and those that a script has started ignore it and others. Bash can
+# undo neither, but the `env` of coreutils 8.31 can, and `become` gives it these arguments.
+if env --default-signal=INT true 2>/dev/null; then
+    fixed=("--default-signal=HUP,INT,QUIT" "${fixed[@]}")
+fi
 
 attempt=$job/$ATTEMPT$first_attempt
 mkdir -p "$attempt"

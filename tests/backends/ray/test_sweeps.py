@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
+import shutil
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -12,28 +15,17 @@ import psutil
 import pytest
 
 from prefect_sweep.backends.ray.access import open_api
-from prefect_sweep.backends.ray.api import Exists, RayJob
+from prefect_sweep.backends.ray.api import RayJob
 from prefect_sweep.backends.ray.jobs import status
+from prefect_sweep.backends.ray.replies import Exists, NoSuchJob
 from prefect_sweep.core.errors import SpecError, UsageError
 from prefect_sweep.core.jobs.verdict import Presence
 from prefect_sweep.planning.load import load
 from tests.harness import RAY, wait_until
-from tests.proxy import Proxy
+from tests.proxy import Proxy, is_log
 
 pytestmark = pytest.mark.ray
 TASKS = RAY | {"mode": "tasks"}
-
-
-@pytest.fixture(autouse=True)
-def unseen(user):
-    if os.environ.get("TESTBED"):
-        user.leave_cluster()
-
-
-@pytest.fixture
-def proxy():
-    with Proxy() as proxy:
-        yield proxy
 
 
 def token():
@@ -59,7 +51,8 @@ def test_inputs_go_up_once_and_everything_comes_back(user, proxy):
     for job, value in zip(user.jobs(), values, strict=True):
         assert os.listdir(job["directory"]) == ['é "\n']
         assert Path(job["directory"], 'é "\n').read_bytes() == b"\xff%s7" % value.encode()
-        assert open_api().job(job["native_id"]).metadata["who"] == "me"
+    submits = [json.loads(request.content) for request in proxy.seen if request.method == "POST"]
+    assert [submit["metadata"]["who"] for submit in submits] == ["me", "me"]
     assert user.native_ids() == [
         name for (name,) in user.query("SELECT token FROM batches ORDER BY id")
     ]
@@ -84,8 +77,9 @@ def test_a_submit_with_no_answer_runs_once(user, proxy, arrives):
     user.sweep(
         "run", user.spec(command=user.count, retries=0, backend=RAY | {"address": proxy.address})
     )
-    with pytest.raises(Exists):
-        open_api().submit(held[0])
+    if arrives == "late":  # the empty job that has taken its id must outlast the sweep
+        with pytest.raises(Exists):
+            open_api().submit(held[0])
     assert user.executions() == {1: 1}
     assert (user.native_ids() == [held[0]["submission_id"]]) == (arrives == "at once")
 
@@ -279,7 +273,7 @@ block.save("head")
 
 def test_a_log_that_cannot_be_had_at_first_loses_no_result(user, proxy):
     def meddle(request, forward):
-        broken = request.url.path.endswith("/logs") and proxy.count("GET", "/logs") == 1
+        broken = is_log(request) and proxy.count("GET", "/logs") <= 2
         return httpx.Response(500, text="agent is away") if broken else forward()
 
     proxy.meddle = meddle
@@ -293,6 +287,12 @@ def test_what_ray_says_of_a_job_that_never_ran_or_was_killed():
     died = RayJob("a", "FAILED", "", "the node running low on memory", "JOB_SUPERVISOR_ACTOR_DIED")
     assert status(died).outcome.cause == "out_of_memory"
     assert "unknown status" in status(RayJob("a", "PAUSED")).words
+
+
+@pytest.mark.parametrize("error_type", ["A_NEW_KIND", None])
+def test_a_failure_that_we_do_not_know_keeps_rays_reason_and_is_tried_again(error_type):
+    outcome = status(RayJob("a", "FAILED", "", "the node was drained", error_type)).outcome
+    assert (outcome.cause, outcome.message) == ("node_failure", "Ray: the node was drained")
 
 
 @pytest.mark.parametrize("address", ["auto", "local", "http://head:8265"])
@@ -325,13 +325,18 @@ def test_a_token_that_is_written_out_is_not_recorded():
     load({"command": "x", "backend": RAY}, None, None, ["backend.headers={A: {env: X}}"])
 
 
-def test_a_job_with_secrets_shows_no_output_in_rays_log_or_message(user):
+def test_a_job_with_secrets_shows_no_output_at_ray_and_is_deleted_there(user):
     user.env["MINE"] = "pässword-hunter"
     command = 'echo "$KEY"; echo "$KEY" >&2; sleep 1; exit 1'
     spec = user.spec(env={"KEY": {"env": "MINE"}}, command=command, backend=RAY)
+    user.sweep("run", spec, "--detach")
+    api, [native_id] = open_api(), user.native_ids()
+    wait_until(lambda: api.job(native_id).status == "FAILED")
+    job = api.job(native_id)
+    assert "hunter" not in job.message + api.log_start(job)
     assert "| ***" in user.sweep("run", spec, expect=1).stderr
-    [job] = user.native_ids()
-    assert "hunter" not in open_api().job(job).message + open_api().log(job)
+    with pytest.raises(NoSuchJob):
+        api.job(native_id)
 
 
 @pytest.mark.full
@@ -349,3 +354,132 @@ def test_a_job_whose_package_has_lost_files_on_its_node_runs_on_a_new_one(user):
     user.sweep("run", spec)
     assert [Path(job["directory"], "seen").read_text() for job in user.jobs()] == ["a\nb\n"] * 2
     assert user.query("SELECT cause FROM attempts WHERE cause IS NOT NULL") == [("node_failure",)]
+
+
+@pytest.mark.backends("ray", full="ray-tasks")
+def test_a_job_with_a_large_file_runs_and_can_catch_sigint(user, backend):
+    # Each way to unblock the signal must do alone: a task's is for nodes with an older `env`.
+    if backend.get("mode") == "tasks":
+        user.shim("env", '[[ $1 != --default-signal* ]] && real "$@"')
+        backend["runtime_env"] = {"env_vars": {"PATH": f"{user.directory}/shims:/usr/bin:/bin"}}
+    command = f"""
+        : {"x" * 150_000}
+        bash -c 'trap "echo caught" INT; kill -INT $$'
+        echo $(($(nice) - $(ps -o nice= -p {ray_head().pid})))"""
+    user.sweep("run", user.spec(command=command, backend=backend))
+    niceness = 15 if backend.get("mode") == "tasks" else 0
+    assert user.sweep("logs", "s", 1).stdout == f"caught\n{niceness}\n"
+
+
+def ray_head(directory=None):
+    """The process of `ray start`, in the shared testbed or in another."""
+    pids = Path(directory or os.environ["TESTBED"], "pids").read_text().split()
+    running = (psutil.Process(int(pid)) for pid in pids if psutil.pid_exists(int(pid)))
+    return next(process for process in running if "--dashboard-port" in process.cmdline())
+
+
+def test_variables_that_would_crash_rays_worker_are_refused(user):
+    user.env["LARGE"] = "x" * 100_000
+    spec = user.spec(pass_env=["LARGE"], command="true", backend=RAY)
+    assert "Put large values in a file" in user.sweep("run", spec, expect=1).stderr
+    assert user.endings() == [("waiting", None, 0)]
+
+
+@pytest.mark.full
+def test_a_gpus_model_is_found_whatever_its_case(user):
+    spec = user.spec(command="true", resources={"gpus": "amd-instinct-mi300x-oam:1"}, backend=TASKS)
+    user.sweep("run", spec, timeout=120)
+
+
+@pytest.mark.full
+def test_large_outputs_take_no_memory_on_the_head_or_here(user, own_ray):
+    def peaks():
+        head = ray_head(Path(user.env["RAY_AUTH_TOKEN_PATH"]).parents[1])
+        found = {}
+        for process in head.children(recursive=True):
+            with suppress(OSError, TypeError):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                found[process.pid] = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) // 1024
+        return found
+
+    user.sweep("run", user.spec("small", command="true", backend=RAY))
+    before = peaks()
+    command = "for n in 1 2 3 4; do head -c 95M /dev/urandom >$n.out; done; cksum *.out >sums"
+    run = "run", user.spec(command=command, outputs="*.out", backend=RAY), "--detach"
+    user.sweep(*run)
+    process = user.start(*run[:2])
+    ours = 0
+    while process.poll() is None:
+        with suppress(OSError, TypeError):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            ours = max(ours, int(re.search(r"RssAnon:\s*(\d+)", status)[1]) // 1024)
+        time.sleep(0.05)
+    user.finish(process)
+    growth = max(peak - before[pid] for pid, peak in peaks().items() if pid in before)
+    print(f"In MB: {growth} more on the head, {ours} here")
+    assert growth < 150
+    assert ours < 400
+    work = Path(user.jobs()[0]["directory"])
+    assert user.call("sh", "-c", "cksum *.out", cwd=work).stdout == (work / "sums").read_text()
+    shutil.rmtree(work)
+
+
+@pytest.mark.xdist_group("prefect")
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("tag", "down_from"), [(None, "start"), ("free", "start"), ("limited", "end")]
+)
+def test_tasks_go_on_and_spend_no_retry_while_prefect_answers_503(user, server, tag, down_from):
+    """With a tag, Prefect's engine calls the API before a task, and under a limit after it too."""
+    if tag == "limited":
+        server.post("concurrency_limits/", tag=tag, concurrency_limit=2)
+
+    def meddle(request, forward):
+        has_begun = user.states() if down_from == "start" else user.executions()
+        if has_begun and set(user.states()) - {"succeeded", "failed"}:
+            return httpx.Response(503)
+        return forward()
+
+    spec = user.spec(command=user.count, retries=0, backend=TASKS)
+    script = f"""
+from prefect import tags
+from prefect_sweep.flows import run_sweep
+with tags(*{[tag] if tag else []}):
+    run_sweep({str(spec)!r})
+"""
+    with Proxy(upstream=server.url.removesuffix("/api")) as proxy:
+        proxy.meddle = meddle
+        user.env["PREFECT_API_URL"] = f"{proxy.address}/api"
+        user.env["PREFECT_CLIENT_MAX_RETRIES"] = "0"
+        said = user.call(*user.script(script), expect=None).stderr
+    assert (user.endings(), user.executions()) == ([("succeeded", None, 1)], {1: 1}), said
+    assert ("Prefect failed on one of Ray's workers" in said) == bool(tag)
+
+
+@pytest.mark.xdist_group("prefect")
+@pytest.mark.full
+def test_under_a_tags_limit_a_task_waits_until_prefect_gives_it_a_slot(user, server):
+    server.post("concurrency_limits/", tag="licence", concurrency_limit=1)
+    runs_at_each_request = []
+
+    def meddle(request, forward):
+        if "increment" in request.url.path:
+            runs_at_each_request.append(user.executions())
+            if len(runs_at_each_request) == 1:
+                return httpx.Response(503)
+        return forward()
+
+    spec = user.spec(command=user.count, retries=0, backend=TASKS)
+    script = f"""
+from prefect import tags
+from prefect_sweep.flows import run_sweep
+with tags("licence"):
+    run_sweep({str(spec)!r})
+"""
+    with Proxy(upstream=server.url.removesuffix("/api")) as proxy:
+        proxy.meddle = meddle
+        user.env["PREFECT_API_URL"] = f"{proxy.address}/api"
+        user.env["PREFECT_CLIENT_MAX_RETRIES"] = "0"
+        user.call(*user.script(script))
+    assert runs_at_each_request[:2] == [{}, {}]
+    assert user.endings() == [("succeeded", None, 1)]

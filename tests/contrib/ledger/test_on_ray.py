@@ -3,13 +3,16 @@
 import os
 import secrets
 from types import SimpleNamespace
+from urllib.parse import unquote
 
+import httpx
 import pytest
 import yaml
 
 from prefect_sweep.backends.ray.access import open_api
 from prefect_sweep.backends.ray.values import FINAL
 from tests.harness import wait_until
+from tests.proxy import Proxy, is_log
 
 # The flow needs the shared Prefect server, and in one group the jobs are submitted only once.
 pytestmark = [pytest.mark.ray, pytest.mark.xdist_group("prefect")]
@@ -71,6 +74,21 @@ def test_a_dry_run_of_the_whole_cluster_shows_where_each_job_would_go(user, jobs
     assert done.stdout.endswith(f"+        submission_id: {jobs.good}\n")
     assert f"{jobs.silent}: its log is empty" in done.stderr
     assert not (user.directory / "ours.yaml").exists()
+
+
+def test_a_gateways_error_for_one_log_fails_only_that_entry(user, jobs):
+    def meddle(request, forward):
+        if is_log(request) and jobs.silent in unquote(str(request.url)):
+            return httpx.Response(504, text="upstream timed out")
+        return forward()
+
+    with Proxy() as proxy:
+        proxy.meddle = meddle
+        arguments = "runs.yaml", jobs.silent, jobs.good, "--address", proxy.address
+        said = user.sweep("ledger", "sync", *arguments, expect=1).stderr
+    assert f"{jobs.silent}: its log cannot be had" in said
+    assert "504: upstream timed out" in said
+    assert jobs.good in (user.directory / "runs.yaml").read_text()
 
 
 def test_a_wrong_token_gives_one_line(user):

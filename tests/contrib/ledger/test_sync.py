@@ -9,7 +9,8 @@ import pytest
 
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.batch import new_token
-from prefect_sweep.backends.ray.api import NoSuchJob, RayJob
+from prefect_sweep.backends.ray.api import RayJob
+from prefect_sweep.backends.ray.replies import NoSuchJob
 from prefect_sweep.contrib.ledger import files
 from prefect_sweep.contrib.ledger.entries import Ledger
 from prefect_sweep.contrib.ledger.sync import sync
@@ -52,9 +53,9 @@ class Cluster:
             raise NoSuchJob(job_id)
         return self.known[job_id]
 
-    def log_start(self, job_id):
+    def log_start(self, job):
         self.calls.append("log")
-        return self.logs[job_id]
+        return self.logs[job.id]
 
     def sync(self, ledger, *ids, **options):
         return sync(str(ledger), ids, lambda: self, **options)

@@ -4,10 +4,11 @@ import secrets
 import signal
 import zipfile
 
+import httpx
 import pytest
 
 from tests.harness import BIN, wait_until
-from tests.proxy import Proxy
+from tests.proxy import Proxy, is_log
 
 
 def status(user, job_id, *options):
@@ -132,5 +133,15 @@ def test_the_heads_own_address_a_remote_zip_and_a_repeated_submit(user):
 @pytest.mark.ray
 @pytest.mark.full
 def test_a_log_that_ray_cannot_serve_leaves_the_exit_status_alone(user):
-    said = user.sweep("job", "submit", "--backend", "ray", "--", "printf", "caf\\351").stderr
+    with Proxy() as proxy:
+        gone = httpx.Response(500, text="Agent for node id: 1 doesn't exist.")
+        proxy.meddle = lambda request, forward: gone if is_log(request) else forward()
+        said = user.sweep("job", "submit", "--address", proxy.address, "--", "true").stderr
     assert "cannot serve the log" in said
+
+
+@pytest.mark.ray
+@pytest.mark.full
+def test_a_log_that_is_not_utf_8_is_printed(user):
+    printed = user.sweep("job", "submit", "--backend", "ray", "--", "printf", "caf\\351").stdout
+    assert "caf\ufffd" in printed
