@@ -6,7 +6,7 @@ install_condor() {
     getent passwd testbed >/dev/null || useradd --no-create-home testbed
     [ ! -e "$DEBIAN_ROOT/.condor" ] || return 0
     packages curl
-    newer_packages condor
+    (unset CONDOR_CONFIG && newer_packages condor) # its set-up must not read a testbed's
     relink condor "$DEBIAN_ROOT"/usr/{bin,sbin,libexec/condor}/{condor_*,curl_plugin}
     touch "$DEBIAN_ROOT/.condor"
 }

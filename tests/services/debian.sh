@@ -23,7 +23,9 @@ unpack_debian() {
 # Installs packages in that folder, and shows apt's output only if it fails.
 newer_packages() {
     unpack_debian
-    chroot "$DEBIAN_ROOT" apt-get install -y -qq --no-install-recommends "$@" >"$DEBIAN_ROOT/apt.log" 2>&1 ||
+    # Some packages need /proc. This mount is private, and goes with the command.
+    unshare --pid --fork --mount-proc="$DEBIAN_ROOT/proc" chroot "$DEBIAN_ROOT" \
+        apt-get install -y -qq --no-install-recommends "$@" >"$DEBIAN_ROOT/apt.log" 2>&1 ||
         { cat "$DEBIAN_ROOT/apt.log" >&2; return 1; }
 }
 

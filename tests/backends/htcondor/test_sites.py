@@ -267,3 +267,49 @@ def test_doctor_warns_of_a_work_directory_on_eos(user):
     said = user.sweep("doctor", spec, expect=1).stdout
     assert re.search("/eos/user/a/ada/jobs is on EOS.*ordinary schedds refuse", said, re.DOTALL)
     assert not os.path.exists("/eos/user/a/ada")
+
+
+@pytest.mark.parametrize(
+    ("signal", "config"),
+    [
+        ("USR1", SHARED | {"options": {"kill_sig": "SIGUSR1"}}),
+        pytest.param("TERM", SHARED, marks=pytest.mark.full),
+        pytest.param("TERM", CONDOR, marks=pytest.mark.full),
+        pytest.param("TERM", SHARED | {"workers": {"count": 1}}, marks=pytest.mark.full),
+    ],
+    ids=["kill_sig", "shared", "transfer", "packed"],
+)
+def test_an_evicted_job_gets_its_signal_and_its_time_and_is_no_success(user, signal, config):
+    seconds = 7 if signal == "TERM" else 0  # the wrapper on its own would give it five
+    noted = user.directory / "signals"
+    python, solver = user.script(f"""
+import os, signal, time
+if os.environ["SWEEP_ATTEMPT"] == "2":
+    raise SystemExit
+noted = open("{noted}", "a", buffering=1)
+signal.signal(signal.SIG{signal}, lambda *_: print("got", file=noted))
+print("ready", file=noted)
+while os.path.getsize(noted.name) == len("ready\\n"):
+    time.sleep(0.1)
+time.sleep({seconds})
+print("saved", file=noted)
+""")
+    command = f"{python} {solver}"
+    process = user.start("run", user.spec(command=command, backend=config))
+    wait_until(lambda: noted.exists() and noted.read_text())
+    user.call("condor_vacate_job", *wait_until(user.queued))
+    user.finish(process)
+    assert noted.read_text().split() == ["ready", "got", "saved"]
+    assert [cause for cause, _ in attempts(user)] == ["preempted", None]
+
+
+def test_the_variables_of_the_site_and_of_the_user_arrive(user):
+    user.env["SLURM_HINT"] = "passed"
+    spec = user.spec(
+        command="echo $OMP_NUM_THREADS $OPTION $SLURM_HINT ${_CONDOR_SLOT:+slot}",
+        pass_env=["SLURM_HINT"],
+        resources={"cpus": 2},
+        backend=CONDOR | {"options": {"environment": '"OPTION=set"'}},
+    )
+    user.sweep("run", spec)
+    assert user.sweep("logs", "s", 1).stdout == "2 set passed slot\n"
