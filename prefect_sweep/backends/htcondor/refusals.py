@@ -32,7 +32,7 @@ CREDENTIALS = re.compile(
     r"|Failed to authenticate|store_cred|No (Kerberos )?credentials|invalid proxy"
     r"|proxy lifetime too short|SEC_CREDENTIAL_PRODUCER|credentials? (is|are) not available"
     r"|Failed to process job credential|locate\(credd\)|address of credd"
-    r"|failed to read any data from|unable to read proxy",
+    r"|failed to read any data from|unable to read proxy|No auth methods",
     re.IGNORECASE,
 )
 IDS = re.compile(r"^([0-9]+)\.0 - \1\.[0-9]+\s*$", re.MULTILINE)  # of `condor_submit -terse`

@@ -1,6 +1,7 @@
 """Writes the submit file of a batch, and the script that each of its jobs starts with."""
 
 import re
+import signal
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -77,7 +78,9 @@ def _files(
     )
     return {
         NAME: description,
-        "submit.sh": template("backends/htcondor/condor.sh.j2").render(**shared),
+        "submit.sh": template("backends/htcondor/condor.sh.j2").render(
+            **shared, stop_signal=_stop_signal(batch.request)
+        ),
     }
 
 
@@ -96,9 +99,25 @@ def _needs(member: Member) -> list[str | Path]:
     return files
 
 
+def _stop_signal(request: Request) -> str | None:
+    """Returns the signal that the option `kill_sig` names, for the wrapper to send.
+
+    HTCondor signals only the wrapper, which would not take another signal than TERM for an
+    eviction. So that gets TERM, and gives the job this one. A wrong name is left for HTCondor to
+    refuse.
+    """
+    stated = dict(request.options).get("kill_sig", "").strip().upper()
+    for known in signal.Signals:
+        if known is not signal.SIGKILL and stated in (known.name, known.name[3:], str(known.value)):
+            return known.name.removeprefix("SIG")
+    return None
+
+
 def _commands(request: Request, sweep: str, retries: bool) -> dict[str, object]:
     """Returns the submit commands for a request: those from `resources`, then the native ones."""
     native = dict(request.options)
+    if _stop_signal(request):
+        del native["kill_sig"]
     flavoured = any(name.lower() in ("+jobflavour", "+maxruntime") for name in native)
     backstop = request.time + _BACKSTOP_SECONDS if request.time else None
     image = request.container or ""

@@ -71,9 +71,9 @@ pass_on_term() {
         is_launcher "$pid" || others+=("$pid")
     done
     if ((${#others[@]} < ${#job_groups[@]})); then
-        kill -TERM -- "${others[@]}"
+        kill -"${stop_signal:-TERM}" -- "${others[@]}"
     else
-        kill -TERM -- "${groups[@]}" # which cannot miss a process that is just starting
+        kill -"${stop_signal:-TERM}" -- "${groups[@]}" # which cannot miss a process that is just starting
     fi
 }
 

@@ -124,6 +124,7 @@ def test_the_id_is_found_among_notices():
         (1, "ERROR: proxy has expired", Paused),
         (1, "ERROR: Parse error in expression: Timeout = (3 +", Rejected),
         (-9, "", Unreachable),
+        (4, "ERROR at Queue statement on Line 5: $INT() macro: x does not evaluate", Rejected),
         (1, "ERROR: Failed to commit job submission into the queue.\nERROR: no project", Rejected),
         (1, f"ERROR: Parse error in expression: A = ({'x' * 5000}", Rejected),
         (1, f"{COMMIT}Standard batch schedds cannot use /eos paths directly", Rejected),

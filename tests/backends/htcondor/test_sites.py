@@ -81,7 +81,7 @@ def test_a_cancel_that_the_schedd_refuses_fails_with_its_words(user):
     user.sweep("run", user.spec(command="true", backend=PARKED), "--detach")
     user.shim("condor_rm", '_condor_SEC_CLIENT_AUTHENTICATION_METHODS=PASSWORD real "$@"')
     said = user.sweep("cancel", "s", expect=1).stderr
-    assert re.search("could not stop its jobs.*Failed to authenticate", said)
+    assert re.search("could not stop its jobs.*(Failed to authenticate|No auth methods)", said)
     user.shim("condor_rm", 'real "$@"')
     user.sweep("cancel", "s")
     assert user.states() == ["cancelled"]
@@ -294,7 +294,7 @@ while os.path.getsize(noted.name) == len("ready\\n"):
 time.sleep({seconds})
 print("saved", file=noted)
 """)
-    command = f"{python} {solver}"
+    command = f"exec {python} {solver}"
     process = user.start("run", user.spec(command=command, backend=config))
     wait_until(lambda: noted.exists() and noted.read_text())
     user.call("condor_vacate_job", *wait_until(user.queued))
