@@ -2,6 +2,8 @@
 
 Each of these makes the shell differ a little from a plain one, or costs time, so a job gets it
 only if its text may have a use for it. Giving one to a job that does not need it is harmless.
+
+The text also tells how new that bash must be. Our own scripts work from bash 3.2 on.
 """
 
 import re
@@ -20,6 +22,25 @@ _WAITS = re.compile(r"\bwait\b")
 _AS_IN_FUNCTION = re.compile(r"(?m)(^|[;&|{]|\b(then|else|do))[ \t]*(local[ \t]+[-\w]|return\b)")
 _DEFINES_FUNCTION = re.compile(r"\(\s*\)|\bfunction\s")
 
+# What bash has gained since 3.2, by its NEWS file: the version, a name, and how to recognise it.
+_FEATURES = [
+    ((4, 0), "`mapfile`", r"\b(mapfile|readarray)\b"),
+    ((4, 0), "`declare -A`", r"\b(declare|local|typeset) +-\w*A"),
+    ((4, 0), "`${name^^}` or `${name,,}`", r"\$\{\w+(\^\^?|,,?)\}"),
+    ((4, 0), "`|&` or `&>>`", r" \|& |&>>"),
+    ((4, 0), "`globstar`", r"\bshopt\b.*\bglobstar\b"),
+    ((4, 0), "`$BASHPID`", r"\$\{?BASHPID\b"),
+    ((4, 0), "`coproc`", r"\bcoproc\s"),
+    ((4, 2), "`[[ -v name ]]`", r"\[\[ +(! +)?-v "),
+    ((4, 3), "`wait -n`", r"\bwait +-n\b"),
+    ((4, 3), "`declare -n`", r"\b(declare|local|typeset) +-\w*n"),
+    ((4, 4), "`${name@Q}`", r"\$\{\w+(\[[@*]\])?@[QEPAa]\}"),
+    ((4, 4), "`inherit_errexit`", r"\binherit_errexit\b"),
+    ((5, 0), "`$EPOCHREALTIME` or `$EPOCHSECONDS`", r"\bEPOCH(REALTIME|SECONDS)\b"),
+    ((5, 1), "`$SRANDOM`", r"\bSRANDOM\b"),
+    ((5, 1), "`wait -p`", r"\bwait +(-n +-|-n?)p\b"),
+]
+
 
 class ShellNeeds(NamedTuple):
     """The extras that one job's shell gets."""
@@ -32,13 +53,27 @@ class ShellNeeds(NamedTuple):
 def shell_needs(recipe: Recipe) -> ShellNeeds:
     """Guesses from a recipe's text which extras its shell needs."""
     setup = "\n".join(recipe.setup)
-    stages = [recipe.build or "", *recipe.record.values(), recipe.command, recipe.validate or ""]
-    text = "\n".join([setup, *stages])
+    text = _whole_text(recipe)
     return ShellNeeds(
         [name for name, use in _LOGIN_FUNCTIONS.items() if use.search(text)],
         bool(_REDIRECTS.search(setup)),
         bool(_IN_BACKGROUND.search(setup) and _WAITS.search(text)),
     )
+
+
+def missing_features(recipe: Recipe, version: tuple[int, int]) -> list[str]:
+    """Names what a recipe's text seems to use and this version of bash lacks."""
+    text = _whole_text(recipe)
+    return [
+        f"{name} (from {since[0]}.{since[1]})"
+        for since, name, use in _FEATURES
+        if version < since and re.search(use, text)
+    ]
+
+
+def _whole_text(recipe: Recipe) -> str:
+    stages = [recipe.build or "", *recipe.record.values(), recipe.command, recipe.validate or ""]
+    return "\n".join([*recipe.setup, *stages])
 
 
 def runnable(text: str | None) -> str | None:

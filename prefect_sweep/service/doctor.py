@@ -1,5 +1,6 @@
 """Tries everything that a sweep depends on, up to one tiny job, and says how to mend what fails."""
 
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
@@ -21,6 +22,8 @@ from prefect_sweep.core.spec.backend import ssh_of
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.units import format_duration
 from prefect_sweep.driver.watch import Watch
+from prefect_sweep.node.shell_needs import missing_features
+from prefect_sweep.node.untrusted import open_from_node
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service import cancel, delete
 from prefect_sweep.service.enqueue import enqueue_sweep
@@ -28,6 +31,7 @@ from prefect_sweep.store import Store, fitness, open_store, views
 from prefect_sweep.store.runs import Run
 
 _LOGIN_NODE_PROGRAMS = ("tar", "find", "xargs")
+_OUTPUT = "doctor.txt"  # of the test job
 _ADVICE = {
     Cause.REJECTED: "Change `resources` or the backend's options to something that the site allows",
     Cause.LOST: "Set `backend.workdir` to a directory that the nodes can write to",
@@ -92,7 +96,7 @@ def check_backend(plan: Plan, secrets: SecretSource, patience: float) -> Iterato
         )
         yield Check(topic, "ok", workdir + (f" on {ssh.host}" if ssh else ""))
         topic, advice = "test job", None
-        yield _try_job(plan, secrets, patience)
+        yield from _try_job(plan, secrets, patience)
     except SweepError as error:
         yield Check(topic, "failed", str(error), advice)
 
@@ -114,8 +118,8 @@ def _tiny(plan: Plan) -> Plan:
         {key: value for key, value in plan.spec.model_dump(mode="json").items() if key in kept}
         | {
             "parameters": {name: [value] for name, value in first.parameters.items()},
-            "command": "echo well > doctor.txt",
-            "outputs": ["doctor.txt"],
+            "command": f'echo "bash $BASH_VERSION" > {_OUTPUT}',
+            "outputs": [_OUTPUT],
             "retries": RetryPolicy(max=0),
         }
     )
@@ -125,8 +129,8 @@ def _tiny(plan: Plan) -> Plan:
     return replace(plan, name="prefect-sweep-doctor", warnings=[], arguments=[])
 
 
-def _try_job(plan: Plan, secrets: SecretSource, patience: float) -> Check:
-    """Runs the test job, and removes it again.
+def _try_job(plan: Plan, secrets: SecretSource, patience: float) -> list[Check]:
+    """Runs the test job, which also tells of the node's shell, and removes it again.
 
     It has a store of its own, so that it leaves nothing behind and waits for no other sweep.
     """
@@ -138,7 +142,7 @@ def _try_job(plan: Plan, secrets: SecretSource, patience: float) -> Check:
             with Watch(store, run, secrets) as watch:
                 if wait([watch.finished], patience).done:
                     watch.finished.result()
-            return _verdict(store, run, patience)
+            return [_verdict(store, run, patience), *_check_shell(store, run, plan)]
         finally:
             cancel.cancel_run(store, run, None, secrets)
             delete.delete_runs(store, [run])
@@ -157,6 +161,29 @@ def _verdict(store: Store, run: Run, patience: float) -> Check:
     log = [f"| {line}" for line in (attempts[-1].log_tail or "").splitlines()]
     advice = _ADVICE.get(job.cause, "Run this again; if it fails the same way, tell the site")
     return Check("test job", "failed", "\n".join([f"{job.cause}: {job.message}", *log]), advice)
+
+
+def _check_shell(store: Store, run: Run, plan: Plan) -> Iterator[Check]:
+    """Compares the bash that the test job ran in, if it did run, with the spec's first point."""
+    with store.read() as connection:
+        [job] = views.list_jobs(connection, run.id)
+    if job.state is not State.SUCCEEDED or not job.directory:
+        return
+    try:
+        with open_from_node(Path(job.directory, _OUTPUT), Path(job.directory)) as file:
+            found = re.match(rb"bash ([0-9]+)\.([0-9]+)", file.read(100))
+    except OSError:  # `setup` may have left the job's directory
+        return
+    if not found:
+        return
+    shell = found[0].decode()
+    missing = missing_features(next(plan.points()).recipe, (int(found[1]), int(found[2])))
+    if missing:
+        text = f"jobs run in {shell}, but the spec uses {', '.join(missing)}"
+        advice = "Do without that, put a newer bash first on the jobs' PATH, or set `container`"
+        yield Check("shell", "note", text, advice)
+    else:
+        yield Check("shell", "ok", shell)
 
 
 def _state(job: JobResult) -> str:

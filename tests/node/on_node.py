@@ -1,6 +1,7 @@
 """Runs recipes through the node's scripts as Slurm would start them, with no driver or store."""
 
 import os
+import shutil
 import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +16,11 @@ from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.driver.packing.pools import worker_files
 from prefect_sweep.node import layout
 
-BARE = {"PATH": os.defpath, "SLURM_ARRAY_TASK_ID": "0"}
+BARE = {"PATH": os.defpath, "SLURM_ARRAY_TASK_ID": "0"}  # the fixture `bash` changes this PATH
+
+
+def node_bash():
+    return shutil.which("bash", path=BARE["PATH"])
 
 
 def recipe(command="true", **keys):
@@ -59,7 +64,8 @@ def run(root, recipes, env=None, packed=False, limits=Limits(), first=1, **optio
         subprocess.run(["chown", "-R", options["user"], root], check=True)
     for member in range(started.size):
         variables = BARE | (env or {}) | {"SLURM_ARRAY_TASK_ID": str(member)}
-        subprocess.run([started.submit_file], env=variables, cwd=root, timeout=100, **options)
+        command = [node_bash(), "-p", started.submit_file]
+        subprocess.run(command, env=variables, cwd=root, timeout=100, **options)
     return [
         Ran(files.record(batch, index, 0), Path(layout.attempt_directory(root, member.job, 1)))
         for index, member in enumerate(members)

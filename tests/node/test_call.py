@@ -11,6 +11,8 @@ from prefect_sweep.node import layout
 from prefect_sweep.node.scripts import call as call_script
 from tests.node.on_node import recipe, run
 
+pytestmark = pytest.mark.usefixtures("bash")
+
 MODULE = """
 import asyncio, collections, concurrent.futures, contextlib, dataclasses, os
 

@@ -12,6 +12,8 @@ from prefect_sweep.node import layout
 from prefect_sweep.node.outputs import elsewhere_listing, have_outputs, matching_paths
 from tests.node.on_node import recipe, run
 
+pytestmark = pytest.mark.usefixtures("bash")
+
 NAMES = ["outb.txt", "7.dat", ".hidden", "d/e/deep.bin", "é.utf", "\udce9.latin", "a\nb", "c\\n"]
 GLOBS = {
     "out[^a].txt": ["outb.txt"],

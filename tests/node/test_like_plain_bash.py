@@ -1,6 +1,7 @@
 """Made-up environments, setup lines and commands give what a plain bash script gives."""
 
 import difflib
+import os
 import random
 import re
 import subprocess
@@ -9,7 +10,9 @@ import pytest
 
 from prefect_sweep.node import layout, script_files
 from tests.harness import FULL
-from tests.node.on_node import BARE, recipe, run
+from tests.node.on_node import BARE, node_bash, recipe, run
+
+pytestmark = pytest.mark.usefixtures("bash")
 
 # Every word of our scripts that could be a variable's name, but for bash's own and the job's.
 OUR_WORDS = sorted(
@@ -96,6 +99,8 @@ def seen(output, work):
     files = {path.name: path.read_text(errors="surrogateescape") for path in work.iterdir()}
     # In `log` the trace is mixed in, in which `eval` adds a level.
     noise = rf"(declare -\S+ )?({DIFFERING})(=|$)|\+|stage=done$|wait$|\S*script\.sh: "
+    if not os.path.samefile(node_bash(), "/bin/bash"):
+        noise += "|(declare -x )?SHLVL="  # bash 4 takes one off for our `exec` in a subshell
     texts = {"output": output, **files}
     lines = ((name, line) for name in sorted(texts) for line in texts[name].split("\n"))
     return [f"{name}: {line}" for name, line in lines if not re.match(noise, line)]
@@ -118,7 +123,7 @@ def test_a_job_does_what_the_same_lines_do_in_a_script(tmp_path, seed, packed):
         work.mkdir(parents=True)
         (work.parent / "script.sh").write_text("\n".join([*job.setup, job.command, ""]))
         plain = subprocess.run(
-            ["/bin/bash", work.parent / "script.sh"],
+            [node_bash(), work.parent / "script.sh"],
             env=BARE | env,
             cwd=work,
             stdin=subprocess.DEVNULL,

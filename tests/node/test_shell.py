@@ -10,6 +10,7 @@ import pytest
 from prefect_sweep.backends.workspace import Limits
 from tests.node.on_node import recipe, run
 
+pytestmark = pytest.mark.usefixtures("bash")
 both = pytest.mark.parametrize("packed", [False, True], ids=["unpacked", "packed"])
 SUCCESS = ("succeeded", 0)
 HOSTILE_SETUP = [

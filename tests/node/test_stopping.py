@@ -53,6 +53,7 @@ def stopped(tmp_path, command, stop, **options):
         return running.result()[0].record
 
 
+@pytest.mark.usefixtures("bash")
 @pytest.mark.parametrize(
     ("stop", "packed", "prefix"),
     [
@@ -71,6 +72,7 @@ def test_the_wrapper_stays_until_the_job_has_saved(tmp_path, stop, packed, prefi
     assert record.killed
 
 
+@pytest.mark.usefixtures("bash")
 def test_a_term_that_went_to_every_process_is_not_sent_again(tmp_path):
     stopped(tmp_path, saver(tmp_path, 2), wrapper_first)
     assert (tmp_path / "saved").read_text() == "1"

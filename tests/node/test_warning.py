@@ -10,6 +10,8 @@ import pytest
 from prefect_sweep.backends.workspace import Limits
 from tests.node.on_node import recipe, run
 
+pytestmark = pytest.mark.usefixtures("bash")
+
 SOLVER = """
 import multiprocessing, os, signal, sys, time
 from concurrent.futures import ProcessPoolExecutor

@@ -12,3 +12,9 @@ install_apptainer() {
     [ -x "$APPTAINER_ROOT/bin/apptainer" ] ||
         micromamba create --quiet --yes --prefix "$APPTAINER_ROOT" --channel conda-forge apptainer
 }
+
+# Bash 4.4, as on RHEL 8, for the tests of the node's scripts.
+install_old_bash() {
+    [ -x /opt/testbed-bash/bin/bash ] ||
+        micromamba create --quiet --yes --prefix /opt/testbed-bash --channel conda-forge bash=4.4
+}

@@ -97,7 +97,7 @@ def parse_record(text: str) -> ExitRecord | None:
         peak_memory=_mebibytes(fields.get("peak", "")),
         cpu_model=" ".join(fields.get("cpu", "").split())[:200] or None,
         cores=fields.get("cores", "").strip()[:200] or None,
-        command_span=_span(fields, "clock"),
+        command_span=_span(fields, "clock") or _span(fields, "dates"),
         began=began[0] if began else None,
         worker=worker_name(fields.get("worker", "")),
         killed=_was_killed(int(status), fields),
@@ -230,8 +230,10 @@ def _command_times(fields: dict[str, str]) -> tuple[float | None, float | None]:
     times, clock = _numbers(fields, "times"), _numbers(fields, "clock")
     # With a read-only TIMEFORMAT there is only what `times` prints, such as 0m1.250s 0m0.004s.
     spent = re.findall("([0-9]{1,9})m([0-9]{1,2})[.,]([0-9]{1,6})s", fields.get("spent", ""))
-    if len(spent) == 2 and len(clock) == 2:
-        times = [0, *(60 * int(m) + float(f"{s}.{fraction}") for m, s, fraction in spent)]
+    span = _span(fields, "clock") or _span(fields, "dates")
+    if len(spent) == 2 and span:
+        elapsed = max(0, span[1] - span[0])
+        times = [elapsed, *(60 * int(m) + float(f"{s}.{fraction}") for m, s, fraction in spent)]
     if len(times) != 3:
         return None, None
     # `time` counts milliseconds. Bash 5 also has a clock in microseconds, which short jobs need.

@@ -77,7 +77,8 @@ leave_build() {
         grep -rqF "${attempt#"$root"}/$WORK" .
         if [ $? = 1 ]; then
             list_tree .
-            mkdir "$draft" && cp -RPp . "$draft/${#tree[@]}" && mv -T "$draft" "$shared"
+            mkdir "$draft" && cp -RPp . "$draft/${#tree[@]}" &&
+                [ ! -e "$shared" ] && mv "$draft" "$shared"
         else
             : >"$shared"
         fi

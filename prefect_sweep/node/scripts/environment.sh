@@ -80,11 +80,21 @@ hand_on_file() {
     unset -f export
 }
 
+# Sets `value` to the path of the program $1, or to nothing. From bash 4 on that takes no process.
+find_program() {
+    value=''
+    if ((BASH_VERSINFO[0] < 4)); then
+        value=$(type -P "$1")
+    elif hash "$1" 2>/dev/null; then
+        value=${BASH_CMDS[$1]}
+    fi
+}
+
 # Replaces this subshell with a program that gets the job's environment.
 become() {
     if ((${#fixed[@]})); then
-        hash env
-        set -- "${BASH_CMDS[env]}" "${fixed[@]}" "$@"
+        find_program env
+        set -- "$value" "${fixed[@]}" "$@"
     fi
     # Any variable of ours may share a name with one of the job's, so only arguments are used here.
     set -- "${#environment[@]}" "${environment[@]}" "PWD=$PWD" "$@"
@@ -92,7 +102,8 @@ become() {
         unset -v PATH SHLVL "${names[@]}"
         export -- "${@:2:$1+1}"
     } 2>/dev/null
-    exec "${@:$1+3}"
+    shift "$(($1 + 2))"
+    exec "$@"
 }
 
 # Our programs are looked for on $1, but never in the current directory, which may be the job's.

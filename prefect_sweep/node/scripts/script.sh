@@ -114,6 +114,7 @@ add_command() {
         add "$PART_warm_up"
     fi
     add "if ((${MARK}status == 0)); then"
+    add "$PART_note_date"
     if [ -n "$awaits_setup" ]; then
         add "$PART_lend_wait"
         add "$PART_timed &"
@@ -122,6 +123,7 @@ add_command() {
         add "$PART_timed"
     fi
     add "${MARK}status=\$?"
+    add "$PART_note_date"
     add 'fi'
 }
 

@@ -135,14 +135,12 @@ note_inputs() {
 # Outputs and metric files must arrive, so links to them become copies. Of the rest, inputs that
 # the job left as they were need not come back.
 pack_for_travel() {
-    local file path line at unchanged=()
-    local -A wanted before
+    local file path
     if [[ ! -w $attempt || ! -w $attempt/$WORK ]]; then chmod -R u+rwX "$attempt"; fi
     cd "$attempt/$WORK" || return
     list_outputs
     for file in "${files[@]}" "${metric_files[@]}"; do
         path=./${file#./}
-        wanted[$path]=yes
         while [[ $path == */* && -e $path ]]; do
             if [ -L "$path" ]; then
                 cp -RL "$path" "$path.copy" && rm "$path" && mv "$path.copy" "$path"
@@ -150,8 +148,14 @@ pack_for_travel() {
             path=${path%/*}
         done
     done
-    [ -f "../$SUMS" ] || return 0
-    files=()
+    if [ -f "../$SUMS" ]; then drop_unchanged_inputs "${files[@]}" "${metric_files[@]}"; fi
+}
+
+# Removes the inputs that have the checksums which they came with, but for those in the arguments.
+drop_unchanged_inputs() {
+    local file line at files=() unchanged=()
+    local -A wanted before 2>/dev/null || return 0 # before bash 4, all of them travel back
+    for file; do wanted[./${file#./}]=yes; done
     while IFS= read -r line; do
         before[$line]=yes file=${line#* * }
         if [[ -f $file && -z ${wanted[$file]} ]]; then files+=("$file"); fi

@@ -79,7 +79,13 @@ builtin printf '_sweep_ path=%s\n_sweep_ modules=%s\n' "${PATH//$'\n'/ }" \
 # Notes each line that a `record` command prints. A failure is noted too, and the job goes on.
 (builtin eval "$_sweep_resume$_sweep_text") </dev/null >|"$_sweep_notes.record" 2>&1
 _sweep_failure=$? _sweep_key="_sweep_ record.$_sweep_name="
-if builtin read -r -N 10000 _sweep_output <"$_sweep_notes.record"; then
+builtin read -r -N 10000 _sweep_output <"$_sweep_notes.record" 2>/dev/null
+_sweep_read=$?
+if ((_sweep_read == 2)); then # before bash 4.1
+    builtin read -r -d '' -n 10000 _sweep_output <"$_sweep_notes.record"
+    _sweep_read=$?
+fi
+if ((_sweep_read == 0)); then
     _sweep_output+=$'\n'"(cut after 10,000 characters)"
 fi
 _sweep_output=${_sweep_output%$'\n'}
@@ -112,6 +118,10 @@ for ((_sweep_round = 0; _sweep_round < _sweep_rounds && _sweep_status == 0; _swe
     if ((_sweep_status == 0)); then "${_sweep_step[@]}" end_warmup; fi
 done
 
+## note_date
+# Bash has a clock of its own only from version 5 on.
+[[ $EPOCHREALTIME ]] || builtin command -p date '+_sweep_ date=%s.%N' >>"$_sweep_notes"
+
 ## timed
 # The outer subshell has no other child, so its children's time and peak memory are the command's.
 # `time` looks at TIMEFORMAT only at the end, and the command sees the user's.
@@ -121,7 +131,8 @@ done
             _sweep_start=$EPOCHREALTIME
             (builtin eval "$_sweep_resume$_sweep_text") 2>&42 42>&-
             _sweep_status=$? _sweep_end=$EPOCHREALTIME
-            builtin printf -v TIMEFORMAT %s '_sweep_ times=%3R %3U %3S' || _sweep_untimed=yes
+            builtin printf -v TIMEFORMAT %s '_sweep_ times=%3R %3U %3S'
+            [[ $TIMEFORMAT == '_sweep_ '* ]] || _sweep_untimed=yes # it is read-only
         }
     } 42>&2 2>>"$_sweep_notes"
     {
@@ -173,7 +184,7 @@ _sweep_resume="\\builtin trap - INT QUIT; $_sweep_resume"
 ## answer_wait
 _sweep_command=$!
 while builtin kill -0 "$_sweep_command"; do
-    builtin mapfile -t _sweep_wanted <"$_sweep_asked"
+    [[ ! -e $_sweep_asked ]] || builtin eval "_sweep_wanted=($(<"$_sweep_asked"))"
     for _sweep_job in "${_sweep_wanted[@]}"; do
         if [[ $_sweep_jobs == *" $_sweep_job "* ]] && builtin kill -0 "$_sweep_job"; then
             builtin continue

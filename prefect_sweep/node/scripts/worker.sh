@@ -89,7 +89,7 @@ follow_pool() {
         find_batch "$token"
         pack=$value
         [ -d "$pack" ] || continue
-        mapfile -t attempts <"$pack/$ATTEMPTS"
+        IFS=$'\n' read -r -d '' -a attempts <"$pack/$ATTEMPTS"
         for ((next = 0; next < size; next++)); do
             [ ! -e "$pack/$next.0.$TAKEN" ] || continue
             [ -d "$root/${attempts[next]}/$WORK" ] || prepare "${attempts[@]:next:50}"
@@ -110,7 +110,7 @@ run_worker() {
     SECONDS=0 has_claim='' longest=0 job_began='' failed=0
     inherited SLURM_JOB_END_TIME # from Slurm 23.02 on, also for a default limit
     if [[ $value =~ ^[0-9]+$ ]]; then
-        printf -v now '%(%s)T' -1
+        now=$(date +%s)
         ((lifetime > 0 && lifetime < value - now)) || lifetime=$((value - now))
     fi
     work

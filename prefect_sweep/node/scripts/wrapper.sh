@@ -11,7 +11,7 @@ has_succeeded() { [[ -f $1 && $(<"$1") == *$'stage=done\nstatus=0' ]]; }
 read_fact() {
     local text=''
     # At once, since the kernel writes such a file anew for each line that `read` takes.
-    if [ -r "$1" ]; then read -r -N 3000 text <"$1"; fi
+    if [ -r "$1" ]; then read -r -d '' -n 3000 text <"$1"; fi
     value=''
     if [[ $text =~ $2..([^$'\n']*) ]]; then value=${BASH_REMATCH[1]# }; fi
 }
@@ -33,8 +33,8 @@ begin_supervising() {
         aarch64*-linux*) getrusage=165 ;;
         powerpc64*-linux*) getrusage=77 ;;
     esac
-    bash=$BASH
-    if hash bash 2>/dev/null; then bash=${BASH_CMDS[bash]:-$BASH}; fi
+    find_program bash
+    bash=${value:-$BASH}
     if [ -n "$exports" ]; then hand_on_file "$exports"; fi
     inherited BASH_ENV
     inherited_startup_file=$value
@@ -111,17 +111,18 @@ launch() {
 
 # Sets the variables that the notes name. Lines without our mark are not ours.
 read_notes() {
-    local line
+    local line work=$attempt/$WORK
     while IFS= read -r line <&3; do
         case $line in
             "$MARK stage="*) stage=${line#*=} ;;
             "$MARK finished="*) finished=${line#*=} ;;
             # `times` gives the shell's own on one line, and its children's on the next.
             "$MARK spent="*) read -r line <&3 && facts+="spent=$line"$'\n' ;;
+            "$MARK date="*) dates+="${line#*=} " ;;
             "$MARK unchecked="*) unchecked=${unchecked:-${line#* }} ;;
             # Jobs are compared by these, so they must not name the attempt's own directory.
             "$MARK path="* | "$MARK record."*)
-                line=${line//"$attempt/$WORK"/.}
+                line=${line//"$work"/.}
                 line=${line//"$attempt"/..}
                 facts+=${line#* }$'\n'
                 ;;
@@ -226,8 +227,8 @@ make_directories() {
 # Runs the job that was last read from `job_file`. Sets `record` to the text of its exit record,
 # and `stage`, `status` and `interrupted` to what that says.
 run_attempt() {
-    local number=$((first_attempt + restart)) began=$EPOCHREALTIME
-    local finished='' facts='' unchecked='' in_doubt='' warned=() checks_in_shell=''
+    local number=$((first_attempt + restart)) began=${EPOCHREALTIME:-$(date +%s.%N)}
+    local finished='' facts='' dates='' unchecked='' in_doubt='' warned=() checks_in_shell=''
     local early_variables=() fixed_variables=() later_variables=()
     local own_variables=(
         "SWEEP_JOB_ID=$job_id" "SWEEP_REPEAT=$repeat" "SWEEP_ATTEMPT=$number"
@@ -243,7 +244,8 @@ run_attempt() {
     if [ -n "$travels" ]; then (pack_for_travel); fi
 
     printf -v record '%s\n' "host=$host" "worker=$worker" "began=$began" "cpu=$cpu" \
-        "kernel=$kernel" "cores=$own_cores" ${unchecked:+"$unchecked"} "${facts}stage=$stage"
+        "kernel=$kernel" "cores=$own_cores" ${unchecked:+"$unchecked"} ${dates:+"dates=$dates"} \
+        "${facts}stage=$stage"
     if ((${#warned[@]} && status != 0)); then record+=$'warned=yes\n'; fi
     if [ -n "$interrupted" ]; then record+="stopped=$interrupted"$'\n'; fi
     record+="status=$status"$'\n'
