@@ -22,8 +22,7 @@ def advance_until_done(user):
 
 def note_queue_after_each_submit(user):
     """The number of our jobs at Slurm can grow only at a submit, so this finds its peak."""
-    names = "$(cd $here/home/jobs; ls -d */*/batches/*/* | sed 's|.*/||' | paste -sd,)"
-    user.shim("sbatch", f'real "$@"; squeue -hr --name={names} | wc -l >> $here/peaks')
+    user.shim("sbatch", 'real "$@"; squeue -hr -o %Z | grep -F "$here/" | wc -l >> $here/peaks')
     return lambda: [int(n) for n in (user.directory / "peaks").read_text().split()]
 
 
