@@ -16,8 +16,8 @@ from typing import Any
 
 import psutil
 
-from benchmarks import crowded_store, others, ours, python_calls
-from benchmarks.ours import Sitting, fresh_user, repeat, spell, typical
+from benchmarks import crowded_store, footprint, others, ours, python_calls
+from benchmarks.ours import Sitting, against, fresh_user, repeat, spell
 from tests.conftest import PrefectServer, own_testbed
 from tests.harness import ROOT, User, wait_until
 
@@ -26,22 +26,17 @@ SLURM, CONDOR = {"type": "slurm"}, {"type": "htcondor"}
 PACKED = {"workers": 16}
 
 
-def _against(name: str, mine: list[Sitting], theirs: list[Sitting]) -> str:
-    ratio = typical(mine) / typical(theirs)
-    return f"{name}: {spell(mine)}; {ratio:.2f} times theirs, or {1 / ratio:.1f} times as fast"
-
-
 def _thousand(backend: dict[str, Any], raw: Callable[[User, int], Sitting]) -> Figures:
     theirs = repeat(raw, 1000)
     yield f"1,000 jobs, raw {raw.__name__}: {spell(theirs)}"
-    yield _against("ours", repeat(ours.run, 1000, backend), theirs)
-    yield _against("ours, packed", repeat(ours.run, 1000, backend | PACKED), theirs)
+    yield against("ours", repeat(ours.run, 1000, backend), theirs)
+    yield against("ours, packed", repeat(ours.run, 1000, backend | PACKED), theirs)
     if backend is CONDOR:
         shared = backend | PACKED | {"shared_filesystem": True}
-        yield _against("ours, packed, shared file system", repeat(ours.run, 1000, shared), theirs)
+        yield against("ours, packed, shared file system", repeat(ours.run, 1000, shared), theirs)
     recorded: list[float] = []
     served = repeat(_with_server, 1000, backend, recorded)
-    yield _against("ours, with Prefect", served, theirs)
+    yield against("ours, with Prefect", served, theirs)
     yield f"its tasks were all recorded {median(recorded):.0f} s after the results were stored"
 
 
@@ -82,7 +77,7 @@ def one() -> Figures:
                 time.sleep((tenth / 10 - time.time()) % 1)
                 into.append(measure(user, 1))
     yield f"one job, submitit: {spell(theirs)}"
-    yield _against("ours", mine, theirs)
+    yield against("ours", mine, theirs)
 
 
 def peers() -> Figures:
@@ -95,7 +90,7 @@ def peers() -> Figures:
 def local() -> Figures:
     theirs = repeat(others.gnu_parallel, 1000)
     yield f"1,000 jobs, GNU parallel: {spell(theirs)}"
-    yield _against("ours", repeat(ours.run, 1000, {}), theirs)
+    yield against("ours", repeat(ours.run, 1000, {}), theirs)
 
 
 def ray() -> Figures:
@@ -105,7 +100,7 @@ def ray() -> Figures:
         jobs, tasks = {"type": "ray"}, {"type": "ray", "mode": "tasks"}
         mine, theirs = repeat(ours.run, 200, tasks), repeat(ours.run, 200, jobs, runs=1)
     yield f"200 Ray jobs: {spell(theirs)}"
-    yield _against("as tasks", mine, theirs)
+    yield against("as tasks", mine, theirs)
 
 
 def overhead() -> Figures:
@@ -209,6 +204,10 @@ _ALL = (
     slurm,
     htcondor,
     peers,
+    footprint.hyperqueue,
+    footprint.slots,
+    footprint.inodes,
+    footprint.inputs,
     python_calls.executor,
     python_calls.runner,
     python_calls.futures,

@@ -42,6 +42,14 @@ def submitit(user: User, jobs: int) -> Sitting:
     return _timed(user, jobs, PROGRAMS / "python", FILES / "by_submitit.py", jobs)
 
 
+def hyperqueue(user: User, jobs: int) -> Sitting:
+    """It listens on every address, so it gets a network of its own, with nothing but loopback."""
+    alone = "unshare", "--net", "--uts", "sh", "-c"
+    prepare = 'ip link set lo up && hostname localhost && exec "$@"'
+    script = PROGRAMS / "python", FILES / "by_hyperqueue.py"
+    return _timed(user, jobs, *alone, prepare, "sh", *script, jobs)
+
+
 def snakemake(user: User, jobs: int) -> Sitting:
     """Its jobs are grouped into 16 allocations, and it looks at them as often as it can."""
     user.shim("srun", f'SLURM_CONF={os.environ["SLURM_CONF"]} real "$@"')  # it drops the variable

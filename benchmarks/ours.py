@@ -51,12 +51,13 @@ def calls(user: User) -> tuple[int, int]:
     return submits, queries
 
 
-def tiny_jobs(user: User, jobs: int, backend: dict[str, Any]) -> Path:
+def tiny_jobs(user: User, jobs: int, backend: dict[str, Any], **keys: object) -> Path:
     return user.spec(
         parameters={"n": {"from": 1, "to": jobs}},
         command="echo {{ n }} > out.txt",
         outputs=["out.txt"],
         backend=backend,
+        **keys,
     )
 
 
@@ -68,8 +69,8 @@ def reap(process: "subprocess.Popen[bytes]") -> float:
     return usage.ru_maxrss / 1024
 
 
-def run(user: User, jobs: int, backend: dict[str, Any]) -> Sitting:
-    spec, began = tiny_jobs(user, jobs, backend), time.monotonic()
+def run(user: User, jobs: int, backend: dict[str, Any], **keys: object) -> Sitting:
+    spec, began = tiny_jobs(user, jobs, backend, **keys), time.monotonic()
     megabytes = reap(user.start("run", spec))
     seconds = time.monotonic() - began
     assert user.query("SELECT count(*) FROM jobs WHERE state = 'succeeded'") == [(jobs,)]
@@ -97,3 +98,8 @@ def spell(sittings: list[Sitting]) -> str:
     if submits:
         text += f", submits {submits}, queries {queries}"
     return text
+
+
+def against(name: str, mine: list[Sitting], theirs: list[Sitting]) -> str:
+    ratio = typical(mine) / typical(theirs)
+    return f"{name}: {spell(mine)}; {ratio:.2f} times theirs, or {1 / ratio:.1f} times as fast"

@@ -5,7 +5,7 @@ install_chromium() { packages chromium; }
 
 install_shellcheck() { packages shellcheck; }
 
-install_peers() { packages parallel hyperfine; }
+install_peers() { packages parallel hyperfine iproute2; }
 
 # Debian 12 has no Apptainer. It needs no daemon, so `up` only puts it on PATH.
 install_apptainer() {
