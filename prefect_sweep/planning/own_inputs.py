@@ -54,6 +54,8 @@ class OwnInputs:
 
     def of(self, parameters: Parameters) -> list[InputFile]:
         """One point's own inputs, sorted by name, with its templates rendered."""
+        if not (self._inputs or self._files or self._earlier_outputs):
+            return []
         return self._find(parameters, partial(rendered, parameters=parameters, read=self._text))
 
     def as_written(self, parameters: Parameters) -> tuple[list[InputFile], dict[str, Template]]:
@@ -158,8 +160,10 @@ def rendered(
 
 def with_own_inputs(staging: Staging, own: list[InputFile]) -> Staging:
     """The staging of a point that has these inputs besides the shared ones."""
-    if not (digest := input_files.digest(own)):
+    if not own:
         return staging
+    digest = input_files.digest(own)
+    assert digest
     name = f"own-{digest[:2]}/{digest}"
     return replace(
         staging,

@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from prefect_sweep.core.errors import SpecIssue, UsageError, suggest
-from prefect_sweep.core.points.expansion import Point, Staging, make_point
+from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.points.expansion import Point, Staging, make_point, request_varies
 from prefect_sweep.core.points.space import Space
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.core.spec.derived import baseline_values
@@ -69,13 +70,16 @@ class Plan:
         with self.document.locating():
             if self.search_points:
                 return self.search_points.point(parameters)[0]
-            staging = self.pickles.staged(self.staging, parameters)
-            staging = with_own_inputs(staging, self.own_inputs(parameters))
-            if staging.manifest and (inactive := self._inactive(parameters)):
-                staging = replace(staging, manifest=staging.manifest | {"inactive": inactive})
-            return make_point(
-                self.spec, self.backend, parameters, self.inputs, self.passed, staging
-            )
+            return self._grid_point(parameters)
+
+    def _grid_point(self, parameters: Parameters, request: Request | None = None) -> Point:
+        staging = self.pickles.staged(self.staging, parameters)
+        staging = with_own_inputs(staging, self.own_inputs(parameters))
+        if staging.manifest and (inactive := self._inactive(parameters)):
+            staging = replace(staging, manifest=staging.manifest | {"inactive": inactive})
+        return make_point(
+            self.spec, self.backend, parameters, self.inputs, self.passed, staging, request
+        )
 
     def _inactive(self, parameters: Parameters) -> list[str]:
         return [name for name in self.conditional if parameters[name] == INACTIVE]
@@ -119,7 +123,13 @@ class Plan:
             count = self.space.size * self.spec.first_repeats
             if not self.space.is_allowed:
                 raise too_many_jobs(f"{count:,}" if count < 10**18 else "over a quintillion")
-            yield from map(self.point, self.space.points(baseline_values(self.spec)))
+            varies = request_varies(self.spec, self.backend)
+            shared_request = None
+            for parameters in self.space.points(baseline_values(self.spec)):
+                point = self._grid_point(parameters, shared_request)
+                if not varies:
+                    shared_request = point.request
+                yield point
 
     def one_point(self, given: Mapping[str, object]) -> Point:
         """The point with these values. A parameter that has only one may be left out."""

@@ -1,7 +1,5 @@
 """Enqueues a sweep or one job: opens a call on its run, and adds the jobs that are missing."""
 
-import hashlib
-from collections import Counter
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -9,21 +7,18 @@ from dataclasses import dataclass, replace
 from loguru import logger
 
 from prefect_sweep.backends.environment import SecretSource
-from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Point
 from prefect_sweep.core.wording import count
 from prefect_sweep.driver.reprocess import reprocess
 from prefect_sweep.planning.most_cost import describe_cost
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.caller import Caller
-from prefect_sweep.service.merge import Grid, Tally
+from prefect_sweep.service.grid import expanded
+from prefect_sweep.service.merge import Tally
 from prefect_sweep.service.opening import CallOpener
 from prefect_sweep.service.run_choice import differs_from_run
 from prefect_sweep.store import Store, runs, views
 from prefect_sweep.store.runs import Run
-
-# More points than this are made a second time, and not kept in memory.
-_MOST_KEPT = 20_000
 
 
 @dataclass(frozen=True)
@@ -50,19 +45,18 @@ def enqueue_sweep(
     once, as a detached one is. `fresh` starts a new run. `flow_runs` are the ids of the Prefect
     flow runs whose cancelling should cancel these jobs.
     """
-    grid, points_digest = _expand(plan)
     log = logger.bind(sweep=plan.name)
-    for warning in plan.warnings:
-        log.warning(warning)
-    opener = CallOpener(store, plan, secrets, fresh=fresh, points_digest=points_digest)
-    with nullcontext(caller) if caller else Caller() as calling:
-        calling.mark_answered()
-        with_own_inputs = grid.points if grid.has_own_inputs else (lambda: ())
-        with opener.turn(calling, with_own_inputs, flow_runs) as opened:
-            if plan.search_points:
-                tally = opened.merge.add_search(opened.effects)
-            else:
-                tally = opened.merge.add_grid(grid, opened.effects)
+    with expanded(plan) as grid:
+        for warning in plan.warnings:
+            log.warning(warning)
+        opener = CallOpener(store, plan, secrets, fresh=fresh, points_digest=grid.digest)
+        with nullcontext(caller) if caller else Caller() as calling:
+            calling.mark_answered()
+            with opener.turn(calling, grid.with_own_inputs, flow_runs) as opened:
+                if plan.search_points:
+                    tally = opened.merge.add_search(opened.effects)
+                else:
+                    tally = opened.merge.add_grid(grid, opened.effects)
     tally.requeued += reprocess(store, opened.run.id, secrets, requeue=True)
     with store.read() as connection:
         run = replace(runs.get(connection, opened.run.id), call=opened.run.call if caller else None)
@@ -107,25 +101,3 @@ def _describe(tally: Tally) -> str:
     if tally.known > tally.requeued:
         phrases.append(f"{tally.known - tally.requeued} from before")
     return ", ".join(phrases)
-
-
-def _expand(plan: Plan) -> tuple[Grid, str]:
-    """Makes every point, so that an error in any comes before anything is written.
-
-    Returns them, and a digest that names all their jobs in order.
-    """
-    digests = set()
-    kept = []
-    has_own_inputs = False
-    requests: Counter[Request] = Counter()
-    whole = hashlib.sha256(str(plan.spec.first_repeats).encode())
-    for point in plan.points():
-        digests.add(point.digest)
-        requests[point.request] += 1
-        whole.update(point.digest.encode())
-        if point.recipe.own_inputs:
-            has_own_inputs = True
-        if len(digests) <= _MOST_KEPT:
-            kept.append(point)
-    points = (lambda: kept) if len(digests) <= _MOST_KEPT else plan.points
-    return Grid(digests, points, has_own_inputs, requests), whole.hexdigest()[:32]

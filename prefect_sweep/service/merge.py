@@ -12,7 +12,7 @@ way, the run stays marked as incomplete, and the next call does all of it again:
 """
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,13 +30,13 @@ from prefect_sweep.core.jobs.calls import (
     reading_settings,
 )
 from prefect_sweep.core.jobs.lifecycle import UNSUCCESSFUL, State, Stop
-from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.core.points.expansion import Point, Recipe
+from prefect_sweep.core.points.expansion import EncodedPoint, Point, Recipe
 from prefect_sweep.core.wording import count
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import snapshot
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.caller import forget
+from prefect_sweep.service.grid import Grid
 from prefect_sweep.service.old_digests import upgrade_digests
 from prefect_sweep.service.search_merge import continuation
 from prefect_sweep.store import Store, calls, holders, job_changes, merge, runs, searches, views
@@ -44,15 +44,8 @@ from prefect_sweep.store.calls import Call
 from prefect_sweep.store.parts import PART_SIZE, parts
 from prefect_sweep.store.runs import Run, RunSettings
 
-
-@dataclass(frozen=True)
-class Grid:
-    """All the points of a spec. They may be too many to keep, so `points` makes them anew."""
-
-    digests: set[str]
-    points: Callable[[], Iterable[Point]]
-    has_own_inputs: bool
-    requests: Mapping[Request, int]  # how many points have each
+# A part of a new run can have this many times the usual number of jobs.
+_GROWTH = 10
 
 
 @dataclass
@@ -116,7 +109,7 @@ class Merge:
             runs.change(connection, run_id, **self._settings, incomplete=True, adapts=True)
         upgrade_digests(self._store, run_id, self._plan, self._writing)
         dropped = self._drop_others(grid.digests, None if spec.adaptive else spec.first_repeats)
-        tally = self._add(grid.points(), range(1, spec.first_repeats + 1))
+        tally = self._add(grid.encoded(), range(1, spec.first_repeats + 1))
         # Picking up a run that is under way must not repeat its failures, or undo a cancel.
         if self._before.finished_at:
             for numbers in self._current_jobs(UNSUCCESSFUL):
@@ -186,7 +179,7 @@ class Merge:
         dropped = self._drop_others(self._render_again(), None) if edited else 0
         with self._writing() as connection:
             runs.change(connection, run_id, **self._settings)
-            merged = self._add_part(connection, [point], [repeat], None, Tally())
+            merged = self._add_part(connection, [point.encode()], [repeat], None, Tally())
             job_changes.requeue(connection, run_id, merged.wanted, UNSUCCESSFUL)
             if self._reads_anew:
                 job_changes.mark_unread(connection, run_id, None)
@@ -204,8 +197,9 @@ class Merge:
     def add_calls(self, points: Sequence[Point]) -> list[int]:
         """Adds a job for each point, or queues an unsuccessful one again. Returns their ids."""
         run_id = self._before.id
+        encoded = [point.encode() for point in points]
         with self._writing() as connection:
-            merged = self._add_part(connection, points, [1], None, Tally())
+            merged = self._add_part(connection, encoded, [1], None, Tally())
             job_changes.requeue(connection, run_id, merged.known, UNSUCCESSFUL)
             assert self._before.call
             calls.list_for(connection, self._before.call, run_id, merged.wanted)
@@ -261,11 +255,12 @@ class Merge:
             error = f"{path} was edited while this call waited, {consequence}."
             calls.change(connection, [call.id], error=error)
 
-    def _add(self, points: Iterable[Point], repeats: range) -> Tally:
-        """Adds the missing jobs of all points, part by part.
-
-        Points are rendered as `parts` takes them, and so outside the transactions.
-        """
+    def _add(self, points: Iterable[EncodedPoint], repeats: range) -> Tally:
+        """Adds the missing jobs of all points, part by part."""
+        with self._store.read() as connection:
+            is_empty = not merge.has_points(connection, self._before.id)
+        if is_empty and len(repeats) <= PART_SIZE:
+            return self._add_to_empty_run(points, repeats)
         tally = Tally()
         position = 0
         for some_points in parts(points, max(1, PART_SIZE // len(repeats))):
@@ -275,10 +270,19 @@ class Merge:
             position += len(some_points)
         return tally
 
+    def _add_to_empty_run(self, points: Iterable[EncodedPoint], repeats: range) -> Tally:
+        """The same, where nothing has to be looked up."""
+        position = 0
+        for part in parts(points, PART_SIZE // len(repeats), _GROWTH):
+            with self._writing() as connection:
+                merge.add_new(connection, self._before.id, part, repeats, position)
+            position += len(part)
+        return Tally(added=position * len(repeats))
+
     def _add_part(
         self,
         connection: Connection,
-        points: Sequence[Point],
+        points: Sequence[EncodedPoint],
         repeats: Sequence[int],
         position: int | None,
         tally: Tally,
@@ -369,7 +373,7 @@ class Merge:
             stored = list(merge.current_points(connection, self._before.id))
         unchanged = set()
         for part in parts(stored):
-            points = list(self._still_made(part))
+            points = [point.encode() for point in self._still_made(part)]
             with self._writing() as connection:
                 merge.add_missing(connection, self._before.id, points, (), None, self._protected)
             unchanged |= {point.digest for point in points}

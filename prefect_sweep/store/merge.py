@@ -6,17 +6,19 @@ asks for it again. Only deleting the sweep **removes** rows.
 """
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State, Stop
-from prefect_sweep.core.points.expansion import Point
+from prefect_sweep.core.points.expansion import EncodedPoint, Point
 from prefect_sweep.core.search.strategy import MoreRepeats, Purpose
 from prefect_sweep.core.values import Parameters, decode_parameters
 from prefect_sweep.store import job_changes
+from prefect_sweep.store.rows import insert_rows, large_cache
 from prefect_sweep.store.tables import attempts, batches, call_jobs, jobs, points
 
 _UPDATE_POINT = update(points).where(points.c.id == bindparam("point"))
@@ -39,9 +41,22 @@ class Merged:
     wanted: list[int] = field(default_factory=list)  # all that were asked for, in that order
 
 
+class _PutPoints(NamedTuple):
+    """What `_put_points` did. Points are given by their ids."""
+
+    ids: list[int]  # all of them, in order
+    known: list[int]  # those that were there already
+    altered: set[int]  # of those, the ones whose request has changed
+
+
 def last_number(connection: Connection, run_id: int) -> int:
     """The highest number among the run's jobs, or 0 if it has none."""
     return connection.scalar(select(func.max(jobs.c.number)).where(jobs.c.run_id == run_id)) or 0
+
+
+def has_points(connection: Connection, run_id: int) -> bool:
+    """Whether the run has any point, dropped or not."""
+    return connection.scalar(select(points.c.id).filter_by(run_id=run_id).limit(1)) is not None
 
 
 def current_points(connection: Connection, run_id: int) -> Iterator[StoredPoint]:
@@ -64,10 +79,29 @@ def has_twin(connection: Connection, run_id: int, point: Point) -> bool:
     return connection.scalar(query.limit(1)) is not None
 
 
+def add_new(
+    connection: Connection,
+    run_id: int,
+    new: Sequence[EncodedPoint],
+    repeats: Collection[int],
+    first_position: int,
+) -> None:
+    """Adds points that the run is known not to have, each with a job for each of these repeats."""
+    numbers = count(last_number(connection, run_id) + 1)
+    with large_cache(connection):
+        ids = _insert_points(connection, run_id, dict(enumerate(new, first_position)))
+        rows = [
+            (point_id, next(numbers), repeat, point.request)
+            for point_id, point in zip(ids, new, strict=True)
+            for repeat in repeats
+        ]
+        _insert_jobs(connection, run_id, rows)
+
+
 def add_missing(
     connection: Connection,
     run_id: int,
-    wanted: Sequence[Point],
+    wanted: Sequence[EncodedPoint],
     repeats: Collection[int],
     first_position: int | None,
     other_calls: Collection[int] = (),
@@ -80,21 +114,20 @@ def add_missing(
     """
     merged = Merged()
     number = last_number(connection, run_id)
-    ids, altered = _put_points(connection, run_id, wanted, first_position, other_calls)
+    put = _put_points(connection, run_id, wanted, first_position, other_calls)
     query = select(*jobs.c["point_id", "repeat", "number", "current", "second_look"])
     in_range = jobs.c.repeat.between(min(repeats, default=0), max(repeats, default=0))
-    rows = connection.execute(query.where(jobs.c.point_id.in_(ids), in_range)).all()
+    rows = connection.execute(query.where(jobs.c.point_id.in_(put.known), in_range)).all()
     stored = {(row.point_id, row.repeat): (row.number, row.current) for row in rows}
     # With more `repeats`, a job that took a second look becomes an ordinary one.
     for chosen in job_changes.selections(run_id, [row.number for row in rows if row.second_look]):
         connection.execute(update(jobs).where(chosen).values(second_look=None))
     new = []
-    for point, point_id in zip(wanted, ids, strict=True):
-        shared = {"run_id": run_id, "point_id": point_id, "request": point.request.encode()}
+    for point, point_id in zip(wanted, put.ids, strict=True):
         for repeat in repeats:
             if (point_id, repeat) not in stored:
                 number += 1
-                new.append({**shared, "number": number, "repeat": repeat})
+                new.append((point_id, number, repeat, point.request))
                 merged.wanted.append(number)
                 continue
             job, current = stored[point_id, repeat]
@@ -102,13 +135,19 @@ def add_missing(
             merged.known.append(job)
             if not current:
                 merged.revived.append(job)
-            if point_id in altered or not current:
+            if point_id in put.altered or not current:
                 merged.changed.append(job)
-    if new:
-        connection.execute(insert(jobs).values(state=State.WAITING), new)
+    _insert_jobs(connection, run_id, new)
     merged.added = len(new)
     _revive(connection, run_id, merged.revived)
     return merged
+
+
+def _insert_jobs(
+    connection: Connection, run_id: int, rows: Sequence[tuple[int, int, int, str]]
+) -> None:
+    columns = ("point_id", "number", "repeat", "request")
+    insert_rows(connection, jobs, columns, rows, run_id=run_id, state=State.WAITING.value)
 
 
 def _revive(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
@@ -121,7 +160,7 @@ def _revive(connection: Connection, run_id: int, numbers: Collection[int]) -> No
 
 def update_points(connection: Connection, run_id: int, known: Sequence[Point]) -> None:
     """Gives stored points, and their unfinished jobs, what a new plan makes of them."""
-    _, altered = _put_points(connection, run_id, known, None, ())
+    altered = _put_points(connection, run_id, [point.encode() for point in known], None, ()).altered
     numbers = connection.scalars(select(jobs.c.number).where(jobs.c.point_id.in_(altered))).all()
     job_changes.refresh_requests(connection, run_id, numbers)
 
@@ -130,7 +169,8 @@ def add_proposed(
     connection: Connection, run_id: int, wanted: Sequence[Point], repeats: int
 ) -> None:
     """Adds a search's new points. One that an edit had dropped comes back with its first jobs."""
-    merged = add_missing(connection, run_id, wanted, range(1, repeats + 1), None)
+    encoded = [point.encode() for point in wanted]
+    merged = add_missing(connection, run_id, encoded, range(1, repeats + 1), None)
     job_changes.requeue(connection, run_id, merged.revived, [State.CANCELLED])
     job_changes.mark_unread(connection, run_id, merged.revived)
 
@@ -157,14 +197,11 @@ def add_repeats(connection: Connection, run_id: int, wanted: Iterable[MoreRepeat
 def _put_points(
     connection: Connection,
     run_id: int,
-    chunk: Sequence[Point],
+    chunk: Sequence[EncodedPoint],
     start: int | None,
     other_calls: Collection[int],
-) -> tuple[list[int], set[int]]:
-    """Inserts the points that are new and updates the others. `start` is the first position.
-
-    Returns the ids of all, in order, and the ids of those whose request has changed.
-    """
+) -> _PutPoints:
+    """Inserts the points that are new and updates the others. `start` is the first position."""
     reorder = start is not None
     if start is None:
         last = connection.scalar(select(func.max(points.c.position)).filter_by(run_id=run_id))
@@ -172,33 +209,45 @@ def _put_points(
     digests = [point.digest for point in chunk]
     query = select(points).where(points.c.run_id == run_id, points.c.digest.in_(digests))
     stored = {row.digest: row for row in connection.execute(query)}
-    awaited = _awaited(connection, [row.id for row in stored.values()], other_calls)
-    new: list[dict[str, Any]] = []
+    ids = {digest: row.id for digest, row in stored.items()}
+    known = list(ids.values())
+    awaited = _awaited(connection, known, other_calls)
+    new = {}
     edits: list[dict[str, Any]] = []
     altered = set()
     for position, point in enumerate(chunk, start):
         row = stored.get(point.digest)
-        if row is not None and row.position is not None and not reorder:
-            position = row.position
-        values = {
-            "position": position,
-            "parameters": json.dumps(point.parameters),
-            "recipe": json.dumps(vars(point.recipe)),
-            "request": row.request if row and row.id in awaited else point.request.encode(),
-        }
         if row is None:
-            new.append({"run_id": run_id, "digest": point.digest, **values})
-        elif any(getattr(row, name) != value for name, value in values.items()):
+            new[position] = point
+            continue
+        values = {
+            "position": position if reorder or row.position is None else row.position,
+            "parameters": point.parameters,
+            "recipe": point.recipe,
+            "request": row.request if row.id in awaited else point.request,
+        }
+        if any(getattr(row, name) != value for name, value in values.items()):
             edits.append({"point": row.id, **values})
             if row.request != values["request"]:
                 altered.add(row.id)
     if edits:
         connection.execute(_UPDATE_POINT, edits)
-    ids = {digest: row.id for digest, row in stored.items()}
     if new:
-        connection.execute(insert(points), new)
-        ids = dict(connection.execute(query.with_only_columns(points.c.digest, points.c.id)).all())
-    return [ids[digest] for digest in digests], altered
+        new_ids = _insert_points(connection, run_id, new)
+        ids.update(zip((point.digest for point in new.values()), new_ids, strict=True))
+    return _PutPoints([ids[digest] for digest in digests], known, altered)
+
+
+def _insert_points(
+    connection: Connection, run_id: int, by_position: Mapping[int, EncodedPoint]
+) -> Sequence[int]:
+    """Inserts new points, and returns their ids in the same order."""
+    last_id = connection.scalar(select(func.max(points.c.id))) or 0
+    rows = [(position, *point) for position, point in by_position.items()]
+    insert_rows(connection, points, ("position", *EncodedPoint._fields), rows, run_id=run_id)
+    # Ids only grow, and nobody else writes during this transaction.
+    added = select(points.c.id).where(points.c.id > last_id).order_by(points.c.id)
+    return connection.scalars(added).all()
 
 
 def _awaited(connection: Connection, point_ids: Sequence[int], calls: Collection[int]) -> set[int]:
@@ -297,5 +346,5 @@ def give_digest(connection: Connection, run_id: int, point_id: int, point: Point
     """
     taken = select(points.c.id).where(points.c.run_id == run_id, points.c.digest == point.digest)
     if connection.scalar(taken) is None:
-        values = {"digest": point.digest, "recipe": json.dumps(vars(point.recipe))}
+        values = {"digest": point.digest, "recipe": point.encode().recipe}
         connection.execute(_UPDATE_POINT, {"point": point_id, **values})

@@ -4,8 +4,8 @@ import pytest
 
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.driver import reprocess
+from prefect_sweep.planning import plan
 from prefect_sweep.planning.load import load
-from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.enqueue import enqueue_sweep
 from prefect_sweep.store import merge, open_store
 from tests.harness import SLURM, wait_until
@@ -77,25 +77,25 @@ def test_no_point_is_rendered_and_no_log_is_read_inside_a_write_transaction(user
         return call
 
     store = open_store(f"sqlite:///{user.home}/store.db")
-    monkeypatch.setattr("prefect_sweep.service.enqueue._MOST_KEPT", 1)
-    monkeypatch.setattr(Plan, "point", watched(Plan.point))
+    monkeypatch.setattr(plan, "make_point", watched(plan.make_point))
     monkeypatch.setattr(reprocess, "read_again", watched(reprocess.read_again))
     enqueue(user, user.spec(parameters={"n": [1, 2, 3]}, metrics={"m": r"\d"}, **keys))
-    assert set(calls) == {("point", False), ("read_again", False)}
+    assert set(calls) == {("make_point", False), ("read_again", False)}
 
 
 def test_a_call_that_dies_while_it_adds_jobs_leaves_no_sweep_that_looks_whole(user, monkeypatch):
     backend = {"workdir": str(user.home / "jobs")}
     spec = user.spec(parameters={"n": [1, 2, 3]}, command=user.count, backend=backend)
-    add_missing = merge.add_missing
+    add_new = merge.add_new
 
-    def die_at_the_third(connection, run_id, points, repeats, position, *more):
+    def die_at_the_third(connection, run_id, points, repeats, position):
         if position == 2:
             raise KeyboardInterrupt
-        return add_missing(connection, run_id, points, repeats, position, *more)
+        return add_new(connection, run_id, points, repeats, position)
 
     monkeypatch.setattr("prefect_sweep.service.merge.PART_SIZE", 1)
-    monkeypatch.setattr(merge, "add_missing", die_at_the_third)
+    monkeypatch.setattr("prefect_sweep.service.merge._GROWTH", 1)
+    monkeypatch.setattr(merge, "add_new", die_at_the_third)
     with pytest.raises(KeyboardInterrupt):
         enqueue(user, spec)
     for command, status in (("status", 0), ("results", 0), ("retry", 1)):

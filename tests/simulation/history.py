@@ -161,7 +161,7 @@ def enqueued(sweeps, mode=PLAIN):
                 created_at=0,
             )
             grid = ({"n": n} for n in spec.listed["n"])
-            points = [make_point(spec, spec.backend, point, None, {}) for point in grid]
+            points = [make_point(spec, spec.backend, point, None, {}).encode() for point in grid]
             merge.add_missing(connection, run_id, points, [1], 0)
     return snapshot()
 

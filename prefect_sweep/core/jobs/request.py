@@ -44,6 +44,7 @@ class Request:
             parts.append(f"time {format_duration(self.time)}")
         return ", ".join(parts)
 
+    @lru_cache(maxsize=1024)  # noqa: B019 - most points share theirs
     def encode(self) -> str:
         """The text that is stored. Equal requests give equal text, which the store compares."""
         return json.dumps({key: value for key, value in vars(self).items() if value})

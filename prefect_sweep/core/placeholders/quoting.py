@@ -33,6 +33,8 @@ _PLAIN = re.compile(r"(?![A-Za-z_]\w*\+?=)[\w@%+=:./-]+", re.ASCII)
 _KEYWORD = re.compile(
     "if|then|else|elif|fi|case|esac|for|select|while|until|do|done|in|function|time|coproc"
 )
+# The end of a script that would take hold of a word after it, as `$name` and `~` would.
+_JOINS_A_WORD = re.compile(r"[$\\]\w+\Z|~\Z")
 _TEST_OPERATOR = re.compile("-[a-hknoprstuvwxzGLNORS]")
 # How to name a variable within each kind of quoting, so that it expands in double quotes.
 _REFERENCES = {
@@ -84,7 +86,9 @@ def fill(pieces: Sequence[str], values: Sequence[Value]) -> str:
     that cannot be written so that it arrives as it was typed.
     """
     analyse = _analyse_short if len(values) < 500 else _analyse_long
-    all_rules, documents = analyse(tuple(pieces))
+    all_rules, documents, is_ordinary = analyse(tuple(pieces))
+    if is_ordinary and (script := _with_plain_words(pieces, values)):
+        return script
     writer = _Writer(pieces[0])
     for index, (rules, value) in enumerate(zip(all_rules, values, strict=True)):
         try:
@@ -99,8 +103,40 @@ def fill(pieces: Sequence[str], values: Sequence[Value]) -> str:
     return writer.script()
 
 
-def _analyse(pieces: tuple[str, ...]) -> tuple[list[_HoleRules], list[HereDocument]]:
-    """Parses the script. Returns the rules of each hole, and the here-documents that have holes."""
+def _with_plain_words(pieces: Sequence[str], values: Sequence[Value]) -> str | None:
+    """The script with each value as it is, or None if one is no plain word."""
+    parts = [pieces[0]]
+    for index, value in enumerate(values, 1):
+        if not isinstance(value, str) or not _PLAIN.fullmatch(value) or _KEYWORD.fullmatch(value):
+            return None
+        parts += [value, pieces[index]]
+    return "".join(parts)
+
+
+def _is_ordinary(rules: _HoleRules) -> bool:
+    """Whether the hole is in a command's argument, with nothing near that a word could join.
+
+    If all holes are, `_Writer` would write any plain words as they are. That is the common case,
+    and worth a short cut in a sweep of a million points.
+    """
+    hole = rules.hole
+    if hole != Hole(
+        hole.quoting, Word(WordRole.ARGUMENT, hole.word.text, hole.word.can_be_several)
+    ):
+        return False
+    if hole.quoting not in (Quoting.BARE, Quoting.SINGLE, Quoting.DOUBLE) or rules.prefers_variable:
+        return False
+    if rules.after.startswith(("<", ">", "\\", "(", "}")):
+        return False
+    return not re.search(r"[$\\]\w*\Z|~\Z", rules.before[-_LOOK_BACK:])
+
+
+def _analyse(pieces: tuple[str, ...]) -> tuple[list[_HoleRules], list[HereDocument], bool]:
+    """Parses the script.
+
+    Returns the rules of each hole, the here-documents that have holes, and whether all the holes
+    are ordinary.
+    """
     skeleton = HOLE.join(pieces)
     if len(skeleton) > LONGEST_SCRIPT or len(pieces) - 1 > MOST_VALUES:
         raise ValueError(
@@ -120,7 +156,8 @@ def _analyse(pieces: tuple[str, ...]) -> tuple[list[_HoleRules], list[HereDocume
         all_rules.append(
             _HoleRules(hole, guess, prefers_variable, delimiters, pieces[index], after)
         )
-    return all_rules, script.documents
+    is_ordinary = not script.documents and all(map(_is_ordinary, all_rules))
+    return all_rules, script.documents, is_ordinary
 
 
 # The pieces are mostly the same for every point, so they are parsed once.
@@ -258,7 +295,7 @@ def _looks_plain(rules: _HoleRules, text: str, tail: str) -> bool:
         return not _KEYWORD.fullmatch(text)
     if rules.prefers_variable or _KEYWORD.fullmatch(text):
         return False
-    return not re.search(r"[$\\]\w+\Z|~\Z", tail)
+    return not _JOINS_A_WORD.search(tail)
 
 
 def _becomes_syntax(rules: _HoleRules, text: str, tail: str) -> bool:

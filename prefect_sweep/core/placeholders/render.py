@@ -53,15 +53,22 @@ def _compile(template: str) -> Compiled:
         raise _BadPlaceholder(str(error)) from None
 
 
+def has_placeholders(template: str) -> bool:
+    """Whether the text needs rendering. If not, it is the same for every point."""
+    return "{{" in template or "{%" in template
+
+
 def _split(template: str, parameters: Parameters) -> tuple[list[str], list[Value]]:
     """Runs a template. Returns the pieces of its own text, and the values that go between them."""
-    if "{{" not in template and "{%" not in template:
+    if not has_placeholders(template):
         return [template], []
     compiled = _compile(template)
     names = compiled.names
     if not parameters.keys() >= names:
         name = min(names - parameters.keys())
         raise FaultInTemplate(f"`{name}` is not a parameter; {suggest(name, parameters)}")
+    if compiled.simple and (values := compiled.simple.values(parameters)):
+        return compiled.simple.pieces, values
     if compiled.optional_names:
         names |= compiled.optional_names & parameters.keys()
     try:
@@ -75,6 +82,8 @@ def _split(template: str, parameters: Parameters) -> tuple[list[str], list[Value
 def render_text(template: str, parameters: Parameters, escape: Callable[[str], str] = str) -> str:
     """Fills a template that is not for the shell. `escape` is applied to each value."""
     pieces, values = _split(template, parameters)
+    if not values:
+        return pieces[0]
     filled = (escape(show(value)) + piece for value, piece in zip(values, pieces[1:], strict=True))
     return pieces[0] + "".join(filled)
 

@@ -23,6 +23,7 @@ from prefect_sweep.core.placeholders import metering
 from prefect_sweep.core.placeholders.budget import CHARACTERS_PER_STEP
 from prefect_sweep.core.placeholders.holes import HOLE
 from prefect_sweep.core.placeholders.operators import compute
+from prefect_sweep.core.placeholders.simple import SimpleTemplate
 from prefect_sweep.core.placeholders.state import CURRENT, Rendering
 from prefect_sweep.core.values import Value, excerpt, is_switch, ordered, show, spell
 
@@ -45,6 +46,7 @@ class Compiled:
     optional_names: frozenset[str]
     captures: bool  # whether text that it writes can come back to it as a value
     literals: frozenset[str]  # the texts in quotes in its expressions
+    simple: SimpleTemplate | None  # the same, if it can be filled without Jinja
 
     def render(self, variables: dict[str, object]) -> tuple[list[str], list[Value]]:
         """Runs the template. Returns the pieces of its own text, and the values between them."""
@@ -69,10 +71,13 @@ def compile_template(text: str) -> Compiled:
     called = {id(call.node) for call in tree.find_all(nodes.Call)}
     uncalled = {name.name for name in tree.find_all(nodes.Name) if id(name) not in called}
     optional_names = frozenset(uncalled & _JINJA.globals.keys())
+    simple = SimpleTemplate.of(tree)
     metering.rewrite(tree)
     tree.set_environment(_JINJA)
     names = frozenset(meta.find_undeclared_variables(tree))
-    return Compiled(_JINJA.from_string(tree), names, optional_names, captures, literals)
+    if simple and names != set(simple.names):  # such as `self` or `range`, which Jinja provides
+        simple = None
+    return Compiled(_JINJA.from_string(tree), names, optional_names, captures, literals, simple)
 
 
 def _check_length(text: str) -> None:

@@ -95,7 +95,7 @@ class Exclusions:
         """Whether no item of `exclude` leaves this point out."""
         if self._excludes_all:
             return False
-        first_match = self._first_match(point)
+        first_match = self._first_match(point) if self._index else None
         for position, condition in self._conditions:
             if first_match is not None and first_match < position:
                 break  # an earlier item may be there to keep such points from this condition

@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from prefect_sweep.core import units
 from prefect_sweep.core.errors import Location, SpecIssue
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.placeholders.render import (
     FaultInTemplate,
+    has_placeholders,
     names_in,
     render_shell,
     render_text,
@@ -25,12 +25,18 @@ from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.core.spec.resources import PARSERS
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.values import Parameters, label, show, to_value
+from prefect_sweep.core.values import Parameters, decode_parameters, label, show, to_value
 
 T = TypeVar("T")
 
+# These give the same text as `json.dumps`, which takes longer to prepare for each call.
+_to_json = json.JSONEncoder(check_circular=False).encode
+_to_sorted_json = json.JSONEncoder(check_circular=False, sort_keys=True).encode
+_WILDCARD = re.compile(r"[*?[\\]")
 
-@dataclass(frozen=True, kw_only=True)
+
+# Nothing changes these once they are made. They are not frozen only since that is slow to make.
+@dataclass(kw_only=True)
 class Staging:
     """What a job finds on its node besides the snapshot, and where its outputs are copied."""
 
@@ -51,7 +57,7 @@ class Staging:
     pickles: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recipe(Staging):
     """What the jobs of one point do on a node, and which of their files are read afterwards."""
 
@@ -128,6 +134,25 @@ class Point:
     request: Request
     digest: str
 
+    def encode(self) -> "EncodedPoint":
+        parameters, recipe = _to_json(self.parameters), _to_json(vars(self.recipe))
+        return EncodedPoint(self.digest, parameters, recipe, self.request.encode())
+
+
+class EncodedPoint(NamedTuple):
+    """A point as the store keeps it, in columns of these names. All but the digest are JSON."""
+
+    digest: str
+    parameters: str
+    recipe: str
+    request: str
+
+    def decode(self) -> Point:
+        parameters = decode_parameters(self.parameters)
+        return Point(
+            parameters, Recipe.decode(self.recipe), Request.decode(self.request), self.digest
+        )
+
 
 def make_point(
     spec: Sweep | StoredPlan,
@@ -136,16 +161,18 @@ def make_point(
     inputs: str | None,
     passed: Mapping[str, str],
     staging: Staging | None = None,
+    request: Request | None = None,
 ) -> Point:
     """Fills in the spec's placeholders with one point's values.
 
     `inputs` is the digest of the shared snapshot, and `passed` holds the values of `pass_env`.
+    `request` is the point's, if that is known already.
     """
     recipe = _make_recipe(spec, parameters, inputs, passed, staging or Staging())
     digest = _digest(parameters, recipe, passed)
     if spec.reuse_build and spec.first_repeats > 1:
         recipe = replace(recipe, build_key=_build_key(recipe, digest))
-    request = make_request(spec, backend, parameters, recipe.container)
+    request = request or make_request(spec, backend, parameters, recipe.container)
     return Point(parameters, recipe, request, digest)
 
 
@@ -251,6 +278,12 @@ def make_request(
     return request
 
 
+def request_varies(spec: Sweep, backend: BackendConfig) -> bool:
+    """Whether `make_request` can give one point another request than the next."""
+    resources = [getattr(spec.resources, name) or "" for name in PARSERS]
+    return any(map(has_placeholders, [*resources, *backend.option_templates().values()]))
+
+
 def _build_key(recipe: Recipe, digest: str) -> str | None:
     """The name under which a point's repeats share one build.
 
@@ -289,9 +322,7 @@ def _digest(parameters: Parameters, recipe: Recipe, passed: Mapping[str, str]) -
     scripts += [part for part in optional if part]
     if recipe.repeated:
         scripts.append(json.dumps([recipe.repeated["name"], recipe.repeated["templates"]]))
-    identity = json.dumps(
-        [parameters, scripts, {**passed, **recipe.env}, recipe.inputs], sort_keys=True
-    )
+    identity = _to_sorted_json([parameters, scripts, {**passed, **recipe.env}, recipe.inputs])
     return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 
@@ -309,20 +340,19 @@ def _option(backend: BackendConfig, name: str, template: str, parameters: Parame
 def _path(template: str, parameters: Parameters, escape: Callable[[str], str] = str) -> str:
     """Renders a path, which must stay inside the job's directory."""
     text = render_text(template, parameters, escape)
-    path = PurePosixPath(text)
-    if not text or path.is_absolute() or ".." in path.parts:
+    if not text or text.startswith("/") or ".." in text.split("/"):
         raise ValueError(f"`{text}` is not inside the job's directory; use a relative path")
     return text
 
 
 def _glob(template: str, parameters: Parameters) -> str:
     """Renders a pattern of `outputs`, in which a value's own `*`, `?` or `[` is no wildcard."""
+    return _path(template, parameters, _without_wildcards)
 
-    # Brackets make a character literal for bash and for Python's glob alike.
-    def escape(text: str) -> str:
-        return re.sub(r"[*?[\\]", lambda m: "[" + m[0].replace("\\", "\\\\") + "]", text)
 
-    return _path(template, parameters, escape)
+def _without_wildcards(text: str) -> str:
+    """Brackets make a character literal for bash and for Python's glob alike."""
+    return _WILDCARD.sub(lambda m: "[" + m[0].replace("\\", "\\\\") + "]", text)
 
 
 # How the texts of each field of a recipe are rendered.

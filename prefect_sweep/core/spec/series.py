@@ -7,7 +7,7 @@ large is refused at once.
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import combinations_with_replacement
 from typing import Annotated, Self
@@ -127,14 +127,25 @@ class Range(Section):
             return spell_decimal(Decimal(f"{self.between(index / Decimal(self.count - 1)):.12g}"))
         if self.factor:
             return spell_decimal(start * Decimal(self.factor) ** index)
-        typed = (self.start, self.to, self.step or "1")
-        if not all(re.fullmatch("[-+]?[0-9]+", text) for text in typed):
-            return spell_decimal(start + self._step() * index)
-        width = len(self.start) if re.match("0[0-9]", self.start) else 0  # as in 001
-        return f"{int(self.start) + int(self._step()) * index:0{width}}"
+        if self._steps_through_integers():
+            return next(self._integers([index]))
+        return spell_decimal(start + self._step() * index)
 
     def values(self) -> Iterator[Value]:
+        if self._steps_through_integers():
+            return self._integers(range(self.size))
         return map(self.value, range(self.size))
+
+    def _steps_through_integers(self) -> bool:
+        if self.count or self.factor:
+            return False
+        typed = (self.start, self.to, self.step or "1")
+        return all(re.fullmatch("[-+]?[0-9]+", text) for text in typed)
+
+    def _integers(self, indices: Iterable[int]) -> Iterator[str]:
+        start, step = int(self.start), int(self._step())
+        width = len(self.start) if re.match("0[0-9]", self.start) else 0  # as in 001
+        return (str(start + step * index).zfill(width) for index in indices)
 
 
 # A flag that a command gets or does not get: its two values are no words, and its words.
