@@ -113,7 +113,7 @@ class Pack(Batch):
 
 @dataclass(frozen=True)
 class WorkerBatch(Batch):
-    """Allocations, each of which runs the jobs of packs one after another."""
+    """Allocations, each of which runs the jobs of packs one after another, or in slots."""
 
     role = "workers"
     holds_jobs = False

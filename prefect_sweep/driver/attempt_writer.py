@@ -122,7 +122,13 @@ class AttemptWriter:
             return
         history = queue.history(self._connection, attempt.job_id)
         handed_back = ending.status.handed_back and not history.stop
-        if history.stop == Stop.REQUEUE or handed_back:
+        if handed_back and ending.status.is_suspect:
+            alone = replace(Request.decode(history.last_request), alone=True)
+            waiting = Outcome(
+                State.WAITING, message="to run alone, since it may have taken too much memory"
+            )
+            self._move_job(attempt, waiting, request=alone.encode())
+        elif history.stop == Stop.REQUEUE or handed_back:
             waiting = Outcome(State.WAITING)
             self._move_job(attempt, waiting, stop=None, first_attempt=attempt.number + 1)
         elif history.stop or outcome.cause is None:

@@ -25,6 +25,9 @@ _LIBRARIES = (
     "script.sh",
     "wrapper.sh",
     "worker.sh",
+    "slots.sh",
+    "shares.sh",
+    "memory_kills.sh",
     "steps.sh",
 )
 

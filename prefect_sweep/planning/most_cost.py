@@ -1,13 +1,16 @@
 """Says, before a sweep runs, the most that it can cost."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
 from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.core.jobs import packing
 from prefect_sweep.core.jobs.cost import core_hours_at_limit, most_cost
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import make_request
+from prefect_sweep.core.spec.backend import workers_of
 from prefect_sweep.core.spec.search import Search
 from prefect_sweep.core.wording import core_hours, count
 from prefect_sweep.planning.plan import Plan
@@ -28,12 +31,32 @@ def describe_cost(plan: Plan, requests: Mapping[Request, int]) -> str:
 
 
 def _bound(plan: Plan, jobs: Mapping[Request, int]) -> str:
-    if (most := most_cost(jobs, plan.spec.retries)) is None:
+    if (most := most_cost(_as_charged(plan, jobs), plan.spec.retries)) is None:
         return _NO_LIMIT
     text = f"it can cost at most {core_hours(most.once)}"
     if most.with_retries > most.once:
         text += f", or {core_hours(most.with_retries)} if every job used up its retries"
+    if (workers := workers_of(plan.backend)) and workers.slots == "auto":
+        text += ", if its workers get no more cores than they ask for"
     return text
+
+
+def _as_charged(plan: Plan, jobs: Mapping[Request, int]) -> Mapping[Request, int]:
+    """Counts jobs in slots by the round, which takes a whole worker however few it has."""
+    workers = workers_of(plan.backend)
+    if not workers:
+        return jobs
+    charged: Counter[Request] = Counter()
+    for request, number in jobs.items():
+        worker = packing.allocation(request, workers, None)
+        if not worker.slots:
+            charged[request] += number
+            continue
+        at_once = packing.jobs_at_once(worker)
+        if plan.spec.search:
+            at_once = min(at_once, plan.spec.search.at_once)
+        charged[replace(worker, time=request.time)] += math.ceil(number / at_once)
+    return charged
 
 
 def _of_search(plan: Plan, search: Search, requests: Mapping[Request, int]) -> str:
@@ -44,8 +67,12 @@ def _of_search(plan: Plan, search: Search, requests: Mapping[Request, int]) -> s
     text = f"searching within {' and '.join(filter(None, limits))}, {search.at_once} jobs at a time"
     firm = [budget.core_hours] if budget.core_hours else []
     if budget.seconds:
-        firm.append(search.at_once * dearest.cores * budget.seconds / 3600)
-    by_jobs = most_cost({dearest: budget.jobs}, plan.spec.retries) if budget.jobs else None
+        at_once = _as_charged(plan, {dearest: search.at_once})
+        cores = sum(request.cores * number for request, number in at_once.items())
+        firm.append(cores * budget.seconds / 3600)
+    by_jobs = None
+    if budget.jobs:
+        by_jobs = most_cost(_as_charged(plan, {dearest: budget.jobs}), plan.spec.retries)
     if firm and not (by_jobs and by_jobs.with_retries < min(firm)):
         return f"{text}; it can cost at most {core_hours(min(firm))}"
     return f"{text}; {_bound(plan, {dearest: budget.jobs or 0})}"

@@ -1,5 +1,6 @@
 """Writes the files that a run would submit, and leaves the store and the queue alone."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from prefect_sweep.backends.batch import AssignedJob, Batch, Member, Pack, Worke
 from prefect_sweep.backends.connect import connect
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.jobs.packing import jobs_at_once
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Point
 from prefect_sweep.core.spec.backend import workers_of
@@ -93,7 +95,7 @@ def _write(
     files.write(pack, members, limits(pack), {})
     if not with_workers:
         return [pack]
-    size = min(workers.count, len(members))
+    size = min(workers.count, math.ceil(len(members) / jobs_at_once(allocation)))
     worker_batch = replace(
         WorkerBatch.like(pack), token=f"{pack.token}-w", request=allocation, size=size
     )

@@ -51,7 +51,7 @@ _REGIONS = _SUCCEEDED.join(tables.regions).add_columns(
 )
 _PLACEMENTS = _SUCCEEDED.join(batches, batches.c.id == attempts.c.batch_id).add_columns(
     *attempts.c["host", "cpu_model", "cores", "command_start", "command_end", "cpu_wait"],
-    *attempts.c["software_id", "empty_match"],
+    *attempts.c["software_id", "empty_match", "worker"],
     *batches.c["git_commit", "git_dirty"],
 )
 
@@ -156,6 +156,7 @@ def placements(connection: Connection, run: Run) -> list[Placement]:
             software=by_id.get(row.software_id),
             software_request=requests.get(row.point_id, ""),
             empty_match=row.empty_match,
+            worker=_interned(row.worker),
         )
         for row in connection.execute(_PLACEMENTS.where(_counted(run), _IN_RESULTS))
     ]

@@ -1,8 +1,9 @@
 """Reads what a run's jobs have cost: core-hours, and the time for which it has been going."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select, true
+from sqlalchemy import ColumnElement, Connection, Select, case, func, select, true
 
 from prefect_sweep.core.jobs.cost import core_hours_at_limit
 from prefect_sweep.core.jobs.lifecycle import AT_SCHEDULER, State
@@ -23,6 +24,8 @@ def core_hours(
 
     A node reports when a command has ended. Without that, an attempt counts until a driver noticed
     its end, but for no more than its time limit. `further` conditions may name `points` too.
+
+    A worker with slots counts with all its cores, from its first job's start to its last one's end.
     """
     chosen = select(batches.c.request).select_from(_OF_POINTS if further else _ATTEMPTS)
     chosen = chosen.where(attempts.c.run_id == run_id, attempts.c.started_at.is_not(None), *further)
@@ -37,7 +40,31 @@ def core_hours(
     ):
         request, spent = Request.decode(text), max(0, (end or now) - start)
         total += request.cores * min(spent, request.time or spent)
-    return total / 3600
+    return (total + _idle_core_seconds(connection, run_id, now, chosen)) / 3600
+
+
+def _idle_core_seconds(
+    connection: Connection, run_id: int, now: float, chosen: Select[Any]
+) -> float:
+    """What workers with slots have held beyond the cores of the `chosen` attempts."""
+    of_workers = select(batches.c.token, batches.c.request).filter_by(run_id=run_id, role="workers")
+    with_slots = connection.execute(of_workers.where(batches.c.request.contains('"slots"')))
+    workers = {token: Request.decode(text) for token, text in with_slots}
+    if not workers:
+        return 0
+    start, end = attempts.c.started_at, attempts.c.command_end
+    # An attempt without a record ends when a driver notices, which may be days later.
+    seen = func.coalesce(end, case((attempts.c.ended_at.is_(None), now), else_=start))
+    spans = chosen.with_only_columns(
+        attempts.c.worker, func.max(seen) - func.min(start), func.sum(seen - start)
+    )
+    idle = 0.0
+    for name, span, busy in connection.execute(spans.group_by(attempts.c.worker)):
+        worker = workers.get((name or "").partition(".")[0])
+        if worker and worker.slots:
+            held = worker.cores * min(span, worker.time or span)
+            idle += max(0, held - worker.slots.cores * busy)
+    return idle
 
 
 def waiting_jobs(connection: Connection, run_id: int) -> list[tuple[int, Request]]:

@@ -27,8 +27,10 @@ install_slurm() {
 }
 
 up_slurm() {
-    local d=$DIR/slurm me host plugins='' stepd=()
+    local d=$DIR/slurm me host plugins='' stepd=() names each=''
     me=$(id -un) host=$(hostname -s)
+    names=("$host")
+    if [ "$NODES" = 2 ]; then names=(first second) each=.%n; fi
     mkdir -p "$d"/{state,spool} "$DIR/bin"
     if [ -z "${OLD_SLURM:-}" ]; then
         ln -s "$DEBIAN_ROOT"/slurm/* "$DIR/bin"
@@ -55,9 +57,9 @@ SlurmdUser=$me
 # A requeued job waits until its credential has expired.
 AuthInfo=socket=$d/munge.sock,cred_expire=20
 StateSaveLocation=$d/state
-SlurmdSpoolDir=$d/spool
+SlurmdSpoolDir=$d/spool$each
 SlurmctldPidFile=$d/slurmctld.pid
-SlurmdPidFile=$d/slurmd.pid
+SlurmdPidFile=$d/slurmd$each.pid
 MailProg=/bin/true
 MpiDefault=none
 ProctrackType=proctrack/linuxproc
@@ -75,7 +77,9 @@ KillWait=5
 MaxArraySize=1001
 MaxJobCount=200000
 GresTypes=gpu
-NodeName=$host NodeAddr=127.0.0.1 CPUs=$SLOTS RealMemory=$((SLOTS * 1000)) Gres=gpu:a100:2
+NodeName=DEFAULT CPUs=$SLOTS RealMemory=$((SLOTS * 1000)) Gres=gpu:a100:2
+NodeName=${names[0]} NodeHostname=$host NodeAddr=127.0.0.1
+${names[1]:+NodeName=${names[1]} NodeHostname=$host NodeAddr=127.0.0.1 Port=$((PORT + 4))}
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
@@ -88,8 +92,9 @@ CONF
     echo "export SLURM_CONF=$SLURM_CONF PATH=$DIR/bin:\$PATH" >>"$DIR/env"
     [ "$ACCOUNTING" = 0 ] || up_accounting "$d" "$me" "$plugins"
     spawn slurmctld slurmctld -D
-    spawn slurmd slurmd -D "${stepd[@]}"
-    wait_for Slurm sh -c 'sinfo -h -p main -o %T | grep -qx idle'
+    spawn slurmd slurmd -D -N "${names[0]}" "${stepd[@]}"
+    if [ "$NODES" = 2 ]; then spawn second-slurmd slurmd -D -N second "${stepd[@]}"; fi
+    wait_for Slurm sh -c "sinfo -h -p main -o '%D %T' | grep -qx '$NODES idle'"
 }
 
 up_accounting() {

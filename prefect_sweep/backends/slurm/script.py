@@ -75,11 +75,21 @@ def _options(request: Request) -> dict[str, object]:
         "ntasks-per-node": request.tasks_per_node,
         "exclusive": request.exclusive,
     }
+    if _fills_whole_nodes(request):
+        derived["mem"] = "0"  # all that the node has
     if derived["gres"] and "gres" in native and "gpu" not in native["gres"]:
         native["gres"] += f",{derived['gres']}"
     replaced = {_REPLACES.get(name) for name in native}
     kept = {name: value for name, value in derived.items() if value and name not in replaced}
     return {**kept, **native}
+
+
+def _fills_whole_nodes(request: Request) -> bool:
+    """Whether a worker with `slots: auto` gets whole nodes, but has only one job's memory."""
+    slots = request.slots
+    if not slots or slots.number or request.memory != slots.memory:
+        return False
+    return bool(read_switch(dict(request.options).get("exclusive", "false")))
 
 
 def _directive(name: str, value: str) -> str | None:

@@ -40,6 +40,7 @@ class Placement(NamedTuple):
     # Equal for jobs whose spec asks for the same software, whatever else their points differ in.
     software_request: str = ""
     empty_match: str | None = None  # what equalled the baseline's only by being empty
+    worker: str | None = None  # the one that ran it, if it was packed
 
 
 def cautions(
@@ -217,6 +218,17 @@ def _machine_cautions(plan: StoredPlan, placements: Sequence[Placement]) -> Iter
         if not plan.exclusive:
             advice = "; for timings, set `exclusive: true` and run with --fresh"
         yield f"{count(crowded, 'job')} shared cores with others of this run{advice}."
+    # Within a worker, any two jobs at once count, whichever cores they had.
+    in_workers = [
+        each._replace(host=f"{each.host} {each.worker}", cores=None)
+        for each in placements
+        if each.worker
+    ]
+    if neighbours := _count_crowded(in_workers):
+        yield (
+            f"{count(neighbours, 'job')} ran beside others in a worker's slots, and shared its "
+            "caches and memory bandwidth; for timings, leave out `slots` and run with --fresh."
+        )
     waits = [each.cpu_wait for each in placements if each.cpu_wait and each.cpu_wait > _LONG_WAIT]
     if waits:
         yield (

@@ -60,6 +60,8 @@ class ExitRecord:
     killed: bool = False  # whether only the scheduler can know why it ended
     software: Software | None = None  # not masked yet; None if it did not get past `setup`
     cpu_wait: float | None = None  # the share of its time in which it could run, but had no CPU
+    got_sigkill: bool = False  # whether it ended so, and not at the wrapper's hands
+    has_neighbours: bool = False  # whether its worker may have run other jobs at the same time
 
 
 def worker_name(text: str) -> str | None:
@@ -105,6 +107,8 @@ def parse_record(text: str) -> ExitRecord | None:
         killed=_was_killed(int(status), fields),
         software=_software(fields, recorded),
         cpu_wait=_cpu_wait(fields),
+        got_sigkill=int(status) == 128 + signal.SIGKILL and "stopped" not in fields,
+        has_neighbours="neighbours" in fields,
     )
 
 
@@ -148,7 +152,8 @@ def _was_killed(status: int, fields: dict[str, str]) -> bool:
     """Whether something other than the wrapper's own time limit killed it."""
     if "stopped" in fields:
         return fields["stopped"] == "outside"
-    return status in _KILLS
+    # A worker with several slots goes on after such a job, so its end would explain nothing.
+    return status in _KILLS and "neighbours" not in fields
 
 
 def _numbers(fields: dict[str, str], key: str) -> list[float]:
@@ -172,6 +177,8 @@ def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
         return failure(Cause.TIME_LIMIT, f"its time ran out during `{stage}`", exit_code)
     if fields.get("stopped") == "cap":
         return failure(Cause.CAPPED, "it took over `cap` times as long as the best so far")
+    if "memory_kill" in fields:
+        return failure(Cause.OUT_OF_MEMORY, "the kernel killed a process for memory", exit_code)
     if "warned" in fields:
         return failure(Cause.TIME_LIMIT, "it stopped after the time limit's warning", exit_code)
     if "stopped" in fields or stage == "done":

@@ -6,12 +6,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.jobs.request import Request
+from prefect_sweep.core.jobs.request import Request, Slots
 from prefect_sweep.core.spec.fields import Section
 from prefect_sweep.core.spec.resources import PARSERS, Resources
 from prefect_sweep.core.units import parse_limit
@@ -22,10 +22,15 @@ MARGIN = 10
 # The most jobs for one worker, by how often a job was with a worker that sent nothing back: never,
 # once, or more often. Smaller and smaller groups single out the job that brings its worker down.
 _LARGEST_ASSIGNMENT = (1000, 8, 1)
+_MOST_SLOTS = 10_000
 
 
 class Workers(Section):
     count: int = Field(ge=1, le=10_000, description="How many allocations run the jobs.")
+    slots: int | Literal["auto"] | None = Field(
+        default=None,
+        description="How many jobs each runs at once, or auto for as many as its allocation holds.",
+    )
     resources: Resources = Field(
         default_factory=Resources, description="What each asks for, where that is more than a job."
     )
@@ -34,6 +39,15 @@ class Workers(Section):
     @classmethod
     def _short_form(cls, data: Any) -> Any:
         return {"count": data} if isinstance(data, int | str) else data
+
+    @field_validator("slots", mode="before")
+    @classmethod
+    def _number_or_auto(cls, slots: Any) -> Any:
+        if slots is None or slots == "auto":
+            return slots
+        if not (str(slots).isdecimal() and 1 <= int(slots) <= _MOST_SLOTS):
+            raise ValueError(f"must be `auto`, or a whole number from 1 to {_MOST_SLOTS:,}")
+        return int(slots)
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
@@ -72,9 +86,66 @@ def allocation(job: Request, workers: Workers, site_time: int | None) -> Request
             # Room for five more such jobs, but at least ten minutes and at most an hour.
             time = job.time + min(3600, max(600, 5 * job.time))
         time = max(time, job.time + MARGIN)
-    for name, value in asked.items():
-        asked[name] = max(value, getattr(job, name) or 0)
-    return replace(job, **asked, time=time, gpu_model=job.gpu_model or model)
+    larger: dict[str, Any] = {
+        name: max(value, getattr(job, name) or 0) for name, value in asked.items()
+    }
+    worker = replace(job, **larger, time=time, gpu_model=job.gpu_model or model, alone=False)
+    if workers.slots is None or needs_whole_worker(job):
+        return worker
+    number = None if workers.slots == "auto" else workers.slots
+    if job.alone:
+        number, asked = 1, asked | {"nodes": 1, "tasks": None}
+    return _with_slots(worker, job, Request(**asked), number)
+
+
+def needs_whole_worker(job: Request) -> bool:
+    """Whether such a job cannot run in a slot, so that its workers have none."""
+    return job.exclusive or (job.nodes or 1) > 1
+
+
+def _with_slots(worker: Request, job: Request, own: Request, number: int | None) -> Request:
+    """Enlarges a worker's request for its slots. `own` is what its own `resources` state.
+
+    Memory, disk and GPUs are asked for by the node. So the worker keeps to one node unless it
+    states more, and each node gets room for its part of the slots.
+    """
+    slots = Slots(number, job.cores, job.cores // (job.cpus or 1), job.memory or 0, job.gpus)
+    nodes = own.nodes or 1
+    tasks = own.tasks_per_node or math.ceil((own.tasks or 1) / nodes)  # on each node
+    if number:
+        each = math.ceil(number / nodes)
+    else:
+        stated_cores = (own.cpus or 1) * tasks if own.cpus or tasks > 1 else None
+        each = _fitting(slots, stated_cores, own.memory, own.gpus)
+    return replace(
+        worker,
+        slots=slots,
+        nodes=nodes,
+        tasks=None,
+        tasks_per_node=tasks,
+        cpus=max(own.cpus or 1, math.ceil(each * job.cores / tasks)),
+        memory=max(own.memory or 0, each * slots.memory) or None,
+        disk=max(own.disk or 0, each * (job.disk or 0)) or None,
+        gpus=max(own.gpus, each * job.gpus),
+    )
+
+
+def _fitting(slots: Slots, cores: int | None, memory: int | None, gpus: int) -> int:
+    """How many jobs fit into those of these amounts that are known. It is at least one."""
+    pairs = (cores, slots.cores), (memory, slots.memory), (gpus, slots.gpus)
+    return max(1, min((there // needed for there, needed in pairs if there and needed), default=1))
+
+
+def jobs_at_once(worker: Request) -> int:
+    """How many jobs a worker with this request is sure to run at once.
+
+    With `slots: auto` it runs more if the site gives it more than it asks for.
+    """
+    if not worker.slots:
+        return 1
+    nodes = worker.nodes or 1
+    on_each = _fitting(worker.slots, worker.cores // nodes, worker.memory, worker.gpus)
+    return worker.slots.number or nodes * on_each
 
 
 def share(free: int, needs: Mapping[K, int]) -> dict[K, int]:

@@ -3,8 +3,23 @@
 import json
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from prefect_sweep.core.units import format_duration, format_size
+
+
+class Slots(NamedTuple):
+    """How many jobs a worker runs at once, and what each of them gets."""
+
+    number: int | None  # None for as many as the allocation holds
+    cores: int  # of all its tasks together
+    tasks: int
+    memory: int  # MiB, or 0 if the job does not say
+    gpus: int
+
+    @property
+    def are_several(self) -> bool:
+        return self.number != 1
 
 
 @dataclass(frozen=True)
@@ -24,6 +39,8 @@ class Request:
     exclusive: bool = False
     transfer: bool = False  # whether the scheduler carries the job's files to its node and back
     container: str | None = None  # an image for the scheduler itself to start
+    slots: Slots | None = None  # only for a worker
+    alone: bool = False  # only for a job: whether it must have its worker to itself
 
     @property
     def cores(self) -> int:
@@ -53,4 +70,6 @@ class Request:
     @lru_cache(maxsize=1024)
     def decode(text: str) -> "Request":
         fields = json.loads(text)
+        if "slots" in fields:
+            fields["slots"] = Slots(*fields["slots"])
         return Request(**fields | {"options": tuple(map(tuple, fields.get("options", ())))})

@@ -3,6 +3,10 @@
 No scheduler knows a packed job, so `judge` would have no `SchedulerStatus` for it. The functions
 here derive one from the status of its worker. The aim is that a job pays a retry only for what it
 may have caused itself, and that a worker which can never start still ends its jobs in the end.
+
+Jobs in the slots of one worker share its memory, and a memory kill may hit any or all of them,
+whichever took too much. So none is blamed. Each *suspect* is handed back, and then runs in a worker
+of its own size with no neighbour, where a memory kill can only be its own.
 """
 
 from dataclasses import dataclass, replace
@@ -18,6 +22,7 @@ from prefect_sweep.core.jobs.verdict import (
 )
 
 _RESTARTED = failure(Cause.PREEMPTED, "the scheduler took its worker off the node")
+_SUSPECTED = "it may have been killed for another job's memory, so it runs again alone"
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class WorkerStatus:
     evidence: NodeEvidence
     stopped: bool  # whether we have asked for it to be cancelled
     confirmed: bool = True  # whether the scheduler is known to have accepted it
+    has_several_slots: bool = False
 
     @property
     def is_gone(self) -> bool:
@@ -98,11 +104,27 @@ def of_current_job(worker: WorkerStatus) -> SchedulerStatus:
     outcome = worker.outcome
     if outcome is None:
         return status
+    if outcome.cause is Cause.OUT_OF_MEMORY and worker.has_several_slots:
+        return as_suspect(status)
     if outcome.cause is Cause.TIME_LIMIT:  # not the job's own, which the wrapper keeps
         outcome = failure(Cause.PREEMPTED, "its worker ran out of time")
     elif outcome.cause is None:
         outcome = failure(Cause.PREEMPTED, "its worker was cancelled at the scheduler")
     return replace(status, presence=Presence.ENDED, outcome=outcome)
+
+
+def is_suspect(evidence: NodeEvidence) -> bool:
+    """Whether a job that has ended beside others may have lost a process to a memory kill."""
+    record = evidence.record
+    if not (record and record.has_neighbours):
+        return False
+    is_noted = record.outcome.cause is Cause.OUT_OF_MEMORY
+    return is_noted or record.got_sigkill or evidence.memory_kill is not None
+
+
+def as_suspect(status: SchedulerStatus) -> SchedulerStatus:
+    """The status of a job that is to run again alone, at no cost in retries."""
+    return replace(_handed_back(status, _SUSPECTED), is_suspect=True)
 
 
 def of_assigned_job(worker: WorkerStatus, claimed: bool, alone: bool) -> SchedulerStatus:
@@ -112,6 +134,8 @@ def of_assigned_job(worker: WorkerStatus, claimed: bool, alone: bool) -> Schedul
     says whether those hold the job's claim, and `alone` whether the worker had no other job.
     """
     status = worker.status
+    if alone and not claimed:
+        worker = replace(worker, has_several_slots=False)
     if status.presence is Presence.NOT_ASKED:
         return status
     if not worker.is_over:

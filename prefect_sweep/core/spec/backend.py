@@ -105,7 +105,7 @@ class ClusterSettings(BackendSettings):
 # The keys of a backend that can also run its jobs inside workers.
 class PackingSettings(ClusterSettings):
     workers: Workers | None = Field(
-        default=None, description="Run the jobs one after another inside a few allocations."
+        default=None, description="Run many jobs inside each of a few allocations."
     )
 
 

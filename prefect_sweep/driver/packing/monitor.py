@@ -1,7 +1,8 @@
 """Follows a run's workers, and speaks for the packed jobs, which no scheduler knows.
 
 A scheduler spends seconds on each job, so short jobs are *packed*: they run one after another
-inside a few allocations, the *workers*. Packing adds no second protocol. It uses the first twice:
+inside a few allocations, the *workers*, or in each of their *slots*. Packing adds no second
+protocol. It uses the first twice:
 
 - Jobs go into a *pack*, a batch that is written and never submitted. They are ordinary attempts,
   with claims and exit records.
@@ -18,7 +19,7 @@ What is missing for `judge` is the scheduler's status of each job. `WorkerMonito
 
 | The job | Its status |
 |---|---|
-| Has an ordinary exit record | Ended |
+| Has an ordinary exit record | Ended, or handed back as the suspect of a memory kill |
 | Has a worker | Follows from the worker's (`core/jobs/worker_status.py`) |
 | Has none, and never will: it is to stop, or an edit has left its pool behind | Never started |
 | Has none, and its pool's workers cannot start | Ended with a worker's failure, one job for each |
@@ -45,7 +46,13 @@ from prefect_sweep.core.jobs.verdict import (
     Presence,
     SchedulerStatus,
 )
-from prefect_sweep.core.jobs.worker_status import WorkerStatus, of_assigned_job, of_current_job
+from prefect_sweep.core.jobs.worker_status import (
+    WorkerStatus,
+    as_suspect,
+    is_suspect,
+    of_assigned_job,
+    of_current_job,
+)
 from prefect_sweep.driver import timing
 from prefect_sweep.driver.attempt_writer import AttemptWriter, Fenced, Update
 from prefect_sweep.driver.context import DriverContext
@@ -141,7 +148,14 @@ class WorkerMonitor:
             evidence = with_logs(self._context, evidence, batch, worker.member, None)
         if self._bears_limit(worker, batch, status):
             status = replace(status, outcome=None)
-        return WorkerStatus(status, evidence, worker.stop, confirmed=worker.native_id is not None)
+        slots = batch.request.slots
+        return WorkerStatus(
+            status,
+            evidence,
+            worker.stop,
+            confirmed=worker.native_id is not None,
+            has_several_slots=bool(slots and slots.are_several),
+        )
 
     def _bears_limit(self, worker: LiveWorker, batch: Batch, status: SchedulerStatus) -> bool:
         """Whether a limit keeps the worker from starting, and still has time to be lifted."""
@@ -203,6 +217,8 @@ class WorkerMonitor:
 
     def _of_finished_job(self, evidence: NodeEvidence, name: str | None) -> SchedulerStatus:
         """A job with an ordinary record has ended. A preempted worker may have stopped its step."""
+        if is_suspect(evidence):
+            return as_suspect(_ENDED)
         if not (evidence.signalled_step and name):
             return _ENDED
         worker = self._scheduler_status(name)

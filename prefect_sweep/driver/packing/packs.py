@@ -193,23 +193,31 @@ def worker_demand(
         for backlog in workers.backlogs(connection, run.id)
         if backlog.pool == pools.pool_of(run, Request.decode(backlog.request))
     }
+    requests = {pool: _worker_request(run, backlog) for pool, backlog in backlogs.items()}
     # The pool with the fewest workers goes first, so that each gets its share.
     in_order = sorted(backlogs, key=lambda pool: present[pool])
-    shares = packing.share(free, {pool: _need(backlogs[pool], present[pool]) for pool in in_order})
+    needs = {pool: _need(backlogs[pool], requests[pool], present[pool]) for pool in in_order}
+    shares = packing.share(free, needs)
     if not shares:
         return None
     pool, count = next(iter(shares.items()))
-    request = pools.allocation_of(run.backend, Request.decode(backlogs[pool].request))
-    assert request, "or it would have no pool"
     fair_share = math.ceil(backlogs[pool].attempts / (present[pool] + count))
-    return WorkerDemand(pool, request, min(count, max_batch), fair_share)
+    return WorkerDemand(pool, requests[pool], min(count, max_batch), fair_share)
 
 
-def _need(backlog: PoolBacklog, present: int) -> int:
-    """How many more workers could each get a job, in a pool that has `present` already."""
-    if Request.decode(backlog.request).transfer:  # those present cannot take any more
-        return backlog.without_worker
-    return min(backlog.without_worker, max(0, backlog.attempts - present))
+def _worker_request(run: Run, backlog: PoolBacklog) -> Request:
+    request = pools.allocation_of(run.backend, Request.decode(backlog.request))
+    assert request, "or it would have no pool"
+    return request
+
+
+def _need(backlog: PoolBacklog, worker: Request, present: int) -> int:
+    """How many more workers the jobs could fill, in a pool that has `present` already."""
+    at_once = packing.jobs_at_once(worker)
+    for_the_rest = math.ceil(backlog.without_worker / at_once)
+    if worker.transfer:  # those present cannot take any more
+        return for_the_rest
+    return min(for_the_rest, max(0, math.ceil(backlog.attempts / at_once) - present))
 
 
 def reserve_workers(

@@ -62,6 +62,7 @@ def worker_files(
         files[workspace.job_file(batch, index).name] = template.render(
             batch=batch,
             index=index,
+            slots=batch.request.slots,
             lifetime=None if config.runs_here else batch.request.time,
             margin=packing.MARGIN,
             shift_length=_LOCAL_SHIFT if config.runs_here else None,

@@ -1,21 +1,23 @@
 # shellcheck shell=bash disable=SC1090,SC2153,SC2154,SC2034
-# Runs packed jobs, one after another, inside one allocation.
+# Runs packed jobs, one after another, inside one allocation or one of its slots (slots.sh).
 
 # Takes the worker's own claim, or exits if the driver has fenced it. This comes as late as can be:
 # the driver replaces a worker that dies after this at no job's cost.
 claim_worker() {
     [ -z "$has_claim" ] || return 0
-    if ! mkdir "$own.0.$CLAIM"; then
-        if [ -e "$own.0.$CLAIM" ]; then exit 0; fi
+    local claim=$own.0.$CLAIM${slot:+/$slot}
+    if ! mkdir ${slot:+-p} "$claim"; then
+        if [[ -z $slot && -e $claim ]]; then exit 0; fi
         exit 1
     fi
     has_claim=yes
-    begin_supervising "$own.0.$CLAIM"
+    begin_supervising "$claim"
 }
 
 # Ends the worker, with the arguments as the lines of its exit record. That says why: `done` with
 # no work left, or with `limit` when it cannot go on.
 end_worker() {
+    if [ -n "$slot" ]; then end_slot "$@"; fi
     claim_worker
     end_strays
     printf -v record '%s\n' "$@"
@@ -60,8 +62,9 @@ take() {
     printf %s "$record" >"$entry.$EXIT" || exit 1
     if [ "$status" != 0 ]; then failed=$marks_failure; fi
     ((SECONDS - job_began < longest)) || longest=$((SECONDS - job_began + 1))
+    [ -z "$dismissed" ] || exit 1
     # Only the scheduler knows why something was killed, and it says so when the allocation ends.
-    [[ -z $dismissed && ($interrupted =~ limit|cap || ($status != 137 && $status != 143)) ]] || exit 1
+    [[ -n $has_neighbours || $interrupted =~ limit|cap || ($status != 137 && $status != 143) ]] || exit 1
     # A node that cannot set one job up would fail them all.
     if [ "$stage" = prepare ]; then end_worker stage=done stopped=limit status=0; fi
     stopped='' hurried=''
@@ -75,9 +78,10 @@ prepare() {
 # Runs an assigned job, which came in the worker's own file. $1 to $3 are as for `take`, but with
 # the pack's path from the run's directory, and $4 is the text of the job's file.
 run_assigned() {
-    local pack=$root/$1
+    local pack=$root/$1 file=$root/assigned$slot.$JOB
+    [ ! -e "$pack/$2.0.$TAKEN" ] || return 0
     [ -d "$pack" ] || mkdir -p "$pack"
-    printf %s "$4" >"$root/assigned.$JOB" && take "$pack" "$2" "$3" "$root/assigned.$JOB"
+    printf %s "$4" >"$file" && take "$pack" "$2" "$3" "$file"
 }
 
 # Runs the free jobs of each pack that has a notice in this worker's pool, the oldest pack first.
@@ -118,6 +122,7 @@ run_worker() {
         now=$(date +%s)
         ((lifetime > 0 && lifetime < value - now)) || lifetime=$((value - now))
     fi
+    if [ -n "$slots" ]; then run_slots; fi
     work
     end_worker stage=done status=0
 }

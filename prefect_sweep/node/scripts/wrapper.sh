@@ -243,6 +243,7 @@ run_attempt() {
         if [ -n "$validate$destination${container[*]}" ]; then checks_in_shell=yes; fi
         write_script || exit 1
         watch
+        if [ -n "$slot" ]; then conclude_in_slot; fi
         if [[ $stage != 'done' || -n $interrupted ]]; then trims=''; fi
         if [ -n "$travels$trims" ]; then (pack_for_travel); fi
         if [ -n "$trims" ]; then trim; fi
