@@ -25,7 +25,7 @@ find_memory_kills() {
 count_memory_kills() {
     local text=''
     [ -n "$memory_events" ] || return 0
-    read -r -N 1000 text <"$memory_events"
+    read -r -d '' text <"$memory_events"
     if [[ $text =~ oom_kill\ ([0-9]+) ]]; then memory_kills=${BASH_REMATCH[1]}; fi
 }
 

@@ -30,6 +30,8 @@ end_slot() {
 
 run_slot() {
     slot=$node.$1
+    # shellcheck disable=SC2016
+    if ((BASH_VERSINFO[0] < 4)); then BASHPID=$(exec "$BASH" -pc 'echo $PPID'); fi
     take_share "$1"
     count_memory_kills
     work
@@ -87,7 +89,7 @@ run_children() {
             sleep 1 &
             timer=$!
         fi
-        wait -n 2>/dev/null
+        if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 403)); then sleep 0.1; else wait -n; fi 2>/dev/null
     done
     kill "$timer" 2>/dev/null
 }
