@@ -34,6 +34,7 @@ _COMMANDS = {
     "retry": "retry:retry",
     "advance": "advance:advance",
     "priority": "priority:priority",
+    "prune": "prune:prune",
     "delete": "delete:delete",
     "doctor": "doctor:doctor",
     "import": "import_:import_config",

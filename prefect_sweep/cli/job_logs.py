@@ -24,6 +24,7 @@ from prefect_sweep.core.wording import count, one_line, printable
 from prefect_sweep.driver.pacing import Outage
 from prefect_sweep.driver.timing import longest_outage
 from prefect_sweep.node import layout
+from prefect_sweep.node.ownership import was_pruned
 from prefect_sweep.store import Store, leases, runs, views
 from prefect_sweep.store.runs import Run
 
@@ -117,6 +118,7 @@ class _Pass:
     shown: dict[Log, _Shown] = field(default_factory=dict)
     exit_records: dict[Log, int] = field(default_factory=dict)  # each with its job's number
     ended: set[int] = field(default_factory=set)  # the jobs whose logs will not grow
+    pruned: set[int] = field(default_factory=set)  # those whose logs `prune` has removed
 
     def add_job(
         self,
@@ -128,6 +130,9 @@ class _Pass:
         follow: bool,
     ) -> None:
         """Adds the logs of one attempt. `driven` says whether a process drives the run."""
+        if was_pruned(attempt.directory):
+            self.pruned.add(job.id)
+            return
         growing = follow and job.id not in self.ended
         self.shown |= _to_show(_logs_of(run, job, attempt, driven), masks, attempt, growing)
         # With no driver the store does not change, but the exit record tells the end.
@@ -156,6 +161,7 @@ def show(
     reader = _reader(run)
     outage = Outage()
     done: set[int] = set()
+    pruned: set[int] = set()
     secrets = cache(secret_value)
     while True:
         with store.read() as connection:
@@ -175,6 +181,7 @@ def show(
             this_pass.print_news(reader, printer)
             outage.answered("read")
             done |= this_pass.ended
+            pruned |= this_pass.pruned
         except Unreachable as error:
             patience = longest_outage(run.backend) if follow else 0
             if outage.failed(error, time.time(), patience, "read"):
@@ -182,10 +189,10 @@ def show(
         if not follow or all(job.id in done for job in jobs):
             break
         time.sleep(_pause(this_pass.shown))
-    _finish(printer, reader)
+    _finish(printer, reader, pruned)
     if numbers and jobs:
         _print_history(jobs[0], histories[0])
-    elif not printer.printed:
+    elif not (printer.printed or pruned):
         terminal.errors.print("No job has printed anything.")
 
 
@@ -199,11 +206,13 @@ def _choose_attempt(
     return next((attempt for attempt in history if attempt.number == wanted), None)
 
 
-def _finish(printer: _Printer, reader: LogReader) -> None:
+def _finish(printer: _Printer, reader: LogReader, pruned: Collection[int]) -> None:
     """Prints what was held back, and names the files that could not be read."""
     printer.finish_all()
     for path, why in reader.unreadable.items():
         terminal.errors.print(printable(f"cannot read {path}: {why}"))
+    if pruned:
+        terminal.errors.print(f"The files and logs of {count(len(pruned), 'job')} were pruned.")
 
 
 def show_bare(store: Store, run: Run, going_on: Callable[[], bool]) -> None:
@@ -288,4 +297,7 @@ def _print_history(job: JobResult, history: list[views.Attempt]) -> None:
         known = "; ".join(fact for fact in facts if fact)
         where = f" on {attempt.host}" if attempt.host else ""
         terminal.errors.print(f"attempt {attempt.number}{where}: {known}")
-    terminal.errors.print(f"Files: {job.directory}" if history else f"job {job.id} has not started")
+    if not history:
+        terminal.errors.print(f"job {job.id} has not started")
+    elif not was_pruned(history[-1].directory):
+        terminal.errors.print(f"Files: {job.directory}")

@@ -23,7 +23,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from prefect_sweep.api.progress import terminal_bar
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.jobs.lifecycle import ENDED
 from prefect_sweep.core.wording import one_line
 from prefect_sweep.report.alignment import aligned
@@ -96,6 +96,16 @@ def start_logging(level: str, file: Path | None) -> None:
             stream.write(f"{time} {record['level'].name:7} {_line(record)}\n")
 
     logger.add(write, level=level)
+
+
+def confirm(question: str, done: str) -> None:
+    """Asks, and raises unless the answer is yes. `done` is a word such as `deleted`."""
+    errors.print(f"{question} [y/N] ", end="")
+    answer = sys.stdin.readline()
+    if not answer:
+        raise UsageError(f"there was no answer, so nothing was {done}; add --yes")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise SweepError(f"nothing was {done}")
 
 
 def report_error(message: str) -> None:

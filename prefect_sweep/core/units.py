@@ -89,6 +89,15 @@ def format_size(mebibytes: int) -> str:
     return f"{mebibytes // 1024}GB" if mebibytes % 1024 == 0 else f"{mebibytes}MB"
 
 
+def format_bytes(size: int) -> str:
+    """Writes a measured size to about three digits, as in `1.5 GB`. A KB is 1,024 bytes."""
+    amount, units = size / 1024, ["KB", "MB", "GB", "TB"]
+    while amount >= 1000 and len(units) > 1:
+        amount, units = amount / 1024, units[1:]
+    digits = 1 if amount < 10 and units[0] != "KB" else 0
+    return f"{amount:.{digits}f} {units[0]}"
+
+
 def format_duration(seconds: float) -> str:
     """Writes a duration to the nearest second, as in `1h30m`."""
     minutes, rest = divmod(round(seconds), 60)

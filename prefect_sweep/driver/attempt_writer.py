@@ -209,6 +209,7 @@ class AttemptWriter:
                 command_start=start,
                 command_end=end,
                 cpu_wait=record.cpu_wait,
+                build_memory=record.build_memory,
             )
         if ending.outcome.state is State.SUCCEEDED:
             self._note_reading(attempt, ending.outcome)

@@ -7,6 +7,9 @@ from pathlib import Path
 
 # In the run's directory.
 BATCHES, JOBS, INPUTS, POOLS, BUILDS = "batches", "jobs", "inputs", "lanes", "builds"
+SHARED = "shared"  # a further name for each file that is stored once
+SHARED_BYTES = 2**18  # from this size on, that is worth it
+PRUNED = "pruned.txt"  # all that `prune` leaves
 FETCHED = "fetched"  # only in a node's own copy: what the scheduler has downloaded
 # In the directory of the node's scripts.
 RUNTIME, CALL = "runtime.sh", "call.py"

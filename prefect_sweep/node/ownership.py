@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from prefect_sweep.node.layout import JOBS, PRUNED
+
 # Marks a directory as one that we made, and so may delete. It holds the layout's version.
 MARKER, _FORMAT = ".prefect-sweep", 1
 _PATHS_AT_ONCE = 1000
@@ -26,19 +28,49 @@ def is_ours(root: Path) -> bool:
 
 
 def remove(root: Path) -> None:
-    """Deletes a run's directory, its mark last. Links are removed, never followed.
+    """Deletes a run's directory, its mark last."""
+    _remove_all_but(root, [MARKER])
+    (root / MARKER).unlink()
+    root.rmdir()
+
+
+def empty(root: Path) -> None:
+    """Deletes all in a run's directory but its mark, and leaves a note that says so.
+
+    The jobs' files leave their place in one step, so that a part of them never passes for all.
+    """
+    with suppress(FileNotFoundError):
+        (root / JOBS).rename(root / f".{JOBS}-{secrets.token_hex(3)}")
+    with suppress(OSError):  # the disk may be full until the files have gone
+        (root / PRUNED).touch()
+    _remove_all_but(root, [MARKER, PRUNED])
+    (root / PRUNED).write_text("The files of this run were removed by `prefect-sweep prune`.\n")
+
+
+def is_empty(root: Path) -> bool:
+    """Returns whether a run's directory holds no more than `empty` leaves."""
+    return set(os.listdir(root)) <= {MARKER, PRUNED}
+
+
+def was_pruned(attempt: str) -> bool:
+    """Returns whether `prune` has removed an attempt's directory."""
+    return os.path.exists(Path(attempt).parent.parent.parent.with_name(PRUNED))
+
+
+def _remove_all_but(root: Path, names: list[str]) -> None:
+    """Deletes a directory's other entries. Links are removed, never followed.
 
     This is left to chmod and rm, since Python's own functions fail on a tree that is nested
     deeper than its recursion limit, or than the longest path that the system takes.
     """
-    contents = ["find", str(root), "-mindepth", "1", "-maxdepth", "1", "!", "-name", MARKER]
+    contents = ["find", str(root), "-mindepth", "1", "-maxdepth", "1"]
+    for name in names:
+        contents += ["!", "-name", name]
     removing = [*contents, "-exec", "rm", "-rf", "{}", "+"]
     if _run(removing).returncode:
         _run(["chmod", "-R", "u+rwX", str(root)])  # jobs can leave read-only directories
         if (done := _run(removing)).returncode:
             raise OSError(done.stderr.strip()[-300:])
-    (root / MARKER).unlink()
-    root.rmdir()
 
 
 def remove_inside(root: Path, trees: Sequence[str], if_empty: Sequence[str]) -> None:

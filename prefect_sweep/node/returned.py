@@ -16,6 +16,7 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.values import Parameters, plain
 from prefect_sweep.node import layout
 from prefect_sweep.node.own_classes import OwnersUnpickler
+from prefect_sweep.node.ownership import was_pruned
 from prefect_sweep.node.scripts import call, pickled
 from prefect_sweep.node.untrusted import open_from_node
 
@@ -63,6 +64,8 @@ def load_value(attempt: str) -> object:
     try:
         file = open_from_node(path, Path(attempt).parent)
     except FileNotFoundError:
+        if was_pruned(attempt):
+            raise SweepError("its files were pruned, and its value with them") from None
         raise SweepError(
             f"{path} is gone, as under `keep: failures`, or the job had no function"
         ) from None
@@ -117,5 +120,7 @@ def load_arguments(
 def _load_argument(root: str, name: str, stored: Mapping[str, Any]) -> object:
     try:
         return pickled.load(str(layout.inputs_directory(root, "")), stored, OwnersUnpickler)[0]
+    except FileNotFoundError:
+        raise SweepError(f"the value of `{name}` was pruned, or has been deleted") from None
     except Exception as error:
         raise SweepError(f"the value of `{name}` cannot be unpickled: {error}") from error

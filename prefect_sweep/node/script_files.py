@@ -17,6 +17,7 @@ _FIRST = "environment.sh"
 _LIBRARIES = (
     "outputs.sh",
     "shipping.sh",
+    "sharing.sh",
     "building.sh",
     "keeping.sh",
     "scratch.sh",

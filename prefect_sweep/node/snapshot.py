@@ -4,6 +4,8 @@ Scratch cleaners delete old files and leave their directories, so a snapshot tha
 lost any part. Beside each snapshot lies a manifest, `DIGEST.json`, which says what every file
 should hold and where it came from. A snapshot is checked against it before each submit, and a
 damaged file is copied again from its source, provided that the source has not changed since.
+
+A file that two snapshots of a run have in common is stored once (`shared_files.py`).
 """
 
 import json
@@ -20,7 +22,7 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.files.input_files import InputFile, digest, fingerprint
 from prefect_sweep.files.writing import replacing
-from prefect_sweep.node import layout
+from prefect_sweep.node import layout, shared_files
 
 
 class _Expected(NamedTuple):
@@ -73,8 +75,27 @@ def is_unchecked(root: str, name: str) -> bool:
 
 def copy_all_of(old_root: str, new_root: str | Path) -> None:
     """Brings a run's snapshots to the directory in which it goes on."""
+
+    def copy(source: str, target: str) -> None:
+        Path(target).unlink(missing_ok=True)  # it may be a link to a file that others have too
+        entry = InputFile(Path(target), Path(source))
+        _copy(entry, Path(target), Path(new_root) if os.stat(source).st_nlink > 1 else None)
+
     if (inputs := layout.inputs_directory(old_root, "")).is_dir():
-        shutil.copytree(inputs, layout.inputs_directory(new_root, ""), dirs_exist_ok=True)
+        new_inputs = layout.inputs_directory(new_root, "")
+        shutil.copytree(inputs, new_inputs, copy_function=copy, dirs_exist_ok=True)
+
+
+def large_files(directory: Path) -> dict[str, str]:
+    """Returns the name in `shared` of each large file of a snapshot, by its own name."""
+    names = {}
+    for file, expected in (_read_manifest(directory) or {}).items():
+        if expected.fingerprint != "directory":
+            size, changed, mode = expected.stamp.split()
+            if int(size) >= layout.SHARED_BYTES:
+                facts = int(size), int(changed), int(mode, 8)
+                names[file] = shared_files.name_for(expected.fingerprint, *facts)
+    return names
 
 
 def _damaged(directory: Path, what: str) -> SweepError:
@@ -89,9 +110,11 @@ def _copy_all(entries: Sequence[InputFile], directory: Path) -> None:
     draft = _draft_beside(directory)
     try:
         draft.mkdir(parents=True)
+        root = next(each.parent for each in directory.parents if each.name == layout.INPUTS)
+        shared = _worth_sharing(entries)
         for entry in entries:
             if entry.copied:
-                _copy(entry, draft / entry.name)
+                _copy(entry, draft / entry.name, root if entry.name in shared else None)
         copies = [
             InputFile(entry.name, draft / entry.name) if entry.copied else entry
             for entry in entries
@@ -105,6 +128,19 @@ def _copy_all(entries: Sequence[InputFile], directory: Path) -> None:
                 raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _worth_sharing(entries: Sequence[InputFile]) -> set[Path]:
+    """The names of the large files, and of the small ones too if they are large together."""
+    sizes = {
+        entry.name: entry.source.stat().st_size
+        for entry in entries
+        if entry.copied and entry.content is None and entry.source.is_file()
+    }
+    small = {name for name, size in sizes.items() if size < layout.SHARED_BYTES}
+    if sum(sizes[name] for name in small) >= layout.SHARED_BYTES:
+        return set(sizes)
+    return sizes.keys() - small
 
 
 def _mend(
@@ -190,12 +226,16 @@ def _draft_beside(directory: Path) -> Path:
     return directory.with_name(f".{secrets.token_hex(4)}")
 
 
-def _copy(entry: InputFile, copy: Path) -> None:
+def _copy(entry: InputFile, copy: Path, sharing_in: Path | None = None) -> None:
+    """`sharing_in` is the run's directory, if the file is to be stored there only once."""
     copy.parent.mkdir(parents=True, exist_ok=True)
     if entry.source.is_dir():
         copy.mkdir(exist_ok=True)
     elif entry.content is not None:
         copy.write_bytes(entry.content)
         copy.chmod(0o755 if entry.source.stat().st_mode & stat.S_IXUSR else 0o644)
-    else:
+    elif sharing_in is None:
         shutil.copy2(entry.source, copy)
+    elif not shared_files.link_from(sharing_in, entry.source, copy):
+        shutil.copy2(entry.source, copy)
+        shared_files.offer(sharing_in, copy)

@@ -27,7 +27,7 @@ from prefect_sweep.files import input_files
 from prefect_sweep.files.input_files import InputFile
 from prefect_sweep.node.layout import WORK
 from prefect_sweep.node.outputs import matching_paths
-from prefect_sweep.node.ownership import MARKER
+from prefect_sweep.node.ownership import MARKER, was_pruned
 from prefect_sweep.node.purged import is_purged
 from prefect_sweep.node.returned import load_arguments
 from prefect_sweep.store import Store, calls, results, runs, views
@@ -78,6 +78,10 @@ class FollowedSweep:
         for point_id, point in chosen.items():
             if point_id in first_of_point:  # a suite's winner has no job on a case that all failed
                 self._first_jobs.setdefault(self._row(point), first_of_point[point_id])
+
+    @property
+    def run_id(self) -> int:
+        return self._run.id
 
     def _taken_names(self, own_names: Collection[str]) -> tuple[str, ...]:
         """The earlier sweep's parameters that become the follower's."""
@@ -142,6 +146,8 @@ class FollowedSweep:
                 )
             if patterns and is_purged(job.directory):
                 again = command("run", *(self._run.arguments or ["SPEC"]), "--fresh")
+                if was_pruned(job.directory):
+                    raise ValueError(f"its files were pruned; run: {again}")
                 raise ValueError(f"some of its files in {job.directory} are gone; run: {again}")
             matches = matching_paths([(job.directory, pattern) for pattern in patterns])
             for pattern, names in zip(patterns, matches, strict=True):

@@ -127,6 +127,7 @@ def load(
         same_python=same_python,
         written=skip,
         conditional=conditional,
+        followed_run=earlier.run_id if earlier else None,
     )
     return _with_search_points(plan, own) if spec.search else plan
 

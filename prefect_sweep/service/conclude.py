@@ -7,13 +7,14 @@ from loguru import logger
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.driver.drop import drop_successes
 from prefect_sweep.driver.review import review
+from prefect_sweep.service import disk
 from prefect_sweep.service.job_folders import publish
 from prefect_sweep.store import Store, results, runs
 from prefect_sweep.store.runs import Run
 
 
 def conclude(store: Store, run: Run) -> None:
-    """Reviews the run, stores its speedups, drops what `keep` says, and fills its `job_folders`."""
+    """Reviews the run, stores its speedups, applies `keep` and `job_folders`, and measures it."""
     review(store, run.id)
     results.write(store, run.id, time.time())
     with store.read() as connection:
@@ -25,3 +26,5 @@ def conclude(store: Store, run: Run) -> None:
     folders = run.plan.job_folders
     if folders and not run.unfinished:
         publish(store, run, folders)
+    if not run.unfinished:
+        disk.record(store, run)

@@ -55,8 +55,8 @@ def directories_of(store: Store, sweep_runs: Sequence[Run]) -> list[Path]:
         roots = {
             root
             for run in sweep_runs
-            for root in (run.directory, *views.directories(connection, run.id))
-            if root not in run.borrowed
+            for root in (run.directory, run.discarded, *views.directories(connection, run.id))
+            if root and root not in run.borrowed
         }
     paths = {path for root in map(Path, roots) for path in (root, root.with_name(layout.DRY_RUN))}
     return sorted(filter(ownership.is_ours, paths))

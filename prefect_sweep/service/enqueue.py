@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from loguru import logger
 
 from prefect_sweep.backends.environment import SecretSource
+from prefect_sweep.core.points.builds import why_built_again
 from prefect_sweep.core.points.expansion import Point
 from prefect_sweep.core.wording import count
 from prefect_sweep.driver.reprocess import reprocess
@@ -66,6 +67,8 @@ def enqueue_sweep(
         )
     log.info("run {} on {}: {}", run.number, run.target_label, _describe(tally))
     log.info(describe_cost(plan, grid.requests))
+    if tally.added and (why := why_built_again(plan.spec, plan.backend.transfers_files)):
+        log.info("{}", why)
     if caller:
         caller.runs.append(run)
     return run

@@ -350,6 +350,7 @@ class CallOpener:
             directory=str(draft.directory),
             remote=plan.remote_of(draft.directory),
             schedd=draft.schedd,
+            followed_run=plan.followed_run,
             cluster=cluster,
             git_commit=self._commit.id if self._commit else None,
             git_dirty=self._commit.dirty if self._commit else None,

@@ -49,6 +49,7 @@ class AttemptColumns(OutcomeColumns, total=False):
     cpu_wait: float | None
     read_as: str | None
     to_drop: bool | None
+    build_memory: float | None
 
 
 def outcome_columns(outcome: Outcome) -> OutcomeColumns:

@@ -117,7 +117,7 @@ def _relocate(store: "Store", run: Run, home: Path, copied: bool) -> None:
     _let_go_of_live_attempts(store, run)
     with store.write() as connection:
         # The processes that these name work on the original.
-        runs.change(connection, run.id, lease_holder=None)
+        runs.change(connection, run.id, lease_holder=None, discarded=None, disk=None)
         connection.execute(update(tables.calls).filter_by(run_id=run.id).values(holder=None))
         runs.change(connection, run.id, borrowed=json.dumps(sorted(borrowed)))
         if run.directory in borrowed or run.remote:

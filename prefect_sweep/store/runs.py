@@ -71,6 +71,9 @@ class RunValues(TypedDict, total=False):
     git_dirty: bool | None
     resumable: bool
     search: str
+    followed_run: int | None
+    disk: str | None
+    discarded: str | None
 
 
 class RunSettings(TypedDict):
@@ -88,6 +91,7 @@ class RunSettings(TypedDict):
     cluster: str | None
     git_commit: str | None
     git_dirty: bool | None
+    followed_run: int | None
     priority: NotRequired[int]  # left out to keep one that the user has set by hand
 
 
@@ -132,6 +136,9 @@ class Run:
     git_commit: str | None
     git_dirty: bool | None
     resumable: bool | None
+    followed_run: int | None
+    disk: str | None
+    discarded: str | None
     has_jobs_left: bool  # jobs that are waiting or at a scheduler
     has_live_attempts: bool  # or workers
     has_unread_jobs: bool  # successes whose files must be read again, after an edit of the spec
@@ -343,6 +350,12 @@ def newest(connection: Connection, owner: str) -> list[Run]:
     return [Run(*row) for row in connection.execute(_RUNS.where(runs.c.id.in_(ids)).order_by("id"))]
 
 
+def of_owner(connection: Connection, owner: str) -> list[Run]:
+    """Every run of every sweep, oldest first."""
+    query = _RUNS.where(runs.c.owner == owner).order_by(runs.c.id)
+    return [Run(*row) for row in connection.execute(query)]
+
+
 def open_runs(connection: Connection, owner: str) -> list[Run]:
     """Runs whose results are not final, in the order that their jobs go: priority, then age."""
     found = (Run(*row) for row in connection.execute(_OPEN, {"who": owner}))
@@ -372,9 +385,11 @@ def change(connection: Connection, run_id: int, **values: Unpack[RunValues]) -> 
 
 
 def remove(connection: Connection, run: Run) -> None:
-    """Deletes a run with every row that refers to it, by its id or by its sweep's name."""
+    """Deletes a run with every row that refers to it or, if it is the last, to its sweep."""
     connection.execute(delete(runs).where(runs.c.id == run.id))
-    connection.execute(delete(single_jobs).filter_by(owner=run.owner, name=run.name, backend=""))
+    if latest(connection, run.owner, run.name) is None:
+        named_so = delete(single_jobs).filter_by(owner=run.owner, name=run.name, backend="")
+        connection.execute(named_so)
 
 
 def revise(connection: Connection, run_id: int, epoch: int | None = None) -> int:

@@ -100,6 +100,9 @@ runs = Table(
     # For an executor's or a task runner's run: true until that has ended normally. Else null.
     Column("resumable", Boolean),
     Column("search", Text),  # JSON: what a search makes its points from (`SearchPoints`)
+    Column("followed_run", Integer),  # the id of the run that it follows, which `prune` then keeps
+    Column("disk", Text),  # JSON: what its directories took when it last finished
+    Column("discarded", PathText),  # a directory that no batch names, and `prune` is to remove
     UniqueConstraint("owner", "name", "number", name="runs_by_name"),
     Index("runs_open", "owner", "finished_at"),
     sqlite_autoincrement=True,
@@ -218,6 +221,7 @@ attempts = Table(
     Column("empty_match", PathText),  # what equalled the baseline's output only by being empty
     Column("read_as", Text),  # the `reading_digest` of the plan by which its files were last read
     Column("to_drop", Boolean),  # true from when `keep` wants its files gone, until they are
+    Column("build_memory", Double),  # in MiB: the peak of its build's largest process
     UniqueConstraint("job_id", "number", name="attempts_by_job"),
     Index(
         "attempts_to_drop",

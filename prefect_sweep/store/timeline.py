@@ -21,6 +21,7 @@ _SPANS = (
     select(
         *attempts.c["state", "cause", "started_at", "ended_at", "command_start", "command_end"],
         *batches.c["created_at", "request"],
+        attempts.c.build_memory,
         _sample("wall_time").label("wall_time"),
         _sample(PEAK_MEMORY).label("memory"),
     )
@@ -42,7 +43,7 @@ class Span:
     started: float | None
     ended: float | None
     seconds: float | None  # from the start of the job to the end of its command
-    memory: float | None
+    memory: float | None  # the peak of its command or of its build, whichever is higher
 
 
 def spans(connection: Connection, run_id: int) -> list[Span]:
@@ -71,5 +72,5 @@ def _span(row: Any) -> Span:
         started=started,
         ended=ended,
         seconds=seconds,
-        memory=row.memory,
+        memory=max(filter(None, [row.memory, row.build_memory]), default=row.memory),
     )

@@ -356,6 +356,13 @@ def recent_durations(connection: Connection, run_id: int) -> list[float]:
     return list(connection.scalars(query.limit(200)))
 
 
+def last_ending(connection: Connection, run_id: int) -> float | None:
+    """When the latest of a run's attempts ended, if any has."""
+    query = select(func.max(attempts.c.ended_at)).where(attempts.c.run_id == run_id)
+    ended: float | None = connection.scalar(query)
+    return ended
+
+
 def directories(connection: Connection, run_id: int) -> dict[str, str | None]:
     """The directories that a run's batches used, each with the remote one that it mirrors."""
     query = select(batches.c.root, batches.c.remote).where(batches.c.run_id == run_id).distinct()

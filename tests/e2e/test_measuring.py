@@ -15,7 +15,7 @@ import pytest
 
 from prefect_sweep.core.spec.measuring import Match
 from prefect_sweep.node.match_baseline import difference
-from prefect_sweep.store import open_store, results, runs
+from prefect_sweep.store import open_store, results, runs, timeline
 from tests.harness import ROOT, SLURM, wait_until
 
 COST = {"metrics": {"cost": {"json": "cost"}}, "compare": "cost"}
@@ -57,7 +57,7 @@ def test_a_build_that_fails_once_is_made_by_the_next_job(user):
 
 def test_a_build_that_names_its_own_directory_is_not_shared(user):
     spec = user.spec(build='echo "$PWD" > where', command='[ "$(cat where)" = "$PWD" ]', repeats=3)
-    user.sweep("run", spec)
+    assert "so that each job makes its own" in user.sweep("run", spec).stderr
     assert user.states() == ["succeeded"] * 3
 
 
@@ -75,6 +75,9 @@ def test_peak_memory_is_the_commands_and_the_node_is_recorded(user):
     [job] = user.jobs()
     assert 100 < job["metrics"]["peak_memory"] < 200
     assert (job["host"], bool(job["cpu_model"])) == (os.uname().nodename, True)
+    with open_store(f"sqlite:///{user.home}/store.db").read() as connection:
+        [span] = timeline.spans(connection, 1)
+    assert span.memory > 300  # from which the report suggests a request
 
 
 @pytest.mark.backends("local", full="slurm$|condor$|tasks")

@@ -11,6 +11,9 @@ runs one of the `ssh_*.sh.j2` scripts for many jobs at once.
 | `sync`, for ended attempts | Down: their directories, the scheduler's logs and the exit records |
 | `fence` | Nothing: the fences are made on the cluster |
 
+A large input goes up once, however many snapshots have it. Large files of a shared build come down
+with each job, and are then stored once.
+
 A file over `fetch_limit` stays on the cluster, and is listed in the attempt's `elsewhere.txt`. Of
 such a log or metric file, the end is fetched all the same.
 
@@ -37,7 +40,7 @@ import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from prefect_sweep.backends import workspace
 from prefect_sweep.backends.base import Unreachable
@@ -45,7 +48,7 @@ from prefect_sweep.backends.batch import Batch, Member
 from prefect_sweep.backends.transport.ssh import Connection
 from prefect_sweep.backends.workspace import Awaited, FenceRequest, Limits, Workspace
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.node import archive, layout, ownership, script_files
+from prefect_sweep.node import archive, layout, ownership, script_files, shared_files, snapshot
 from prefect_sweep.node.metrics import SEARCHED_BYTES
 from prefect_sweep.node.outputs import elsewhere_listing
 from prefect_sweep.node.templates import template
@@ -53,6 +56,15 @@ from prefect_sweep.node.templates import template
 _LOGS = (layout.STDOUT, layout.STDERR, layout.STEPS)
 _TAKEN = re.compile(rf"([0-9]+\.0\.{layout.TAKEN}) (.*)")
 _THINNED = 77  # the upload's exit status if a snapshot on the cluster has lost files
+
+
+class _Missing(NamedTuple):
+    """What must get to the cluster. Paths start at the run's directory."""
+
+    snapshots: dict[Path, int]  # each with its number of files
+    offered: dict[Path, Path]  # their large files that are sent, each with its name in `shared`
+    linked: dict[Path, Path]  # those that are there already, each with that name
+    repeated: dict[Path, Path]  # those that equal one of `offered`, each with that one
 
 
 class Mirror(Workspace):
@@ -103,19 +115,25 @@ class Mirror(Workspace):
         """
         root, remote = Path(batch.root), Path(batch.there.root)
         unknown = {path: files for path, files in snapshots.items() if path not in known}
-        if unknown:
-            whole = self._script("ssh_present.sh.j2", root=remote, snapshots=unknown)
-            present = {path for index, path in enumerate(unknown) if str(index) in whole}
-            unknown = {path: files for path, files in unknown.items() if path not in present}
-        mendable = unknown | {batch.scripts.relative_to(root): len(script_files.for_jobs())}
+        missing = self._find_missing(batch, unknown)
+        scripts = {batch.scripts.relative_to(root): len(script_files.for_jobs())}
+        mendable = missing.snapshots | scripts
         parts = [*mendable, batch.directory.relative_to(root)]
         if batch.notice:
             parts.append(batch.notice.relative_to(root))
 
+        unsent = set(map(str, missing.linked | missing.repeated))
+
+        def unless_linked(info: tarfile.TarInfo) -> tarfile.TarInfo | None:
+            return None if info.name in unsent else info
+
         def pack(file: IO[bytes]) -> None:
-            with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT) as packed:
+            # AFS would refuse the hard links that a tar can hold.
+            with tarfile.open(
+                fileobj=file, mode="w|", format=tarfile.GNU_FORMAT, dereference=True
+            ) as packed:
                 for part in (Path(ownership.MARKER), *parts):
-                    packed.add(root / part, str(part))
+                    packed.add(root / part, str(part), filter=unless_linked)
 
         script = _render(
             "ssh_upload.sh.j2",
@@ -125,6 +143,7 @@ class Mirror(Workspace):
             relied_on={path: snapshots[path] for path in known},
             thinned=_THINNED,
             mendable=mendable,
+            missing=missing,
             parts=parts,
             empty=workspace.needed_checkpoints(".", batch, members),
         )
@@ -132,6 +151,30 @@ class Mirror(Workspace):
             if answer.status not in (0, _THINNED):
                 raise self._trouble(answer.reply().complaint)
             return answer.status == 0
+
+    def _find_missing(self, batch: Batch, snapshots: Mapping[Path, int]) -> _Missing:
+        """Asks which of these snapshots, and of their large files, the cluster has."""
+        missing = _Missing({}, {}, {}, {})
+        if not snapshots:
+            return missing
+        large = {path: snapshot.large_files(Path(batch.root, path)) for path in snapshots}
+        names = sorted({name for files in large.values() for name in files.values()})
+        root = Path(batch.there.root)
+        there = set(self._script("ssh_present.sh.j2", root=root, snapshots=snapshots, names=names))
+        first: dict[str, Path] = {}
+        for index, (path, count) in enumerate(snapshots.items()):
+            if str(index) in there:
+                continue
+            missing.snapshots[path] = count
+            for file, name in large[path].items():
+                if name in there:
+                    missing.linked[path / file] = Path(layout.SHARED, name)
+                elif name in first:
+                    missing.repeated[path / file] = first[name]
+                else:
+                    missing.offered[path / file] = Path(layout.SHARED, name)
+                    first[name] = path / file
+        return missing
 
     def discard(self, batch: Batch) -> None:
         """Removes a batch that no scheduler took, here and if possible on the cluster."""
@@ -150,6 +193,18 @@ class Mirror(Workspace):
         with self._connection.call(script, lambda file: file.write(names)) as answer:
             if answer.status != 0:
                 raise self._trouble(answer.reply().complaint)
+
+    def size_of(self, directories: Sequence[str], seconds: float) -> int | None:
+        """The bytes in those of these directories that are ours. None if that takes too long."""
+        each = seconds / max(1, len(directories))
+        sizes = self._script(
+            "ssh_size.sh.j2", directories=directories, marker=ownership.MARKER, seconds=each
+        )
+        return 1024 * sum(map(int, sizes)) if all(map(str.isdecimal, sizes)) else None
+
+    def has_fetched(self, root: str) -> bool:
+        """Returns whether this process has downloaded files into this directory of a run."""
+        return root in self._full
 
     def fence(self, claims: Sequence[FenceRequest]) -> list[bool]:
         """Does what `Workspace.fence` does, but on the cluster and in one round trip."""
@@ -210,7 +265,8 @@ class Mirror(Workspace):
         """Downloads attempts' directories and single files, by their paths in a run's directory.
 
         `batch` is any batch of that run. The script answers with a line that says whether the disk
-        is full, a line with the length of the list of large files, that list, and a tar.
+        is full, the lists of the large files and of the linked ones, each after a line with its
+        length, and a tar.
         """
         root, remote = Path(batch.root), batch.there.root
         asked = [*attempts, *files]
@@ -221,6 +277,7 @@ class Mirror(Workspace):
                 raise self._trouble(answer.stderr.strip() or f"exit status {answer.status}")
             self._full[batch.root] = answer.file.readline() == b"full\n"
             large = os.fsdecode(answer.file.read(int(answer.file.readline())))
+            linked = os.fsdecode(answer.file.read(int(answer.file.readline())))
             self._note_large(batch, attempts, large.split("\0")[:-1])
             try:
                 archive.unpack(answer.file, root, asked)
@@ -228,6 +285,7 @@ class Mirror(Workspace):
                 raise Unreachable(
                     f"the files from {self._connection.host} are damaged: {error}"
                 ) from None
+        _store_once(root, attempts, linked.split("\0")[:-1])
 
     def _note_large(
         self, batch: Batch, attempts: Mapping[str, Awaited], large: Iterable[str]
@@ -295,6 +353,16 @@ def _copy_claims(batch: Batch, listed: Iterable[str], new: Iterable[tuple[int, i
     for line in listed:
         if match := _TAKEN.fullmatch(line):
             _put(batch.directory / match[1], match[2].encode())
+
+
+def _store_once(root: Path, attempts: Mapping[str, Awaited], names: Iterable[str]) -> None:
+    """Makes links of fetched files that are links on the cluster, as a shared build's are."""
+    real_root = root.resolve()
+    for name in names:
+        path = real_root / name
+        is_fetched = "/".join(Path(name).parts[:4]) in attempts and os.path.isfile(path)
+        if is_fetched and path.resolve() == path and not shared_files.link_from(root, path, path):
+            shared_files.offer(root, path)
 
 
 def _put(path: Path, content: bytes) -> None:

@@ -1,13 +1,10 @@
 """The `delete` command."""
 
-import sys
-
 from loguru import logger
 
 from prefect_sweep.api.lookup import secret_value
 from prefect_sweep.cli import terminal
 from prefect_sweep.cli.options import DEFAULTS, Common
-from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.wording import count
 from prefect_sweep.service import advance
 from prefect_sweep.service.delete import (
@@ -43,11 +40,6 @@ def delete(
         terminal.errors.print(f"This deletes {count(len(sweep_runs), 'run')} of {sweep}, with:")
         for line in ("all their results in the store", *directories):
             terminal.errors.print(f"  {line}")
-        terminal.errors.print("Delete them? [y/N] ", end="")
-        answer = sys.stdin.readline()
-        if not answer:
-            raise UsageError("there was no answer, so nothing was deleted; add --yes")
-        if answer.strip().lower() not in ("y", "yes"):
-            raise SweepError("nothing was deleted")
+        terminal.confirm("Delete them?", "deleted")
     delete_runs(store, sweep_runs, keep_remote)
     logger.bind(sweep=sweep).info("deleted")

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from prefect_sweep.cli import terminal
@@ -10,12 +10,14 @@ from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.core.analysis.changes import Version
 from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.core.results import JobResult, job_label
-from prefect_sweep.core.units import format_duration
+from prefect_sweep.core.units import format_bytes, format_duration
 from prefect_sweep.core.wording import command, core_hours, count, describe_states, one_line
 from prefect_sweep.report import export
 from prefect_sweep.report.origin import origin_json
 from prefect_sweep.report.provenance import spec_as_written
 from prefect_sweep.report.status import Status, read_status
+from prefect_sweep.service import disk
+from prefect_sweep.service.disk import SweepDisk
 from prefect_sweep.store import Store, history, runs, views
 from prefect_sweep.store.results import INCOMPLETE
 from prefect_sweep.store.runs import Run
@@ -55,10 +57,12 @@ def status(
             shown = counts
             if watch and sys.stdout.isatty():
                 print("\x1b[H\x1b[2J", end="")  # clears the screen
+            names = [summary.name for summary in statuses]
+            taken = disk.of_sweeps(store, owner or runs.current_owner(), names)
             if sweep:
-                _show_sweep(store, found[0], statuses[0], states, json)
+                _show_sweep(store, found[0], statuses[0], taken[names[0]], states, json)
             else:
-                _show_all(found, statuses, states, json)
+                _show_all(found, statuses, taken, states, json)
             _warn_of_incomplete(found)
         if not watch or not any(listed.has_jobs_left for listed in found):
             return
@@ -89,6 +93,17 @@ def _time_left(summary: Status) -> str:
     return f"about {format_duration(max(1, summary.seconds_left))}"
 
 
+def _disk_text(taken: SweepDisk) -> str:
+    text = ("" if taken.here.exact else "about ") + format_bytes(taken.here.bytes)
+    if taken.remote_bytes:
+        text += f" + {format_bytes(taken.remote_bytes)} on the cluster"
+    return text
+
+
+def _as_json(summary: Status, taken: SweepDisk) -> dict[str, object]:
+    return asdict(summary) | {"disk": asdict(taken.here) | {"remote_bytes": taken.remote_bytes}}
+
+
 def _print_notes(run: Run, summary: Status) -> None:
     """Says why jobs are pending, and how to move the run on if no process drives it."""
     for reason, number in summary.reasons.items():
@@ -102,7 +117,11 @@ def _print_notes(run: Run, summary: Status) -> None:
 
 
 def _show_all(
-    found: Sequence[Run], statuses: Sequence[Status], states: Sequence[State], json: bool
+    found: Sequence[Run],
+    statuses: Sequence[Status],
+    taken: Mapping[str, SweepDisk],
+    states: Sequence[State],
+    json: bool,
 ) -> None:
     """Prints a row for each sweep; with `states`, only for those that have such jobs."""
     if states:
@@ -110,27 +129,34 @@ def _show_all(
             summary for summary in statuses if any(summary.counts[state] for state in states)
         ]
     if json:
-        print(export.to_json([asdict(summary) for summary in statuses]), flush=True)
+        listed = [_as_json(summary, taken[summary.name]) for summary in statuses]
+        print(export.to_json(listed), flush=True)
         return
     if not statuses:
         terminal.errors.print(f"No sweeps to show. Start one with: {command('run', 'SPEC')}")
         return
     used = [state for state in State if any(summary.counts[state] for summary in statuses)]
-    rows = [_sweep_row(summary, used) for summary in statuses]
-    headings = ["sweep", "target", "run", "priority", *used, "time left"]
+    rows = [_sweep_row(summary, used, taken[summary.name]) for summary in statuses]
+    headings = ["sweep", "target", "run", "priority", *used, "disk", "time left"]
     terminal.print_table(headings, rows, range(2, len(headings)))
     by_name = {run.name: run for run in found}
     for summary in statuses:
         _print_notes(by_name[summary.name], summary)
 
 
-def _sweep_row(summary: Status, states: Sequence[State]) -> list[str]:
+def _sweep_row(summary: Status, states: Sequence[State], taken: SweepDisk) -> list[str]:
     numbers = [summary.run, summary.priority, *(summary.counts[state] for state in states)]
-    return [summary.name, summary.target, *map(str, numbers), _time_left(summary)]
+    return [
+        summary.name,
+        summary.target,
+        *map(str, numbers),
+        _disk_text(taken),
+        _time_left(summary),
+    ]
 
 
 def _show_sweep(
-    store: Store, run: Run, summary: Status, states: Sequence[State], json: bool
+    store: Store, run: Run, summary: Status, taken: SweepDisk, states: Sequence[State], json: bool
 ) -> None:
     """Prints one run's status and its jobs; with `states`, only the jobs in those."""
     with store.read() as connection:
@@ -138,12 +164,15 @@ def _show_sweep(
         jobs = views.list_jobs(connection, run.id, states=states, most=most)
     if json:
         listed = {"jobs": [asdict(job) for job in jobs]}
-        print(export.to_json(asdict(summary) | _provenance(store, run) | listed), flush=True)
+        print(
+            export.to_json(_as_json(summary, taken) | _provenance(store, run) | listed), flush=True
+        )
         return
     left = f"; {_time_left(summary)} left" if _time_left(summary) else ""
     states_text = describe_states(summary.counts)
     print(f"{summary.name}, run {summary.run} on {summary.target}: {states_text}{left}")
     print(_spent(run, summary))
+    print(f"On disk, for all its runs: {_disk_text(taken)}; {count(taken.here.files, 'file')} here")
     headings = ["job", "parameters", "state", "attempts", "id at target", "note"]
     terminal.print_table(headings, [_job_row(job, run) for job in jobs], range(1))
     more = sum(summary.counts.values()) - len(jobs)

@@ -38,6 +38,10 @@ _OUR_STAGES = {
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
 _KILLS = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 _RECORD = "record."  # starts the key of each line that a `record` command printed
+_UNSHARED = (
+    "a build whose files hold their directory's path, so that each job makes its own; "
+    "for debug information, add -ffile-prefix-map=$PWD=."
+)
 _TIME_SLICE = 0.003  # in seconds: about how long Linux runs one busy process before another
 _LEAST_CPU_TIME = 0.02  # in a shorter command, one switch would pass for a long wait
 
@@ -52,6 +56,7 @@ class ExitRecord:
     wall_time: float | None = None
     cpu_time: float | None = None
     peak_memory: float | None = None  # MiB
+    build_memory: float | None = None  # MiB: the build's peak, also if another job made it
     cpu_model: str | None = None
     cores: str | None = None
     command_span: tuple[float, ...] = ()  # its start and its end, by the node's clock
@@ -99,6 +104,7 @@ def parse_record(text: str) -> ExitRecord | None:
         wall_time=wall_time,
         cpu_time=cpu_time,
         peak_memory=_mebibytes(fields.get("peak", "")),
+        build_memory=_mebibytes(fields.get("build_peak", "")),
         cpu_model=" ".join(fields.get("cpu", "").split())[:200] or None,
         cores=fields.get("cores", "").strip()[:200] or None,
         command_span=_span(fields, "clock") or _span(fields, "dates"),
@@ -189,7 +195,8 @@ def _outcome(stage: str, status: int, fields: dict[str, str]) -> Outcome:
 def _failure_of_stage(stage: str, status: int, exit_code: int, fields: dict[str, str]) -> Outcome:
     cause, missing = _STAGE_CAUSES[stage], fields.get("missing", "")[:200]
     if stage == "prepare" and "thinned" in fields:
-        return failure(cause, "the snapshot of its inputs has lost files, so it did not run")
+        message = "the snapshot of its inputs has lost files or been changed, so it did not run"
+        return failure(cause, message)
     if stage in _OUR_STAGES:
         # The status of one of our own steps would pass for the command's.
         return failure(cause, _OUR_STAGES[stage], 0 if exit_code == 0 else None)
@@ -218,9 +225,9 @@ def _failure_of_function(exit_code: int, fields: dict[str, str]) -> Outcome | No
 
 
 def _caution(fields: dict[str, str]) -> str | None:
-    """Notes a `setup` line that failed and did not stop the job. It follows "succeeded with"."""
+    """Notes a failure in `setup`, or a build that cannot be shared. It follows "succeeded with"."""
     if not (match := re.fullmatch("([0-9]{1,6}) ([0-9]{1,3})", fields.get("unchecked", ""))):
-        return None
+        return _UNSHARED if "unshared" in fields else None
     return (
         f"a command in item {match[1]} of `setup` that exited with status {match[2]}; "
         "add `set -e` to stop there, or `|| true` if that is meant"

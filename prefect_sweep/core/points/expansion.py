@@ -20,6 +20,7 @@ from prefect_sweep.core.placeholders.render import (
     render_shell,
     render_text,
 )
+from prefect_sweep.core.points.builds import build_key
 from prefect_sweep.core.spec.backend import BackendConfig, workers_of
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.core.spec.resources import PARSERS
@@ -170,9 +171,9 @@ def make_point(
     """
     recipe = _make_recipe(spec, parameters, inputs, passed, staging or Staging())
     digest = _digest(parameters, recipe, passed)
-    if spec.reuse_build and spec.first_repeats > 1:
-        recipe = replace(recipe, build_key=_build_key(recipe, digest))
     request = request or make_request(spec, backend, parameters, recipe.container)
+    if key := build_key(spec, recipe, request):
+        recipe = replace(recipe, build_key=key)
     return Point(parameters, recipe, request, digest)
 
 
@@ -282,21 +283,6 @@ def request_varies(spec: Sweep, backend: BackendConfig) -> bool:
     """Whether `make_request` can give one point another request than the next."""
     resources = [getattr(spec.resources, name) or "" for name in PARSERS]
     return any(map(has_placeholders, [*resources, *backend.option_templates().values()]))
-
-
-def _build_key(recipe: Recipe, digest: str) -> str | None:
-    """The name under which a point's repeats share one build.
-
-    It is None for a build that may differ from one repeat to the next, or stay on its node.
-    """
-    text = json.dumps([recipe.setup, recipe.build, recipe.env])
-    if not recipe.build or re.search("SWEEP_|RANDOM|TMPDIR|mktemp", text):
-        return None
-    if recipe.repeated and any(
-        name in ("setup", "build", "env") for name, _, _ in recipe.repeated["templates"]
-    ):
-        return None
-    return digest[:16]
 
 
 def _call(function: str, parameters: Parameters, manifest: Mapping[str, Any]) -> str:

@@ -43,7 +43,7 @@ _MEANINGS = {
     "repeat_as": "A name under which a job gets the number of its repeat, as for a seed.",
     "warmup": "Untimed runs of the command before the timed one.",
     "exclusive": "Whether each job gets its machine to itself.",
-    "reuse_build": "Whether repeats may share a build.",
+    "reuse_build": "Whether jobs may share a build.",
     "regions": "Per-loop timings.",
     "across": "Parameters whose values are the cases of a suite, with one answer over all.",
     "scaling": "What counts the threads or nodes, or {parameter, weak}.",

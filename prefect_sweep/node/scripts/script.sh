@@ -81,15 +81,16 @@ add_setup() {
 }
 
 add_build() {
+    local measured="("$'\n'"$PART_untimed"$'\n'"$PART_note_build_peak"$'\n'"); ${MARK}status=\$?"
     begin_stage build
-    add_values text "$build"
+    add_values text "$build" getrusage "$getrusage"
     if [ -z "$shared_build" ]; then
-        add "$PART_untimed"
+        add "$measured"
     else
         add_step take_build
         add "case \$${MARK}status in"
-        add "$BUILD_ALONE) $PART_untimed ;;"
-        add "$BUILD_FOR_ALL) $PART_untimed"
+        add "$BUILD_ALONE) $measured ;;"
+        add "$BUILD_FOR_ALL) $measured"
         add "\"\${${MARK}step[@]}\" leave_build \"\$${MARK}status\" ;;"
         add 'esac'
     fi

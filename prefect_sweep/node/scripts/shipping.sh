@@ -12,11 +12,30 @@ holds_files() {
     ((count >= $2))
 }
 
+# Succeeds if a file that was just copied from the snapshot $1 is not what its manifest says. Only
+# one that is newer than the manifest is read.
+is_spoilt() {
+    local path sum manifest=''
+    [ -f "$1.json" ] || return 1
+    list_tree "$1"
+    for path in "${tree[@]}"; do
+        path=.${path#"$1"}
+        [[ -f $path && $path -nt $1.json ]] || continue
+        sum=$(sha256sum <"$path") || continue
+        manifest=${manifest:-$(<"$1.json")}
+        if [[ $manifest != *"${sum%% *}"* ]]; then
+            echo "$1/${path#./} has been changed since it was stored"
+            return 0
+        fi
+    done
+    return 1
+}
+
 # Puts the job's inputs into the current directory: its snapshots, its URLs and its links.
 gather() {
     local at url name copied
     for at in "${!inputs[@]}"; do
-        cp -RPp "${inputs[at]}/." .
+        copy_tree "${inputs[at]}" .
         copied=$?
         # Counted after the copy, since a scratch cleaner may be at work during it.
         if [ -n "${file_counts[at]}" ] && ! holds_files "${inputs[at]}" "${file_counts[at]}"; then
@@ -25,6 +44,10 @@ gather() {
             return 1
         fi
         [ "$copied" = 0 ] || return 1
+        if is_spoilt "${inputs[at]}"; then
+            note thinned=yes
+            return 1
+        fi
     done
     for url in "${urls[@]}"; do
         name=./${url##*/}

@@ -107,6 +107,13 @@ builtin printf -v _sweep_resume '\\builtin trap -- %q %s; %s' \
 )
 _sweep_status=$?
 
+## note_build_peak
+# Ends a subshell whose only child was the build. `timed` measures the command in the same way.
+[[ $_sweep_status == 0 && $_sweep_getrusage && -x /usr/bin/perl ]] || builtin exit "$_sweep_status"
+builtin exec -c /usr/bin/perl -e '$u = "\0" x 256; syscall(0 + $ARGV[0], -1, $u)
+    or open(N, ">>", $ARGV[1]) && printf N "_sweep_ build_peak=%d\n", unpack("x32 q", $u)' \
+    "$_sweep_getrusage" "$_sweep_notes"
+
 ## warm_up
 for ((_sweep_round = 0; _sweep_round < _sweep_rounds && _sweep_status == 0; _sweep_round++)); do
     "${_sweep_step[@]}" begin_warmup

@@ -251,6 +251,7 @@ run_attempt() {
         stage=scratch status=1 interrupted=''
     fi
     if [ -n "$lasting" ]; then leave_scratch; fi
+    if [[ -n ${inputs[*]}$shared_build && -z $interrupted ]]; then (share_unchanged); fi
 
     printf -v record '%s\n' "host=$host" "worker=$worker" "began=$began" "cpu=$cpu" \
         "kernel=$kernel" "cores=$own_cores" ${unchecked:+"$unchecked"} ${dates:+"dates=$dates"} \

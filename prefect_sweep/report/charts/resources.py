@@ -41,8 +41,8 @@ _MEMORY = _Resource(
     exhausted=Cause.OUT_OF_MEMORY,
     margin=0.25,
     step=64,
-    caveat="Peak memory covers only the command's largest process: "
-    "ask for more if several run at once, or if the build needs more.",
+    caveat="Peak memory is that of the largest process of the command or the build: "
+    "ask for more if several run at once.",
 )
 _TIME = _Resource(
     name="time",

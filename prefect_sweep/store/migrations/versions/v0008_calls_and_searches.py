@@ -20,3 +20,7 @@ def upgrade() -> None:
         sqlite_where=marked,
         postgresql_where=marked,
     )
+    op.add_column("attempts", sa.Column("build_memory", sa.Double()))
+    op.add_column("runs", sa.Column("followed_run", sa.Integer()))
+    op.add_column("runs", sa.Column("disk", sa.Text()))
+    op.add_column("runs", sa.Column("discarded", sa.Text()))
