@@ -16,8 +16,9 @@ from prefect_sweep.node.disk_use import DiskUse
 from prefect_sweep.store import Store, runs, views
 from prefect_sweep.store.runs import Run
 
-# In seconds: for measuring a run that has just finished, and for all that one `status` measures.
-_AT_ITS_END, _FOR_STATUS = 1.5, 0.3
+# In seconds: for all that one `status` measures, and for a run that has just finished. That gets
+# a hundredth of the time that it took, within these bounds.
+_FOR_STATUS, _LEAST_AT_END, _MOST_AT_END = 0.15, 0.3, 3.0
 # A run with no more files than this is measured each time, since a cleaner may have been at it.
 _FEW_FILES = 2000
 
@@ -71,8 +72,9 @@ def record(store: Store, run: Run) -> None:
     remote_bytes = before.remote_bytes if before else None
     if (ssh := ssh_of(run.backend)) and mirror_of(ssh).has_fetched(run.directory):
         with suppress(SweepError):
-            remote_bytes = mirror_of(ssh).size_of(remote, _AT_ITS_END * 2)
-    text = json.dumps(asdict(_Record(run.revision, measure(roots, _AT_ITS_END), remote_bytes)))
+            remote_bytes = mirror_of(ssh).size_of(remote, _MOST_AT_END)
+    seconds = min(max((time.time() - run.created_at) / 100, _LEAST_AT_END), _MOST_AT_END)
+    text = json.dumps(asdict(_Record(run.revision, measure(roots, seconds), remote_bytes)))
     with store.write() as connection:
         now = runs.get_if_present(connection, run.id)
         if now and now.directory == run.directory:  # or it has been pruned meanwhile

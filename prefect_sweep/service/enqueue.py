@@ -67,7 +67,8 @@ def enqueue_sweep(
         )
     log.info("run {} on {}: {}", run.number, run.target_label, _describe(tally))
     log.info(describe_cost(plan, grid.requests))
-    if tally.added and (why := why_built_again(plan.spec, plan.backend.transfers_files)):
+    why = why_built_again(plan.spec, plan.backend.transfers_files, grid.has_own_inputs)
+    if why and tally.added:
         log.info("{}", why)
     if caller:
         caller.runs.append(run)

@@ -32,7 +32,7 @@ class Grid:
         self._file = file
         self._lengths: list[int] = []  # of the chunks in the file
         self._whole = hashlib.sha256(str(repeats).encode())
-        self._has_own_inputs = False
+        self.has_own_inputs = False
 
     @property
     def digest(self) -> str:
@@ -49,7 +49,7 @@ class Grid:
         chunk = []
         for point in points:
             if point.recipe.own_inputs:
-                self._has_own_inputs = True
+                self.has_own_inputs = True
             chunk.append(point.encode())
             if len(chunk) == _CHUNK:
                 self._add_chunk(chunk)
@@ -78,7 +78,7 @@ class Grid:
 
     def with_own_inputs(self) -> Iterable[Point]:
         """All points if any has input files of its own, and else none."""
-        return map(EncodedPoint.decode, self.encoded()) if self._has_own_inputs else ()
+        return map(EncodedPoint.decode, self.encoded()) if self.has_own_inputs else ()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ def megabytes(user, directory):
     return int(user.call("du", "-sk", directory).stdout.split()[0]) / 1024
 
 
-@pytest.mark.backends("local", "slurm-ssh", full="slurm$|condor|ray$")
+@pytest.mark.backends("local", full="slurm|condor|ray$")
 def test_an_input_and_a_build_take_their_space_once_across_jobs_and_edits(user, backend):
     (user.directory / "large").write_bytes(os.urandom(4 * MB))
     scratch = user.directory / "scratch"

@@ -13,6 +13,7 @@ CASES = [
     ({"build": "make {{ a }}"}, 2, None),
     ({"build": "make", "setup": ["module load {{ a }}"]}, 2, None),
     ({"build": "make {{ a }} {{ b }}"}, 4, None),
+    ({"build": "make {{ a }} {{ b // 3 }}"}, 2, None),
     ({"build": "make", "reuse_build": False}, 4, None),
     ({"build": "make", "resources": {"cpus": "{{ a }}"}}, 1, None),
     ({"build": "make -j$(nproc)", "resources": {"cpus": "{{ a }}"}}, 2, "each value of a"),
@@ -29,5 +30,5 @@ def test_a_build_is_made_once_for_the_points_that_it_is_the_same_for(keys, build
         make_point(spec, SlurmConfig(), {"a": a, "b": b}, None, {}) for a in "12" for b in "12"
     ]
     assert len({point.recipe.build_key or point.digest for point in points}) == builds
-    said = why_built_again(spec, transfers_files=False)
+    said = why_built_again(spec, transfers_files=False, has_own_inputs=False)
     assert reason in said if reason else said is None

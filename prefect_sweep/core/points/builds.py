@@ -44,7 +44,9 @@ def build_key(spec: Sweep | StoredPlan, recipe: "Recipe", request: Request) -> s
     return hashlib.sha256(json.dumps([texts, seen, node, edition]).encode()).hexdigest()[:16]
 
 
-def why_built_again(spec: Sweep | StoredPlan, transfers_files: bool) -> str | None:
+def why_built_again(
+    spec: Sweep | StoredPlan, transfers_files: bool, has_own_inputs: bool
+) -> str | None:
     """Says why jobs whose `build` reads the same will not all share one, if they will not."""
     if not (spec.build and spec.reuse_build):
         return None
@@ -61,13 +63,13 @@ def why_built_again(spec: Sweep | StoredPlan, transfers_files: bool) -> str | No
             f"the build is made for each value of {', '.join(sorted(names))}, since it sees `env`. "
             "If only the command needs such a variable, set it there"
         )
-    return _why_by_point(spec, others) if others else None
-
-
-def _why_by_point(spec: Sweep | StoredPlan, others: set[str]) -> str | None:
-    """`others` are the parameters that vary, and that the build's text does not name."""
-    if any(item.varies for item in spec.inputs):
+    if others and has_own_inputs:
         return "only points with the same inputs share a build"
+    return _why_by_request(spec, others)
+
+
+def _why_by_request(spec: Sweep | StoredPlan, others: set[str]) -> str | None:
+    """`others` are the parameters that vary, and that the build's text does not name."""
     asked = [spec.resources.gpus]
     if not isinstance(spec.backend, str):
         asked += spec.backend.option_templates().values()
@@ -82,8 +84,13 @@ def _why_by_point(spec: Sweep | StoredPlan, others: set[str]) -> str | None:
 
 
 def _unseen_parameters(spec: Sweep | StoredPlan) -> set[str]:
-    """The parameters in which two points can differ while their builds read the same."""
-    return {*spec.varied, *spec.searched} - _names_in(_templates(spec))
+    """The parameters in which two points can differ while their builds read the same.
+
+    An expression may give the same text for two values, so only a bare name counts as seen.
+    """
+    always_filled = [text for text in _templates(spec) if "{%" not in text]
+    seen = re.findall(r"\{\{\s*(\w+)\s*\}\}", "\n".join(always_filled))
+    return {*spec.varied, *spec.searched} - set(seen)
 
 
 def _templates(spec: Sweep | StoredPlan) -> list[str]:
