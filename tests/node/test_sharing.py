@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from prefect_sweep.backends.workspace import Limits
 from prefect_sweep.files import input_files
 from prefect_sweep.files.input_files import InputFile
 from prefect_sweep.node import layout, snapshot
@@ -68,7 +69,7 @@ def test_an_edit_in_an_ended_jobs_directory_reaches_no_later_job_or_snapshot(tmp
     assert int(retried.read()) == len(LARGE)
 
 
-def test_a_shared_build_is_stored_once_and_made_again_if_it_was_edited(tmp_path):
+def test_a_shared_build_is_stored_once_and_made_again_if_it_was_edited(tmp_path, bash):
     stored = saved(tmp_path, {"a": LARGE})
     os.utime(stored / "a", (2**32, 2**32))
     build = f"echo >>{tmp_path}/builds; cat a a >built; touch -r a dated"
@@ -82,6 +83,12 @@ def test_a_shared_build_is_stored_once_and_made_again_if_it_was_edited(tmp_path)
     ended += run(tmp_path / "run", [job], first=3)
     assert [int(ran.read()) for ran in ended] == [3 * len(LARGE)] * 3
     assert (tmp_path / "builds").read_text() == "\n\n"
+
+
+def test_a_shared_build_that_comes_back_from_scratch_is_stored_once(tmp_path):
+    job = recipe(build=f"head -c {len(LARGE)} /dev/zero >built", build_key="key")
+    one, other = run(tmp_path / "run", [job, job], limits=Limits(scratch=str(tmp_path / "node")))
+    assert (one.attempt / "work/built").samefile(other.attempt / "work/built")
 
 
 def test_jobs_do_not_queue_up_for_a_build_that_has_failed(tmp_path):
