@@ -1,20 +1,24 @@
 """Settings that belong to the user, not to one sweep. They come from the environment."""
 
+import os
+from functools import lru_cache
 from pathlib import Path
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.spec.document import MOST_VALUES
 from prefect_sweep.core.spec.fields import Size
 
+_PREFIX = "PREFECT_SWEEP_"
+
 
 # Each field is read from PREFECT_SWEEP_ and its name in capitals.
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="PREFECT_SWEEP_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True)
 
-    home: Path = Field(default=Path("~/.prefect-sweep"), validate_default=True)
+    home: Path = Path("~/.prefect-sweep")
     store_url: SecretStr | None = None
     store_timeout: float = Field(default=60, gt=0, le=86400)
     command_timeout: float = Field(default=60, gt=0, le=86400)
@@ -25,18 +29,21 @@ class Settings(BaseSettings):
     max_tasks: int = Field(default=2000, ge=1)
     events_per_second: float = Field(default=40, gt=0)
 
-    @field_validator("home")
-    @classmethod
-    def _absolute(cls, home: Path) -> Path:
-        return home.expanduser().absolute()
-
 
 def read_settings() -> Settings:
-    """Reads the settings anew. A bad value raises a UsageError that names its variable."""
+    """The settings as they are now. A bad value raises a UsageError that names its variable."""
+    variables = [
+        (name, os.environ[name]) for name in os.environ if name.upper().startswith(_PREFIX)
+    ]
+    settings = _parsed(tuple(variables))
+    return settings.model_copy(update={"home": settings.home.expanduser().absolute()})
+
+
+@lru_cache(maxsize=1)
+def _parsed(variables: tuple[tuple[str, str], ...]) -> Settings:
+    """Parsing takes milliseconds. `variables` is only there to keep the cache current."""
     try:
         return Settings()
     except ValidationError as error:
         detail = error.errors()[0]
-        raise UsageError(
-            f"PREFECT_SWEEP_{str(detail['loc'][0]).upper()}: {detail['msg']}"
-        ) from None
+        raise UsageError(f"{_PREFIX}{str(detail['loc'][0]).upper()}: {detail['msg']}") from None

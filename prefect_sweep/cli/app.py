@@ -47,9 +47,13 @@ for order, (name, function) in enumerate(_COMMANDS.items()):
     app.command(f"prefect_sweep.cli.commands.{function}", name=name, sort_key=order)
 
 
-def import_all_commands() -> None:
-    """Imports every command, since the help shows a summary only for those that are imported."""
-    for name in _COMMANDS:
+def import_commands(arguments: Sequence[str]) -> None:
+    """Imports the command that the arguments name.
+
+    Without one it imports all, since the help shows a summary only for those that are imported.
+    """
+    names_one = arguments and arguments[0] in _COMMANDS
+    for name in arguments[:1] if names_one else _COMMANDS:
         app[name]
 
 
@@ -58,8 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a value's letters
     arguments = sys.argv[1:] if arguments is None else arguments
-    if not arguments or arguments[0] not in _COMMANDS:
-        import_all_commands()
+    import_commands(arguments)
     try:
         status = app(arguments, exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()

@@ -22,7 +22,6 @@ from loguru import logger
 from rich.cells import cell_len
 from rich.console import Console
 
-from prefect_sweep.api.progress import terminal_bar
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.jobs.lifecycle import ENDED
 from prefect_sweep.core.wording import one_line
@@ -121,6 +120,8 @@ def live_progress() -> Iterator[None]:
     if not sys.stderr.isatty():
         yield
         return
+    from prefect_sweep.api.progress import terminal_bar  # slow to import
+
     bar = terminal_bar(errors)
     task = bar.add_task("starting", total=None)
 

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _SHORTEST_PAUSE = 0.05
 _LONGEST_LOCAL_PAUSE = 0.5
 _LONGEST_CLUSTER_PAUSE = 2.0
+# While nothing changes, a pause is this share of those since the last change.
+_PAUSE_SHARE = 0.1
 # The pause while a core of this machine may be waiting for its next job.
 _HURRIED_PAUSE = 0.002
 # While an exclusive job runs on this machine, steps are this far apart. The loop sleeps in short
@@ -54,6 +56,7 @@ class Loop:
         self.stepping = threading.Lock()  # held during a step
         self.quiet = threading.Lock()  # held while the loop gives way to an exclusive job
         self._thread = threading.Thread(target=self._run, name="prefect-sweep-driver", daemon=True)
+        self._ended = threading.Event()  # set when the last watch has left
         self._key = key
         self._watches: list[Watch] = []
         self._store_silent_since: float | None = None
@@ -88,6 +91,7 @@ class Loop:
             if was_last:
                 del _loops[self._key]
         if was_last:
+            self._ended.set()
             self.wake.set()
             # A step stuck on a silent scheduler is left behind: a crash there loses nothing either.
             self._thread.join(timeout=10)
@@ -103,7 +107,7 @@ class Loop:
         return now - self._latest_arrival < _GATHER_QUIET and now - self._first_arrival < longest
 
     def _run(self) -> None:
-        pause = _SHORTEST_PAUSE
+        waited = 0.0  # since the last change
         while True:
             self.wake.clear()
             with _loops_lock:
@@ -116,10 +120,13 @@ class Loop:
             if self._give_way(watches):
                 continue
             rest = min(_HURRIED_PAUSE if report.in_a_hurry else rest, self._longest_pause)
-            pause = rest if report.changed else min(self._longest_pause, max(rest, pause * 1.1))
-            # The first part cannot be cut short, or each new watch would cause a step.
+            if report.changed:
+                waited = 0.0
+            pause = min(self._longest_pause, max(rest, waited * _PAUSE_SHARE))
+            waited += pause
+            # `wake` cannot cut the first part short, or each new watch would cause a step.
             unbroken = min(rest, _SHORTEST_PAUSE)
-            time.sleep(unbroken)
+            self._ended.wait(unbroken)
             self.wake.wait(max(0, pause - unbroken))
         with suppress(SweepError):  # a lease that cannot be given up runs out, or dies with us
             self.driver.release()

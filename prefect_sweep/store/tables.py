@@ -223,13 +223,8 @@ attempts = Table(
     Column("to_drop", Boolean),  # true from when `keep` wants its files gone, until they are
     Column("build_memory", Double),  # in MiB: the peak of its build's largest process
     UniqueConstraint("job_id", "number", name="attempts_by_job"),
-    Index(
-        "attempts_to_drop",
-        "run_id",
-        "live",
-        sqlite_where=text("to_drop IS NOT NULL"),
-        postgresql_where=text("to_drop IS NOT NULL"),
-    ),
+    # As with `jobs_unread`, the migration gives it the same condition on PostgreSQL.
+    Index("attempts_to_drop", "run_id", "live", sqlite_where=text("to_drop IS NOT NULL")),
     Index("attempts_live", "run_id", "live"),
     Index("attempts_by_batch", "batch_id", "member"),
 )

@@ -8,6 +8,7 @@ from sqlalchemy import update
 from prefect_sweep import SweepError
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.core.jobs.lifecycle import State
+from prefect_sweep.driver import loop
 from prefect_sweep.driver.step import Driver, StepReport
 from prefect_sweep.driver.watch import Abandoned, Watch
 from prefect_sweep.planning.load import load
@@ -129,3 +130,11 @@ def test_a_deleted_run_ends_its_watch(scene):
         with scene.store.write() as connection:
             runs.remove(connection, watch.run)
         assert "was deleted" in str(watch.finished.exception(60))
+
+
+def test_the_loop_ends_without_a_last_pause_when_its_last_watch_is_closed(scene, monkeypatch):
+    monkeypatch.setattr(loop, "_SHORTEST_PAUSE", 600)
+    monkeypatch.setattr(loop, "_LONGEST_LOCAL_PAUSE", 600)
+    with scene.watch() as watch:
+        wait_until(lambda: scene.steps)
+    assert not watch._loop._thread.is_alive()

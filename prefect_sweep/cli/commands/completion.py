@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from prefect_sweep.cli.app import app, import_all_commands
+from prefect_sweep.cli.app import app, import_commands
 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
     """Print a script that completes commands and options in your shell."""
-    import_all_commands()
+    import_commands([])
     print(app.generate_completion(shell=shell))

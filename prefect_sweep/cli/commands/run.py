@@ -15,6 +15,7 @@ from prefect_sweep.cli import prefect_api, terminal
 from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.cli.summary import print_summary
 from prefect_sweep.cli.waiting import check_detach, wait_or_detach
+from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.wording import count
 from prefect_sweep.planning.load import load_in_turn
 from prefect_sweep.planning.most_cost import describe_cost
@@ -107,6 +108,10 @@ def _dry_run(plan: Plan) -> int:
         count(len([batch for batch in batches if batch.is_submitted]), "submit file"),
         batches[0].root,
     )
-    requests = Counter(point.request for point in plan.points())
+    jobs: Counter[Request] = Counter()
+    for batch in batches:
+        if batch.holds_jobs:
+            jobs[batch.request] += batch.size
+    requests = {request: number // plan.spec.first_repeats for request, number in jobs.items()}
     logger.bind(sweep=plan.name).info(describe_cost(plan, requests))
     return 0

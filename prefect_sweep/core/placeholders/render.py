@@ -53,14 +53,14 @@ def _compile(template: str) -> Compiled:
         raise _BadPlaceholder(str(error)) from None
 
 
-def has_placeholders(template: str) -> bool:
-    """Whether the text needs rendering. If not, it is the same for every point."""
-    return "{{" in template or "{%" in template
+def has_placeholder(text: str | None) -> bool:
+    """Whether the text holds a `{{ ... }}` or a `{% ... %}` that must be filled in."""
+    return bool(text and ("{{" in text or "{%" in text))
 
 
 def _split(template: str, parameters: Parameters) -> tuple[list[str], list[Value]]:
     """Runs a template. Returns the pieces of its own text, and the values that go between them."""
-    if not has_placeholders(template):
+    if not has_placeholder(template):
         return [template], []
     compiled = _compile(template)
     names = compiled.names

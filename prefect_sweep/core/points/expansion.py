@@ -15,7 +15,7 @@ from prefect_sweep.core.errors import Location, SpecIssue
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.placeholders.render import (
     FaultInTemplate,
-    has_placeholders,
+    has_placeholder,
     names_in,
     render_shell,
     render_text,
@@ -281,8 +281,8 @@ def make_request(
 
 def request_varies(spec: Sweep, backend: BackendConfig) -> bool:
     """Whether `make_request` can give one point another request than the next."""
-    resources = [getattr(spec.resources, name) or "" for name in PARSERS]
-    return any(map(has_placeholders, [*resources, *backend.option_templates().values()]))
+    resources = [getattr(spec.resources, name) for name in PARSERS]
+    return any(map(has_placeholder, [*resources, *backend.option_templates().values()]))
 
 
 def _call(function: str, parameters: Parameters, manifest: Mapping[str, Any]) -> str:

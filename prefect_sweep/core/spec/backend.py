@@ -45,7 +45,7 @@ HostName = Annotated[Text, AfterValidator(_host_name)]
 
 
 # The keys of a login node, which the Prefect block for SSH inherits.
-class SSHSettings(BaseModel):
+class SSHSettings(BaseModel, defer_build=True):
     host: HostName = Field(description="What you type after ssh: a host, user@host or an alias.")
     config: Text | None = Field(
         default=None, description="An OpenSSH configuration file in place of ~/.ssh/config."
@@ -71,7 +71,7 @@ def to_ssh(item: object, context: object = None) -> SSH | str | None:
 
 
 # The keys of every backend.
-class BackendSettings(BaseModel):
+class BackendSettings(BaseModel, defer_build=True):
     max_jobs: int | None = Field(
         default=None,
         ge=1,

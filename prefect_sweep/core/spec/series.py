@@ -213,7 +213,7 @@ _KINDS: dict[str, type[Series]] = {
     "combinations": Combinations,
     "files": Files,
 }
-_LIST: TypeAdapter[list[Value]] = TypeAdapter(Values)
+_LIST: TypeAdapter[list[Value]] = TypeAdapter(Values, config={"defer_build": True})
 
 
 def to_series(item: object) -> list[Value] | Series:

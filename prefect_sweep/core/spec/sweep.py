@@ -23,6 +23,7 @@ from pydantic import (
 from prefect_sweep.backends.registry import DEFAULT_BACKEND, config_classes, to_backend
 from prefect_sweep.core.errors import SpecIssue, suggest
 from prefect_sweep.core.jobs.retry import RetryPolicy, default_policy
+from prefect_sweep.core.placeholders.render import has_placeholder
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.core.spec.derived import DerivedSettings, baseline_values
 from prefect_sweep.core.spec.fields import (
@@ -74,11 +75,6 @@ def _no_password(text: str) -> str:
     if re.match(r"[^/]*://[^/@]*:[^/@]*@", text):
         raise ValueError("cannot hold a password, since it would be stored with the sweep")
     return text
-
-
-def has_placeholder(text: str | None) -> bool:
-    """Whether the text holds a `{{ ... }}` or a `{% ... %}` that must be filled in."""
-    return bool(text and ("{{" in text or "{%" in text))
 
 
 def _url(text: str) -> str:
