@@ -25,7 +25,7 @@ from prefect_sweep.planning.pickled_calls import SweepPickles
 from prefect_sweep.planning.plan import Plan, slug, too_many_jobs
 from prefect_sweep.planning.read_spec import BlockSource, Spec, read_spec
 from prefect_sweep.planning.search_plan import search_points, with_searched_values, without_search
-from prefect_sweep.planning.warnings import input_warnings
+from prefect_sweep.planning.warnings import input_warnings, unused_slots
 from prefect_sweep.settings import read_settings
 from prefect_sweep.store import Store, open_store
 from prefect_sweep.store.runs import Run
@@ -79,12 +79,12 @@ def load(
         axes = axes_of(without_search(spec), {name: list(found) for name, found in files.items()})
         axes = [*_table_axes(spec, base, axes), *axes]
         earlier = None
-        warnings = []
+        warnings = unused_slots(spec, config, document)
         if spec.follows:
             own_names = {name for axis in axes for name in axis.names}
             earlier = FollowedSweep(store(), spec.follows, own_names, answered)
             axes = [earlier.axis(), *axes]
-            warnings = [document.describe(("follows",), text) for text in earlier.warnings]
+            warnings += [document.describe(("follows",), text) for text in earlier.warnings]
         if earlier and spec.function and (handed_on := earlier.objects()):
             spec.objects.by_label.update(handed_on)
             pickles = SweepPickles(spec)

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from prefect_sweep.core.points.space import KEPT, Space, is_among
+from prefect_sweep.core.spec.backend import BackendConfig, workers_of
 from prefect_sweep.core.spec.derived import baseline_values
 from prefect_sweep.core.spec.document import Document
 from prefect_sweep.core.spec.sweep import Sweep
@@ -31,6 +32,23 @@ def input_warnings(
         *_unused_exclusions(without_search(spec), document),
         *_continuous_integers(spec, document),
     ]
+
+
+def unused_slots(spec: Sweep, backend: BackendConfig, document: Document) -> list[str]:
+    """Warns of a key that keeps jobs out of the slots that the workers were to have."""
+    workers = workers_of(backend)
+    if not workers or workers.slots in (None, 1):
+        return []
+    if spec.exclusive:
+        text = (
+            "gives each job its machine to itself, so `slots` has no effect. To fill whole nodes "
+            "on Slurm, set `backend.options.exclusive` instead."
+        )
+        return [document.describe(("exclusive",), text)]
+    if spec.resources.nodes not in (None, "1"):
+        text = "a job on several nodes has its worker to itself, whatever `slots` says."
+        return [document.describe(("resources", "nodes"), text)]
+    return []
 
 
 def _continuous_integers(spec: Sweep, document: Document) -> Iterator[str]:

@@ -27,7 +27,14 @@ def test_the_driver_is_killed_at_other_moments(user, backend, seed):
 @pytest.mark.backends("slurm", full="slurm|condor")
 @pytest.mark.timeout(900)
 def test_the_driver_is_killed_while_jobs_are_packed(user, backend):
-    kill_and_resume(user, backend | {"workers": 8}, seed=3)
+    kill_and_resume(user, backend | {"workers": {"count": 8}}, seed=3)
+
+
+@pytest.mark.full
+@pytest.mark.backends("slurm", full="slurm|condor")
+@pytest.mark.timeout(900)
+def test_the_driver_is_killed_while_jobs_run_in_slots(user, backend):
+    kill_and_resume(user, backend | {"workers": {"count": 3, "slots": 4}}, seed=4)
 
 
 def kill_and_resume(user, backend, seed):
@@ -51,7 +58,8 @@ def kill_and_resume(user, backend, seed):
         process = user.start("run", spec)
         (user.directory / "driver").write_text(str(process.pid))
         user.finish(process, -signal.SIGKILL)
-        assert (len(user.queued()), user.native_ids()) == (backend.get("workers", 24), [])
+        expected = backend["workers"]["count"] if "workers" in backend else 24
+        assert (len(user.queued()), user.native_ids()) == (expected, [])
         kills -= 1
     share = (jobs - 1) // kills
     for done in range(0, share * kills, share):

@@ -45,6 +45,8 @@ class Ran:
 def run(root, recipes, env=None, packed=False, limits=Limits(), first=1, **options):  # noqa: B008
     """Runs the recipes as one batch, or one pack and its worker, and returns how each ended.
 
+    `packed` may be the worker's request.
+
     `first` is the id of the first job, for a second batch in one run's directory. `options` go to
     `subprocess.run`.
     """
@@ -55,6 +57,8 @@ def run(root, recipes, env=None, packed=False, limits=Limits(), first=1, **optio
         batch = replace(Pack.like(batch), pool="pool")
         files.write(batch, members, limits, {})
         started = replace(WorkerBatch.like(batch), token=f"workers-{first}", size=1)
+        if isinstance(packed, Request):
+            started = replace(started, request=packed)
         texts = worker_files(slurm, SlurmConfig(), started, [[]], lambda _: limits)
         files.write(started, [], limits, texts)
     else:

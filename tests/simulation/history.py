@@ -128,7 +128,7 @@ def backend_of(mode, cap):
     if mode.transfer:
         backend["type"] = "htcondor"
     if mode.packed:
-        backend["workers"] = WORKERS
+        backend["workers"] = {"count": WORKERS, "slots": 2 if mode.slots else None}
     if mode.ssh:
         backend["ssh"] = "model.invalid"
     return backend
@@ -305,6 +305,7 @@ class History:
         if self.cluster.executions.total() != before:
             raise Violation("a job ran after its sweep had ended")
         self.compare_with_store()
+        self.check_blame()
         return self
 
     def ended(self):
@@ -319,6 +320,15 @@ class History:
             if not os.path.exists(f"{directory}/{layout.STDOUT}"):
                 attempt = directory.removeprefix(scratch())
                 raise Violation(f"{attempt} is called a success without its files")
+
+    def check_blame(self):
+        blamed = query(
+            "SELECT jobs.run_id, jobs.number, attempts.number FROM attempts "
+            "JOIN jobs ON jobs.id = job_id WHERE attempts.cause = 'out_of_memory'"
+        )
+        for run, job, attempt in blamed:
+            if ((f"/run{run}", job), attempt) in self.cluster.killed_together:
+                raise Violation(f"job {job} is blamed for a memory kill beside another")
 
     def compare_with_store(self):
         with self.store.read() as connection:

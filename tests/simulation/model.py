@@ -9,10 +9,11 @@ model, with a clock that moves only when it is told to and dice that are seeded:
     ssh.py          the round trips of the SSH mirror
 
 The scheduler delays submits, times out after accepting them, forgets jobs, requeues them and
-reuses ids. Nodes fail, and exit records show late. A `Mode` adds any of three things:
+reuses ids. Nodes fail, and exit records show late. A `Mode` adds any of four things:
 
     packed     The scheduler runs workers, and never hears of the jobs. A worker takes jobs from
                packs or, with transfer, is assigned them. It can die or run out of time part way.
+    slots      Such a worker runs two jobs at once. One slot can die, or all for lack of memory.
     transfer   As with HTCondor's file transfer, a node works in a sandbox, where it sees no
                claim. Its files come back one by one when it ends, and never if it is evicted.
     ssh        The nodes write to one directory and the driver reads another, which changes only
@@ -20,13 +21,14 @@ reuses ids. Nodes fail, and exit records show late. A `Mode` adds any of three t
 
 In every mode a `Violation` is raised when an attempt runs twice, a job runs while it is running or
 after it has succeeded, the cap is exceeded, a job never ends, a success is lost, or a job is called
-a success before its files say so. With transfer, a job has succeeded once its files are back.
+a success before its files say so. With transfer, a job has succeeded once its files are back. It is
+raised too when a job is blamed for a memory kill that may have been its neighbour's doing.
 
 The model stays within "Where this ends" in `docs/guarantees.md`. A comment marks each such place.
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -35,7 +37,16 @@ from prefect_sweep.backends.batch import Batch, WorkerBatch
 from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.lifecycle import Cause, Outcome, State, failure
 from prefect_sweep.core.jobs.verdict import Presence, SchedulerStatus
-from tests.simulation.nodes import STOPPED, SUCCESS, Process, SharedDisk, Worker, Wrapper
+from tests.simulation.nodes import (
+    KILLED,
+    STOPPED,
+    SUCCESS,
+    Process,
+    SharedDisk,
+    Worker,
+    WorkerWithSlots,
+    Wrapper,
+)
 
 INTERVAL, GRACE = 10, 20
 
@@ -49,6 +60,7 @@ class Mode:
     packed: bool = False
     transfer: bool = False
     ssh: bool = False
+    slots: bool = False
 
     def __str__(self):
         return "-".join(name for name, is_on in vars(self).items() if is_on) or "plain"
@@ -56,6 +68,7 @@ class Mode:
 
 PLAIN = Mode()
 MODES = [Mode(*choices) for choices in product([False, True], repeat=3)]
+MODES += [replace(mode, slots=True) for mode in MODES if mode.packed]
 
 
 @dataclass(eq=False)
@@ -97,6 +110,7 @@ class Cluster(Backend):
         self.arrays = 0
         self.executions = Counter()  # by job and attempt
         self.running, self.succeeded = set(), set()
+        self.killed_together = set()  # the jobs and attempts that shared a memory kill
 
     # Faults
 
@@ -230,6 +244,8 @@ class Cluster(Backend):
 
     def _start(self, entry):
         program = Worker if isinstance(entry.batch, WorkerBatch) else Wrapper
+        if entry.batch.request.slots:
+            program = WorkerWithSlots
         entry.process = program(self, entry.batch, entry.index, entry.restart)
         entry.state = "running"
         self._move(entry)
@@ -239,6 +255,11 @@ class Cluster(Backend):
             self._move(entry)
         elif self.fault("node failure", 0.08):
             self.kill(entry, None, failure(Cause.NODE_FAILURE, "node"))
+        elif self.mode.slots and entry.process.attempts and self.fault("memory kill", 0.2):
+            if len(entry.process.attempts) > 1:
+                self.killed_together.update(each[:2] for each in entry.process.attempts)
+            record = self.random.choice([STOPPED, KILLED, None])
+            self.kill(entry, record, failure(Cause.OUT_OF_MEMORY, "memory"))
         elif self.fault("requeued", 0.15):
             self.kill(entry, self.random.choice([STOPPED, None, SUCCESS]))
             entry.state, entry.restart = "pending", entry.restart + 1
@@ -280,7 +301,7 @@ class Cluster(Backend):
     def _check_cap(self):
         # A submit that surfaces late is fenced off: it queues, but then does nothing.
         queued = sum(e.state != "ended" and not e.late for e in self._listed())
-        working = sum(e.state == "running" and bool(e.process.attempt) for e in self.entries)
+        working = sum(e.state == "running" and bool(e.process.attempts) for e in self.entries)
         if self.cap and max(queued, working) > self.cap:
             raise Violation(f"{max(queued, working)} jobs under a cap of {self.cap}")
 

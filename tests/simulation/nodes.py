@@ -7,6 +7,7 @@ yields how many seconds pass before its next move, so the scheduler can kill it 
 
 import os
 import re
+from copy import copy
 from pathlib import Path
 
 from prefect_sweep.node import layout
@@ -123,6 +124,11 @@ class Process:
         self.is_returning = False
         self.moves = self._all_moves()
 
+    @property
+    def attempts(self):
+        """Those that are running."""
+        return [self.attempt] if self.attempt else []
+
     def program(self):
         raise NotImplementedError
 
@@ -200,9 +206,16 @@ class Wrapper(Process):
 class Worker(Process):
     """`run_worker` in `worker.sh`: one packed job after another."""
 
+    has_neighbours = False
+
     def program(self):
         if self.restart > 0 or not self.disk.make_directory(self.claim(0)):
             return
+        if ending := (yield from self.work()):
+            self.leave_record(self.record(0), ending)
+
+    def work(self):
+        """Returns the worker's record, if it is to leave one."""
         jobs = self._assigned_jobs() if self.batch.request.transfer else self._jobs_in_pool()
         has_worked = False
         for entry, job_script in jobs:
@@ -210,25 +223,27 @@ class Worker(Process):
             if self.disk.exists(taken):
                 continue
             if self.disk.is_file(self.claim(1)):
-                return
+                return None
             if has_worked and self.cluster.fault("worker out of time", 0.15):
-                self.leave_record(self.record(0), OUT_OF_TIME)
-                return
+                return OUT_OF_TIME
             self.disk.write(taken, f"{self.name}\n")
             if not job_script:
-                return
+                return None
             number = int(values_of("job_id", job_script)[0])
             attempt = int(values_of("first_attempt", job_script)[0])
             yield from self.run_attempt(number, attempt, f"{entry}.0.{layout.EXIT}")
             has_worked = True
             if self.cluster.fault("job killed", 0.08):
                 self.end_attempt(KILLED)
-                return
+                if self.has_neighbours:
+                    continue
+                return None
             self.end_attempt(FAILURE if self.cluster.fault("exit code", 0.1) else SUCCESS)
-        self.leave_record(self.record(0), SUCCESS)
+        return SUCCESS
 
     def leave_record(self, path, record):
-        super().leave_record(path, f"worker={self.name}\n{record}")
+        neighbours = "neighbours=yes\n" if self.has_neighbours else ""
+        super().leave_record(path, f"worker={self.name}\n{neighbours}{record}")
 
     def _assigned_jobs(self):
         for line in re.split(r"^ *run_assigned ", self.script, flags=re.MULTILINE)[1:]:
@@ -248,3 +263,41 @@ class Worker(Process):
                 yield f"{pack}/{member}", read(f"{pack}/{member}.{layout.JOB}")
             if notice.exists():
                 notice.rmdir()
+
+
+class WorkerWithSlots(Worker):
+    """`run_slots` in `slots.sh`: several copies of a worker, which share its name and its disk."""
+
+    slots = ()
+
+    @property
+    def attempts(self):
+        return [slot.attempt for slot in self.slots if slot.attempt]
+
+    def work(self):
+        cluster, ending = self.cluster, SUCCESS
+        self.has_neighbours = self.batch.request.slots.are_several
+        self.slots = [copy(self) for _ in range(self.batch.request.slots.number)]
+        programs = {slot: Worker.work(slot) for slot in self.slots}
+        due = dict.fromkeys(self.slots, cluster.now)
+        while due:
+            slot = min(due, key=due.get)
+            if due[slot] > cluster.now:
+                yield due[slot] - cluster.now
+            try:
+                if slot.attempt and cluster.fault("slot died", 0.15):
+                    slot.end_attempt(None)
+                    programs[slot].close()
+                due[slot] = cluster.now + next(programs[slot])
+            except StopIteration as end:
+                del due[slot]
+                if end.value != SUCCESS and ending == SUCCESS:
+                    ending = end.value
+                    self.disk.write(self.claim(1), "")
+        return ending
+
+    def kill(self, record):
+        for slot in self.slots:
+            if slot.attempt:
+                slot.end_attempt(record)
+        super().kill(record)

@@ -35,6 +35,8 @@ def mishaps_of(mode):
     }
     if mode.packed:
         mishaps |= {"job killed", "worker out of time"}
+    if mode.slots:
+        mishaps |= {"slot died", "memory kill"}
     if mode.transfer:
         mishaps.add("results lost")
     else:

@@ -9,6 +9,7 @@ from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.batch import Pack
 from prefect_sweep.backends.transport import mirror
 from prefect_sweep.backends.workspace import Workspace
+from prefect_sweep.core.jobs import worker_status
 from prefect_sweep.driver import reserve, send
 from prefect_sweep.driver.collect import Collector
 from tests.simulation.history import History, explore, restore, snapshot
@@ -126,3 +127,9 @@ def test_ssh_turns_red_if_jobs_are_judged_after_a_failed_fetch(monkeypatch):
     monkeypatch.setattr(mirror.Mirror, "sync", sync_or_go_on)
     with pytest.raises(Violation, match=r"ran again|was lost"):
         explore(Mode(ssh=True), 1, 500)
+
+
+def test_slots_turn_red_if_a_memory_kill_is_charged_to_all_that_it_hit(monkeypatch):
+    monkeypatch.setattr(worker_status, "as_suspect", lambda status: status)
+    with pytest.raises(Violation, match="blamed for a memory kill"):
+        explore(Mode(packed=True, slots=True), 1, 500)

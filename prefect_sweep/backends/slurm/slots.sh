@@ -48,7 +48,9 @@ tell_share() {
         hand_on "SLURM_GRES=gpu:$slot_gpus"
         replace_variable "SLURM_GPUS_ON_NODE=$slot_gpus"
     else
-        hand_on SLURM_GRES=none
+        # Each step would take all the allocation's. But GPUs from `options` are there to be used.
+        inherited SLURM_GPUS_ON_NODE
+        if [[ -z $value || $node_gpus != 0 ]]; then hand_on SLURM_GRES=none; fi
     fi
     ((nodes > 1)) || return 0
     # No variable stands for --nodelist, but a file of hosts keeps the tasks on this node too.

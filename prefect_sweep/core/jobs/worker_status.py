@@ -122,6 +122,19 @@ def is_suspect(evidence: NodeEvidence) -> bool:
     return is_noted or record.got_sigkill or evidence.memory_kill is not None
 
 
+def of_neighbour(worker: WorkerStatus, evidence: NodeEvidence) -> SchedulerStatus | None:
+    """The status of a job with an ordinary record, if our stop of its worker may have ended it.
+
+    A worker is stopped for the sake of one job. A scheduler signals one process after another, so
+    a job in another slot can end before its wrapper knows that it was told to.
+    """
+    if not (worker.stopped and evidence.record and evidence.record.has_neighbours):
+        return None
+    if evidence.succeeded and not evidence.signalled_step:
+        return None
+    return _handed_back(SchedulerStatus(Presence.ENDED), "its worker was stopped")
+
+
 def as_suspect(status: SchedulerStatus) -> SchedulerStatus:
     """The status of a job that is to run again alone, at no cost in retries."""
     return replace(_handed_back(status, _SUSPECTED), is_suspect=True)

@@ -52,6 +52,7 @@ from prefect_sweep.core.jobs.worker_status import (
     is_suspect,
     of_assigned_job,
     of_current_job,
+    of_neighbour,
 )
 from prefect_sweep.driver import timing
 from prefect_sweep.driver.attempt_writer import AttemptWriter, Fenced, Update
@@ -219,6 +220,8 @@ class WorkerMonitor:
         """A job with an ordinary record has ended. A preempted worker may have stopped its step."""
         if is_suspect(evidence):
             return as_suspect(_ENDED)
+        if name in self._statuses and (status := of_neighbour(self._statuses[name], evidence)):
+            return status
         if not (evidence.signalled_step and name):
             return _ENDED
         worker = self._scheduler_status(name)

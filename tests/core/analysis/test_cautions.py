@@ -92,3 +92,17 @@ def test_a_match_of_empty_files_is_named_once():
 def test_adaptive_repeats_are_cautioned_about_only_if_a_point_stopped_early(most, applies):
     text = warned(rivals(a=around(1), b=around(2)), repeats={"min": 3, "max": most})
     assert ("stopped early" in text) == applies
+
+
+@pytest.mark.parametrize(
+    ("start", "worker", "applies"), [(15, "w.0", True), (20, "w.0", False), (15, "w.1", False)]
+)
+def test_timings_from_a_workers_slots_are_cautioned_even_on_cores_of_their_own(
+    start, worker, applies
+):
+    placements = [
+        Placement("a", "X", "0", 10, 20, worker="w.0"),
+        Placement("a", "X", "1", start, 25, worker=worker),
+    ]
+    text = warned(rivals(a=[1], b=[2]), placements, metric="time")
+    assert ("2 jobs ran beside others in a worker's slots" in text) == applies

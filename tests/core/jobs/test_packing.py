@@ -1,10 +1,12 @@
 """How workers are sized, shared between pools, and assigned their jobs."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefect_sweep.core.jobs.packing import Workers, allocation, assign, share
+from prefect_sweep.core.jobs.packing import Workers, allocation, assign, jobs_at_once, share
 from prefect_sweep.core.jobs.request import Request
 
 
@@ -70,3 +72,35 @@ def test_no_job_is_assigned_twice(losses, workers, fair):
     assert len(jobs) == len(set(jobs))
     assert len(assignments) <= workers
     assert all(0 < len(of_worker) <= fair for of_worker in assignments)
+
+
+JOB = Request(cpus=2, memory=100, gpus=1)
+
+
+@pytest.mark.parametrize(
+    ("job", "slots", "stated", "nodes_cores_memory_gpus", "at_once"),
+    [
+        (JOB, 4, {}, (1, 8, 400, 4), 4),
+        (JOB, 4, {"cpus": 32, "memory": "200MB"}, (1, 32, 400, 4), 4),
+        (JOB, 5, {"nodes": 2}, (2, 12, 300, 3), 5),
+        (JOB, "auto", {}, (1, 2, 100, 1), 1),
+        (JOB, "auto", {"cpus": 16}, (1, 16, 800, 8), 8),
+        (JOB, "auto", {"cpus": 16, "gpus": 2}, (1, 16, 200, 2), 2),
+        (JOB, "auto", {"nodes": 3, "memory": "450MB"}, (3, 24, 450, 4), 12),
+        (Request(cpus=2, tasks=3), 2, {}, (1, 12, None, 0), 2),
+        (Request(), "auto", {"tasks": 8}, (1, 8, None, 0), 8),
+        (replace(JOB, alone=True), 8, {"nodes": 2}, (1, 2, 100, 1), 1),
+        (replace(JOB, exclusive=True), 4, {}, (None, 2, 100, 1), 1),
+        (replace(JOB, nodes=2), 4, {}, (2, 4, 100, 1), 1),
+    ],
+)
+def test_what_a_worker_with_slots_asks_for(job, slots, stated, nodes_cores_memory_gpus, at_once):
+    worker = allocation(job, Workers(count=1, slots=slots, resources=stated), None)
+    assert (worker.nodes, worker.cores, worker.memory, worker.gpus) == nodes_cores_memory_gpus
+    assert jobs_at_once(worker) == at_once
+    assert Request.decode(worker.encode()) == worker
+
+
+def test_without_slots_a_workers_request_is_stored_as_it_always_was():
+    worker = allocation(JOB, Workers(count=1), None)
+    assert worker.encode() == '{"cpus": 2, "memory": 100, "gpus": 1}'

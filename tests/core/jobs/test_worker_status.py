@@ -14,7 +14,12 @@ from prefect_sweep.core.jobs.verdict import (
     Presence,
     SchedulerStatus,
 )
-from prefect_sweep.core.jobs.worker_status import WorkerStatus, of_assigned_job, of_current_job
+from prefect_sweep.core.jobs.worker_status import (
+    WorkerStatus,
+    of_assigned_job,
+    of_current_job,
+    of_neighbour,
+)
 
 QUEUED = SchedulerStatus(Presence.ACTIVE)
 RUNNING = SchedulerStatus(Presence.ACTIVE, State.RUNNING, host="node")
@@ -102,3 +107,27 @@ def test_the_job_that_a_worker_is_running(status, expected):
 )
 def test_a_job_that_travels_with_its_worker(status, claimed, alone, expected):
     assert meaning(of_assigned_job(status, claimed, alone)) == expected
+
+
+def test_a_memory_kill_in_slots_is_charged_only_to_a_job_that_was_the_only_one():
+    with_slots = replace(worker(KILLED), has_several_slots=True)
+    assert of_current_job(with_slots).is_suspect
+    assert meaning(of_assigned_job(with_slots, claimed=False, alone=True)) is Cause.OUT_OF_MEMORY
+
+
+@pytest.mark.parametrize(
+    ("stopped", "record", "signalled_step", "is_handed_back"),
+    [
+        (True, NO_DISK, False, True),
+        (True, LEFT, True, True),
+        (True, LEFT, False, False),
+        (False, NO_DISK, False, False),
+    ],
+)
+def test_a_neighbour_that_our_stop_may_have_ended_runs_again(
+    stopped, record, signalled_step, is_handed_back
+):
+    record = replace(record, has_neighbours=True)
+    evidence = NodeEvidence(True, record=record, signalled_step=signalled_step)
+    status = of_neighbour(worker(RUNNING, stopped), evidence)
+    assert bool(status and status.handed_back) == is_handed_back

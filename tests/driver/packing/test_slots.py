@@ -10,7 +10,6 @@ from tests.conftest import own_testbed
 from tests.driver.packing.test_sweeps import note_worker, submitted, worker_of
 from tests.harness import CONDOR, SLURM, wait_until
 
-SHARED = "slurm|shared"
 HOG = "python3 -c 'import time; x = b\"x\" * 600 * 2**20; time.sleep(300)'"
 
 
@@ -91,6 +90,7 @@ def test_a_job_that_is_killed_beside_others_runs_again_alone_and_they_go_on(user
 
 
 @pytest.mark.backends("slurm", full="slurm|condor")
+@pytest.mark.full
 def test_cancelling_one_job_costs_its_neighbour_no_retry(user, backend):
     command = f"{user.count}; [ $SWEEP_ATTEMPT = 2 ] || {user.gate}"
     spec = user.spec(command=command, repeats=2, retries=0, backend=with_slots(backend, 2))
@@ -177,6 +177,27 @@ def test_an_allocation_spans_nodes_and_each_job_keeps_to_its_own(user, monkeypat
     assert (len({node for node, _ in nodes}), submitted(user)) == (2, 1)
 
 
+@pytest.mark.slurm
+@pytest.mark.full
+def test_an_idle_node_takes_a_retry_and_a_cancel_spares_the_other_node(user, monkeypatch):
+    monkeypatch.setenv("NODES", "2")
+    with own_testbed("slurm") as directory:
+        user.env["SLURM_CONF"] = str(directory / "slurm.conf")
+        stay = f"srun bash -c 'trap \"exit 0\" TERM; {user.count}; {user.gate}'"
+        spec = user.spec(
+            command=f"case $SWEEP_JOB_ID$SWEEP_ATTEMPT in 21) exit 3;; 11 | 22) {stay};; esac",
+            repeats=2,
+            retries=1,
+            backend=with_slots(SLURM, 2, nodes=2),
+        )
+        process = user.start("run", spec)
+        wait_until(lambda: len(user.executions()) == 2)
+        assert submitted(user) == 1
+        user.sweep("cancel", "s", 1)
+        user.finish(process, 1)
+    assert user.endings() == [("cancelled", None, 1), ("succeeded", None, 3)]
+
+
 @pytest.mark.parametrize(
     ("config", "lines"),
     [
@@ -195,6 +216,20 @@ def test_a_dry_run_shows_what_the_slots_ask_for_and_what_idle_ones_cost(user, co
     done = user.sweep("run", spec, "--dry-run")
     assert [line for line in lines if line not in done.stdout] == []
     assert "at most 16 core-hours" in done.stderr
+
+
+@pytest.mark.slurm
+def test_idle_slots_count_as_spent(user):
+    user.sweep("run", user.spec(command="sleep 1", backend=with_slots(SLURM, 3)))
+    [(seconds,)] = user.query("SELECT command_end - started_at FROM attempts")
+    assert user.status()["core_hours"] * 3600 == pytest.approx(3 * seconds, rel=0.01)
+
+
+def test_an_exclusive_job_keeps_its_machine_to_itself_and_a_line_says_so(user):
+    spec = user.spec(command="./x", exclusive=True, backend=with_slots(SLURM, 4))
+    done = user.sweep("run", spec, "--dry-run")
+    assert "`slots` has no effect" in done.stderr
+    assert "slots=" not in done.stdout
 
 
 def test_auto_on_whole_nodes_asks_for_all_their_memory(user):
