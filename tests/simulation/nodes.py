@@ -224,7 +224,8 @@ class Worker(Process):
                 continue
             if self.disk.is_file(self.claim(1)):
                 return None
-            if has_worked and self.cluster.fault("worker out of time", 0.15):
+            chance = 0.5 if self.has_neighbours else 0.15  # a slot seldom gets a second job
+            if has_worked and self.cluster.fault("worker out of time", chance):
                 return OUT_OF_TIME
             self.disk.write(taken, f"{self.name}\n")
             if not job_script:

@@ -17,6 +17,8 @@ CHUNK_SIZE = math.ceil(HISTORIES / len(MODES) / CHUNKS_PER_MODE)
 
 
 def mishaps_of(mode):
+    if mode.slots and not FULL:  # to meet the rare ones too would take hundreds of histories
+        return {"crash", "cancel", "slot died", "memory kill"}
     mishaps = {
         "crash",
         "seeds crashed at every point",
