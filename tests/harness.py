@@ -212,5 +212,5 @@ class User:
 
     def hang_up(self):
         """Closes the shared connection."""
-        command = connection_to(SSH(**self.ssh)).command({})
+        command = connection_to(SSH(**self.ssh)).login.command({})
         subprocess.run([command[0], "-O", "exit", *command[1:]], capture_output=True)

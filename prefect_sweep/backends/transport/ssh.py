@@ -6,46 +6,37 @@ random mark before its output, and again with its exit status after it (ssh_call
 answer with both marks counts; anything else raises Unreachable.
 """
 
-import hashlib
 import mmap
 import os
 import re
 import secrets
-import shlex
 import signal
-import stat
 import subprocess
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
 from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.backends.transport.commands import Reply, missing_directory
+from prefect_sweep.backends.transport.login import Login, without_prompts
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.spec.backend import SSH
 from prefect_sweep.node.templates import template
 
 _NO_DIRECTORY, _NOT_FOUND = 125, 127  # exit statuses of ssh_command.sh.j2
-_REFUSED = re.compile(r"Permission denied \(|authentication failures")
-_LOGIN_EVERY = 600.0  # in seconds: the pause after a login was refused
-_UNATTENDED = {
-    "BatchMode": "yes",
-    "ConnectTimeout": "20",
-    "ServerAliveInterval": "15",
-    "LogLevel": "ERROR",
-    # These may be set for interactive logins, and would get in a script's way.
-    "RequestTTY": "no",
-    "RemoteCommand": "none",
-    "ClearAllForwardings": "yes",
-    "ForwardX11": "no",
-}
+# What programs and file systems say when a ticket or a token may have run out.
+_STALE_LOGIN = re.compile(
+    r"(?i:credential|credd|store_cred|kerberos|krb5|kinit|authenticat|expired)"
+    r"|Permission denied|failed to read any data from"
+)
+# In seconds: after this long, a command that fails has the profile read again.
+_PROFILE_TRUSTED = 600.0
 
 
 @dataclass(frozen=True)
@@ -63,55 +54,26 @@ class Answer:
         return Reply(self.status, raw.decode(errors="replace"), self.stderr, raw)
 
 
+@dataclass(frozen=True)
+class _Profile:
+    """What the login profile did when it was read (ssh_profile.sh). It may hold secrets."""
+
+    connection: str  # it holds for this one alone, as the next may reach another machine
+    effect: str = field(repr=False)  # a script
+    read_at: float
+
+
 class Connection:
     """The `Transport` to a login node, which can also run whole scripts there."""
 
     def __init__(self, ssh: SSH, timeout: float) -> None:
         """A call is given up when no byte has moved for `timeout` seconds."""
         self.host = ssh.host
-        self._config = ["-F", ssh.config] if ssh.config else []
+        self.login = Login(ssh, timeout)
         self._timeout = timeout
         # Several calls at once would each log in, before there is a connection to share.
-        self._turn = threading.Lock()
-        self._refusal: tuple[float, Unreachable] | None = None
-
-    @cached_property
-    def _sharing(self) -> dict[str, str]:
-        """The options that we add to the user's SSH configuration.
-
-        They make calls share one connection, the user's own if one is configured, and refuse a host
-        whose key is unknown unless the user has chosen `accept-new`.
-        """
-        try:
-            listing = subprocess.run(
-                ["ssh", *self._config, "-G", self.host],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=self._timeout,
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            raise SweepError("`ssh` is not on PATH, or does not work; install OpenSSH") from None
-        if listing.returncode:
-            raise SweepError(
-                f"SSH's configuration is wrong: {Reply(1, '', listing.stderr).complaint}"
-            )
-        theirs = dict(line.partition(" ")[::2] for line in listing.stdout.splitlines())
-        options = {"ControlMaster": "auto"}
-        if theirs.get("controlpath", "none") == "none":
-            name = hashlib.sha256(listing.stdout.encode()).hexdigest()[:16]
-            options["ControlPath"] = str(_socket_directory() / name)
-        if theirs.get("controlpersist", "no") == "no":
-            options["ControlPersist"] = "10m"
-        if theirs.get("stricthostkeychecking") != "accept-new":
-            options["StrictHostKeyChecking"] = "yes"
-        return options
-
-    def command(self, options: Mapping[str, str], *arguments: str) -> list[str]:
-        """Returns the command line of `ssh` to the host, with `options` laid over our own."""
-        flags = [f"-o{name}={value}" for name, value in (self._sharing | dict(options)).items()]
-        return ["ssh", *self._config, *flags, self.host, *arguments]
+        self._turn = threading.RLock()
+        self._profile: _Profile | None = None
 
     @contextmanager
     def call(
@@ -124,7 +86,25 @@ class Connection:
 
         `feed` writes the script's standard input. Input and output are kept in temporary files in
         the directory `scratch`. Raises Unreachable unless the script is known to have ended.
+
+        A script that fails for its credentials is run once more on a new connection.
         """
+        with self._call_once(script, feed, scratch) as answer:
+            if answer.status == 0 or not self._renews_login(answer.stderr):
+                yield answer
+                return
+        with self._call_once(script, feed, scratch) as answer:
+            yield answer
+
+    def _renews_login(self, complaint: str) -> bool:
+        """Has the next call log in anew if that may mend this complaint, and says if it will."""
+        with self._turn:
+            return bool(_STALE_LOGIN.search(complaint)) and self.login.renew()
+
+    @contextmanager
+    def _call_once(
+        self, script: str, feed: Callable[[IO[bytes]], object] | None, scratch: Path | None = None
+    ) -> Iterator[Answer]:
         mark = secrets.token_hex(16)
         with ExitStack() as stack:
             # Files, since the shared connection's process may keep a pipe open for minutes.
@@ -138,39 +118,24 @@ class Connection:
             stdin.seek(0)
             stdin.flush()
             with self._turn:
-                self._spare_login()
                 self._exchange(stdin, stdout, stderr)
-            stderr.seek(0)
-            said = stderr.read(2**20).decode(errors="replace")
-            if not (frame := _frame(stdout, mark.encode())):
-                failure = self._failure(said.replace(mark, ""))
-                self._refusal = (time.monotonic(), failure) if _REFUSED.search(said) else None
-                raise failure
+                stderr.seek(0)
+                said = stderr.read(2**20).decode(errors="replace")
+                if not (frame := _frame(stdout, mark.encode())):
+                    raise self.login.failure(said.replace(mark, ""))
             start, size, status = frame
             stdout.seek(start)
             after_banner = said.partition(f"{mark}\n")[2]
             yield Answer(status, after_banner.partition(f"{mark}\n")[0], stdout, size)
 
-    def _spare_login(self) -> None:
-        """Raises a recent refusal again instead of logging in, unless a shared connection is open.
-
-        Sites lock out a user whose logins keep failing.
-        """
-        if self._refusal and time.monotonic() - self._refusal[0] < _LOGIN_EVERY:
-            program, *arguments = self.command({})
-            if subprocess.run([program, "-Ocheck", *arguments], capture_output=True).returncode:
-                raise self._refusal[1]
-        self._refusal = None
-
     def _exchange(self, stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]) -> None:
         """Runs `ssh` on these files until it ends, or until no byte has moved for the time-out."""
-        # With no terminal and no graphical prompt, not even a jump host can ask for a password.
         process = subprocess.Popen(
-            self.command(_UNATTENDED, "bash -s"),
+            self.login.unattended("bash -s"),
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
-            env=os.environ | {"SSH_ASKPASS_REQUIRE": "never", "DISPLAY": ""},
+            env=without_prompts(),
             start_new_session=True,
         )
         # The process shares the files' offsets with us, so they show its progress.
@@ -187,25 +152,6 @@ class Connection:
         process.wait()
         raise Unreachable(f"{self.host} gave no answer in {self._timeout:g}s")
 
-    def _failure(self, said: str) -> Unreachable:
-        """Returns the error for a call that failed, given what `ssh` wrote to its error output."""
-        advice = ""
-        if "HOST IDENTIFICATION HAS CHANGED" in said:
-            said = "its host key has changed"
-            advice = "Ask the site why before you trust the new one"
-        elif "Host key verification failed" in said:
-            plain = shlex.join(["ssh", *self._config, self.host])
-            said = "its host key is unknown"
-            advice = f"Check and accept the key once, with: {plain}"
-        elif _REFUSED.search(said):
-            by_hand = shlex.join(self.command({"ControlPersist": "12h"}, "true"))
-            advice = f"Use a key or a ticket, or open the shared connection yourself: {by_hand}"
-        why = Reply(0, "", said).complaint if said.strip() else "the connection was lost"
-        message = f"SSH to {self.host} failed: {why.rstrip('.')}"
-        if advice:
-            message += f". {advice}"
-        return Unreachable(message)
-
     def run(
         self,
         command: Sequence[str],
@@ -214,20 +160,27 @@ class Connection:
         stdin: str = "",
         stop_at: Sequence[str] = (),
     ) -> Reply:
-        """Does `Transport.run` on the host, in a shell that has read the user's profile."""
-        script = template("backends/transport/ssh_command.sh.j2").render(
-            command=command,
-            environment=environment,
-            cwd=cwd,
-            stop_at=stop_at,
-            no_directory=_NO_DIRECTORY,
-        )
-        with self.call(script, lambda file: file.write(os.fsencode(stdin))) as answer:
-            if answer.file.readline() != b"ready\n":
-                raise SweepError(
-                    f"your profile on {self.host} ends the shell; let only interactive ones do that"
-                )
-            reply = replace(answer, size=answer.size - len("ready\n")).reply()
+        """Does `Transport.run` on the host, in the environment that the user's profile sets up.
+
+        A profile may be slow or have side effects. So it is read once for a connection, and what it
+        did is sent along with later commands. No command is run twice, as it may be a submit.
+        """
+        ready = secrets.token_hex(16)
+        with self._turn:
+            script = template("backends/transport/ssh_command.sh.j2").render(
+                command=command,
+                environment=environment,
+                cwd=cwd,
+                stop_at=stop_at,
+                no_directory=_NO_DIRECTORY,
+                profile=self._profile,
+                ready=ready,
+            )
+            with self._call_once(script, lambda file: file.write(os.fsencode(stdin))) as answer:
+                reply = self._after_profile(answer.reply(), ready)
+            if reply.status != 0:
+                self._doubt_profile(reply)
+                self._renews_login(reply.stderr + reply.stdout)
         if reply.status == _NO_DIRECTORY:
             raise missing_directory(cwd, self.host)
         if reply.status == _NOT_FOUND:
@@ -236,6 +189,24 @@ class Connection:
                 "the scheduler's module in your ~/.bash_profile there."
             )
         return reply
+
+    def _after_profile(self, reply: Reply, ready: str) -> Reply:
+        """Returns the command's own reply, and keeps what ssh_profile.sh has printed before it."""
+        printed, is_ready, raw = reply.raw.partition(f"{ready}\n".encode())
+        if not is_ready:
+            raise SweepError(
+                f"your profile on {self.host} ends the shell; let only interactive ones do that"
+            )
+        if printed:
+            connection, _, effect = os.fsdecode(printed).partition("\n")
+            self._profile = _Profile(connection, effect, time.monotonic())
+        return replace(reply, stdout=raw.decode(errors="replace"), raw=raw)
+
+    def _doubt_profile(self, failed: Reply) -> None:
+        """Forgets the profile after a failure, since it may have been mended or made a token."""
+        is_old = self._profile and time.monotonic() - self._profile.read_at > _PROFILE_TRUSTED
+        if is_old or failed.status == _NOT_FOUND:
+            self._profile = None
 
     def read(self, offsets: Mapping[Path, int], most: int) -> dict[Path, bytes]:
         """Does `Transport.read` on the host, in one round trip."""
@@ -267,18 +238,3 @@ def _frame(stdout: IO[bytes], mark: bytes) -> tuple[int, int, int] | None:
         if opening >= 0 and start <= end and len(status) == 3:
             return start, end - start, int(status)
     return None
-
-
-def _socket_directory() -> Path:
-    """Returns a private directory for the sockets of shared connections.
-
-    It is in /tmp, since a socket's path must be short, and the same from a terminal as from cron.
-    """
-    directory = Path(f"/tmp/prefect-sweep-{os.getuid()}")
-    directory.mkdir(mode=0o700, exist_ok=True)
-    status = directory.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
-        raise SweepError(
-            f"{directory} is not private to you; set ControlPath in SSH's configuration"
-        )
-    return directory

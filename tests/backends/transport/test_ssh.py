@@ -186,8 +186,12 @@ def test_an_unknown_host_key_is_refused_whatever_the_configuration_says(user, re
         f"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n{config.read_text()}"
     )
     spec = user.spec(command="true", backend=remote)
-    assert "host key is unknown" in user.sweep("run", spec, expect=1).stderr
+    said = " ".join(user.sweep("run", spec, expect=1).stderr.split())
+    for cause in ("key is unknown", "`StrictHostKeyChecking no`", "`UserKnownHostsFile /dev/null`"):
+        assert cause in said
     assert "sbatch" in user.sweep("run", spec, "--dry-run").stdout.lower()
+    config.write_text(f"StrictHostKeyChecking accept-new\n{config.read_text()}")  # as advised
+    assert transport_to(SSH(**user.ssh)).run(["true"], Environment({})).status == 0
 
 
 def test_a_password_is_never_asked_for_but_a_connection_opened_by_hand_is_used(user, remote):
