@@ -1,6 +1,6 @@
 """A program that takes SECONDS to save after SIGNAL, and then writes how often it has got that.
 
-slow_saver.py DIRECTORY SIGNAL SECONDS
+slow_saver.py DIRECTORY SIGNAL SECONDS [finishes]
 """
 
 import signal
@@ -18,4 +18,4 @@ while not received:
 time.sleep(seconds)
 (directory / "draft").write_text(str(len(received)))
 (directory / "draft").rename(directory / "saved")
-sys.exit(1)
+sys.exit(0 if "finishes" in sys.argv else 1)

@@ -122,6 +122,18 @@ def test_srun_is_spared_where_slurm_signals_only_the_wrapper_and_the_tasks(user,
     assert times_signalled(user.directory) == 1
 
 
+def warned_behind_srun(user, name, workers=None, argument=""):
+    # The job asks its wrapper for the warning once the program is ready for it.
+    ask = f"(until [ -e {user.directory}/ready ]; do sleep 0.05; done; kill -USR1 $PPID) &"
+    return user.spec(
+        command=f"{ask} srun {saver(user.directory, 0.3, name)} {argument}",
+        resources={"time": "2m"},
+        checkpoint={"signal": name, "before": "1s"},
+        retries=0,
+        backend=SLURM | {"workers": workers},
+    )
+
+
 @pytest.mark.slurm
 @pytest.mark.parametrize(
     ("name", "workers"),
@@ -132,15 +144,24 @@ def test_srun_is_spared_where_slurm_signals_only_the_wrapper_and_the_tasks(user,
     ],
 )
 def test_the_warning_reaches_a_program_behind_srun(user, name, workers):
-    # The job asks its wrapper for the warning once the program is ready for it.
-    ask = f"(until [ -e {user.directory}/ready ]; do sleep 0.05; done; kill -USR1 $PPID) &"
-    spec = user.spec(
-        command=f"{ask} srun {saver(user.directory, 0.3, name)}",
-        resources={"time": "2m"},
-        checkpoint={"signal": name, "before": "1s"},
-        retries=0,
-        backend=SLURM | {"workers": workers},
-    )
-    user.sweep("run", spec, expect=1)
+    user.sweep("run", warned_behind_srun(user, name, workers), expect=1)
     assert (user.directory / "saved").read_text() == "1"
     assert user.endings() == [("failed", "time_limit", 1)]
+
+
+@full
+@pytest.mark.slurm
+def test_a_program_behind_srun_that_finishes_after_the_warning_has_succeeded(user):
+    user.sweep("run", warned_behind_srun(user, "TERM", argument="finishes"))
+    assert user.endings() == [("succeeded", None, 1)]
+
+
+@full
+@pytest.mark.backends("ray-tasks", full="ray-tasks")
+def test_a_cancelled_ray_task_is_killed_though_ray_sends_no_kill(user, backend):
+    command = f"echo $BASHPID >{user.directory}/id; exec {saver(user.directory, 600)}"
+    user.start("run", user.spec(command=command, backend=backend))
+    wait_until((user.directory / "ready").exists)
+    program = psutil.Process(int((user.directory / "id").read_text()))
+    user.sweep("cancel", "s")
+    program.wait(120)
