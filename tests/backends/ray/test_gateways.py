@@ -166,7 +166,8 @@ def test_a_deleted_job_does_not_come_back_as_a_failed_one(user):
 @pytest.mark.full
 def test_a_gateway_that_forbids_deleting_costs_one_warning(user, proxy):
     proxy.meddle = answering(405, "read only", lambda request: request.method == "DELETE")
-    said = user.sweep("run", user.spec(command="true", repeats=2, backend=behind(proxy))).stderr
+    spec = user.spec(command="true", repeats=2, backend=behind(proxy))
+    said = user.finish(user.start("run", spec))
     assert said.count("405: read only") == 1
 
 
