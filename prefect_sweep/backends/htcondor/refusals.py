@@ -68,7 +68,7 @@ _UNCLEAR = re.compile(
 _BY_RULE = re.compile(r"Failed to commit job submission into the queue\.?; |Submit requirement ")
 _FOR_NOW = re.compile(
     r"again later|try later|temporar|maintenance|drain|downtime|is (suspended|disabled)"
-    r"|not accepting|too many",
+    r"|not accepting|too many (\w+ )?jobs",
     re.IGNORECASE,
 )
 # What `condor_rm` and `condor_release` add whenever they have changed no job, for whatever reason.

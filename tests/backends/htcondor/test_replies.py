@@ -130,6 +130,8 @@ def test_the_id_is_found_among_notices():
         (1, f"{COMMIT}Standard batch schedds cannot use /eos paths directly", Rejected),
         (1, f"{COMMIT}This schedd is in maintenance until noon", Paused),
         (1, f"{COMMIT}Project optics is suspended", Paused),
+        (1, f"{COMMIT}You have too many held jobs", Paused),
+        (1, f"{COMMIT}The job asks for too many cores", Rejected),
         (1, "ERROR: Failed to commit job submission into the queue.", Unreachable),
         (1, "The site's token service is away", Paused),
         (1, "WARNING: the line 'a = Parse error' was unused by condor_submit.\nNot now", Paused),

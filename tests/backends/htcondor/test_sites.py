@@ -108,6 +108,7 @@ def test_a_failed_query_or_wipe_is_never_taken_for_an_answer(user):
         condor.forget_secrets([batch])
 
 
+@pytest.mark.full
 def test_a_failed_analysis_or_look_at_a_log_is_said(user):
     user.shim(
         "condor_q", '[[ $* != *analyze* ]] || { echo "no analysis here"; exit 1; }; real "$@"'
@@ -188,13 +189,10 @@ def test_clusters_are_halved_where_the_schedd_does_not_tell_the_limit(user):
     user.sweep("cancel", "s")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "packing",
-    [
-        {},
-        pytest.param({"workers": {"count": 8}}, marks=pytest.mark.full),
-        pytest.param({"workers": {"count": 8}, "shared_filesystem": True}, marks=pytest.mark.full),
-    ],
+    [{}, {"workers": {"count": 8}}, {"workers": {"count": 8}, "shared_filesystem": True}],
     ids=["jobs", "workers", "shared-workers"],
 )
 def test_a_limit_on_one_submission_gives_smaller_clusters_and_no_cap(user, own_condor, packing):
@@ -204,6 +202,7 @@ def test_a_limit_on_one_submission_gives_smaller_clusters_and_no_cap(user, own_c
     assert user.query("SELECT ceiling FROM runs") == [(None,)]
 
 
+@pytest.mark.full
 def test_the_cap_can_count_all_of_the_users_jobs(user, own_condor):
     theirs = "executable = /bin/true\nhold = true\nqueue 3"
     cluster = user.call("condor_submit", "-terse", input=theirs).stdout.partition(".")[0]
@@ -250,7 +249,9 @@ def test_jobs_that_the_release_submitted_are_found_and_cancelled(user, released)
     assert user.queued() == []
 
 
-@pytest.mark.parametrize("name", ["_condor_CREDD_HOST", "_condor_credd_host"])
+@pytest.mark.parametrize(
+    "name", ["_condor_CREDD_HOST", pytest.param("_condor_credd_host", marks=pytest.mark.full)]
+)
 def test_an_address_in_lower_case_is_remembered_for_cron(user, name):
     user.shim("condor_rm", f'echo "${name}" > "$here/seen"; real "$@"')
     user.env[name] = "127.0.0.1"
@@ -269,13 +270,14 @@ def test_doctor_warns_of_a_work_directory_on_eos(user):
     assert not os.path.exists("/eos/user/a/ada")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("signal", "config"),
     [
         ("USR1", SHARED | {"options": {"kill_sig": "SIGUSR1"}}),
-        pytest.param("TERM", SHARED, marks=pytest.mark.full),
-        pytest.param("TERM", CONDOR, marks=pytest.mark.full),
-        pytest.param("TERM", SHARED | {"workers": {"count": 1}}, marks=pytest.mark.full),
+        ("TERM", SHARED),
+        ("TERM", CONDOR),
+        ("TERM", SHARED | {"workers": {"count": 1}}),
     ],
     ids=["kill_sig", "shared", "transfer", "packed"],
 )
@@ -303,6 +305,7 @@ print("saved", file=noted)
     assert [cause for cause, _ in attempts(user)] == ["preempted", None]
 
 
+@pytest.mark.full
 def test_the_variables_of_the_site_and_of_the_user_arrive(user):
     user.env["SLURM_HINT"] = "passed"
     spec = user.spec(
