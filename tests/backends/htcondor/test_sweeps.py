@@ -225,7 +225,7 @@ def test_expired_credentials_pause_submission_and_spend_no_retry(user):
     process = user.start("run", user.spec(command=user.count, retries=0, backend=CONDOR))
     wait_until(lambda: len(user.calls("condor_submit")) >= 3)
     user.open_gate()
-    assert user.finish(process).count("warning: HTCondor does not accept your credentials") == 1
+    assert user.finish(process).count("HTCondor does not accept your credentials") == 1
     assert (user.executions(), user.endings()) == ({1: 1}, [("succeeded", None, 1)])
 
 
