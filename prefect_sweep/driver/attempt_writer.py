@@ -95,7 +95,10 @@ class AttemptWriter:
 
     def follow_requeue(self, attempt: LiveAttempt, root: str, status: SchedulerStatus) -> None:
         """Ends the attempt, and adds one for the scheduler's own restart. It costs no retry."""
-        self._close(attempt, Ending(_REQUEUED, status))
+        requeued = _REQUEUED
+        if status.words:
+            requeued = replace(requeued, message=f"{requeued.message} ({status.words})")
+        self._close(attempt, Ending(requeued, status))
         self._move_job(attempt, Outcome(State.WAITING))
         self._flush()
         successor = NewAttempt(

@@ -14,7 +14,10 @@ unpack_debian() {
     apt-get update -qq
     # shellcheck disable=SC2016
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
-    debootstrap --force-check-gpg --variant=minbase "$DEBIAN_SUITE" "$DEBIAN_ROOT" "$mirror" >/dev/null
+    # It cannot go on from an attempt that broke off.
+    rm -rf --one-file-system "$DEBIAN_ROOT"
+    debootstrap --force-check-gpg --variant=minbase "$DEBIAN_SUITE" "$DEBIAN_ROOT" "$mirror" |
+        sed -n '/^[EW]: /p' >&2
     printf '#!/bin/sh\nexit 101\n' >"$DEBIAN_ROOT/usr/sbin/policy-rc.d" # starts no daemon
     chmod +x "$DEBIAN_ROOT/usr/sbin/policy-rc.d"
     touch "$DEBIAN_ROOT/.unpacked"

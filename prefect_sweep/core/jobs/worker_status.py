@@ -101,7 +101,8 @@ def of_current_job(worker: WorkerStatus) -> SchedulerStatus:
     if outcome.cause is Cause.TIME_LIMIT:  # not the job's own, which the wrapper keeps
         outcome = failure(Cause.PREEMPTED, "its worker ran out of time")
     elif outcome.cause is None:
-        outcome = failure(Cause.PREEMPTED, "its worker was cancelled at the scheduler")
+        why = outcome.message or "cancelled at the scheduler"
+        outcome = failure(Cause.PREEMPTED, f"its worker was {why}")
     return replace(status, presence=Presence.ENDED, outcome=outcome)
 
 

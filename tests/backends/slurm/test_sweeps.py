@@ -206,6 +206,7 @@ def test_a_requeue_by_slurm_is_waited_for_as_a_new_attempt_in_a_clean_directory(
     user.finish(process)
     assert causes(user) == ["preempted", None]
     assert (user.executions(), len(user.calls("sbatch"))) == ({1: 2}, 1)
+    assert "the scheduler requeued it" in user.sweep("logs", "s", 1).stderr
     assert user.sweep("logs", "s", 1).stdout == ""
 
 
