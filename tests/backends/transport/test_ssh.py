@@ -260,6 +260,8 @@ def test_files_that_a_cleaner_has_removed_from_the_cluster_are_sent_again(user, 
 
 def test_a_new_home_on_the_cluster_is_private(user, remote):
     (user.directory / "there").mkdir()
+    # Without this, a login finds the host's own Slurm and not the testbed's.
+    (user.directory / "there/.profile").write_text(f"PATH={os.environ['TESTBED']}/bin:$PATH")
     user.shim("ssh", f'real "${{@/#bash -s/HOME={user.directory}/there bash -s}}"')
     user.sweep("run", user.spec(command="true", backend=remote))
     assert (user.directory / "there/.prefect-sweep").stat().st_mode & 0o777 == 0o700
