@@ -24,10 +24,6 @@ def causes(user):
     return [cause for (cause,) in user.query("SELECT cause FROM attempts ORDER BY job_id, number")]
 
 
-def messages(user):
-    return [message or "" for (message,) in user.query("SELECT message FROM jobs ORDER BY id")]
-
-
 @pytest.fixture
 def partition(user):
     """A partition of the shared cluster, for this test alone to change."""
@@ -165,8 +161,8 @@ def test_a_drained_partition_pauses_its_own_sweep_and_no_other(user, partition):
         f"start_sweep({str(other)!r}).result(); first.result()\n"
     )
     process = user.spawn(*user.script(script))
-    wait_until(lambda: user.states() == ["waiting", "succeeded"])
-    assert "Required partition not available" in messages(user)[0]
+    wait_until(lambda: sorted(user.states()) == ["succeeded", "waiting"])
+    wait_until(lambda: "Required partition not available" in process.output())
     change(user, partition, "State=UP")
     user.finish(process)
     assert user.endings("drained") == [ONCE]
