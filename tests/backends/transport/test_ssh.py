@@ -186,8 +186,12 @@ def test_an_unknown_host_key_is_refused_whatever_the_configuration_says(user, re
         f"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n{config.read_text()}"
     )
     spec = user.spec(command="true", backend=remote)
-    assert "host key is unknown" in user.sweep("run", spec, expect=1).stderr
+    said = " ".join(user.sweep("run", spec, expect=1).stderr.split())
+    for cause in ("key is unknown", "`StrictHostKeyChecking no`", "`UserKnownHostsFile /dev/null`"):
+        assert cause in said
     assert "sbatch" in user.sweep("run", spec, "--dry-run").stdout.lower()
+    config.write_text(f"StrictHostKeyChecking accept-new\n{config.read_text()}")  # as advised
+    assert transport_to(SSH(**user.ssh)).run(["true"], Environment({})).status == 0
 
 
 def test_a_password_is_never_asked_for_but_a_connection_opened_by_hand_is_used(user, remote):
@@ -256,6 +260,8 @@ def test_files_that_a_cleaner_has_removed_from_the_cluster_are_sent_again(user, 
 
 def test_a_new_home_on_the_cluster_is_private(user, remote):
     (user.directory / "there").mkdir()
+    # Without this, a login finds the host's own Slurm and not the testbed's.
+    (user.directory / "there/.profile").write_text(f"PATH={os.environ['TESTBED']}/bin:$PATH")
     user.shim("ssh", f'real "${{@/#bash -s/HOME={user.directory}/there bash -s}}"')
     user.sweep("run", user.spec(command="true", backend=remote))
     assert (user.directory / "there/.prefect-sweep").stat().st_mode & 0o777 == 0o700
