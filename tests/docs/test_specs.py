@@ -75,3 +75,12 @@ def test_ray_jobs(user):
 def test_ray_tasks(user):
     ours = {"ray://head:10001": os.environ["RAY_ADDRESS"]}
     assert run(user, "ray", ours, at=1) == ["ran 1", "ran 2", "ran 3"]
+
+
+@pytest.mark.slurm
+@pytest.mark.full
+def test_packing_into_whole_nodes(user, own_slurm):
+    smaller = {"100000": "20", "count: 4": "count: 1"}
+    assert run(user, "packing", smaller, at=1) == [f"ran {n}" for n in range(1, 21)]
+    workers = [path.read_text() for path in user.home.glob("jobs/*/*/batches/*/*/submit.sh")]
+    assert ["--mem=0" in script for script in workers] == [True]
