@@ -45,11 +45,8 @@ run_node() {
 
 # Starts the function $1 as child number $2.
 start_child() {
-    # Without job control, bash would make it and all its jobs ignore SIGINT.
-    set -m
     "$1" "$2" </dev/null &
     children[$2]=$!
-    set +m
 }
 
 # Notes the children that have ended. The first that did not end for lack of work sets `ending`.
