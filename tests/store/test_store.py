@@ -148,7 +148,8 @@ def test_a_group_reads_each_others_sweeps_but_never_runs_them(store, user):
     assert "--owner colleague" in user.sweep("cancel", "s", expect=2).stderr
     user.sweep("run", user.spec("mine", command="sleep 2", backend=SLURM | {"max_jobs": 1}))
     user.sweep("advance")
-    assert user.status("s", "--owner", "colleague") == before
+    after = user.status("s", "--owner", "colleague")
+    assert after | {"disk": before["disk"]} == before  # its submitted job may have written files
     assert before["counts"]["waiting"] == 1
 
 
