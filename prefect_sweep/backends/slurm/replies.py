@@ -49,11 +49,10 @@ _ACTIVE: Mapping[str, State] = {
 }
 # Many sites accept a job that can never start, and leave it pending for one of these reasons.
 # PartitionNodeLimit and InvalidAccount are left out, since outages bring them on too.
-_NEVER = re.compile(
-    r"PartitionConfig|BadConstraints|AccountNotAllowed|QOSNotAllowed|DependencyNeverSatisfied"
-)
+_NEVER = re.compile(r"BadConstraints|AccountNotAllowed|QOSNotAllowed|DependencyNeverSatisfied")
 # These are as final, unless the site has lowered a limit only for a while, as before maintenance.
-_OVER_A_LIMIT = re.compile(f"PartitionTimeLimit|{JOB_LIMIT}")
+# Slurm 22.05 says PartitionConfig now and then of a job that is over the partition's time limit.
+_OVER_A_LIMIT = re.compile(f"PartitionConfig|PartitionTimeLimit|{JOB_LIMIT}")
 _LAUNCH_FAILED = re.compile(r"launch.failed.requeued.held|JobHoldMaxRequeue|env.retrieval.failed")
 # Reasons that add nothing to the state of a job that has ended.
 _PLAIN_REASONS = ("", "None", "NonZeroExitCode", "RaisedSignal", "TimeLimit", "OutOfMemory")

@@ -132,7 +132,8 @@ def test_the_reason_for_an_ending_is_kept():
 @pytest.mark.parametrize(
     ("partition", "qos", "reason", "refused", "may_pass"),
     [
-        ("short", "normal", "PartitionConfig", True, False),
+        ("short", "normal", "BadConstraints", True, False),
+        ("short", "normal", "PartitionConfig", True, True),
         ("short", "normal", "PartitionTimeLimit", True, True),
         ("short", "normal", "QOSMaxCpuPerJobLimit", True, True),
         ("short,long", "normal", "PartitionTimeLimit", False, True),

@@ -205,7 +205,7 @@ def test_a_lowered_time_limit_is_waited_out_for_a_while(user, partition, workers
     process = user.start(
         "run", user.spec(command="true", resources={"time": "10m"}, backend=backend)
     )
-    wait_until(lambda: "does not start jobs: PartitionTimeLimit" in process.output())
+    wait_until(lambda: "does not start jobs: Partition" in process.output())
     if is_lifted:
         change(user, partition, "MaxTime=60")
     user.finish(process, 0 if is_lifted else 1)

@@ -91,6 +91,7 @@ def test_requests_that_can_never_run_are_rejected_in_slurms_words(user):
         | {
             "partition": "{{ 'nowhere' if bad == 'partition' else 'main' }}",
             "account": "{{ 'nobody' if bad == 'account' else 'lab' }}",
+            "max_outage": "10s",
             "options": {"mail-type": "{{ 'x' if bad == 'option' else 'NONE' }}"},
         },
     )
