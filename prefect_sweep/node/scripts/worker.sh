@@ -31,7 +31,8 @@ is_too_late() {
     ((shift_length > 0 && SECONDS >= shift_length))
 }
 
-# Runs member $2 of the pack in $1, whose time limit is $3, unless it is taken.
+# Runs member $2 of the pack in $1, whose time limit is $3, unless it is taken. If it gets the job,
+# it first prepares the attempts in `ahead`.
 take() {
     local entry=$1/$2.0 written=''
     [ ! -e "$entry.$TAKEN" ] || return 0
@@ -57,6 +58,7 @@ take() {
         return 0
     fi
     source "$job_file" || exit 1
+    if ((${#ahead[@]})); then prepare "${ahead[@]}"; fi
     run_attempt
     # One write, since starting `mv` would take longer than a short job. The last line counts.
     printf %s "$record" >"$entry.$EXIT" || exit 1
@@ -66,13 +68,13 @@ take() {
     # Only the scheduler knows why something was killed, and it says so when the allocation ends.
     [[ -n $has_neighbours || $interrupted =~ limit|cap || ($status != 137 && $status != 143) ]] || exit 1
     # A node that cannot set one job up would fail them all.
-    if [ "$stage" = prepare ]; then end_worker stage=done stopped=limit status=0; fi
+    if [[ $stage == prepare || $stage == scratch ]]; then end_worker stage=done stopped=limit status=0; fi
     stopped='' hurried=''
 }
 
 # Makes the directories of many attempts with one program.
 prepare() {
-    (cd "$root" && exec mkdir -p "${@/%//$WORK}" "${@/%$ATTEMPT*/$CHECKPOINT}")
+    (cd "$root" && exec mkdir -p "${@/%$ATTEMPT*/$CHECKPOINT}" "${@/%//$WORK}")
 }
 
 # Runs an assigned job, which came in the worker's own file. $1 to $3 are as for `take`, but with
@@ -87,6 +89,7 @@ run_assigned() {
 # Runs the free jobs of each pack that has a notice in this worker's pool, the oldest pack first.
 follow_pool() {
     local notices=$root/$POOLS/$pool passed='' notice name token size seconds next attempts pack
+    local ahead
     while true; do
         for notice in "$notices"/*/ ''; do
             name=${notice#"$notices/"}
@@ -102,6 +105,9 @@ follow_pool() {
         for ((next = 0; next < size; next++)); do
             [[ ! -e $pack/$next.0.$TAKEN && -e $pack/$next.$JOB ]] || continue
             [ -d "$root/${attempts[next]}/$WORK" ] || prepare "${attempts[@]:next:50}"
+            # Whoever gets the first job of a block prepares the next, or all would do so at once.
+            ahead=()
+            if ((next % 50 == 0)); then ahead=("${attempts[@]:next+50:50}"); fi
             take "$pack" "$next" "$seconds"
         done
         rmdir "$notice" 2>/dev/null
