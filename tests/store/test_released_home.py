@@ -148,6 +148,7 @@ def test_a_released_sweep_without_a_name_keeps_its_results(user, released):
     )
     name = json.loads(released("-c", script))
     released("-m", "prefect_sweep", "run", user.spec(name, **spec))
+    script = script.replace("prefect_sweep.loading", "prefect_sweep.planning.load")
     assert json.loads(user.call(sys.executable, "-c", script).stdout) == name
 
 
