@@ -60,6 +60,12 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("backend", cases, indirect=True)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _spare_the_real_home(tmp_path_factory):
+    """A test that opens the default store, in this process, must not get the developer's."""
+    os.environ["PREFECT_SWEEP_HOME"] = str(tmp_path_factory.mktemp("default") / "home")
+
+
 @pytest.fixture
 def user(tmp_path):
     user = User(tmp_path)

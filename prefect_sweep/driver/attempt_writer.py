@@ -227,7 +227,8 @@ class AttemptWriter:
         A success with a remark, such as a metric that was not found, keeps them to be looked at.
         """
         plan = self._run.plan
-        self._change(attempt, read_as=plan.reading_digest)
+        if not attempt.unread:  # or its node has checked the `outputs` of an earlier plan
+            self._change(attempt, read_as=plan.reading_digest)
         if plan.keep == "failures" and not (plan.match_baseline or success.message):
             self._change(attempt, to_drop=True)
 

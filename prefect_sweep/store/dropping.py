@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, false, select
 
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.store import queue
-from prefect_sweep.store.tables import attempts, batches
+from prefect_sweep.store.tables import attempts, batches, jobs
 
 
 class Droppable(NamedTuple):
@@ -27,8 +27,10 @@ _COLUMNS = {**batches.c, **attempts.c}
 _DROPPABLE = (
     select(*(_COLUMNS[name] for name in Droppable._fields))
     .join_from(attempts, batches)
+    .join(jobs, jobs.c.id == attempts.c.job_id)
     .where(attempts.c.run_id == bindparam("run"), attempts.c.to_drop.is_not(None))
     .where(attempts.c.live == false(), attempts.c.state == State.SUCCEEDED)
+    .where(jobs.c.unread.is_(None))
     .limit(bindparam("most"))
 )
 

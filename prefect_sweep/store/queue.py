@@ -55,6 +55,7 @@ class LiveAttempt(NamedTuple):
     retries_spent: int
     worker: str | None
     outdated: bool  # whether an edit has given its job another request than its batch's
+    unread: bool | None  # whether an edit has changed what is to be checked or read in its files
 
     def has_waited(self, seconds: float, now: float) -> bool:
         """Whether it has been waiting for late files, or for its release, for this long."""

@@ -24,6 +24,7 @@ def backend(kind, **keys):
 KEYS = {
     "exclusive": lambda word: sweep(exclusive=word).exclusive,
     "reuse_build": lambda word: sweep(reuse_build=word).reuse_build,
+    "scratch": lambda word: sweep(scratch=word).scratch,
     "regions": lambda word: sweep(regions=word).regions is not None,
     "link": lambda word: sweep(inputs={"path": "a", "link": word}).inputs[0].link,
     "template": lambda word: sweep(inputs={"path": "a", "template": word}).inputs[0].template,

@@ -177,7 +177,7 @@ def test_files_come_back_from_scratch_after_a_time_limit(user):
 
 @pytest.mark.slurm
 def test_files_come_back_from_scratch_although_the_job_outlasts_slurms_warning(user):
-    command = f"trap '' TERM; echo half > partial; {user.count}; sleep 600"
+    command = f"trap '' TERM; echo half > partial; {user.count}; {user.gate}"
     process = user.start(
         "run", user.spec(command=command, scratch=str(user.directory), backend=SLURM)
     )

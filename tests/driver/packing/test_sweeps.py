@@ -167,7 +167,7 @@ def test_workers_that_never_reach_their_work_are_not_replaced_for_ever(user):
 
 @everywhere
 def test_workers_that_die_just_before_their_first_job_are_not_replaced_for_ever(user, backend):
-    user.shim("mkdir", '[[ $2 != */work ]] || kill -KILL $PPID; real "$@"')
+    user.shim("mkdir", '[[ ${@: -1} != */work ]] || kill -KILL $PPID; real "$@"')
     spec = user.spec(command="true", retries=0, backend=backend | {"workers": 1})
     user.sweep("run", spec, expect=1)
     assert user.states() == ["failed"]
