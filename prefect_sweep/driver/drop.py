@@ -3,8 +3,8 @@
 The commit of a success marks it `to_drop`. Its logs then go to an archive, its files are removed,
 and last the mark is cleared. Each of those steps can be repeated, so a kill loses nothing.
 
-The member's claim goes too, which is what keeps a job from running twice. That is safe because the
-job's file goes first: whoever takes the claim anew finds nothing to run.
+A member's claim normally keeps its job from running twice, and it is removed too. That is safe
+because the job's file is removed first: a node that takes the claim anew finds nothing to run.
 """
 
 import math
@@ -28,7 +28,7 @@ from prefect_sweep.store.runs import Run
 _AT_ONCE = 1000
 
 
-class _Doomed(NamedTuple):
+class _Removals(NamedTuple):
     """Paths in a run's directory, in the order in which they go."""
 
     trees: list[str]
@@ -58,11 +58,11 @@ def drop_successes(store: Store, run: Run, seconds: float = math.inf) -> None:
 
 def _drop(run: Run, root: str, remote: str | None, attempts: Sequence[Droppable]) -> None:
     _archive_logs(attempts)
-    doomed = _doomed(root, attempts)
+    removals = _removals_of(root, attempts)
     # The cluster goes first, or the next look would copy its claims here again.
     if remote and (ssh := ssh_of(run.backend)):
-        mirror_of(ssh).remove_inside(remote, *doomed)
-    ownership.remove_inside(Path(root), *doomed)
+        mirror_of(ssh).remove_inside(remote, *removals)
+    ownership.remove_inside(Path(root), *removals)
 
 
 def _archive_logs(attempts: Sequence[Droppable]) -> None:
@@ -77,19 +77,19 @@ def _archive_logs(attempts: Sequence[Droppable]) -> None:
         log_archive.add(logs)
 
 
-def _doomed(root: str, attempts: Sequence[Droppable]) -> _Doomed:
-    doomed = _Doomed([], [])
+def _removals_of(root: str, attempts: Sequence[Droppable]) -> _Removals:
+    removals = _Removals([], [])
     tokens = {attempt.token for attempt in attempts}
     batches = {token: layout.batch_directory(".", token) for token in tokens}
     for attempt in attempts:
         directory = attempt.directory.removeprefix(f"{root}/")
         job = os.path.dirname(directory)
         member = f"{batches[attempt.token]}/{attempt.member}"
-        doomed.trees.append(f"{member}.{layout.JOB}")
+        removals.trees.append(f"{member}.{layout.JOB}")
         claim = layout.TAKEN if attempt.role == Pack.role else layout.CLAIM
-        doomed.trees.extend(f"{member}.{attempt.restart}.{end}" for end in (layout.EXIT, claim))
-        doomed.trees.extend([directory, f"{job}/{layout.CHECKPOINT}"])
-        doomed.if_empty.append(job)
+        removals.trees.extend(f"{member}.{attempt.restart}.{end}" for end in (layout.EXIT, claim))
+        removals.trees.extend([directory, f"{job}/{layout.CHECKPOINT}"])
+        removals.if_empty.append(job)
         if attempt.role != Pack.role:
-            doomed.if_empty.append(f"{member}.{layout.LOG}")
-    return doomed
+            removals.if_empty.append(f"{member}.{layout.LOG}")
+    return removals

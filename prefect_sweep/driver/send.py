@@ -28,11 +28,11 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.lifecycle import Cause, failure
 from prefect_sweep.core.masking import Mask
 from prefect_sweep.core.wording import count
-from prefect_sweep.driver import timing
 from prefect_sweep.driver.attempt_writer import Ending, writing_attempts
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.intents import Intent
 from prefect_sweep.driver.live import Live, Tracked
+from prefect_sweep.driver.wrapper_limits import wrapper_limits
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import snapshot
 from prefect_sweep.store import precedents, queue, runs, slots
@@ -98,7 +98,7 @@ def _write_files(context: DriverContext, intent: Intent) -> None:
 
     @cache
     def limits_of(each: Batch) -> Limits:
-        return timing.wrapper_limits(run.plan, run.backend, context.backend, each)
+        return wrapper_limits(run.plan, run.backend, context.backend, each)
 
     with writing_to(batch.root):
         for root, recipes in intent.recipes_by_root().items():

@@ -1,17 +1,13 @@
 """How long a run's driver and wrappers wait for things, in seconds."""
 
-import math
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from prefect_sweep.backends.base import Backend
 from prefect_sweep.backends.batch import Batch
-from prefect_sweep.backends.workspace import Limits
 from prefect_sweep.core.jobs.verdict import NodeEvidence
 from prefect_sweep.core.spec.backend import BackendConfig, ClusterSettings, ssh_of
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.units import parse_limit, parse_size, parse_wait
+from prefect_sweep.core.units import parse_size, parse_wait
 from prefect_sweep.files.mounts import is_shared
 
 LONGEST_QUERY_INTERVAL = 60.0
@@ -99,40 +95,3 @@ def output_grace(config: BackendConfig, batch: Batch) -> float:
 def fetch_limit(config: BackendConfig) -> int:
     """The size in bytes of the largest file that is copied back from a cluster."""
     return parse_size(config.fetch_limit) * 2**20 if isinstance(config, ClusterSettings) else 0
-
-
-def wrapper_limits(
-    plan: StoredPlan, config: BackendConfig, backend: Backend, batch: Batch
-) -> Limits:
-    """The limits that the wrapper keeps to, for the jobs of a batch."""
-    time = batch.request.time
-    has_own_allocation = batch.is_submitted and batch.holds_jobs
-    scheduler_keeps_time = has_own_allocation and backend.enforces(time or 0)
-    limits = Limits(
-        limit=None if scheduler_keeps_time else time,
-        grace=math.ceil(file_grace(config, batch.root)),
-        least_peak=plan.compares_points or has_own_allocation,
-        largest=fetch_limit(config),
-        scratch=_scratch(plan, batch),
-        keep=_kept_on_node(plan, batch),
-        keeps_outputs=plan.keep != "failures",
-    )
-    if not (plan.checkpoint and time):
-        return limits
-    warn_after = time - parse_limit(plan.checkpoint.before)
-    return replace(limits, warning=plan.checkpoint.signal, warn_after=warn_after)
-
-
-def _scratch(plan: StoredPlan, batch: Batch) -> str | None:
-    if isinstance(plan.scratch, str):
-        return plan.scratch
-    # A job whose files the scheduler carries runs in the node's own storage already.
-    return "true" if plan.scratch and not batch.request.transfer else None
-
-
-def _kept_on_node(plan: StoredPlan, batch: Batch) -> tuple[str, ...] | None:
-    """Under `keep: failures` a node trims only what would travel. The driver drops the rest."""
-    travels = plan.scratch or batch.remote or batch.request.transfer
-    if plan.keep == "all" or (plan.keep == "failures" and not travels):
-        return None
-    return tuple(plan.match_baseline.files) if plan.match_baseline else ()

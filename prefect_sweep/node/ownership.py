@@ -66,10 +66,14 @@ def _remove_all_but(root: Path, names: list[str]) -> None:
     contents = ["find", str(root), "-mindepth", "1", "-maxdepth", "1"]
     for name in names:
         contents += ["!", "-name", name]
-    removing = [*contents, "-exec", "rm", "-rf", "{}", "+"]
-    if _run(removing).returncode:
-        _run(["chmod", "-R", "u+rwX", str(root)])  # jobs can leave read-only directories
-        if (done := _run(removing)).returncode:
+    _run_removal([*contents, "-exec", "rm", "-rf", "{}", "+"], [str(root)])
+
+
+def _run_removal(command: list[str], paths: Sequence[str], cwd: Path | None = None) -> None:
+    """Runs a command that deletes at or under `paths`. If it fails, it gets a second try."""
+    if _run(command, cwd).returncode:
+        _run(["chmod", "-R", "u+rwX", "--", *paths], cwd)  # jobs can leave read-only directories
+        if (done := _run(command, cwd)).returncode:
             raise OSError(done.stderr.strip()[-300:])
 
 
@@ -82,10 +86,7 @@ def remove_inside(root: Path, trees: Sequence[str], if_empty: Sequence[str]) -> 
     trees = [path for path in trees if not is_link(os.path.dirname(path))]
     for start in range(0, len(trees), _PATHS_AT_ONCE):
         part = trees[start : start + _PATHS_AT_ONCE]
-        if _run(["rm", "-rf", "--", *part], root).returncode:
-            _run(["chmod", "-R", "u+rwX", "--", *part], root)
-            if (done := _run(["rm", "-rf", "--", *part], root)).returncode:
-                raise OSError(done.stderr.strip()[-300:])
+        _run_removal(["rm", "-rf", "--", *part], part, root)
     for path in (f"{root}/{name}" for name in if_empty):
         with suppress(OSError):
             if os.path.isdir(path):

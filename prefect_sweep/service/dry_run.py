@@ -19,7 +19,7 @@ from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.points.expansion import Point
 from prefect_sweep.core.spec.backend import workers_of
 from prefect_sweep.driver.packing.pools import allocation_of, worker_files
-from prefect_sweep.driver.timing import wrapper_limits
+from prefect_sweep.driver.wrapper_limits import wrapper_limits
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import layout, ownership
 from prefect_sweep.planning.plan import Plan, slug

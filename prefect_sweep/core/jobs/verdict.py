@@ -66,7 +66,7 @@ class SchedulerStatus:
     handed_back: bool = False  # whether we ended it ourselves, so it goes again at no retry
     is_suspect: bool = False  # if it is handed back: whether it must run alone from now on
     may_pass: bool = False  # whether what keeps it from starting is a limit that sites change
-    preempted: bool = False  # whether it was told to give way, even if it may run on for a while
+    preempted: bool = False  # whether its preemption has begun; it may have a grace time left
     has_steps: bool = False  # if it was preempted: whether it had steps, which are told to stop
 
 

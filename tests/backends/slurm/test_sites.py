@@ -63,6 +63,13 @@ def solver_spec(user, redirect="", **backend):
     )
 
 
+def run_and_preempt(user, spec):
+    process = user.start("run", spec)
+    wait_until((user.directory / "began").exists)
+    preempt(user)
+    user.finish(process)
+
+
 def assert_solved_on_the_second_attempt(user):
     assert causes(user) == ["preempted", None]
     assert Path(user.jobs()[0]["directory"], "result").read_text() == "whole\n"
@@ -79,19 +86,13 @@ def assert_solved_on_the_second_attempt(user):
 )
 def test_a_solver_that_exits_cleanly_on_preemption_has_not_succeeded(user, own_slurm, mode, keys):
     change(user, "low", f"PreemptMode={mode}")
-    process = user.start("run", solver_spec(user, **keys))
-    wait_until((user.directory / "began").exists)
-    preempt(user)
-    user.finish(process)
+    run_and_preempt(user, solver_spec(user, **keys))
     assert_solved_on_the_second_attempt(user)
 
 
 @pytest.mark.full
 def test_accounting_shows_a_preempted_step_whose_messages_went_elsewhere(user, accounted_slurm):
-    process = user.start("run", solver_spec(user, "2>/dev/null"))
-    wait_until((user.directory / "began").exists)
-    preempt(user)
-    user.finish(process)
+    run_and_preempt(user, solver_spec(user, "2>/dev/null"))
     assert_solved_on_the_second_attempt(user)
 
 
