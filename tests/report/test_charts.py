@@ -1,5 +1,6 @@
 """What the charts choose to show: their points, labels and axes. Little is drawn here."""
 
+import warnings
 from itertools import pairwise, product
 
 import pytest
@@ -224,11 +225,10 @@ def test_a_history_with_a_negative_level_shows_differences():
     assert ([line.values for line in lines], are_ratios) == ([[0, None, -3], [0, None, 3]], False)
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_file_keeps_users_text_as_text_and_is_the_same_each_time():
     points = grid_of(v=[r"$\nope{$", "<b>&"], threads=[1, 2])
     plan, result = measure(points, lambda v, threads: 1 / threads, baseline={"threads": 1})
-    charts = comparisons(plan, result)
-    files = [chart.file("svg").decode() for chart in charts]
+    with warnings.catch_warnings(action="error", category=UserWarning):  # matplotlib's
+        files = [chart.file("svg").decode() for chart in comparisons(plan, result)]
     assert [r"$\nope{$" in text and "&lt;b&gt;&amp;" in text for text in files] == [True] * 3
     assert comparisons(plan, result)[1].file("svg").decode() == files[1]

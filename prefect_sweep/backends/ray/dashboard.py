@@ -5,6 +5,7 @@ Ray's own client lets the environment override its caller, and never times out.
 
 import os
 import ssl
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -47,6 +48,8 @@ class Dashboard:
         if scheme not in self._clients:
             verify = _tls(self._verify) if scheme == "https" else False
             self._clients[scheme] = httpx.Client(verify=verify, timeout=self.timeout)
+            # httpx keeps connections open for the next request, and never closes them by itself.
+            weakref.finalize(self, self._clients[scheme].close)
         return self._clients[scheme]
 
     @contextmanager

@@ -1,5 +1,6 @@
 """The real head behind a gateway, which fails, redirects, and has credentials of its own."""
 
+import gc
 import json
 import os
 import time
@@ -39,6 +40,15 @@ def answering(status, text, when=lambda request: True):
 
 def is_submit(request):
     return request.method == "POST" and request.url.path.endswith("/jobs/")
+
+
+def test_a_client_that_is_dropped_closes_its_connection(recwarn):
+    gc.collect()
+    recwarn.clear()
+    assert open_api().version()
+    gc.collect()
+    port = httpx.URL(os.environ["RAY_API_SERVER_ADDRESS"]).port
+    assert [str(w.message) for w in recwarn if f", {port})" in str(w.message)] == []
 
 
 def test_a_gateways_error_for_a_log_is_an_outage_and_the_job_runs_once(user, proxy):

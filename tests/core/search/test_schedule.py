@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from copy import deepcopy
 from dataclasses import replace
 from random import Random
@@ -163,9 +164,9 @@ def test_without_noise_the_best_measured_point_wins_and_the_race_is_cut_short():
     ],
     ids=["constant", "outliers", "extremes", "tiny"],
 )
-@pytest.mark.filterwarnings("error")
 def test_costs_of_any_size_are_searched(value):
-    search = Search(Noiseless("odd", [SHARE] * 2, value, 1), parallel=4).run(40)
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):  # numpy's overflows
+        search = Search(Noiseless("odd", [SHARE] * 2, value, 1), parallel=4).run(40)
     assert search.spent == 40
     assert value(search.winner) == min(value(trial.position) for trial in search.trials)
 
