@@ -1,1 +1,4 @@
-"""Measures us and our peers side by side. `make bench` runs it; docs/performance.md explains it."""
+"""Measures us and our peers side by side.
+
+`make bench` runs it, and docs/reference/performance.md explains it.
+"""

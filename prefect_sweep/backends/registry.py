@@ -1,6 +1,6 @@
 """The list of backends. A new one is its folder and a line in `BACKENDS`.
 
-docs/adding-a-backend.md has the steps.
+docs/internals/adding-a-backend.md has the steps.
 
 A folder has two modules that are found by their names:
 

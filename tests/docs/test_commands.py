@@ -21,22 +21,22 @@ def shell(user, text, changes=None):
 @pytest.mark.skipif(not shutil.which("gzip"), reason="needs gzip")
 @pytest.mark.xdist_group("prefect")
 def test_the_first_sweep_and_the_python_examples(user, server):
-    [spec] = blocks("docs/first-sweep.md", "yaml")
+    [spec] = blocks("docs/tutorials/first-sweep.md", "yaml")
     (user.directory / "levels.yaml").write_text(spec)
     alone = {name: value for name, value in user.env.items() if name != "PREFECT_API_URL"}
-    user.call("bash", "-ec", "".join(blocks("docs/first-sweep.md", "sh")), env=alone)
+    user.call("bash", "-ec", "".join(blocks("docs/tutorials/first-sweep.md", "sh")), env=alone)
     assert (user.status("levels")["run"], len(user.results("levels"))) == (2, 3)
-    user.call(*user.script("".join(blocks("docs/prefect.md", "python"))))
+    user.call(*user.script("".join(blocks("docs/guides/prefect.md", "python"))))
     assert len(user.results("levels")) == 5
     assert all(point["speedup"] for point in user.results("levels"))
 
 
 def test_the_page_on_python(user, server):
-    user.call(*user.script("".join(blocks("docs/python.md", "python"))))
+    user.call(*user.script("".join(blocks("docs/guides/python.md", "python"))))
     assert [user.status(name)["counts"]["succeeded"] for name in ("fits", "pipeline")] == [4, 3]
 
 
-@pytest.mark.parametrize("page", ["docs/points.md", "docs/moving.md"])
+@pytest.mark.parametrize("page", ["docs/reference/points.md", "docs/guides/moving.md"])
 def test_a_page_that_gives_its_files_runs_as_written(user, page):
     for name, text in re.findall(
         r"`([\w.]+)`:\n\n```\w+\n(.*?)```", (ROOT / page).read_text(), re.S
@@ -44,7 +44,7 @@ def test_a_page_that_gives_its_files_runs_as_written(user, page):
         (user.directory / name).write_text(text)
     done = user.call("bash", "-ec", "".join(blocks(page, "sh")))
     assert "warning" not in done.stderr
-    assert len(user.query(*blocks("docs/store.md", "sql"))) >= 14
+    assert len(user.query(*blocks("docs/reference/store.md", "sql"))) >= 14
 
 
 @pytest.fixture
@@ -59,7 +59,11 @@ def stencil(user):
 
 @pytest.mark.slurm
 def test_the_readme_and_its_report(user, stencil):
-    shell(user, blocks("README.md", "sh")[1] + blocks("docs/report.md", "sh")[0], {"pip": "# pip"})
+    shell(
+        user,
+        blocks("README.md", "sh")[1] + blocks("docs/guides/report.md", "sh")[0],
+        {"pip": "# pip"},
+    )
     assert user.query("SELECT name, target LIKE 'slurm%' FROM runs WHERE finished_at")[1:] == [
         ("stencil", False),
         ("stencil", True),
@@ -70,7 +74,7 @@ def test_the_readme_and_its_report(user, stencil):
 @pytest.mark.slurm
 @pytest.mark.postgres
 def test_the_queue(user, postgres_url):
-    detached, shared = blocks("docs/queue.md", "sh")
+    detached, shared = blocks("docs/guides/queue.md", "sh")
     user.env["PREFECT_SWEEP_STORE_URL"] = postgres_url
     user.spec("big", command=user.count, parameters={"n": [1, 2]}, backend=SLURM)
     assert "big" in shell(user, detached).stdout
@@ -89,7 +93,7 @@ def test_single_jobs(user):
     (folder / "simulate").write_text('#!/bin/sh\necho "simulated $1"\n')
     (folder / "simulate").chmod(0o755)
     (folder / "train.py").write_text("print('trained', 6 * 7)\n")
-    [commands] = blocks("docs/single-jobs.md", "sh")
+    [commands] = blocks("docs/guides/single-jobs.md", "sh")
     done = shell(user, f"cd project\n{commands}", {"http://head:8265": open_api().address})
     assert {"simulated 100", "trained 42"} <= set(done.stdout.splitlines())
 
@@ -100,7 +104,7 @@ def ledger(user):
     theirs = "pbt_lr_Swimmer-v5_2025-12-06_23:32:43"
     api, job = open_api(), theirs.replace("lr", secrets.token_hex(4))
     api.submit({"submission_id": job, "entrypoint": "echo Run ID: a1b2c3"})
-    example, patterns, rules = blocks("docs/ledger.md", "yml")
+    example, patterns, rules = blocks("docs/guides/ledger.md", "yml")
     for name in ("runs.yaml", "pbt.yaml"):
         (user.directory / name).write_text(adapted(example, {theirs: job}))
     (user.directory / "ids.txt").write_text(job)
@@ -116,7 +120,7 @@ def status_in(path):
 
 @pytest.mark.ray
 def test_ledgers(user, ledger):
-    shell(user, blocks("docs/ledger.md", "sh")[0], ledger)
+    shell(user, blocks("docs/guides/ledger.md", "sh")[0], ledger)
     assert [status_in(user.directory / n) for n in ("runs.yaml", "pbt.yaml")] == ["SUCCEEDED"] * 2
 
 
@@ -124,7 +128,7 @@ def test_ledgers(user, ledger):
 @pytest.mark.slurm
 @pytest.mark.ray
 def test_deployments_and_blocks(user, own_server, stencil, ledger):
-    _, deploying, registering = blocks("docs/prefect.md", "sh")
+    _, deploying, registering = blocks("docs/guides/prefect.md", "sh")
     pool, deploy, worker, run = deploying.splitlines()
     shell(user, f"prefect-sweep init\n{pool}\n{deploy}\n{registering}")
     user.spawn("bash", "-c", f"exec {worker}")
@@ -134,5 +138,5 @@ def test_deployments_and_blocks(user, own_server, stencil, ledger):
     block = f"RayCluster(address={os.environ['RAY_API_SERVER_ADDRESS']!r}).save('prod')"
     user.call(*user.script(f"from prefect_sweep.blocks import RayCluster\n{block}"))
     ours = {"/repo": str(user.directory), "--watch": "-p config=$PWD/ledgers.yaml --watch"}
-    shell(user, blocks("docs/ledger.md", "sh")[1], ours)
+    shell(user, blocks("docs/guides/ledger.md", "sh")[1], ours)
     assert status_in(user.directory / "runs.yaml") == "SUCCEEDED"

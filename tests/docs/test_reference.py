@@ -19,7 +19,7 @@ def test_every_spec_is_valid_and_every_key_is_in_the_reference():
     for text in specs:
         keys = parse(text, "docs").data
         Sweep.model_validate(keys if "function" in keys else {"command": "true"} | keys)
-    reference = (ROOT / "docs/spec.md").read_text()
+    reference = (ROOT / "docs/reference/spec.md").read_text()
     assert [key for key in Sweep(command="x").model_dump() if f"| `{key}` |" not in reference] == []
 
 
@@ -35,7 +35,7 @@ def test_links_lead_somewhere():
 
 def test_the_files_that_the_pages_for_contributors_name_exist():
     for page in ("architecture", "adding-a-backend", "contributing"):
-        names = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / f"docs/{page}.md").read_text())
+        names = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / f"docs/internals/{page}.md").read_text())
         files = [name for name in names if "." in name]
         assert files
         for name in files:
@@ -52,12 +52,12 @@ def test_every_command_line_in_the_manual_is_one_that_we_take():
 
 def test_every_command_setting_cause_and_table_is_in_the_reference():
     names = {
-        "commands": [
+        "reference/commands": [
             *(f"| `{name}" for name in app if not name.startswith("-")),
             *(f"`PREFECT_SWEEP_{name.upper()}`" for name in Settings.model_fields),
         ],
-        "troubleshooting": [f"| `{cause}` |" for cause in Cause],
-        "store": [f"| `{table}` |" for table in metadata.tables],
+        "guides/troubleshooting": [f"| `{cause}` |" for cause in Cause],
+        "reference/store": [f"| `{table}` |" for table in metadata.tables],
     }
     for page, wanted in names.items():
         text = (ROOT / f"docs/{page}.md").read_text()

@@ -17,7 +17,8 @@ def run(user, page, changes, at=0):
         (user.directory / name).chmod(0o755)
     (user.directory / "job.madx").touch()
     (user.directory / "train.py").write_text("def main(rate):\n    print('ran', rate)\n")
-    (user.directory / "s.yaml").write_text(adapted(blocks(f"docs/{page}.md", "yaml")[at], changes))
+    spec = blocks(f"docs/guides/{page}.md", "yaml")[at]
+    (user.directory / "s.yaml").write_text(adapted(spec, changes))
     user.sweep("run", "s.yaml")
     logs = (Path(job["directory"]).with_name("stdout.log") for job in user.jobs())
     return [log.read_text().strip() for log in logs]

@@ -57,7 +57,7 @@ def test_the_suite_gives_its_table_and_its_figure_on_slurm(user):
         (6, False),
         *[(6, True)] * 3,
     ]
-    user.call("bash", "-ec", "".join(blocks("docs/suites.md", "sh")[1:]))
+    user.call("bash", "-ec", "".join(blocks("docs/guides/suites.md", "sh")[1:]))
     table = (user.directory / "kernels.tex").read_text()
     [figure] = (user.directory / "figures").glob("*suite*.pdf")
     assert all(kernel in table for kernel in ("matmul", "triad", "blur", "histogram", "chase"))

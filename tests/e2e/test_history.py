@@ -138,7 +138,7 @@ def webhook():
 
 @pytest.mark.full
 def test_the_manuals_automation_posts_a_regression(user, own_server, webhook):
-    [script] = blocks("docs/regressions.md", "python")
+    [script] = blocks("docs/guides/regressions.md", "python")
     url = f"http://127.0.0.1:{webhook.server_port}"
     user.call(*user.script(adapted(script, {"https://chat.example.org/hooks/KEY": url})))
     spec = user.spec(on_regression="fail", **TIMED)

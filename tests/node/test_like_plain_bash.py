@@ -140,7 +140,7 @@ def test_a_job_does_what_the_same_lines_do_in_a_script(tmp_path, seed, packed):
 
 
 def is_comparable(job, env):
-    """Leaves out what docs/shell.md lists as different."""
+    """Leaves out what docs/reference/shell.md lists as different."""
     setup = "\n".join(["set -o posix" if "POSIXLY_CORRECT" in env else "", *job.setup])
     if re.search(r"(?s)(posix.*function|cd /proc.*exec|readonly.*IFS=0)", setup):
         return False  # that item fails, which a script would pass over

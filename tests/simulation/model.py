@@ -24,7 +24,8 @@ after it has succeeded, the cap is exceeded, a job never ends, a success is lost
 a success before its files say so. With transfer, a job has succeeded once its files are back. It is
 raised too when a job is blamed for a memory kill that may have been its neighbour's doing.
 
-The model stays within "Where this ends" in `docs/guarantees.md`. A comment marks each such place.
+The model stays within "Where this ends" in `docs/reference/guarantees.md`.
+A comment marks each such place.
 """
 
 from collections import Counter

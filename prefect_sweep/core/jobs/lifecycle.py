@@ -39,7 +39,7 @@ class AttemptPhase(Enum):
 
     `State` says what the job is doing. The phase says what the driver may conclude when the
     scheduler does not list it: an intent may never have arrived, while an accepted attempt has
-    ended or is lost. docs/architecture.md has the diagram.
+    ended or is lost. docs/internals/architecture.md has the diagram.
     """
 
     INTENT = auto()  # committed, but its submit is not confirmed, or its pack is not whole

@@ -85,7 +85,9 @@ def test_a_run_id_that_will_never_come_is_a_problem(status, log, message):
 
 
 def test_the_manuals_examples_do_what_it_says(tmp_path):
-    ledger, *parts = re.findall(r"```yml\n(.*?)```", (ROOT / "docs/ledger.md").read_text(), re.S)
+    ledger, *parts = re.findall(
+        r"```yml\n(.*?)```", (ROOT / "docs/guides/ledger.md").read_text(), re.S
+    )
     assert Ledger(ledger, "").unfinished() == [f"pbt_lr_Swimmer-v5_{WHEN}"]
     config = config_of(tmp_path, "".join(parts))
     routes = {
