@@ -25,7 +25,7 @@ from prefect_sweep.planning.pickled_calls import SweepPickles
 from prefect_sweep.planning.plan import Plan, slug, too_many_jobs
 from prefect_sweep.planning.read_spec import BlockSource, Spec, read_spec
 from prefect_sweep.planning.search_plan import search_points, with_searched_values, without_search
-from prefect_sweep.planning.warnings import input_warnings, unused_slots
+from prefect_sweep.planning.warnings.spec import input_warnings, unused_slots
 from prefect_sweep.settings import read_settings
 from prefect_sweep.store import Store, open_store
 from prefect_sweep.store.runs import Run
@@ -90,7 +90,7 @@ def load(
             pickles = SweepPickles(spec)
         space = Space(without_search(spec), axes, settings.max_sweep_size)
         conditional = list(spec.sample.conditions) if spec.sample else []
-        spec = _resolved(spec, space)
+        written, spec = spec, _resolved(spec, space)
 
         # What their jobs are given.
         entries = paths.inputs(spec, skip)
@@ -119,7 +119,7 @@ def load(
         entries=entries,
         inputs=inputs,
         environment=environment,
-        warnings=warnings + input_warnings(spec, document, base, entries, space),
+        warnings=warnings + input_warnings(spec, written, document, base, entries, own, space),
         arguments=_arguments(path, backend, overrides),
         space=space,
         own_inputs=own.of,

@@ -52,9 +52,14 @@ class OwnInputs:
         self._shared = {entry.name: entry for entry in shared}
         self._text = cache(_read_template)
 
+    @property
+    def exist(self) -> bool:
+        """Whether any point can have inputs of its own."""
+        return bool(self._inputs or self._files or self._earlier_outputs)
+
     def of(self, parameters: Parameters) -> list[InputFile]:
         """One point's own inputs, sorted by name, with its templates rendered."""
-        if not (self._inputs or self._files or self._earlier_outputs):
+        if not self.exist:
             return []
         return self._find(parameters, partial(rendered, parameters=parameters, read=self._text))
 

@@ -96,8 +96,6 @@ def _run(
 def _dry_run(plan: Plan) -> int:
     """Writes the sweep's batches, and prints the submit file and first job of the first few."""
     batches = write_batches(plan, secret_value)
-    for warning in plan.warnings:
-        logger.warning(warning)
     for batch in batches[:_MOST_BATCHES]:
         for path in (*sorted(batch.directory.glob("submit.*")), workspace.job_file(batch, 0)):
             if path.exists():  # a job that is assigned to a worker is inside that worker's file
@@ -114,4 +112,6 @@ def _dry_run(plan: Plan) -> int:
             jobs[batch.request] += batch.size
     requests = {request: number // plan.spec.first_repeats for request, number in jobs.items()}
     logger.bind(sweep=plan.name).info(describe_cost(plan, requests))
+    for warning in plan.warnings:  # last, where the files have not scrolled them away
+        logger.warning(warning)
     return 0

@@ -58,7 +58,7 @@ def has_placeholder(text: str | None) -> bool:
     return bool(text and ("{{" in text or "{%" in text))
 
 
-def _split(template: str, parameters: Parameters) -> tuple[list[str], list[Value]]:
+def split_template(template: str, parameters: Parameters) -> tuple[list[str], list[Value]]:
     """Runs a template. Returns the pieces of its own text, and the values that go between them."""
     if not has_placeholder(template):
         return [template], []
@@ -81,7 +81,7 @@ def _split(template: str, parameters: Parameters) -> tuple[list[str], list[Value
 
 def render_text(template: str, parameters: Parameters, escape: Callable[[str], str] = str) -> str:
     """Fills a template that is not for the shell. `escape` is applied to each value."""
-    pieces, values = _split(template, parameters)
+    pieces, values = split_template(template, parameters)
     if not values:
         return pieces[0]
     filled = (escape(show(value)) + piece for value, piece in zip(values, pieces[1:], strict=True))
@@ -91,6 +91,14 @@ def render_text(template: str, parameters: Parameters, escape: Callable[[str], s
 def names_in(template: str) -> frozenset[str]:
     """Returns the parameters that a template needs. Raises FaultInTemplate if it is malformed."""
     return _compile(template).names
+
+
+def names_used_in(text: str) -> frozenset[str]:
+    """As `names_in`, with names like `range` that are parameters only if the spec has such."""
+    if not has_placeholder(text):
+        return frozenset()
+    compiled = _compile(text)
+    return compiled.names | compiled.optional_names
 
 
 def render_percent(template: str, parameters: Parameters) -> str:
@@ -136,7 +144,7 @@ def holds(condition: str, parameters: Parameters) -> bool:
 
 def render_shell(template: str, parameters: Parameters) -> str:
     """Fills a template of bash, so that each value arrives as it was typed and never as code."""
-    pieces, values = _split(template, parameters)
+    pieces, values = split_template(template, parameters)
     if not values:
         return pieces[0]
     return quoting.fill(pieces, values)

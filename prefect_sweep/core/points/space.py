@@ -148,7 +148,7 @@ class Space:
 
     def __init__(self, spec: Sweep, axes: Sequence[Axis], most_jobs: int) -> None:
         self._spec = spec
-        self._axes = axes
+        self.axes = axes
         self.is_allowed = self.size * spec.first_repeats <= most_jobs
         sources: dict[str, Axis] = {}
         for axis in axes:
@@ -169,9 +169,9 @@ class Space:
     def _check_effort(self, most: int) -> None:
         """Refuses a sweep with few enough points, whose values or exclusions cost too much."""
         advice = "to allow that, raise PREFECT_SWEEP_MAX_SWEEP_SIZE"
-        words = sum(axis.words for axis in self._axes)
+        words = sum(axis.words for axis in self.axes)
         if words > most:
-            largest = max(self._axes, key=lambda axis: axis.words)
+            largest = max(self.axes, key=lambda axis: axis.words)
             message = f"the values would hold {words:,} words, and the limit is {most:,}; {advice}"
             raise SpecIssue(message, largest.location)
         checks = self.size * self._exclusions.checks_per_point
@@ -183,15 +183,15 @@ class Space:
     def size(self) -> int:
         """How many points there are, before exclusions and without baselines that lie outside."""
         size = 1
-        for axis in self._axes:
+        for axis in self.axes:
             size = min(size * axis.size, _COUNTLESS)
         return size
 
     @cached_property
     def _rows(self) -> list[list[Row]]:
         """All rows of each axis. They are made only for a sweep that `is_allowed`."""
-        found = [list(axis.rows()) for axis in self._axes]
-        for axis, rows in zip(self._axes, found, strict=True):
+        found = [list(axis.rows()) for axis in self.axes]
+        for axis, rows in zip(self.axes, found, strict=True):
             if len(set(rows)) < len(rows):
                 raise SpecIssue("gives the same values twice", axis.location)
         return found
@@ -200,7 +200,7 @@ class Space:
         """Each parameter's first `KEPT` distinct values, and its baseline's if that comes later."""
         baseline = self._spec.baseline or {}
         found: dict[str, list[Value]] = {}
-        for index, axis in enumerate(self._axes):
+        for index, axis in enumerate(self.axes):
             rows = self._rows[index] if self.is_allowed else self._first_rows(axis)
             for column, name in enumerate(axis.names):
                 distinct = list(dict.fromkeys(row[column] for row in rows)) or ["?"]
@@ -210,11 +210,15 @@ class Space:
                     found[name] += [value for value in distinct[KEPT:] if alike(value, base)]
         return found
 
+    def rows_of(self, axis: Axis) -> list[Row]:
+        """The rows of one of its axes; for a sweep that is too large, only the first."""
+        return self._rows[self.axes.index(axis)] if self.is_allowed else self._first_rows(axis)
+
     def _first_rows(self, axis: Axis) -> list[Row]:
         """As many of an axis's rows as are cheap to make, for a sweep that is too large."""
         if axis.location == ("sample",):
             return []  # a sample is drawn whole, or not at all
-        return list(islice(axis.rows(), KEPT if len(self._axes) <= 100 else 2))
+        return list(islice(axis.rows(), KEPT if len(self.axes) <= 100 else 2))
 
     def rest_of_row(self, baseline: Parameters) -> Parameters:
         """The values that complete a baseline which names only part of one row of an axis.
@@ -226,7 +230,7 @@ class Space:
         if not (baseline and self.is_allowed):
             return {}
         rest: dict[str, Value] = {}
-        for axis, rows in zip(self._axes, self._rows, strict=True):
+        for axis, rows in zip(self.axes, self._rows, strict=True):
             fitting = [row for row in rows if row == _baseline_of(row, axis, baseline)]
             if len(fitting) != 1 or len(rows) == 1:
                 continue
@@ -259,7 +263,7 @@ class Space:
         own_rows = [set(rows) for rows in self._rows]
         base_rows = [
             list(dict.fromkeys(_baseline_of(row, axis, baseline) for row in rows))
-            for axis, rows in zip(self._axes, self._rows, strict=True)
+            for axis, rows in zip(self.axes, self._rows, strict=True)
         ]
         for parts, point in zip(product(*base_rows), self._product(base_rows), strict=True):
             if not all(part in rows for part, rows in zip(parts, own_rows, strict=True)):

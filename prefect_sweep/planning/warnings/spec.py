@@ -1,4 +1,4 @@
-"""Inputs that are probably not what the user meant, though the spec is valid."""
+"""Collects all the warnings about a spec. Those that take only a few lines are here too."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,18 +14,33 @@ from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.values import show
 from prefect_sweep.core.wording import count
 from prefect_sweep.files import input_files
+from prefect_sweep.planning.own_inputs import OwnInputs
 from prefect_sweep.planning.search_plan import continuous_integers, without_search
+from prefect_sweep.planning.warnings.batch_scripts import batch_scripts
+from prefect_sweep.planning.warnings.job_texts import JobTexts
+from prefect_sweep.planning.warnings.joined_flags import joined_flags
+from prefect_sweep.planning.warnings.unused_parameters import unused_parameters
 
 
 def input_warnings(
     spec: Sweep,
+    written: Sweep,
     document: Document,
     base: Path,
     entries: Sequence[input_files.InputFile],
+    own: OwnInputs,
     space: Space,
 ) -> list[str]:
-    """All the warnings about a valid spec, each with its file and line."""
+    """All the warnings about a valid spec, each with its file and line.
+
+    `spec` has its parameters resolved to lists, and `written` has them as the user gave them.
+    """
+    texts = JobTexts(spec, space, base, entries, own)
     return [
+        *unused_parameters(spec, written, document, texts, space),
+        *joined_flags(spec, document, texts),
+        *batch_scripts(document, texts),
+        *_short_sample(document, space),
         *_forgotten_inputs(spec, document, base, entries),
         *_stale_outputs(spec, document, entries),
         *_outside_baseline(without_search(spec), document, space),
@@ -49,6 +64,14 @@ def unused_slots(spec: Sweep, backend: BackendConfig, document: Document) -> lis
         text = "a job on several nodes has its worker to itself, whatever `slots` says."
         return [document.describe(("resources", "nodes"), text)]
     return []
+
+
+def _short_sample(document: Document, space: Space) -> Iterator[str]:
+    for axis in space.axes:
+        is_drawn = axis.location == ("sample",) and space.is_allowed
+        if is_drawn and (found := len(space.rows_of(axis))) < axis.size:
+            text = f"its parameters and `exclude` give only {count(found, 'different point')}."
+            yield document.describe(("sample", "count"), text)
 
 
 def _continuous_integers(spec: Sweep, document: Document) -> Iterator[str]:
