@@ -14,7 +14,7 @@ FETCHED = "fetched"  # only in a node's own copy: what the scheduler has downloa
 # In the directory of the node's scripts.
 RUNTIME, CALL = "runtime.sh", "call.py"
 # In a batch's directory. The endings follow a member's number, and the last three its restart.
-ATTEMPTS, EXPORTS = "attempts", "environment"
+ATTEMPTS, EXPORTS, MORE = "attempts", "environment", "more"
 JOB, LOG, CLAIM, TAKEN, EXIT = "job", "log", "claim", "taken", "exit"
 NOTES = "notes"  # in a claim
 LOG_ARCHIVE = "logs.tar"  # beside the directories of a thousand jobs

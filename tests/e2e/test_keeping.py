@@ -203,3 +203,24 @@ def test_a_function_returns_its_value_from_scratch(user):
     )
     user.env["TMPDIR"] = str(user.directory)
     assert user.call(*user.script(source)).stdout.startswith(f"{user.directory}/sweep.")
+
+
+@pytest.mark.full
+@pytest.mark.backends("slurm", "slurm-ssh", full="^$")
+def test_workers_stay_while_the_driver_holds_jobs_back_to_spare_files(user, backend):
+    spec = user.spec(
+        parameters={"n": {"from": 1, "to": 1700}},
+        command="echo {{ n }}",
+        keep="failures",
+        backend=backend | {"workers": 2},
+    )
+    process = user.start("run", spec)
+    wait_until(lambda: user.query("SELECT 1 FROM batches WHERE role = 'workers'"))
+    # The workers run dry meanwhile, as they do where jobs are faster than the driver.
+    wait_until(lambda: list(roots(user)[-1].glob("batches/*/*/0.0.exit")))
+    lanes = roots(user)[-1] / "lanes"
+    process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: len(list(lanes.glob("*/*"))) <= 1, 300)
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(300) == 0, process.output()
+    assert user.query("SELECT sum(size) FROM batches WHERE role = 'workers'") == [(2,)]

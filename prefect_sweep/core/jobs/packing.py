@@ -23,6 +23,8 @@ MARGIN = 10
 # once, or more often. Smaller and smaller groups single out the job that brings its worker down.
 _LARGEST_ASSIGNMENT = (1000, 8, 1)
 _MOST_SLOTS = 10_000
+SMALL_PACK = 400  # jobs in a pack under `keep: failures`, where each live job takes a dozen files
+_AUTO_SLOTS = 256  # as many as a large node has; only the node knows how many `auto` means
 
 
 class Workers(Section):
@@ -146,6 +148,18 @@ def jobs_at_once(worker: Request) -> int:
     nodes = worker.nodes or 1
     on_each = _fitting(worker.slots, worker.cores // nodes, worker.memory, worker.gpus)
     return worker.slots.number or nodes * on_each
+
+
+def few_live_jobs(workers: Workers | None) -> int:
+    """How many jobs in small packs keep these workers busy between two steps of the driver."""
+    if workers is None:
+        at_once = 0
+    elif workers.slots == "auto":
+        at_once = workers.count * workers.asked().get("nodes", 1) * _AUTO_SLOTS
+    else:
+        at_once = workers.count * (workers.slots or 1)
+    # The next pack is written when there is room for all of it, and no slot may be idle until then.
+    return max(3 * SMALL_PACK, 2 * at_once + SMALL_PACK)
 
 
 def share(free: int, needs: Mapping[K, int]) -> dict[K, int]:

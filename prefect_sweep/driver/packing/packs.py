@@ -24,6 +24,7 @@ from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.intents import Affected, Intent, LimitsOf
 from prefect_sweep.driver.live import Live, read_batch
 from prefect_sweep.driver.packing import pools
+from prefect_sweep.node import layout
 from prefect_sweep.store import queue, runs, workers
 from prefect_sweep.store.columns import AttemptColumns
 from prefect_sweep.store.runs import Run
@@ -31,7 +32,6 @@ from prefect_sweep.store.workers import PoolBacklog, UnassignedAttempt
 
 # More would put too many files in one directory.
 LARGEST_PACK = 1000
-_SMALL_PACK = 500  # under `keep: failures`, since each live job takes up to a dozen files
 # Local jobs are packed unasked when this many alike are waiting, and the median of this many
 # latest attempts took at most this many seconds.
 _MANY_JOBS = 64
@@ -43,10 +43,12 @@ _SHORT_SECONDS = 0.1
 class PackIntent(Intent):
     """The intent for a pack, which is written and never submitted."""
 
+    promises_more: bool = False  # whether workers should wait for another pack after this one
+
     kind = Pack
 
     def render(self, backend: Backend, limits_of: LimitsOf) -> dict[str, str]:
-        return {}
+        return {layout.MORE: ""} if self.promises_more else {}
 
     def confirm(self, connection: Connection, native_ids: Sequence[str]) -> None:
         queue.confirm_pack(connection, self.batch_id)
@@ -126,7 +128,8 @@ def reserve_pack(context: DriverContext, run: Run, epoch: int, stays: bool) -> I
         run = runs.get(connection, run.id)
         size, most_live = LARGEST_PACK, intents.MOST_LIVE
         if stays and run.plan.keep == "failures":
-            size, most_live = _SMALL_PACK, _few_live(run)
+            size = packing.SMALL_PACK
+            most_live = min(most_live, packing.few_live_jobs(workers_of(run.backend)))
         waiting = intents.next_jobs(connection, run, now, None, size, most_live)
         if not waiting:
             return None
@@ -138,14 +141,12 @@ def reserve_pack(context: DriverContext, run: Run, epoch: int, stays: bool) -> I
             return None
         jobs = [(job, ()) for job in waiting]
         intent = PackIntent.of_jobs(connection, run, epoch, jobs, now, pool)
+        if stays and not run.is_local:  # a local worker is replaced at once
+            following = queue.waiting_jobs(connection, run.id, now, 1)
+            if following and following[0].request == waiting[0].request:
+                intent = replace(intent, promises_more=True)
     context.live.committed(run.id, intent.revision, intent.changed_batches)
     return intent
-
-
-def _few_live(run: Run) -> int:
-    """How many packed jobs keep the workers busy between two steps, and take few files."""
-    stated = workers_of(run.backend)
-    return min(intents.MOST_LIVE, max(3 * _SMALL_PACK, 100 * stated.count if stated else 0))
 
 
 def _may_pack(run: Run) -> bool:

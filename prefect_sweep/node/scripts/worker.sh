@@ -1,6 +1,9 @@
 # shellcheck shell=bash disable=SC1090,SC2153,SC2154,SC2034
 # Runs packed jobs, one after another, inside one allocation or one of its slots (slots.sh).
 
+# In seconds: how long a worker waits for a promised pack. The driver may have been killed.
+PATIENCE=30
+
 # Takes the worker's own claim, or exits if the driver has fenced it. This comes as late as can be:
 # the driver replaces a worker that dies after this at no job's cost.
 claim_worker() {
@@ -86,16 +89,34 @@ run_assigned() {
     printf %s "$4" >"$file" && take "$pack" "$2" "$3" "$file"
 }
 
+# Pauses if the driver has promised another pack, and fails if there is none worth waiting for.
+#
+# The driver keeps only so many jobs in packs, and short jobs can run out before it has added more.
+# A new worker would then have to wait in the scheduler's queue. So the notice of a pack that has
+# the file `more` stays as the `promise`, until a worker has been through a later pack.
+await_pack() {
+    [[ -d $promise && -z $dismissed && ! -f $own.0.$CLAIM && ! -f $own.1.$CLAIM ]] || return 1
+    if is_too_late 0; then return 1; fi
+    if ((SECONDS - idle_since >= PATIENCE)); then
+        rmdir "$promise" 2>/dev/null
+        return 1
+    fi
+    sleep 0.5
+    return 0
+}
+
 # Runs the free jobs of each pack that has a notice in this worker's pool, the oldest pack first.
 follow_pool() {
     local notices=$root/$POOLS/$pool passed='' notice name token size seconds next attempts pack
-    local ahead
+    local ahead promise='' idle_since=0
     while true; do
         for notice in "$notices"/*/ ''; do
             name=${notice#"$notices/"}
             if [[ -d $notice && $passed != *"$name"* ]]; then break; fi
         done
-        [ -n "$notice" ] || return
+        if [ -z "$notice" ]; then
+            if await_pack; then continue; else return; fi
+        fi
         passed+=$name
         IFS=_/ read -r _ token size seconds <<<"$name"
         find_batch "$token"
@@ -110,7 +131,12 @@ follow_pool() {
             if ((next % 50 == 0)); then ahead=("${attempts[@]:next+50:50}"); fi
             take "$pack" "$next" "$seconds"
         done
-        rmdir "$notice" 2>/dev/null
+        if [ -d "$promise" ]; then rmdir "$promise" 2>/dev/null; fi
+        if [ -e "$pack/$MORE" ]; then
+            promise=$notice idle_since=$SECONDS
+        else
+            rmdir "$notice" 2>/dev/null
+        fi
     done
 }
 

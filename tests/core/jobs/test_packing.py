@@ -6,7 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefect_sweep.core.jobs.packing import Workers, allocation, assign, jobs_at_once, share
+from prefect_sweep.core.jobs.packing import (
+    SMALL_PACK,
+    Workers,
+    allocation,
+    assign,
+    few_live_jobs,
+    jobs_at_once,
+    share,
+)
 from prefect_sweep.core.jobs.request import Request
 
 
@@ -104,3 +112,15 @@ def test_what_a_worker_with_slots_asks_for(job, slots, stated, nodes_cores_memor
 def test_without_slots_a_workers_request_is_stored_as_it_always_was():
     worker = allocation(JOB, Workers(count=1), None)
     assert worker.encode() == '{"cpus": 2, "memory": 100, "gpus": 1}'
+
+
+@pytest.mark.parametrize(
+    ("workers", "at_once"),
+    [
+        ({"count": 16}, 16),
+        ({"count": 16, "slots": 128}, 16 * 128),
+        ({"count": 2, "slots": "auto", "resources": {"nodes": 8}}, 2 * 8 * 128),
+    ],
+)
+def test_sparing_files_leaves_no_slot_without_a_job(workers, at_once):
+    assert few_live_jobs(Workers(**workers)) - SMALL_PACK > at_once
