@@ -121,6 +121,8 @@ class SweepPickles:
 
     def staged(self, staging: Staging, parameters: Parameters) -> Staging:
         """The staging of the point that has these values."""
+        if not self._all:
+            return staging
         objects = {key[0]: self._values[key] for key in parameters.items() if key in self._values}
         return staged(staging, self.files, self.function, objects)
 

@@ -34,6 +34,11 @@ T = TypeVar("T")
 _to_json = json.JSONEncoder(check_circular=False).encode
 _to_sorted_json = json.JSONEncoder(check_circular=False, sort_keys=True).encode
 _WILDCARD = re.compile(r"[*?[\\]")
+# The fields of a recipe that are stored even when empty. The first eight have no default, an empty
+# `manifest` is not the same as none, and a recipe without `package` is known to be an older one.
+_NEEDED = frozenset(
+    ["setup", "build", "command", "validate", "env", "inputs", "outputs", "metric_files"]
+) | {"manifest", "package"}
 
 
 # Nothing changes these once they are made. They are not frozen only since that is slow to make.
@@ -79,6 +84,11 @@ class Recipe(Staging):
     repeated: dict[str, Any] | None = None
     # In a search: the seconds after which the command is stopped, and the last repeat that is.
     cap: tuple[float, int] | None = None
+
+    def encode(self) -> str:
+        """The JSON for the store. Leaving out empty fields halves the size of a large sweep."""
+        fields = vars(self)
+        return _to_json({name: fields[name] for name in fields if fields[name] or name in _NEEDED})
 
     @staticmethod
     def decode(text: str, repeat: int = 1) -> "Recipe":
@@ -136,7 +146,7 @@ class Point:
     digest: str
 
     def encode(self) -> "EncodedPoint":
-        parameters, recipe = _to_json(self.parameters), _to_json(vars(self.recipe))
+        parameters, recipe = _to_json(self.parameters), self.recipe.encode()
         return EncodedPoint(self.digest, parameters, recipe, self.request.encode())
 
 
