@@ -64,12 +64,6 @@ class IdRules(Section):
         default_factory=dict
     )
 
-    def rewrite(self, group: str) -> str:
-        """A group's name after each of the `rewrites`, in their order."""
-        for pattern, replacement in self.rewrites.items():
-            group = re.sub(pattern, replacement or "", group)
-        return group
-
 
 class Condition(Section):
     """Holds for a job if each of its keys does."""

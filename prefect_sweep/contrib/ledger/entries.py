@@ -9,6 +9,9 @@ A ledger has an entry for each training run, under its group, its environment an
             status: RUNNING
             submission_id: JOB
             earlier_submissions: {EARLIER_JOB: FAILED}
+
+People edit these files too. A status that is not one of Ray's words is their note, and stays. Some
+write each environment in parentheses, as in `(Maze-v1)`, and new ones are then written alike.
 """
 
 import re
@@ -24,6 +27,10 @@ from prefect_sweep.core.errors import UsageError
 
 _RUNS = "run_ids"
 _EARLIER = "earlier_submissions"
+# The only statuses that a sync replaces.
+_OPEN = ("", "PENDING", "RUNNING")
+# Under `earlier_submissions`, this stands for a job whose entry had no status.
+_UNKNOWN = "UNKNOWN"
 # What people write as an entry's key while they do not know its run id.
 _NO_RUN_ID = re.compile(r"|~|\?+|null|none|tbd|todo|unknown|pending", re.IGNORECASE)
 
@@ -54,9 +61,27 @@ class _Mention:
         return self.entry[_EARLIER], self.job_id
 
     @property
-    def is_final(self) -> bool:
+    def status(self) -> str:
+        """The job's status in capitals, or "" if it has none."""
         mapping, key = self.status_location
-        return str(mapping.get(key)).upper() in FINAL
+        status = _status_in(mapping, key)
+        return "" if status == _UNKNOWN and mapping is not self.entry else status
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the status stays as it is, since it is an ending or a note."""
+        return self.status not in _OPEN
+
+
+def _status_in(mapping: dict[str, Any], key: str) -> str:
+    return str(mapping.get(key) or "").strip().upper()
+
+
+def _bare(environment: str) -> str:
+    """An environment's name without the parentheses that its key may have."""
+    if environment.startswith("(") and environment.endswith(")"):
+        return environment[1:-1].strip()
+    return environment
 
 
 def _mapping(item: object) -> dict[str, Any]:
@@ -77,16 +102,19 @@ class Ledger:
         self._renamed: dict[Keys, str] = {}
         self._changed = False
         self._mentions: defaultdict[str, list[_Mention]] = defaultdict(list)
-        self.environments: dict[str, list[str]] = {}
+        self._environment_keys: dict[str, list[str]] = {}  # of each group, as they are written
         for group, section in self._data.items():
             runs = _mapping(section).get(_RUNS) or {}
             if not isinstance(runs, dict):
                 where = self._where((group, _RUNS))
                 raise UsageError(f"{where}: `{_RUNS}` must map environments to run ids")
-            self.environments[group] = list(runs)
+            self._environment_keys[group] = list(runs)
             for environment, entries in runs.items():
                 for run_id, entry in _mapping(entries).items():
                     self._index((group, _RUNS, environment, run_id), _mapping(entry))
+        self.environments = {
+            group: [_bare(key) for key in keys] for group, keys in self._environment_keys.items()
+        }
 
     def _index(self, keys: Keys, entry: dict[str, Any]) -> None:
         """Notes every job that the entry at these keys names."""
@@ -114,6 +142,11 @@ class Ledger:
         """Whether the ledger has the job, and with a final status wherever it names it."""
         return job_id in self and all(mention.is_final for mention in self._mentions[job_id])
 
+    def has_note(self, job_id: str) -> bool:
+        """Whether someone has written words of their own as the job's status."""
+        mentions = self._mentions.get(job_id, ())
+        return any(mention.status not in (*_OPEN, *FINAL) for mention in mentions)
+
     def lacks_run_id(self, job_id: str) -> bool:
         """Whether an entry of the job has a stand-in such as `TBD` for its run id."""
         return any(
@@ -131,9 +164,25 @@ class Ledger:
             return any(changes)
         if update.section is None or update.run_id is None:
             raise Unrecordable(f"its entry in {self._source} was removed meanwhile; sync again")
-        self._add(update, (update.section.group, _RUNS, update.section.environment, update.run_id))
+        environment = self._environment_key(update.section, update.run_id)
+        self._add(update, (update.section.group, _RUNS, environment, update.run_id))
         self._changed = True
         return True
+
+    def _environment_key(self, section: Section, run_id: str) -> str:
+        """The key that the group has for this environment, or else a new one in the usual form.
+
+        The usual form is that of most keys in the group or, if it has none, in the file.
+        """
+        name = _bare(section.environment)
+        in_group = self._environment_keys.get(section.group, [])
+        if present := [key for key in in_group if _bare(key) == name]:
+            # A group may have both forms, and the run must not get a second entry.
+            runs = self._data[section.group][_RUNS]
+            return next((key for key in present if run_id in _mapping(runs[key])), present[0])
+        examples = in_group or [key for keys in self._environment_keys.values() for key in keys]
+        in_parentheses = [key for key in examples if key != _bare(key)]
+        return f"({name})" if 2 * len(in_parentheses) > len(examples) else section.environment
 
     def _update_mention(self, mention: _Mention, update: JobUpdate) -> bool:
         """Sets a job's status, and its run id if that was missing. Returns whether it changed."""
@@ -157,13 +206,18 @@ class Ledger:
         holder = entry.get("submission_id")
         if holder and not isinstance(holder, str):
             raise Unrecordable(f"{self._where((*keys, 'submission_id'))}: must be one id")
+        if holder and not isinstance(entry.get("status") or "", str):
+            raise Unrecordable(f"{self._where((*keys, 'status'))}: must be text")
         # A restored run keeps its run id. The entry follows the latest job and lists the others.
         if holder and is_older(update.job_id, holder):
             self._section((*keys, _EARLIER))[update.job_id] = update.status
-        else:
-            if holder:
-                self._section((*keys, _EARLIER))[holder] = str(entry.get("status") or "UNKNOWN")
+        elif holder:
+            self._section((*keys, _EARLIER))[holder] = entry.get("status") or _UNKNOWN
             entry.update(status=update.status, submission_id=update.job_id)
+        else:
+            if _status_in(entry, "status") in _OPEN:
+                entry["status"] = update.status
+            entry["submission_id"] = update.job_id
         self._mentions[update.job_id].append(_Mention(update.job_id, keys, entry))
 
     def _section(self, keys: Keys) -> dict[str, Any]:

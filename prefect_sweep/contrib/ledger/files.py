@@ -1,4 +1,9 @@
-"""Reads text files in whatever form they were saved, and replaces them in that same form."""
+"""Reads text files in whatever form they were saved, and replaces them in that same form.
+
+A writer holds two locks. The scripts that fill ledgers create `LEDGER.lock` while they write, and
+wait while it exists, so we do the same. The other is an `flock` on the ledger itself, which is the
+only lock that earlier releases of ours take.
+"""
 
 import codecs
 import errno
@@ -8,7 +13,7 @@ import os
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -22,6 +27,7 @@ from prefect_sweep.settings import read_settings
 
 _BOM = "\ufeff"
 _LARGEST = 32 * 2**20
+_PAUSE = 0.05
 # Lustre, for one, may be mounted without locks.
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
@@ -67,18 +73,65 @@ def read_open(file: BinaryIO, path: Path) -> Saved:
     return Saved(text, encoding)
 
 
+def _lock_files(path: Path) -> list[Path]:
+    """The lock files of a file. A script may know it by a link's name or by its own."""
+    names = {resolve(path.parent) / path.name, resolve(path)}
+    return sorted(Path(f"{name}.lock") for name in names)
+
+
+def wait_for_writers(path: Path) -> None:
+    """Waits until the file has no lock file. A script that holds one may have written only half."""
+    deadline = time.monotonic() + read_settings().command_timeout
+    for lock in _lock_files(path):
+        _wait_until_gone(lock, deadline)
+
+
+def _wait_until_gone(lock: Path, deadline: float) -> None:
+    if os.path.lexists(lock):
+        logger.info("waiting for another program to remove {}", lock)
+    while os.path.lexists(lock):
+        if time.monotonic() > deadline:
+            raise SweepError(
+                f"{lock} is still there after {read_settings().command_timeout:g} s, so the ledger "
+                "counts as locked. If no program is writing it, remove that file and sync again"
+            )
+        time.sleep(_PAUSE)
+
+
+@contextmanager
+def _holding(lock: Path) -> Iterator[None]:
+    """Creates a lock file once nobody else has it, and removes it afterwards."""
+    deadline = time.monotonic() + read_settings().command_timeout
+    while True:
+        try:
+            lock.touch(exist_ok=False)
+            break
+        except FileExistsError:
+            _wait_until_gone(lock, deadline)
+    try:
+        yield
+    finally:
+        lock.unlink(missing_ok=True)
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[BinaryIO]:
-    """Opens a file, which is made if need be, once no other writer has it.
+    """Opens a file, which is made if need be, once no other writer has it."""
+    with ExitStack() as stack:
+        for lock in _lock_files(path):
+            stack.enter_context(_holding(lock))
+        yield stack.enter_context(_flocked(resolve(path)))
 
-    The lock is on the file itself, so it holds among users and machines and leaves nothing behind.
-    """
+
+@contextmanager
+def _flocked(path: Path) -> Iterator[BinaryIO]:
+    """Opens a file, which is made if need be, and holds an `flock` on it."""
     deadline = time.monotonic() + read_settings().command_timeout
     is_new = not path.exists()
     while True:
         with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "rb") as file:
             # The last holder may have replaced the file that we opened.
-            if _try_lock(file, path) and _is_at(file, path):
+            if _try_lock(file) and _is_at(file, path):
                 try:
                     yield file
                 finally:
@@ -87,10 +140,10 @@ def locked(path: Path) -> Iterator[BinaryIO]:
                 return
         if time.monotonic() > deadline:
             raise SweepError(f"another process keeps {path} locked; sync again when it has ended")
-        time.sleep(0.05)
+        time.sleep(_PAUSE)
 
 
-def _try_lock(file: BinaryIO, path: Path) -> bool:
+def _try_lock(file: BinaryIO) -> bool:
     """Takes the file's lock if it is free. A file system without locks counts as free."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -99,7 +152,6 @@ def _try_lock(file: BinaryIO, path: Path) -> bool:
     except OSError as error:
         if error.errno not in _NO_LOCKS:
             raise
-        logger.warning("the file system of {} has no locks; run one sync at a time", path)
     return True
 
 

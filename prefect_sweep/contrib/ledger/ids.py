@@ -3,13 +3,15 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from prefect_sweep.contrib.ledger import files
+from prefect_sweep.contrib.ledger import files, patterns
 from prefect_sweep.contrib.ledger.config import ID_PATTERN, TIMESTAMP, IdRules
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.lines import LINE_BREAK
+from prefect_sweep.node.cpu_limit import TooSlow
 
 _LISTS = (".txt", ".list")
 # A heading, a rule, a comment or a Markdown fence in a pasted list.
@@ -18,6 +20,18 @@ _NOT_AN_ID = re.compile(r"submission[\s_-]?ids?:?|[-=\s]*|#.*|```\w*", re.IGNORE
 
 class Unrecordable(SweepError):
     """One job cannot be entered. The others still can."""
+
+
+@contextmanager
+def matching(key: str) -> Iterator[None]:
+    """Raises Unrecordable if the pattern under this key of the config runs out of time."""
+    try:
+        yield
+    except TooSlow:
+        raise Unrecordable(
+            f"`{key}` took more than {patterns.SECONDS:g} s on it, and was stopped; "
+            "avoid a repeat inside a repeat, and begin the pattern with fixed text"
+        ) from None
 
 
 class Section(NamedTuple):
@@ -66,17 +80,29 @@ def section_of(job_id: str, rules: IdRules, known: Mapping[str, Collection[str]]
 
     `known` has the environments of each group in the ledger.
     """
-    match = re.fullmatch(rules.id_pattern, job_id)
-    if not match or not match["group"] or not match["environment"]:
+    match = id_parts(job_id, rules)
+    if not match:
         usual = rules.id_pattern == ID_PATTERN
         form = "GROUP_ENVIRONMENT-vN_YYYY-MM-DD_HH:MM:SS" if usual else rules.id_pattern
         raise Unrecordable(f"the id does not read {form}; correct it, or set `id_pattern`")
-    section = Section(rules.rewrite(match["group"]), match["environment"])
+    section = Section(_rewrite(match["group"], rules), match["environment"])
     if rules.id_pattern == ID_PATTERN:
-        section = _known_split(job_id[: match.end("environment")], rules, known) or section
+        section = _known_split(f"{match['group']}_{match['environment']}", rules, known) or section
     if not section.group:
         raise Unrecordable(f"the rewrites leave nothing of the group `{match['group']}`")
     return section
+
+
+def id_parts(job_id: str, rules: IdRules) -> dict[str, str] | None:
+    """The `group` and the `environment` that `id_pattern` captures in an id, if it gives both."""
+    with matching("id_pattern"):
+        parts = patterns.named_groups(rules.id_pattern, job_id)
+    return parts if parts and parts["group"] and parts["environment"] else None
+
+
+def _rewrite(group: str, rules: IdRules) -> str:
+    with matching("rewrites"):
+        return patterns.rewritten(rules.rewrites, group)
 
 
 def _known_split(name: str, rules: IdRules, known: Mapping[str, Collection[str]]) -> Section | None:
@@ -86,7 +112,7 @@ def _known_split(name: str, rules: IdRules, known: Mapping[str, Collection[str]]
     a known group.
     """
     cuts = [cut for cut, letter in enumerate(name) if letter == "_" and cut > 0]
-    splits = [Section(rules.rewrite(name[:cut]), name[cut + 1 :]) for cut in cuts]
+    splits = [Section(_rewrite(name[:cut], rules), name[cut + 1 :]) for cut in cuts]
     environments = set(rules.environments).union(*known.values())
     choices = [split for split in splits if split.environment in known.get(split.group, ())]
     choices += [split for split in splits if split.environment in environments]

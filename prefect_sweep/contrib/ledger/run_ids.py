@@ -5,7 +5,8 @@ import re
 from prefect_sweep.backends.ray.api import RayJob
 from prefect_sweep.backends.ray.values import FINAL
 from prefect_sweep.contrib.ledger.config import IdRules
-from prefect_sweep.contrib.ledger.ids import Unrecordable
+from prefect_sweep.contrib.ledger.ids import Unrecordable, matching
+from prefect_sweep.contrib.ledger.patterns import first_capture
 from prefect_sweep.core.wording import printable
 
 _SETTING_UP = re.compile(r"(?m)^.*job_manager\.py:\d+ -- Runtime env is setting up\.\n?")
@@ -20,14 +21,12 @@ def find_run_id(job: RayJob, log: str, rules: IdRules) -> str | None:
     log = log.replace(f"Running entrypoint for job {job.id}: {job.entrypoint}\n", "", 1)
     lines = _SETTING_UP.sub("", log, 1).split("\n", rules.log_lines)
     may_come = job.status not in FINAL and len(lines) <= rules.log_lines
-    for number, line in enumerate(map(printable, lines[: rules.log_lines]), 1):
-        if match := re.search(rules.run_id_pattern, line):
-            if may_come and number == len(lines) and not re.search(r"\s", line[match.end() :]):
-                return None  # its end may not be written yet
-            first_group = next((group for group in match.groups() if group), "")
-            found = match.groupdict().get("run_id") or first_group
-            if found.strip():
-                return found.strip()
+    searched = [printable(line) for line in lines[: rules.log_lines]]
+    with matching("run_id_pattern"):
+        found = first_capture(rules.run_id_pattern, searched)
+    if found:
+        may_go_on = may_come and found.line == len(lines) and not re.search(r"\s", found.rest)
+        return None if may_go_on else found.captured
     if may_come:
         return None
     if not "".join(lines).strip():

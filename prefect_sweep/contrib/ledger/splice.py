@@ -20,7 +20,7 @@ from prefect_sweep.core.lines import LINE_BREAK
 
 Keys = tuple[str, ...]
 
-_PLAIN = re.compile(r"\w([\w./:+=@-]*\w)?")
+_PLAIN = re.compile(r"[\w(]([\w./:+=@-]*[\w)])?")
 # What a reader of YAML 1.1 or 1.2 takes for a switch, a null, a number or a date.
 _NOT_TEXT = re.compile(
     r"y|n|yes|no|on|off|true|false|null|0[box][\da-f_]+|[\d_.:]+(e[-+]?\d+)?|\d{4}-\d+-\d+(t.*)?",

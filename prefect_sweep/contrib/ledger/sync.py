@@ -21,7 +21,7 @@ from prefect_sweep.backends.ray.replies import Failed, NoSuchJob
 from prefect_sweep.contrib.ledger import files
 from prefect_sweep.contrib.ledger.config import Config, load_config
 from prefect_sweep.contrib.ledger.entries import JobUpdate, Ledger
-from prefect_sweep.contrib.ledger.ids import Unrecordable, read_ids, section_of
+from prefect_sweep.contrib.ledger.ids import Unrecordable, id_parts, read_ids, section_of
 from prefect_sweep.contrib.ledger.run_ids import find_run_id
 from prefect_sweep.core.errors import SweepError, UsageError, suggest
 from prefect_sweep.core.wording import count, printable
@@ -35,6 +35,7 @@ class EntryOutcome(StrEnum):
     UPDATED = "updated"
     UNCHANGED = "unchanged"
     FINAL = "already final"
+    NOTED = "with a note left as it is"
     WAITING = "without a run id yet"
     IGNORED = "ignored"
     FAILED = "not synced"
@@ -154,6 +155,7 @@ class _LedgerFile:
         self.exists = os.path.lexists(self.real)
         if not self.exists:
             self._check_new()
+        files.wait_for_writers(path)
         self.saved = files.read(path, "the ledger") if self.exists else files.Saved()
         self.ledger = Ledger(self.saved.text, str(path))
         self.updates: list[JobUpdate] = []
@@ -174,7 +176,7 @@ class _LedgerFile:
         saved = self.saved
         text, results = self._apply(self.ledger)
         if text != saved.text and not report.dry_run:
-            with writing_to(self.path), files.locked(self.real) as file:
+            with writing_to(self.path), files.locked(self.path) as file:
                 saved = files.read_open(file, self.path)
                 if saved.text != self.saved.text:  # someone has edited it since we read it
                     text, results = self._apply(Ledger(saved.text, str(self.path)))
@@ -267,7 +269,9 @@ class _Inquiry:
             if unfinished_in:
                 self._refresh(listed or self._connect().job(job_id), unfinished_in)
             elif holders:
-                self._report.outcomes[job_id] = EntryOutcome.FINAL
+                is_noted = any(file.ledger.has_note(job_id) for file in holders)
+                outcome = EntryOutcome.NOTED if is_noted else EntryOutcome.FINAL
+                self._report.outcomes[job_id] = outcome
             elif listed and self._is_ignored(listed):
                 self._report.outcomes[job_id] = EntryOutcome.IGNORED
             else:
@@ -281,7 +285,7 @@ class _Inquiry:
 
     def _check_readable(self, job_id: str) -> None:
         """Raises Unrecordable for an id that fits no ledger's pattern, which saves a call."""
-        if not any(re.fullmatch(file.id_rules.id_pattern, job_id) for file in self.ledger_files):
+        if not any(id_parts(job_id, file.id_rules) for file in self.ledger_files):
             section_of(job_id, self.ledger_files[-1].id_rules, {})
 
     def _log_start(self, job: RayJob) -> str:

@@ -182,3 +182,36 @@ def test_a_note_where_an_entry_belongs_is_not_overwritten():
 def test_a_bad_ledger_is_named_with_its_line(text, message):
     with pytest.raises(UsageError, match=f"runs.yaml:{message}"):
         Ledger(text, "runs.yaml")
+
+
+@pytest.mark.parametrize("note", ["FAILED near the end", "RESTORE", "running? check", "[a, b]"])
+def test_a_note_in_a_status_stays(note):
+    text = OLD.replace("RUNNING", note)
+    assert edit(text, JobUpdate("old", "FAILED")) == text
+    without_id = WHOLE.replace("RUNNING", note).replace("        submission_id: new\n", "")
+    assert edit(without_id, NEW) == WHOLE.replace("RUNNING", note)
+
+
+def test_a_note_stays_with_its_job_when_the_run_is_restored():
+    text = edit(OLD.replace("RUNNING", "RESTORE soon"), JobUpdate("new", "RUNNING", SECTION, "a1"))
+    entry = yaml.safe_load(edit(text, JobUpdate("old", "FAILED")))["g"]["run_ids"]["E-v1"]["a1"]
+    assert (entry["status"], entry["earlier_submissions"]) == ("RUNNING", {"old": "RESTORE soon"})
+
+
+@pytest.mark.parametrize(
+    ("section", "added"),
+    [
+        (SECTION, ""),
+        (Section("g", "F-v1"), "    (F-v1):\n"),
+        (Section("h", "E-v1"), "h:\n  run_ids:\n    (E-v1):\n"),
+    ],
+)
+def test_environments_in_parentheses_are_matched_and_written_alike(section, added):
+    text = OLD.replace("E-v1", "(E-v1)")
+    assert edit(text, JobUpdate("new", "RUNNING", section, "b2")) == text + added + ENTRY
+    assert Ledger(text, "").environments == {"g": ["E-v1"]}
+
+
+def test_a_group_with_both_forms_gets_no_second_entry_for_a_run():
+    text = OLD + "    (E-v1):\n      b2:\n"
+    assert edit(text, NEW) == OLD + "    (E-v1):\n" + ENTRY

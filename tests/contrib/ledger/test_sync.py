@@ -2,8 +2,10 @@
 
 import codecs
 import errno
+import fcntl
 import os
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,10 +13,10 @@ from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.batch import new_token
 from prefect_sweep.backends.ray.api import RayJob
 from prefect_sweep.backends.ray.replies import NoSuchJob
-from prefect_sweep.contrib.ledger import files
+from prefect_sweep.contrib.ledger import files, patterns
 from prefect_sweep.contrib.ledger.entries import Ledger
 from prefect_sweep.contrib.ledger.sync import sync
-from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.errors import SweepError, UsageError
 
 
 def id_of(number, group="g"):
@@ -165,9 +167,66 @@ def test_syncs_at_the_same_time_lose_nothing(cluster, tmp_path):
 
 def test_a_lock_that_is_never_freed_gives_a_cause(cluster, path, monkeypatch):
     monkeypatch.setenv("PREFECT_SWEEP_COMMAND_TIMEOUT", "0.1")
-    with files.locked(path):
+    with path.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
         [complaint] = cluster.sync(path, cluster.add(1)).complaints()
     assert "locked" in complaint
+
+
+def test_a_lock_file_that_stays_is_named_and_left_alone(cluster, path, monkeypatch):
+    monkeypatch.setenv("PREFECT_SWEEP_COMMAND_TIMEOUT", "0.1")
+    lock = path.with_name("runs.yaml.lock")
+    cluster.meanwhile = lambda job_id: lock.touch()
+    [complaint] = cluster.sync(path, cluster.add(1)).complaints()
+    assert "runs.yaml.lock is still there" in complaint
+    with pytest.raises(SweepError, match="remove that file"):
+        cluster.sync(path, "all")
+    assert (path.read_text(), lock.exists()) == (START, True)
+
+
+def test_a_script_that_holds_the_lock_file_is_waited_for_and_waits_for_us(
+    cluster, path, monkeypatch
+):
+    lock = path.with_name("runs.yaml.lock")
+    lock.touch()
+    path.write_text(HEAD + "      r1: {status")
+
+    def finish_writing(seconds):
+        path.write_text(START + entry(2, "RUNNING"))
+        lock.unlink()
+
+    held, replace = [], files.replace
+    monkeypatch.setattr(files, "time", SimpleNamespace(monotonic=lambda: 0, sleep=finish_writing))
+    monkeypatch.setattr(
+        files, "replace", lambda *given: held.append(lock.exists()) or replace(*given)
+    )
+    cluster.sync(path, cluster.add(1))
+    assert path.read_text() == HEAD + entry(1, "FAILED") + entry(2, "RUNNING")
+    assert (held, lock.exists()) == ([True], False)
+
+
+def test_a_note_is_counted_and_costs_no_call(path):
+    path.write_text(HEAD + entry(1, "FAILED near the end"))
+    report = sync(str(path), [id_of(1)], pytest.fail)
+    assert report.summary() == "1 job: 1 with a note left as it is"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run_id_pattern: '(x+x+)+y'",
+        "id_pattern: '(?P<group>(x+x+)+y|g)_(?P<environment>E).*'",
+        "rewrites: {'(x+x+)+y': z}",
+    ],
+)
+def test_a_pattern_that_takes_too_long_fails_only_its_job(cluster, path, monkeypatch, line):
+    monkeypatch.setattr(patterns, "SECONDS", 0.3)
+    config = path.with_name("config.yaml")
+    config.write_text(line)
+    slow = cluster.add(2, log="x" * 60, group="x" * 60)
+    [complaint] = cluster.sync(path, slow, cluster.add(1), config=config).complaints()
+    assert f"`{line.partition(':')[0]}` took more than" in complaint
+    assert path.read_text() == HEAD + entry(1, "FAILED")
 
 
 @pytest.mark.parametrize("name", ["runs.yaml", "new.yaml"])
