@@ -1,7 +1,6 @@
 """Where a run's results came from, for the report and the JSON: its spec, commit and software."""
 
 import io
-import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from enum import Enum
@@ -10,6 +9,7 @@ import yaml
 from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
 
+from prefect_sweep.core.credentials import HIDDEN, hide_in_urls, is_credential_name
 from prefect_sweep.core.provenance import MODULES, PATH, Commit
 from prefect_sweep.core.spec.backend import BackendConfig
 from prefect_sweep.core.spec.measuring import Metric
@@ -19,17 +19,11 @@ from prefect_sweep.core.values import Value, plain
 from prefect_sweep.core.wording import count, printable
 from prefect_sweep.store.history import Origin
 
-_HIDDEN = "***"
 _MOST_VALUES = 10  # of one fact
 # A section that states only this key can be written as the key's value.
 _SHORT_FORMS: Mapping[type, str] = {Input: "path", Metric: "regex", BackendConfig: "type"}
-# The keys that hold variables or headers, and the names in them that suggest a credential.
+# The keys that hold variables or headers.
 _VARIABLES = ("env", "env_vars", "headers", "metadata")
-_CREDENTIAL = re.compile(
-    r"(?i)(^|[_-])((auth|access|api)?(token|key)|secret|passw(or)?d|credentials?|authorization)"
-    r"($|[_-])"
-)
-_LOGIN = re.compile(r"(?<=://)[^/\s@:]*:[^/\s@]*@")  # a user and password in a URL
 
 
 def spec_as_written(plan: StoredPlan) -> dict[str, object]:
@@ -78,21 +72,21 @@ def _written(item: object, key: str = "") -> object:
         return _section(item)
     if isinstance(item, dict):
         return {
-            name: _HIDDEN if _is_credential(key, name, value) else _written(value, name)
+            name: HIDDEN if _is_credential(key, name, value) else _written(value, name)
             for name, value in item.items()
         }
     if isinstance(item, list | tuple):
         return [_written(part) for part in item]
     if isinstance(item, SecretStr):
-        return _HIDDEN
+        return HIDDEN
     if isinstance(item, Enum):
         return item.value
-    return _LOGIN.sub(f"{_HIDDEN}@", item) if isinstance(item, str) else item
+    return hide_in_urls(item) if isinstance(item, str) else item
 
 
 def _is_credential(key: str, name: object, value: object) -> bool:
     """Whether an item of the mapping under `key` is plain text with a name such as API_TOKEN."""
-    return key in _VARIABLES and isinstance(value, str) and bool(_CREDENTIAL.search(str(name)))
+    return key in _VARIABLES and isinstance(value, str) and is_credential_name(str(name))
 
 
 def _section(section: BaseModel) -> object:

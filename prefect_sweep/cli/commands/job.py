@@ -176,7 +176,7 @@ def list_jobs(
     """
     from prefect_sweep.contrib.single_jobs import lookup
 
-    found = lookup.list_jobs(_start(common), where)
+    found = lookup.list_jobs(_start(common), where, in_detail=json)
     if json:
         print(to_json([asdict(job) for job in found]))
     elif found:

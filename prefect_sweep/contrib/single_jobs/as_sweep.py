@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from prefect_sweep.backends.ray.values import FINAL
 from prefect_sweep.contrib.single_jobs import records
 from prefect_sweep.contrib.single_jobs.job import JobStatus
 from prefect_sweep.contrib.single_jobs.options import Submission
@@ -137,9 +138,17 @@ class AsSweep:
             [job] = views.list_jobs(connection, run.id)
             status = _STATUS.get(job.state, "PENDING")
             records.set_status(connection, row, status)
+            ended_at = views.last_ending(connection, run.id) if status in FINAL else None
         message = ": ".join(part for part in (job.cause, job.message) if part) or None
         return JobStatus(
-            row.name, status, run.target_label, row.command, message, job.exit_code, row.created_at
+            id=row.name,
+            status=status,
+            backend=run.target_label,
+            command=row.command,
+            message=message,
+            exit_code=job.exit_code,
+            submitted_at=row.created_at,
+            ended_at=ended_at,
         )
 
     def print_log(self, follow: bool) -> None:

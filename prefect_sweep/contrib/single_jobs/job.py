@@ -15,6 +15,10 @@ class JobStatus:
     message: str | None
     exit_code: int | None
     submitted_at: float | None
+    ended_at: float | None = None
+    # Only a job on Ray has these two. Their secrets are masked.
+    metadata: dict[str, object] | None = None
+    runtime_env: dict[str, object] | None = None
 
 
 class Job(Protocol):

@@ -8,6 +8,7 @@ from pathlib import Path
 from loguru import logger
 from pydantic import SecretStr
 
+from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.ray.access import ambient_address, parse_headers
 from prefect_sweep.backends.ray.api import JobsApi
 from prefect_sweep.backends.ray.backend import api_of
@@ -83,6 +84,11 @@ def submit(
         if where.headers or where.verify:
             raise UsageError("--headers and --verify are for Ray; add --backend ray")
         started = as_sweep.submit(session, config, name, command, given, overrides)
+        if not where.backend and ambient_address():
+            logger.warning(
+                "this job runs locally, on this machine, although Ray's address is set in the "
+                "environment. For Ray, add --backend ray; to hide this warning, --backend local"
+            )
         started.step()
         return started
     if overrides:
@@ -112,13 +118,21 @@ def find(session: Session, where: BackendOptions, name: str) -> Job:
     return OnRay(session.store, *_connect(session, config, where), name)
 
 
-def list_jobs(session: Session, where: BackendOptions) -> list[JobStatus]:
-    """The status of every job on the Ray that the options name, or else of the user's records."""
+def list_jobs(session: Session, where: BackendOptions, in_detail: bool) -> list[JobStatus]:
+    """The status of every job on the Ray that the options name, or else of the user's records.
+
+    With `in_detail`, Ray is also asked about jobs that have ended, since the store keeps no
+    metadata or runtime environment.
+    """
     config = _stated_backend(session, where)
     if isinstance(config, RayConfig):
         _, api = _connect(session, config, where)
         return [on_ray.status_of(api, job) for job in api.jobs()]
-    found = [_latest(session, where, row) for row in _rows(session)]
+    if config is None and ambient_address():
+        logger.info("these are the jobs in the store; for all of Ray's, add --backend ray")
+    rows = [row for row in _rows(session) if not (config and row.backend)]
+    unreachable: set[str] = set()
+    found = [_latest(session, where, row, in_detail, unreachable) for row in rows]
     return [job for job in found if not config or job.backend.startswith(config.type)]
 
 
@@ -127,14 +141,23 @@ def _rows(session: Session) -> list[SingleJob]:
         return records.of_owner(connection, runs.current_owner())
 
 
-def _latest(session: Session, where: BackendOptions, row: SingleJob) -> JobStatus:
-    """A recorded job's status now or, if its backend cannot be asked, as it was last seen."""
+def _latest(
+    session: Session, where: BackendOptions, row: SingleJob, in_detail: bool, unreachable: set[str]
+) -> JobStatus:
+    """A recorded job's status now or, if its backend cannot be asked, as it was last seen.
+
+    A Ray cluster that gives no answer is added to `unreachable`, and is not asked again.
+    """
+    is_live = row.status not in FINAL
     try:
-        if row.status not in FINAL:
-            if not row.backend:
-                return AsSweep(session, row).status()
+        if not row.backend and is_live:
+            return AsSweep(session, row).status()
+        if row.backend and row.backend not in unreachable and (is_live or in_detail):
             config, api = _connect(session, _recorded_backend(session, row), where)
             return OnRay(session.store, config, api, row.name).status()
+    except Unreachable as error:
+        unreachable.add(row.backend)
+        logger.warning("{} and any later jobs there are as last seen: {}", row.name, error)
     except SweepError as error:
         logger.warning("{} is as last seen: {}", row.name, error)
     if not row.backend:

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import re
 import shlex
 import sys
 import time
@@ -19,6 +20,7 @@ from prefect_sweep.backends.ray import options, versions
 from prefect_sweep.backends.ray.access import parse_object
 from prefect_sweep.backends.ray.api import JobsApi, RayJob
 from prefect_sweep.backends.ray.config import RayConfig
+from prefect_sweep.backends.ray.package import CARRIERS
 from prefect_sweep.backends.ray.replies import Exists, Failed
 from prefect_sweep.backends.ray.values import FINAL
 from prefect_sweep.contrib.single_jobs import records
@@ -26,6 +28,7 @@ from prefect_sweep.contrib.single_jobs.job import JobStatus
 from prefect_sweep.contrib.single_jobs.options import Submission
 from prefect_sweep.contrib.single_jobs.records import SingleJob
 from prefect_sweep.core import yaml_parser
+from prefect_sweep.core.credentials import HIDDEN, hide_in_urls, is_credential_name
 from prefect_sweep.core.errors import SweepError, UsageError
 from prefect_sweep.core.units import parse_wait
 from prefect_sweep.core.wording import printable
@@ -40,8 +43,40 @@ def status_of(api: JobsApi, job: RayJob) -> JobStatus:
     target = f"ray:{api.address.partition('://')[2]}"
     message = printable(job.message) or None
     return JobStatus(
-        job.id, job.status, target, job.entrypoint, message, job.exit_code, job.started_at
+        id=job.id,
+        status=job.status,
+        backend=target,
+        command=job.entrypoint,
+        message=message,
+        exit_code=job.exit_code,
+        submitted_at=job.started_at,
+        ended_at=job.ended_at,
+        metadata=_masked_mapping(job.metadata),
+        runtime_env=_masked_mapping(job.runtime_env),
     )
+
+
+def _masked_mapping(mapping: Mapping[str, object]) -> dict[str, object]:
+    """A job's metadata or runtime environment, with `***` for what may be a secret."""
+    return {
+        name: HIDDEN if name in CARRIERS or is_credential_name(name) else _masked(value)
+        for name, value in mapping.items()
+    }
+
+
+def _masked(item: object) -> object:
+    if isinstance(item, dict):
+        return _masked_mapping(item)
+    if isinstance(item, list):
+        return [_masked(part) for part in item]
+    if not isinstance(item, str):
+        return item
+    # A container's options set variables, as in `--env=HF_TOKEN=...`.
+    hidden = hide_in_urls(item)
+    for assignment in re.finditer(r"(?<![\w-])([\w-]+)=(?!\*\*\*)", hidden):
+        if is_credential_name(assignment[1]):
+            return hidden[: assignment.end()] + HIDDEN
+    return hidden
 
 
 class _Printer:

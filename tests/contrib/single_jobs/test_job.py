@@ -3,11 +3,14 @@ import os
 import secrets
 import signal
 import zipfile
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from tests.harness import BIN, wait_until
+from prefect_sweep.backends.ray.api import RayJob
+from prefect_sweep.contrib.single_jobs.on_ray import status_of
+from tests.harness import BIN, ROOT, wait_until
 from tests.proxy import Proxy, is_log
 
 
@@ -26,6 +29,7 @@ def test_a_job_prints_its_id_and_its_log_and_exits_as_it_did(user, backend):
     assert log == arguments == user.sweep("job", "logs", job_id).stdout.splitlines()
     [listed] = json.loads(user.sweep("job", "list", "--json").stdout)
     assert (listed["id"], listed["status"], listed["exit_code"]) == (job_id, "FAILED", 3)
+    assert listed["ended_at"] >= listed["submitted_at"]
 
 
 def test_a_job_outlives_its_command_and_is_deleted_only_once_it_has_ended(user):
@@ -41,8 +45,11 @@ def test_a_job_outlives_its_command_and_is_deleted_only_once_it_has_ended(user):
     assert (user.sweep("job", "list", "--json").stdout, user.states()) == ("[]\n", [])
 
 
-def test_a_job_that_is_not_waited_for_runs_all_the_same(user):
-    job_id = user.sweep("job", "submit", "--no-wait", "--", "touch", "made").stdout.strip()
+def test_a_job_that_is_not_waited_for_runs_here_and_says_so_to_a_user_of_ray(user):
+    user.env["RAY_ADDRESS"] = "http://127.0.0.1:9"
+    done = user.sweep("job", "submit", "--no-wait", "--", "touch", "made")
+    assert "runs locally" in done.stderr
+    job_id = done.stdout.strip()
     wait_until((user.directory / "made").exists)
     wait_until(lambda: status(user, job_id)["status"] == "SUCCEEDED")
 
@@ -86,9 +93,9 @@ def test_ray_job_and_ours_agree(user, ending):
 def test_the_options_and_the_hook_of_ray_job_and_a_stream_that_cannot_be_had(user):
     (user.directory / "code").mkdir()
     (user.directory / "code" / "a.sh").write_text('echo "$A" "$1"; sleep 2; echo end')
-    (user.directory / "env.yaml").write_text("env_vars: {A: set}\nworking_dir: /nowhere")
+    (user.directory / "env.yaml").write_text("env_vars: {A: set, HF_TOKEN: t}\nworking_dir: /x")
     (user.directory / "hook.py").write_text("def f(**k): open('hooked', 'w').write(repr(k))")
-    user.env |= {"RAY_JOB_SUBMIT_HOOK": "hook.f", "PYTHONPATH": str(user.directory)}
+    user.env |= {"RAY_JOB_SUBMIT_HOOK": "hook.f", "PYTHONPATH": f"{user.directory}:{ROOT}"}
     user.env["RAY_JOB_HEADERS"] = '{"X-Team": "ambient"}'
     job_id = f"a:b_{secrets.token_hex(4)}"
     with Proxy() as proxy:
@@ -103,6 +110,10 @@ def test_the_options_and_the_hook_of_ray_job_and_a_stream_that_cannot_be_had(use
         assert {request.headers["x-team"] for request in proxy.seen} == {"given"}
         assert user.sweep("job", "status", job_id).stdout == f"{job_id}: SUCCEEDED\n"
         assert proxy.seen[-1].headers["x-team"] == "ambient"
+        [listed] = json.loads(user.sweep("job", "list", "--json").stdout)
+        assert listed["metadata"] == {"k": "v"}
+        assert listed["runtime_env"]["env_vars"] == {"A": "set", "HF_TOKEN": "***"}
+        assert listed["ended_at"] > listed["submitted_at"]
         user.sweep("job", "status", job_id, "--headers", "{}")
         assert "x-team" not in proxy.seen[-1].headers
     assert done.stdout.startswith(f"{job_id}\n")
@@ -145,3 +156,16 @@ def test_a_log_that_ray_cannot_serve_leaves_the_exit_status_alone(user):
 def test_a_log_that_is_not_utf_8_is_printed(user):
     printed = user.sweep("job", "submit", "--backend", "ray", "--", "printf", "caf\\351").stdout
     assert "caf\ufffd" in printed
+
+
+def test_secrets_in_a_runtime_environment_are_masked():
+    def environment(secret):
+        return {
+            "env_vars": {"PGPASSWORD": secret, "SWEEP_EXPORTS": secret, "TOKENIZERS": "4"},
+            "working_dir": f"https://host/a.zip?X-Amz-Signature={secret}&part=1",
+            "pip": {"packages": ["numpy==2", f"git+https://{secret}@host/a.git@v1"]},
+            "container": {"run_options": [f"--env=HF_TOKEN={secret}"]},
+        }
+
+    job = RayJob("j", "RUNNING", runtime_env=environment("hunter2"))
+    assert status_of(SimpleNamespace(address="http://head"), job).runtime_env == environment("***")
