@@ -1,7 +1,7 @@
 """Shows a run's jobs as job_submitter would have left them: Job.<id> folders and Jobs.tfs.
 
 job_submitter is the tool of pylhc-submitter, and users' scripts read its layout. Each point gets a
-row in the table, and a folder with a copy of its first job's files. The directory may hold
+row in the table, and a folder with a copy of its first job's files and logs. The directory may hold
 job_submitter's own jobs too. Nothing in it is deleted: what is in the way is moved to `before/`.
 """
 
@@ -15,14 +15,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from prefect_sweep.backends.secret_fingerprints import ever_had_secrets
 from prefect_sweep.core.errors import SweepError
+from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.placeholders.render import render_text
 from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.spec.sweep import JobFolders
 from prefect_sweep.core.values import Parameters, label, plain, show, to_number
+from prefect_sweep.core.wording import command
 from prefect_sweep.files.tfs import to_tfs
 from prefect_sweep.files.writing import replacing, writing_to
 from prefect_sweep.node import layout, templates
+from prefect_sweep.node.untrusted import open_from_node
 from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
 from prefect_sweep.store.views import FirstRepeat
@@ -32,6 +36,8 @@ _TABLE = "Jobs.tfs"
 _ORIGIN = ".prefect-sweep-attempt"
 # What was there before us is moved here.
 _BEFORE = "before"
+# Our own columns, which say how a job ended. They are empty for job_submitter's jobs.
+_STATE, _CAUSE = "JobState", "JobCause"
 
 
 def read_table(directory: Path) -> list[dict[str, Any]]:
@@ -47,6 +53,11 @@ def read_table(directory: Path) -> list[dict[str, Any]]:
         raise SweepError(
             f"cannot read {path} as a table of jobs ({error!r}); move it away"
         ) from None
+
+
+def is_unsuccessful(row: dict[str, Any]) -> bool:
+    """Whether a row of Jobs.tfs says that its job failed or was cancelled."""
+    return row.get(_STATE) in (State.FAILED, State.CANCELLED)
 
 
 def key_of(value: object) -> str:
@@ -93,6 +104,7 @@ def publish(store: Store, run: Run, folders: JobFolders) -> None:
                 job_id = rows[position]["JobId"]
                 rows[position] = _row(run, job, job_id, root)
             _fill(root, _folder(root, job_id), job)
+            _add_logs(_folder(root, job_id), run, job)
         kept = [row for index, row in enumerate(rows) if index not in stale]
         _write_table(root, run.name, kept, shrinks=bool(stale))
 
@@ -136,7 +148,7 @@ def _safe(job_id: object) -> str:
 
 
 def _row(run: Run, job: FirstRepeat, job_id: object, root: Path) -> dict[str, Any]:
-    """A job's row of the table, with job_submitter's columns."""
+    """A job's row of the table, with job_submitter's columns and then ours."""
     row = {
         "JobId": job_id,
         **plain(job.parameters),
@@ -146,7 +158,8 @@ def _row(run: Run, job: FirstRepeat, job_id: object, root: Path) -> dict[str, An
         row["DestDirectory"] = layout.job_destination(run.directory, destination, job.number)
     if script := next((item for item in run.plan.inputs if item.template), None):
         row["JobFile"] = render_text(script.name or Path(script.path or "").name, job.parameters)
-    return row | {"ShellScript": f"Job.{_safe(job_id)}.sh"}
+    row["ShellScript"] = f"Job.{_safe(job_id)}.sh"
+    return row | {_STATE: str(job.state), _CAUSE: job.cause or ""}
 
 
 def _fill(root: Path, folder: Path, job: FirstRepeat) -> None:
@@ -174,6 +187,38 @@ def _fill(root: Path, folder: Path, job: FirstRepeat) -> None:
     for source in filter(Path.is_dir, sources):
         shutil.copytree(source, folder, symlinks=True, dirs_exist_ok=True, copy_function=_copy)
     (folder / _ORIGIN).write_bytes(origin)
+
+
+def _log_names(run: Run, job: FirstRepeat) -> dict[str, list[str]]:
+    """The names that job_submitter gives a job's logs, each with those of ours that it joins."""
+    if run.backend.type == "local":
+        return {"log.tmp": [layout.STEPS, layout.STDOUT, layout.STDERR]}
+    stem = f"{run.backend.type}.{_safe(job.native_id or job.number)}"
+    return {f"{stem}.out": [layout.STDOUT], f"{stem}.err": [layout.STEPS, layout.STDERR]}
+
+
+def _add_logs(folder: Path, run: Run, job: FirstRepeat) -> None:
+    """Copies a job's logs into its folder. A file that is there already stays.
+
+    Others may be able to read the folder, so a log that may hold a secret is only pointed to.
+    """
+    if not (job.directory and job.root and os.path.isdir(job.directory)):
+        return
+    attempt = Path(job.directory)
+    for name, parts in _log_names(run, job).items():
+        if os.path.lexists(folder / name):
+            continue
+        with replacing(folder / name) as draft, draft.open("wb") as copy:
+            if ever_had_secrets(run.plan, job.root):
+                showing = command("logs", run.name, job.number)
+                copy.write(os.fsencode(f"This log may hold secrets. To see it masked: {showing}\n"))
+                continue
+            for part in parts:
+                with (
+                    suppress(FileNotFoundError, PermissionError),
+                    open_from_node(attempt / part, attempt) as log,
+                ):
+                    shutil.copyfileobj(log, copy)
 
 
 def _copy(source: str, target: str) -> None:

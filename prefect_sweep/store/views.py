@@ -80,6 +80,8 @@ class FirstRepeat(NamedTuple):
     recipe: str
     directory: str | None  # of its latest attempt
     root: str | None  # the run's directory at that attempt
+    native_id: str | None
+    cause: str | None
 
 
 class Progress(NamedTuple):
@@ -195,7 +197,7 @@ def first_repeats(connection: Connection, run_id: int) -> list[FirstRepeat]:
     joined = jobs.join(points).outerjoin(attempts, LATEST_ATTEMPT)
     query = (
         select(*jobs.c["number", "state"], *points.c["parameters", "recipe"])
-        .add_columns(attempts.c.directory, batches.c.root)
+        .add_columns(*attempts.c["directory", "native_id", "cause"], batches.c.root)
         .select_from(joined.outerjoin(batches, batches.c.id == attempts.c.batch_id))
         .where(jobs.c.run_id == run_id, jobs.c.current, jobs.c.repeat == 1)
         .order_by(points.c.position)
@@ -208,6 +210,8 @@ def first_repeats(connection: Connection, run_id: int) -> list[FirstRepeat]:
             recipe=row.recipe,
             directory=row.directory,
             root=row.root,
+            native_id=row.native_id,
+            cause=row.cause,
         )
         for row in connection.execute(query)
     ]

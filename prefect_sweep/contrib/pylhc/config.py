@@ -114,6 +114,8 @@ def read(path: Path, section: str | None) -> tuple[Options, list[str]]:
     known = {option.name for option in fields(Options)}
     values = {}
     for name, value in given.items():
+        if _text(value) == "None":  # Python's word for an option that is not set
+            value = ""
         if name in known and (value or name == "executable"):
             try:
                 values[name] = _read_option(name, value)

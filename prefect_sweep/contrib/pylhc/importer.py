@@ -114,6 +114,10 @@ class Import:
             script = Path(file.stem).stem + suffix
             spec["inputs"] = [{"path": self._from_spec(file), "template": "percent", "as": script}]
             main = _literal(shlex.quote(f"./{script}"))
+            if not program and not os.access(file, os.X_OK):
+                self.notes.append(
+                    f"executable: there is none, so the mask itself is run; `chmod +x {file}`."
+                )
         else:
             main = self._placeholders(options.mask, in_shell=True)
         arguments = (_literal(f"{key} {value}") for key, value in options.script_arguments.items())
@@ -169,6 +173,8 @@ class Import:
             return []
         finished = []
         for row in job_folders.read_table(self._workdir):
+            if job_folders.is_unsuccessful(row):  # it may have left some outputs all the same
+                continue
             output = Path(
                 row.get("DestDirectory") or self._workdir / f"Job.{row['JobId']}",
                 options.job_output_dir,

@@ -40,6 +40,7 @@ def table(root):
     jobs = tfs.read(root / "Jobs.tfs", index="JobId")
     assert all(Path(each).parent == root for each in jobs.JobDirectory)
     assert all(Path(job.JobDirectory, job.ShellScript).exists() for job in jobs.itertuples())
+    jobs = jobs.drop(columns=["JobState", "JobCause"], errors="ignore")
     return jobs.assign(JobDirectory=[Path(each).name for each in jobs.JobDirectory]).to_csv()
 
 
@@ -89,6 +90,7 @@ def test_the_same_study_runs_on_htcondor(user):
     assert '+AccountingGroup = "group_u_BE"' in shown
     user.sweep("run", "ours.yaml")
     theirs, ours = user.directory / "theirs", user.directory / "ours"
+    assert sorted(log.suffix for log in ours.glob("Job.0/htcondor.*.0.*")) == [".err", ".out"]
     assert (contents(ours), table(ours)) == (contents(theirs), table(theirs))
 
 
@@ -106,6 +108,8 @@ def test_a_study_that_they_began_is_resumed_and_appended_to(user):
     assert len([*root.glob("Job.*/Outputdata/result.txt")]) == 6
     assert (root / "before/Job.1/notes.txt").read_text() == "mine"
     user.sweep("run", "study.yaml")
+    states = tfs.read(root / "Jobs.tfs").JobState
+    assert list(states) == ["", "succeeded", "", "", "succeeded", "succeeded"]
     assert sorted(path.name for path in (root / "before").iterdir()) == ["Job.1", "Jobs.tfs"]
 
 
@@ -146,3 +150,28 @@ def test_results_as_tfs_keep_numbers_and_text(user):
     assert list(frame.x) == pytest.approx([0.1234567890123456] * 2 + [2] * 2, rel=1e-15)
     assert list(frame.word) == ["say 'hi'", "-O3"] * 2
     assert (frame.wall_time_mean > 0).all()
+
+
+def test_a_failed_job_shows_in_the_table_and_in_its_log_and_is_not_taken_for_finished(user):
+    options = dict.fromkeys(["executable", "jobid_mask", "script_arguments", "ssh"], "None")
+    options["mask"] = "touch Outputdata/result.txt; echo out; echo err >&2; exit %%(N)s"
+    options["replace_dict"] = "{'N': [0, 3]}"
+    user.sweep("import", config(user, "study", **options))
+    user.sweep("run", "study.yaml", expect=1)
+    root = user.directory / "study"
+    jobs = tfs.read(root / "Jobs.tfs")
+    assert (list(jobs.JobState), list(jobs.JobCause)) == (
+        ["succeeded", "failed"],
+        ["", "exit_code"],
+    )
+    assert (root / "Job.1/log.tmp").read_text() == "out\nerr\n"
+    user.sweep("import", config(user, "study", resume_jobs="True", **options), "--output", "r.yaml")
+    assert yaml.safe_load((user.directory / "r.yaml").read_text())["exclude"] == [{"N": 0}]
+
+
+def test_a_log_that_may_hold_a_secret_is_not_copied(user):
+    user.env["GIVEN"] = "hunter2hunter2"
+    user.sweep("run", user.spec(command="echo $T", env={"T": {"env": "GIVEN"}}, job_folders="f"))
+    log = (user.directory / "f/Job.0/log.tmp").read_text()
+    assert "prefect-sweep logs s 1" in log
+    assert "hunter2" not in log
