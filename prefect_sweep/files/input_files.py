@@ -56,7 +56,8 @@ def find(
     for index, item in inputs.items():
         try:
             for found in _renamed(_sources(item, base, skip, on_cluster), item.name):
-                if found.copied and found.source.resolve() in skipped and found.source != base:
+                real = Path(os.path.realpath(found.source))
+                if found.copied and real in skipped and found.source != base:
                     raise ValueError(
                         f"{found.source} is where jobs run; set another `workdir` or `name`"
                     )
@@ -141,15 +142,30 @@ def walk(entry: InputFile, skipped: set[Path]) -> Iterator[InputFile]:
 
     Links are followed, except those that lead back to a directory on the way.
     """
-    real = entry.source.resolve()
+    real = Path(os.path.realpath(entry.source))
+    if entry.source.is_symlink() and not os.path.exists(real):
+        raise ValueError(
+            f"{entry.source} is a link to {os.readlink(entry.source)}, which cannot be found; "
+            "remove the link, or restore its target"
+        )
     if not (real.is_dir() or real.is_file()) or not os.access(real, os.R_OK):
         raise ValueError(f"{entry.source} is not a file or directory that can be read")
     yield entry
     if real.is_dir():
         for child in entry.source.iterdir():
-            # Python rewrites its caches as it pleases, which would repeat finished work.
-            if child.name != "__pycache__" and child.resolve() not in skipped | {real}:
+            if not _is_transient(child) and Path(os.path.realpath(child)) not in skipped | {real}:
                 yield from walk(InputFile(entry.name / child.name, child), skipped | {real})
+
+
+def _is_transient(path: Path) -> bool:
+    """Whether a tool makes and removes this by itself, so that it is no part of an input.
+
+    Python rewrites its caches as it pleases, which would repeat finished work. Emacs locks a file
+    that has unsaved changes with a link `.#NAME`, whose target is the name of the user and host.
+    """
+    if path.name.startswith(".#"):
+        return path.is_symlink() and not os.path.exists(path)
+    return path.name == "__pycache__"
 
 
 def links(entries: Sequence[InputFile]) -> dict[str, str]:
