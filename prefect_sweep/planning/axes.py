@@ -56,7 +56,7 @@ def read_table(table: Table, base: Path, most: int) -> Axis:
                 if lines > most + max(most // 2, 100_000):
                     raise tables.TooManyRows
         text = decode_text(path.read_bytes(), str(path))
-        names, rows = tables.read(text, table.columns, table.decimal, table.header, most)
+        names, rows = tables.read(text, table, most)
     except BadTable as error:
         raise SpecError(f"{path}:{error.line}: {error}") from None
     except OSError as error:

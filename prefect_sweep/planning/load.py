@@ -89,7 +89,6 @@ def load(
             spec.objects.by_label.update(handed_on)
             pickles = SweepPickles(spec)
         space = Space(without_search(spec), axes, settings.max_sweep_size)
-        conditional = list(spec.sample.conditions) if spec.sample else []
         written, spec = spec, _resolved(spec, space)
 
         # What their jobs are given.
@@ -126,7 +125,7 @@ def load(
         pickles=pickles,
         same_python=same_python,
         written=skip,
-        conditional=conditional,
+        conditional=space.conditional,
         followed_run=earlier.run_id if earlier else None,
     )
     return _with_search_points(plan, own) if spec.search else plan

@@ -52,7 +52,7 @@ class Plan:
     pickles: SweepPickles
     same_python: bool  # whether jobs use the Python that runs this
     written: list[Path]  # the directories that we write, which no input may take in
-    conditional: list[str]  # the parameters of a `sample` that have a `when`
+    conditional: list[str]  # those with a `when` in a `sample`, or `optional` in a table
     followed_run: int | None = None  # the id of the run that `follows` names
     search_points: SearchPoints | None = None  # then `space` has only the other parameters
 

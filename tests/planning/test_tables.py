@@ -43,6 +43,10 @@ def rows(tmp_path):
         CLEAN.replace("e-", "e\N{MINUS SIGN}"),
         "Events of run 3\n\n" + CLEAN,
         "Events,,\n" + CLEAN,
+        ",event,mass,eps\n0,GW1,30.5,1.0e-3\n7,GW 2,1.40,2.0e-3\n",
+        ",Unnamed: 0,event,mass,eps\n0,0,GW1,30.5,1.0e-3\n1,1,GW 2,1.40,2.0e-3\n",
+        '"";"event";"mass";"eps"\n"1";"GW1";30,5;1,0e-3\n"2";"GW 2";1,40;2,0e-3\n',
+        CLEAN.replace("1.40", '="1.40"'),
         "# made by hand, on Monday\n" + CLEAN,
         CLEAN.replace("GW 2", "event,mass,eps\nGW 2"),
     ],
@@ -77,6 +81,15 @@ def test_an_ordinary_form_reads_as_the_clean_file(rows, content):
         ("a,b\nx,1\nTotal,1\n", "t.csv:3: looks like a row of totals"),
         ("a,b\n[s],[kg]\n1,2\n", "t.csv:2: looks like a row of units"),
         ("a,b\n", "has no rows"),
+        ("a,b\nx,1\ny,NA\n", "optional: [b]"),
+        (",b\nGW1,1\n", "t.csv:1: column 1 has no heading"),
+        ("a,,b\nx,1,2\n", "column 2 has no heading"),
+        ("a;b\nx;0,5\ny;#DIV/0!\n", "t.csv:3: has the spreadsheet's error `#DIV/0!`"),
+        ("a;b\n#NV;1\n", "t.csv:2: has the spreadsheet's error `#NV` in the column `a`"),
+        ("a,b\nx,#¿NOMBRE?\n", "spreadsheet's error"),
+        ("a,b\nx,Err:502\n", "spreadsheet's error"),
+        ("a,b\nx,1 000\n", "spaces between its thousands"),
+        ("a;b\nx;0,5\ny;auto\n", "`0,5` can be read in two ways"),
         ("a\ncafé\n".encode("cp1252"), "t.csv:2: is not UTF-8"),
         (b"PK\x03\x04", "is a workbook"),
     ],
@@ -94,3 +107,30 @@ def test_the_spec_can_settle_commas_and_choose_columns(rows):
     assert rows(",id,mass (kg)\n0,1D23,2\n", columns={"m": "mass (kg)", "id": "id"}) == [
         ("2", "1D23")
     ]
+
+
+@pytest.mark.parametrize("mark", ["\u00a0", "\u202f", "\u2009", "'", "\u2019"])
+def test_thousands_that_are_typeset_are_read(rows, mark):
+    content = "size;rate\n1_000;0,5\n2_500_000;1_234,125\n".replace("_", mark)
+    assert rows(content) == [("1000", "0.5"), ("2500000", "1234.125")]
+
+
+def test_text_that_resembles_a_number_or_an_error_stays(rows):
+    content = "layers;gpus;colour;region\n64 128;0,1;#FFF;NA\n64;0,1,2;#1;EU\n"
+    assert rows(content) == [("64 128", "0,1", "#FFF", "NA"), ("64", "0,1,2", "#1", "EU")]
+    assert rows("x\n1\nnan\n", decimal=".") == [("1",), ("nan",)]
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "NaN", "#N/A"])
+def test_a_gap_in_an_optional_column_gives_no_value(rows, gap):
+    assert rows(f"a;b\nx;{gap}\ny;0,5\n", optional="b") == [("x", ()), ("y", "0.5")]
+    with pytest.raises(SpecError, match="did you mean `width`"):
+        rows("width\n1\n", optional="widht")
+
+
+def test_a_function_gets_none_for_a_gap_and_a_condition_does_not_hold_for_it(user):
+    (user.directory / "t.csv").write_text("name,width\na,\nb,0\nc,90\n")
+    (user.directory / "m.py").write_text("def f(name, width): return {'gap': int(width is None)}")
+    table = {"path": "t.csv", "optional": ["width"]}
+    user.sweep("run", user.spec(table=table, function="m:f", exclude=["width > 50"]))
+    assert [job["metrics"]["gap"] for job in user.jobs("s")] == [1, 0]

@@ -160,9 +160,11 @@ class Space:
                     )
                 sources[name] = axis
         self.names = list(sources)
-        self._exclusions = Exclusions(
-            spec.exclude, sources.keys(), spec.sample.conditions if spec.sample else ()
-        )
+        # The parameters that may be inactive.
+        self.conditional = list(spec.sample.conditions) if spec.sample else []
+        if spec.table:
+            self.conditional += spec.table.optional
+        self._exclusions = Exclusions(spec.exclude, sources.keys(), self.conditional)
         if self.is_allowed:
             self._check_effort(WORDS_PER_JOB * max(most_jobs, _USUAL_MOST_JOBS))
 

@@ -8,6 +8,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from prefect_sweep.core.points.table_cells import ERROR
+
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # TFS has a line of headings that starts with `*`, above a line of types that starts with `$`.
 _TFS = re.compile(r"(?m)^[ \t]*\*[ \t].*\n\s*\$\s+%")
@@ -80,11 +82,17 @@ class Layout:
         number, line = numbered
         if number == self._start:
             return line.lstrip("# ")  # as NumPy writes its headings
-        if number == self._row_start and line.lstrip().startswith("#"):
+        if number == self._row_start and _is_comment(line, self.delimiter):
             raise BadTable(
                 number, "starts with `#`. Remove it if it is a comment, or put that value in quotes"
             )
         return line
+
+
+def _is_comment(line: str, delimiter: str) -> bool:
+    """Whether a line starts with a `#` that does not begin a spreadsheet's error."""
+    line = line.strip()
+    return line.startswith("#") and not ERROR.fullmatch(line.partition(delimiter)[0])
 
 
 class _Guess(NamedTuple):

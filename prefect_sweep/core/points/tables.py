@@ -1,20 +1,25 @@
 """Reads a table of points from CSV, TSV or TFS. What could be read in two ways is refused."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from prefect_sweep.core.errors import suggest
+from prefect_sweep.core.points.table_cells import (
+    ERROR,
+    GROUPED,
+    MISSING,
+    WITH_COMMA,
+    has_spaced_thousands,
+    is_numeric,
+    plain_cell,
+)
 from prefect_sweep.core.points.table_layout import NAME, BadTable, Layout, Line
-from prefect_sweep.core.values import to_number
+from prefect_sweep.core.spec.drawn import INACTIVE
+from prefect_sweep.core.spec.sources import Table
+from prefect_sweep.core.values import Value, to_number
 
-# A number with Fortran's exponent, as in 1.5d-3.
-_FORTRAN = re.compile(r"[-+]?([0-9]*[.,][0-9]*[dD][-+]?[0-9]+|[0-9]+[dD][-+][0-9]+)")
-# A number with a decimal comma, as in 1,5 and 1.000,5.
-_WITH_COMMA = re.compile(r"[-+]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?")
-# Numbers like 1.000 and 1,000, whose mark may be a decimal one or separate thousands.
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+") for mark in ".,"}
-_GROUPED_FRACTION = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+\.[0-9]+")
-_SPACED = re.compile(r"[-+]?[1-9][0-9]{0,2}(\s[0-9]{3})+(,[0-9]+)?")
+# pandas gives a column without a heading this one when it reads a table, and then saves it.
+_UNNAMED = re.compile(r"Unnamed: [0-9]+(\.[0-9]+)*")
 # Byte order marks of joined files, zero-width spaces, and the Ctrl-Z that ends a file of DOS.
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 
@@ -23,16 +28,13 @@ class TooManyRows(Exception):
     """The table has more rows than the sweep may have points."""
 
 
-def read(
-    text: str, columns: Mapping[str, str], decimal: str | None, header: int | None, most: int
-) -> tuple[list[str], list[tuple[str, ...]]]:
+def read(text: str, table: Table, most: int) -> tuple[list[str], list[tuple[Value, ...]]]:
     """Reads a table's text into its parameters' names, and a row of values for each point.
 
-    `columns`, `decimal` and `header` are the keys of the spec's `table`. Raises BadTable for a
-    fault, and TooManyRows if there are more than `most` rows.
+    Raises BadTable for a fault, and TooManyRows if there are more than `most` rows.
     """
     text = re.sub(r"\r\n?", "\n", text.translate(_INVISIBLE))
-    layout = Layout(text, columns.values(), header)
+    layout = Layout(text, table.columns.values(), table.header)
     if layout.has_more_rows_than(most):
         raise TooManyRows
     heading, *lines = [*layout.lines()] or [Line(1, [])]
@@ -41,19 +43,24 @@ def read(
     if not lines:
         raise BadTable(heading.number, "has no rows under its headings")
     _refuse_units_and_totals(lines)
-    chosen = _choose_columns(heading, lines, columns)
+    chosen = _choose_columns(heading, lines, table.columns)
+    for name in table.optional:
+        if name not in chosen:
+            hint = suggest(name, chosen)
+            raise BadTable(heading.number, f"has no column `{name}`, which is `optional`; {hint}")
     cells = {
-        name: [_cell(line, index, heading) for line in lines] for name, index in chosen.items()
+        name: _column(name, [(line.number, _cell(line, index, heading)) for line in lines], table)
+        for name, index in chosen.items()
     }
     line_numbers = [line.number for line in lines]
-    mark = "." if layout.is_tfs else decimal
-    if not mark:
-        mark = _decimal_mark(cells, line_numbers, layout.delimiter)
-    converted = [
-        _with_decimal_points(name, column, line_numbers, mark, bool(decimal))
-        for name, column in cells.items()
-    ]
-    rows: dict[tuple[str, ...], int] = {}
+    known_mark = "." if layout.is_tfs else table.decimal
+    mark = known_mark or _decimal_mark(cells, line_numbers, layout.delimiter)
+    converted: list[Sequence[Value]] = []
+    for name, column in cells.items():
+        column = _with_decimal_points(column, line_numbers, mark, bool(table.decimal))
+        is_optional = name in table.optional
+        converted.append([cell or INACTIVE for cell in column] if is_optional else column)
+    rows: dict[tuple[Value, ...], int] = {}
     for number, row in zip(line_numbers, zip(*converted, strict=True), strict=True):
         if (first := rows.setdefault(row, number)) != number:
             raise BadTable(number, f"is the same point as line {first}; use `repeats` for that")
@@ -78,10 +85,12 @@ def _choose_columns(
 ) -> dict[str, int]:
     """The index of each parameter's column. Without `columns`, every heading is a parameter.
 
-    Refuses rows that are longer than the headings, and headings that are missing, repeated or no
-    names.
+    An index of row numbers is left out. Refuses rows that are longer than the headings, and
+    headings that are missing, repeated or no names.
     """
     headings = heading.cells
+    if not columns:
+        headings = ["" if _UNNAMED.fullmatch(name) else name for name in headings]
     for line in lines:
         if any(line.cells[len(headings) :]):
             raise BadTable(
@@ -97,41 +106,74 @@ def _choose_columns(
     if columns:
         return {name: headings.index(wanted) for name, wanted in columns.items()}
     for index, name in enumerate(headings):
-        used = name or any(any(line.cells[index : index + 1]) for line in lines)
-        if used and not NAME.fullmatch(name):
-            raise BadTable(
-                heading.number,
-                f"the heading `{name}` of column {index + 1} is not a name of letters, digits and "
-                "`_`. "
-                "The first line must name the columns; to choose or rename some, write "
-                "table: {path: ..., columns: {NAME: HEADING}}",
-            )
+        if not NAME.fullmatch(name) and not _can_be_dropped(index, headings, lines):
+            raise _bad_heading(heading.number, index + 1, name)
     return {name: index for index, name in enumerate(headings) if name}
 
 
+def _bad_heading(line: int, column: int, name: str) -> BadTable:
+    fault = f"column {column} has no heading"
+    if name:
+        fault = f"the heading `{name}` of column {column} is not a name of letters, digits and `_`"
+    return BadTable(
+        line,
+        f"{fault}. The first line must name the columns; to choose or rename some, write "
+        "table: {path: ..., columns: {NAME: HEADING}}",
+    )
+
+
+def _can_be_dropped(index: int, headings: Sequence[str], lines: Sequence[Line]) -> bool:
+    """Whether a column has no heading, and is empty or the row numbers that pandas and R write."""
+    if headings[index]:
+        return False
+    cells = ["".join(line.cells[index : index + 1]) for line in lines]
+    leads = any(headings) and not any(headings[:index])
+    return not any(cells) or (leads and all(cell.isdecimal() for cell in cells))
+
+
 def _cell(line: Line, index: int, heading: Line) -> str:
-    """One cell's text, with a typeset minus or Fortran's exponent in a number made plain."""
+    """The text of a row's cell in the column at `index`."""
     if index >= len(line.cells):
         raise BadTable(line.number, f"ends before the column `{heading.cells[index]}`")
     cell = line.cells[index]
     if "\0" in cell:
         raise BadTable(line.number, "holds a NUL, which no program can be given")
-    # Spreadsheets, and our own CSV, guard text that could pass for a formula.
-    cell = cell[1:] if re.match(r"'[-=+@][^']*\Z", cell) else cell
-    signed = cell.replace("\N{MINUS SIGN}", "-")
-    signed = re.sub("[dD]", "e", signed) if _FORTRAN.fullmatch(signed) else signed
-    return signed if signed != cell and _is_numeric(signed) else cell
+    return plain_cell(cell)
 
 
-def _is_numeric(cell: str) -> bool:
-    """Whether a cell is a number, with either decimal mark and any thousands separators."""
-    patterns = (_WITH_COMMA, _GROUPED_FRACTION, *_GROUPED.values())
-    return to_number(cell) is not None or any(pattern.fullmatch(cell) for pattern in patterns)
+def _column(name: str, cells: Collection[tuple[int, str]], table: Table) -> list[str]:
+    """A column's cells, given with their lines, with "" for each gap in an `optional` one.
+
+    Refuses a spreadsheet's errors, and a gap in any other column of numbers.
+    """
+    is_optional = name in table.optional
+    gaps = {"", *MISSING} if is_optional or table.decimal != "." else {""}
+    for number, cell in cells:
+        if ERROR.fullmatch(cell) and not (is_optional and cell in gaps):
+            raise BadTable(
+                number,
+                f"has the spreadsheet's error `{cell}` in the column `{name}`; "
+                "correct that cell, and save the table again",
+            )
+    if is_optional:
+        return ["" if cell in gaps else cell for _, cell in cells]
+    if first_gap := next(((number, cell) for number, cell in cells if cell in gaps), None):
+        filled = [cell for _, cell in cells if cell not in gaps]
+        if filled and _is_numeric_column(filled):
+            raise _gap(name, *first_gap)
+    return [cell for _, cell in cells]
+
+
+def _gap(name: str, line: int, cell: str) -> BadTable:
+    advice = f"Fill it in or, to allow gaps there, write table: {{path: ..., optional: [{name}]}}"
+    if cell:
+        advice += f'; to pass `{cell}` on as it stands, write decimal: "."'
+    return BadTable(line, f"has no number in the column `{name}`. {advice}")
 
 
 def _is_numeric_column(column: list[str]) -> bool:
     """Whether every cell that is not empty is a number."""
-    return all(_is_numeric(cell) for cell in column if cell)
+    return all(is_numeric(cell) for cell in column if cell)
 
 
 def _ambiguous(line: int, cell: str) -> BadTable:
@@ -157,52 +199,59 @@ def _decimal_mark(cells: Mapping[str, list[str]], line_numbers: list[int], delim
     ]
     for column in cells.values():
         for number, cell in zip(line_numbers, column, strict=True):
-            if _SPACED.fullmatch(cell) and "," in cell:
-                raise BadTable(number, f"`{cell}` has spaces between its thousands; remove them")
+            if " " in cell and has_spaced_thousands(cell):
+                raise BadTable(
+                    number,
+                    f"`{cell}` has spaces between its thousands; remove them or, to take it as it "
+                    'stands, write table: {path: ..., decimal: "."}',
+                )
         dotted = [pair for pair in zip(line_numbers, column, strict=True) if "." in pair[1]]
-        if delimiter == ";" and dotted and all(_GROUPED["."].fullmatch(cell) for _, cell in dotted):
+        if delimiter == ";" and dotted and all(GROUPED["."].fullmatch(cell) for _, cell in dotted):
             raise _ambiguous(*dotted[0])
     if not with_commas:
+        if delimiter == ";":
+            _refuse_decimal_commas_among_words(cells, line_numbers)
         return "."
     certain = any(
-        _WITH_COMMA.fullmatch(cell) and not _GROUPED[","].fullmatch(cell) for _, cell in with_commas
+        WITH_COMMA.fullmatch(cell) and not GROUPED[","].fullmatch(cell) for _, cell in with_commas
     )
     if delimiter == ";" and certain:
         return ","
     raise _ambiguous(*with_commas[0])
 
 
+def _refuse_decimal_commas_among_words(
+    cells: Mapping[str, list[str]], line_numbers: list[int]
+) -> None:
+    """Refuses `0,5` beside `auto`. Beside a longer list, such as `0,1,2`, it is a list too."""
+    for column in cells.values():
+        numbered = zip(line_numbers, column, strict=True)
+        with_commas = [(number, cell) for number, cell in numbered if "," in cell]
+        if with_commas and all(WITH_COMMA.fullmatch(cell) for _, cell in with_commas):
+            raise _ambiguous(*with_commas[0])
+
+
 def _with_decimal_points(
-    name: str, column: list[str], line_numbers: list[int], mark: str, stated: bool
+    column: list[str], line_numbers: list[int], mark: str, stated: bool
 ) -> list[str]:
     """A column's cells, with decimal commas turned into points if `mark` is a comma.
 
     `stated` says that the spec gave the mark, which settles cells that could be read in two ways.
     """
-    if not any(column) or not _is_numeric_column(column):
-        if mark != ",":
-            return column
+    if mark != ",":
+        return column
+    if not _is_numeric_column(column):
         # Among text, a cell like `1,5` may be a list.
         for number, cell in zip(line_numbers, column, strict=True):
-            if not stated and _WITH_COMMA.fullmatch(cell):
+            if not stated and WITH_COMMA.fullmatch(cell):
                 raise _ambiguous(number, cell)
-        return [cell.replace(",", ".") if _WITH_COMMA.fullmatch(cell) else cell for cell in column]
-    return _numbers_with_decimal_points(name, column, line_numbers, mark, stated)
-
-
-def _numbers_with_decimal_points(
-    name: str, column: list[str], line_numbers: list[int], mark: str, stated: bool
-) -> list[str]:
-    """The same for a column of numbers only, in which an empty cell is refused."""
+        return [cell.replace(",", ".") if WITH_COMMA.fullmatch(cell) else cell for cell in column]
     converted = []
     for number, cell in zip(line_numbers, column, strict=True):
-        if not cell:
-            raise BadTable(number, f"has no number in the column `{name}`")
-        if mark == ",":
-            grouped = _GROUPED["."].fullmatch(cell)
-            if grouped and not stated:
-                raise _ambiguous(number, cell)
-            if grouped or _WITH_COMMA.fullmatch(cell):
-                cell = cell.replace(".", "").replace(",", ".")
+        grouped = GROUPED["."].fullmatch(cell)
+        if grouped and not stated:
+            raise _ambiguous(number, cell)
+        if grouped or WITH_COMMA.fullmatch(cell):
+            cell = cell.replace(".", "").replace(",", ".")
         converted.append(cell)
     return converted

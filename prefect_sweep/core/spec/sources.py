@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, mo
 from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.core.spec import drawn
 from prefect_sweep.core.spec.drawn import Drawn
-from prefect_sweep.core.spec.fields import Name, Section, Text, dump, listed, short_form
+from prefect_sweep.core.spec.fields import Name, Section, Text, Texts, dump, listed, short_form
 from prefect_sweep.core.spec.series import Range, Series, Values, spell_decimal, to_series
 from prefect_sweep.core.values import Parameters, Value
 
@@ -39,6 +39,7 @@ class Table(Section):
     )
     header: int | None = Field(default=None, ge=1, le=10_000)  # the line of the headings
     decimal: Literal[".", ","] | None = None
+    optional: Texts = Field(default_factory=list)  # the parameters whose columns may have gaps
 
     @model_validator(mode="before")
     @classmethod
