@@ -16,7 +16,8 @@ from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.units import parse_wait
 from prefect_sweep.driver import timing
 from prefect_sweep.driver.context import DriverContext, context_of
-from prefect_sweep.driver.step import Driver, StepReport
+from prefect_sweep.driver.state import StepReport
+from prefect_sweep.driver.step import Driver
 from prefect_sweep.store import runs
 from prefect_sweep.store.faults import StoreUnavailable
 from prefect_sweep.store.runs import Run

@@ -14,63 +14,48 @@ One driver serves all of a user's runs at one target, so that one query covers t
 4. Cancels what is marked to stop. Such a job keeps its state until the scheduler has let go.
 5. Reads again the files of jobs that an edit has marked (`reprocess.py`). If no job is left, checks
    outputs against the baseline's and asks the strategy for more jobs (`review.py`).
-6. Commits the intent to submit a batch (`reserve.py`), then submits it (`send.py`), until nothing
-   more fits. The intent holds a token by which the batch is found if the answer is lost.
+6. Submits batches until nothing more fits (`submitter.py`).
 
-Trouble is kept apart in two ways. A scheduler that does not answer changes no job's state
-(`_asking`), and an error in one run does not stop the others (`_working_on`).
+A scheduler that does not answer changes no job's state, and an error in one run does not stop the
+others. `state.py` has the two guards that see to this.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from loguru import logger
 
-from prefect_sweep.backends.base import Full, Observation, Paused, Unreachable
+from prefect_sweep.backends.base import Observation
 from prefect_sweep.backends.batch import Batch, Members
 from prefect_sweep.backends.secret_fingerprints import ever_had_secrets
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.jobs.admission import Site
 from prefect_sweep.core.jobs.verdict import NOT_ASKED
 from prefect_sweep.core.spec.backend import host_of_target
-from prefect_sweep.driver import reserve, send, timing
+from prefect_sweep.driver import reserve, timing
 from prefect_sweep.driver.collect import Collector
 from prefect_sweep.driver.context import DriverContext
 from prefect_sweep.driver.copied_run import make_own_directory
 from prefect_sweep.driver.drop import drop_successes
-from prefect_sweep.driver.intents import Intent
 from prefect_sweep.driver.lease_keeper import CLOCK_SLACK, LeaseKeeper
 from prefect_sweep.driver.live import Live, LiveCache
-from prefect_sweep.driver.packing import packs
 from prefect_sweep.driver.reprocess import reprocess
-from prefect_sweep.driver.reserve import Turn
 from prefect_sweep.driver.review import review
+from prefect_sweep.driver.state import DriverState, StepReport, Wanted
+from prefect_sweep.driver.submitter import Submitter
 from prefect_sweep.driver.throttle import Throttle
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import ownership
 from prefect_sweep.store import results, runs, slots
-from prefect_sweep.store.faults import StoreUnavailable
-from prefect_sweep.store.runs import LeaseLost, Run
+from prefect_sweep.store.runs import Run
 
 LiveByRun = Mapping[int, Live]
-# The runs to move on, by their ids, each with whether its waiting jobs may be submitted.
-Wanted = Mapping[int, bool]
 
 _NOTHING_LIVE = Live()
 # In seconds: how long one step may read the files of a run's finished jobs, before others go on.
 _READING_SECONDS = 3.0
 _DROP_EVERY = 0.5  # in seconds
-
-
-@dataclass
-class StepReport:
-    """What a step did, for the loop that decides when to take the next."""
-
-    changed: bool = False
-    in_a_hurry: bool = False  # whether a core of this machine may stand idle until the next step
-    errors: dict[int, Exception] = field(default_factory=dict)  # by run; each ends its driving
 
 
 class Driver:
@@ -88,61 +73,56 @@ class Driver:
         """A driver that is not `patient` reports a scheduler's silence at once."""
         self.context = replace(context, live=LiveCache())
         self.leases = LeaseKeeper(context.store)
-        self._owner, self._target, self._cluster = owner, target, cluster
-        self._patient = patient
-        self._throttle = Throttle()
-        self._site: Site | None = None  # until the scheduler has answered once
-        self._paused: str | None = None  # why the backend wants nothing submitted for now
+        self._state = DriverState(self.context, self.leases, owner, target, patient)
+        self._submitter = Submitter(self._state)
+        self._cluster = cluster
         self._to_wipe: set[Batch] = set()  # ended batches whose secrets are still written down
-        self._broken: set[int] = set()  # runs that have had an error
         self._stepped_at = 0.0
         self._next_drop: dict[int, float] = {}  # by run
-        self._ticked: dict[int, int] = {}
-        # Of the present step:
-        self._runs: list[Run] = []  # those whose lease it holds
-        self._report = StepReport()
+        self._clock_reviewed: dict[int, int] = {}  # by run: the second of its latest timed review
 
     def step(self, wanted: Wanted) -> StepReport:
         """Takes one step, as the top of this file describes."""
-        self._report = StepReport()
-        self._broken -= wanted.keys()
+        state = self._state
+        state.report = StepReport()
+        state.broken -= wanted.keys()
         now = self.context.clock()
         if now < self._stepped_at - CLOCK_SLACK:
-            self._throttle = Throttle()  # its timers would stall until the clock caught up
+            state.throttle = Throttle()  # its timers would stall until the clock caught up
         self._stepped_at = now
 
         self._identify_site(wanted)
         at_target = self._take_leases(wanted)
-        if not self._runs:
-            return self._report
-        self._throttle.adopt([run.backend for run in self._runs])
+        if not state.runs:
+            return state.report
+        state.throttle.adopt([run.backend for run in state.runs])
 
         counts_others = reserve.counts_other_jobs(at_target)
-        before = self._read_live(at_target if counts_others else self._runs)
+        before = self._read_live(at_target if counts_others else state.runs)
         observation = self._observe(before, always=counts_others)
         self._collect(before, observation, capped=reserve.cap_of(at_target) is not None)
-        collected = self._report.changed
-        after = self._read_live(self._runs) if collected else before
+        collected = state.report.changed
+        after = self._read_live(state.runs) if collected else before
 
         self._cancel_unwanted(after)
         if collected:
             self._note_secrets_to_wipe(before, after)
         self._wipe_secrets()
-        for run in self._runs:
-            with self._working_on(run):
+        for run in state.runs:
+            with state.working_on(run):
                 self._look_at_files(run, collected)
 
-        self._make_packs(wanted)
+        self._submitter.make_packs(wanted)
         if not counts_others:
-            self._submit(wanted, other_jobs=0)
+            self._submitter.submit(wanted, other_jobs=0)
         elif observation:  # without a fresh count, the cap could be overrun
-            self._submit(wanted, _count_other_jobs(observation, before))
+            self._submitter.submit(wanted, _count_other_jobs(observation, before))
 
         # Local workers take their next job themselves. Unpacked local jobs need us for that.
-        self._report.in_a_hurry = any(
-            run.is_local and not after.get(run.id, _NOTHING_LIVE).workers for run in self._runs
+        state.report.in_a_hurry = any(
+            run.is_local and not after.get(run.id, _NOTHING_LIVE).workers for run in state.runs
         )
-        return self._report
+        return state.report
 
     def release(self) -> None:
         """Gives up every lease, so that another driver need not wait for it to run out."""
@@ -154,21 +134,22 @@ class Driver:
         Two clusters can share a home directory. The wrong one would call all of a run's jobs
         absent, so the name must be the one that the runs have stored.
         """
-        if self._site or not self._throttle.queries.due(self.context.clock()):
+        state = self._state
+        if state.site or not state.throttle.queries.due(self.context.clock()):
             return
         with self.context.store.read() as connection:
-            open_runs = runs.open_runs(connection, self._owner)
-        self._runs = [run for run in open_runs if run.id in wanted]
-        with self._asking("observe"):
+            open_runs = runs.open_runs(connection, state.owner)
+        state.runs = [run for run in open_runs if run.id in wanted]
+        with state.asking("observe"):
             site = self.context.backend.site()
             if self._cluster not in (None, site.cluster):
                 raise SweepError(
                     f"its jobs are on the cluster {self._cluster}, but this machine reaches "
                     f"{site.cluster}. Run this on a login node of {self._cluster}."
                 )
-            self._site, self._cluster = site, site.cluster
-        if not self._site:
-            self._throttle.queries.asked(self.context.clock())
+            state.site, self._cluster = site, site.cluster
+        if not state.site:
+            state.throttle.queries.asked(self.context.clock())
 
     def _take_leases(self, wanted: Wanted) -> list[Run]:
         """Chooses the runs of this step and holds their leases. Returns all runs at the target.
@@ -176,30 +157,31 @@ class Driver:
         Besides the wanted runs, it adopts any that nobody drives and that take slots which the
         wanted ones need. They would otherwise keep their share of a limited target for ever.
         """
+        state = self._state
         now = self.context.clock()
         with self.context.store.read() as connection:
             at_target = [
                 run
-                for run in runs.open_runs(connection, self._owner)
-                if run.id in wanted or run.is_at(self._target, self._cluster)
+                for run in runs.open_runs(connection, state.owner)
+                if run.id in wanted or run.is_at(state.target, self._cluster)
             ]
-        is_limited = reserve.cap_of(at_target) is not None or bool(host_of_target(self._target))
+        is_limited = reserve.cap_of(at_target) is not None or bool(host_of_target(state.target))
         adopts_others = is_limited and any(wanted.values())
-        self._runs = []
+        state.runs = []
         for run in at_target:
             if run.id in wanted or (adopts_others and self._is_in_the_way(run)):
                 if self._hold_lease(run, now):
-                    self._runs.append(run)
+                    state.runs.append(run)
             elif run.id in self.leases and not run.unfinished and not run.plan.has_exports:
                 # An adopted run has ended. One with exports stays open for whoever writes those.
-                with self._working_on(run):
+                with state.working_on(run):
                     results.write(self.context.store, run.id, now)
-        self.leases.release_all_but([run.id for run in self._runs])
+        self.leases.release_all_but([run.id for run in state.runs])
         return at_target
 
     def _is_in_the_way(self, run: Run) -> bool:
         """Whether a run that is not wanted takes slots, or will, and can be driven from here."""
-        if run.id in self._broken:
+        if run.id in self._state.broken:
             return False
         if not run.is_attached:
             return run.unfinished
@@ -214,7 +196,7 @@ class Driver:
         if not self.leases.hold(run, self._cluster, now):
             return False
         if run.borrowed and not ownership.is_ours(Path(run.directory)):
-            with self._working_on(run):
+            with self._state.working_on(run):
                 make_own_directory(self.context.store, run)
         return True
 
@@ -225,78 +207,80 @@ class Driver:
 
     def _observe(self, live: LiveByRun, always: bool) -> Observation | None:
         """Asks the scheduler about all that is live. None if it was not asked or is silent."""
-        throttle = self._throttle
+        state, throttle = self._state, self._state.throttle
         members: dict[Batch, Mapping[int, str | None]] = {}
         any_live = False
-        for run in self._runs:
+        for run in state.runs:
             if of_run := live.get(run.id):
                 members.update(of_run.at_scheduler)
                 any_live = True
-        is_needed = any_live or always or throttle.outage.error or self._paused
-        if not (is_needed and self._site and throttle.queries.due(self.context.clock())):
+        is_needed = any_live or always or throttle.outage.error or state.paused
+        if not (is_needed and state.site and throttle.queries.due(self.context.clock())):
             return None
         observation = None
-        with self._asking("observe"):
+        with state.asking("observe"):
             observation = self.context.backend.observe(members)
             if always:
-                counted = self.context.backend.count_jobs({run.schedd for run in self._runs})
+                counted = self.context.backend.count_jobs({run.schedd for run in state.runs})
                 observation = replace(observation, active=observation.active + counted)
             if _shows_an_unconfirmed_submit(observation, members):
                 throttle.outage.answered("submit")
-            if observation.paused and not self._paused:
+            if observation.paused and not state.paused:
                 logger.warning("submitting nothing for now. {}", observation.paused)
-            self._paused = observation.paused
+            state.paused = observation.paused
         throttle.queries.asked(self.context.clock())
         return observation
 
     def _collect(self, live: LiveByRun, observation: Observation | None, capped: bool) -> None:
         """Judges the live attempts of each run. `capped` says that `max_jobs` limits the target."""
-        context, throttle = self.context, self._throttle
+        state = self._state
+        context, throttle = self.context, state.throttle
         may_read = throttle.may_read_files(context.clock(), context.workspace.fetches)
         if not observation and not may_read:
             return
         throttle.fetches.asked(context.clock())
-        for run in self._runs:
+        for run in state.runs:
             if not live.get(run.id):
                 continue
             has_ceiling = run.ceiling_at(context.clock()) is not None
             slots_are_limited = capped or run.is_local or has_ceiling
             collector = Collector(context, run, live[run.id], observation, slots_are_limited)
-            fetching = self._asking("fetch") if context.workspace.fetches else nullcontext()
-            with self._working_on(run), fetching, writing_to(run.directory):
+            fetching = state.asking("fetch") if context.workspace.fetches else nullcontext()
+            with state.working_on(run), fetching, writing_to(run.directory):
                 changed = collector.collect(self.leases.epoch(run.id))
-                self._report.changed |= changed
+                state.report.changed |= changed
                 if (changed or collector.awaits_cause) and not throttle.outage.error:
                     throttle.expect_news(context.clock())
             if held := collector.to_release:
-                with self._asking("release"):
+                with state.asking("release"):
                     context.backend.release(held)
 
     def _cancel_unwanted(self, live: LiveByRun) -> None:
         """Asks the scheduler to stop what is unwanted, and asks again until that has left."""
+        state = self._state
         now = self.context.clock()
-        of_runs = [live[run.id] for run in self._runs if run.id in live]
-        due = self._throttle.cancels_due([each for of in of_runs for each in of.unwanted], now)
-        if not due or not self._site or self._throttle.outage.error:
+        of_runs = [live[run.id] for run in state.runs if run.id in live]
+        due = state.throttle.cancels_due([each for of in of_runs for each in of.unwanted], now)
+        if not due or not state.site or state.throttle.outage.error:
             return
-        self._throttle.cancelling(due, now)
+        state.throttle.cancelling(due, now)
         members: dict[Batch, Mapping[int, str | None]] = {}
         for of_run in of_runs:
             members.update(of_run.members(each for each in due if each.batch_id in of_run.batches))
-        with self._asking("cancel"):
+        with state.asking("cancel"):
             self.context.backend.cancel(members)
 
     def _note_secrets_to_wipe(self, before: LiveByRun, after: LiveByRun) -> None:
         """Remembers the batches that have just ended, of runs that may have secrets."""
-        for run in self._runs:
+        for run in self._state.runs:
             if run.backend.keeps_variables or ever_had_secrets(run.plan, run.directory):
                 earlier = before.get(run.id, _NOTHING_LIVE).batches
                 remaining = after.get(run.id, _NOTHING_LIVE).batches
                 self._to_wipe |= {earlier[key] for key in earlier.keys() - remaining.keys()}
 
     def _wipe_secrets(self) -> None:
-        if self._to_wipe and not self._throttle.outage.error:
-            with self._asking("wipe"):
+        if self._to_wipe and not self._state.throttle.outage.error:
+            with self._state.asking("wipe"):
                 self.context.backend.forget_secrets(self._to_wipe)
                 self._to_wipe.clear()
 
@@ -306,12 +290,13 @@ class Driver:
         if run.has_unread_jobs or collected:
             is_cancelled = run.adapts is False
             reprocess(store, run.id, secrets, requeue=not is_cancelled, seconds=_READING_SECONDS)
-            self._report.changed = True
+            self._state.report.changed = True
         search = run.plan.search
-        by_the_clock = bool(search and search.budget.time and run.has_jobs_left) and self._tick(run)
+        has_deadline = bool(search and search.budget.time and run.has_jobs_left)
+        by_the_clock = has_deadline and self._is_new_second(run)
         # A search must see a retry before it is submitted, and so in the step that has granted it.
         if run.awaits_review or (search and collected) or by_the_clock:
-            self._report.changed |= review(store, run.id, _READING_SECONDS, by_the_clock)
+            self._state.report.changed |= review(store, run.id, _READING_SECONDS, by_the_clock)
         self._drop_files(run)
 
     def _drop_files(self, run: Run) -> None:
@@ -320,135 +305,16 @@ class Driver:
         if run.plan.keep != "failures" or now < self._next_drop.get(run.id, 0):
             return
         self._next_drop[run.id] = now + max(_DROP_EVERY, timing.sync_interval(run.backend))
-        if not self._throttle.outage.error:
-            with self._asking("drop"):
+        if not self._state.throttle.outage.error:
+            with self._state.asking("drop"):
                 drop_successes(self.context.store, run, _READING_SECONDS)
 
-    def _tick(self, run: Run) -> bool:
-        """True for a run at most once a second."""
+    def _is_new_second(self, run: Run) -> bool:
+        """Returns True for a run at most once a second, to check a search's time budget."""
         second = int(self.context.clock())
-        is_new = self._ticked.get(run.id) != second
-        self._ticked[run.id] = second
+        is_new = self._clock_reviewed.get(run.id) != second
+        self._clock_reviewed[run.id] = second
         return is_new
-
-    def _runs_that_may_submit(self, wanted: Wanted) -> list[Run]:
-        if not self._site or self._throttle.outage.error or self._paused:
-            return []
-        now = self.context.clock()
-        return [
-            run
-            for run in self._runs
-            if wanted.get(run.id, not run.is_attached)  # an adopted cluster run goes on too
-            and run.id in self.leases
-            and run.id not in self._broken
-            and not self._throttle.is_full(run.id, now)
-            and not self._throttle.pauses.holds(run, now)
-        ]
-
-    def _make_packs(self, wanted: Wanted) -> None:
-        """Writes waiting jobs into packs. They take no slots, so no limit holds them up."""
-        for run in self._runs_that_may_submit(wanted):
-            with self._working_on(run):
-                epoch = self.leases.epoch(run.id)
-                while intent := packs.reserve_pack(self.context, run, epoch, self._patient):
-                    self._report.changed = True
-                    with self._asking("pack"):
-                        send.send(self.context, intent)
-                    if self._throttle.outage.error:
-                        return
-
-    def _submit(self, wanted: Wanted, other_jobs: int) -> None:
-        """Reserves and sends batches of jobs or workers, until nothing more fits."""
-        throttle = self._throttle
-        if not throttle.may_submit(self.context.clock()):
-            return
-        no_more_workers = throttle.runs_with_new_workers(self.context.clock())
-        while turn := self._turn(wanted, other_jobs, no_more_workers):
-            now = self.context.clock()
-            try:
-                intent = reserve.next_batch(self.context, self._owner, turn)
-            except LeaseLost:
-                return
-            if intent is None:
-                return
-            self._report.changed = True
-            throttle.submitting(now)
-            accepted = False
-            with self._working_on(intent.run), self._asking("submit"):
-                accepted = self._send(intent)
-            if self._site and intent.batch.size > self._site.max_batch:
-                self._make_packs(wanted)  # it was `TooLarge`, and its workers' jobs wait again
-            elif not intent.batch.holds_jobs:
-                throttle.sent_workers(intent.run.id, now)
-                if not accepted:  # the same workers would be asked for again at once
-                    no_more_workers.add(intent.run.id)
-            throttle.expect_news(self.context.clock())
-
-    def _turn(self, wanted: Wanted, other_jobs: int, no_more_workers: set[int]) -> Turn | None:
-        """What `reserve` must know to choose a batch. None if no run of ours could have one."""
-        submitting = self._runs_that_may_submit(wanted)
-        if not self._site or not any(run.has_jobs_left for run in submitting):
-            return None
-        epochs = {run.id: self.leases.epoch(run.id) for run in submitting}
-        leased = {run.id for run in self._runs if run.id in self.leases}
-        sitting_out = self._broken | (leased - epochs.keys())
-        return Turn(self._target, self._site, epochs, sitting_out, other_jobs, no_more_workers)
-
-    def _send(self, intent: Intent) -> bool:
-        """Whether the scheduler took the batch. If it did not, the next submit is put off."""
-        run = intent.run
-        try:
-            accepted = send.send(self.context, intent)
-        except Paused as refusal:
-            patience = timing.longest_outage(run.backend) if self._patient else 0
-            self._throttle.pauses.refused(run, refusal, self.context.clock(), patience)
-            return False
-        except Unreachable:
-            self._throttle.put_off_submits(self.context.clock())
-            raise
-        except Full as refusal:
-            self._site = self.context.backend.site()  # `TooLarge` has lowered its `max_batch`
-            if not self._throttle.was_ever_full(run.id):
-                logger.bind(sweep=run.name).warning("sending fewer jobs at a time: {}", refusal)
-            self._throttle.refused(run.id, intent.batch.size, self.context.clock())
-            return False
-        self._throttle.pauses.ended(run)
-        return accepted
-
-    @contextmanager
-    def _working_on(self, run: Run) -> Iterator[None]:
-        """Swallows any error and reports it as this run's, so that the other runs go on."""
-        try:
-            yield
-        except LeaseLost:
-            self.leases.forget(run.id)
-        except StoreUnavailable:
-            raise  # which is every run's trouble
-        except Exception as error:  # also one that we did not foresee
-            self._report.errors[run.id] = error
-            self._broken.add(run.id)
-
-    @contextmanager
-    def _asking(self, kind: str) -> Iterator[None]:
-        """Swallows `Unreachable`. Job states stay as they are; after `max_outage`, every run fails.
-
-        `kind` names the call, since a scheduler can answer one kind and lose every other.
-        """
-        outage = self._throttle.outage
-        try:
-            yield
-        except Unreachable as error:
-            patience = 0.0
-            if self._patient and self._runs:
-                patience = min(timing.longest_outage(run.backend) for run in self._runs)
-            if outage.failed(error, self.context.clock(), patience, kind):
-                gave_up = SweepError(
-                    f"the scheduler does not answer: {error}. Nothing is lost; "
-                    "when it is back, run the same command again."
-                )
-                self._report.errors |= {run.id: gave_up for run in self._runs}
-        else:
-            outage.answered(kind)
 
 
 def _count_other_jobs(observation: Observation, live: LiveByRun) -> int:

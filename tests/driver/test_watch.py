@@ -9,7 +9,8 @@ from prefect_sweep import SweepError
 from prefect_sweep.backends.environment import secret_from_environment
 from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.driver import loop
-from prefect_sweep.driver.step import Driver, StepReport
+from prefect_sweep.driver.state import StepReport
+from prefect_sweep.driver.step import Driver
 from prefect_sweep.driver.watch import Abandoned, Watch
 from prefect_sweep.planning.load import load
 from prefect_sweep.service.enqueue import enqueue_sweep
