@@ -26,6 +26,7 @@ from prefect_sweep.core.jobs.verdict import (
     Presence,
     SchedulerStatus,
     StoredAttempt,
+    SuccessCheck,
     judge,
 )
 from prefect_sweep.core.spec.sweep import PEAK_MEMORY
@@ -205,7 +206,6 @@ class Collector:
         self, batch: Batch, attempt: LiveAttempt, evidence: NodeEvidence, status: SchedulerStatus
     ) -> StoredAttempt:
         plan, since = self._run.plan, attempt.awaited_since
-        can_be_cut_short = self._context.backend.can_cut_short
         return StoredAttempt(
             state=State(attempt.state),
             restart=attempt.restart,
@@ -214,10 +214,16 @@ class Collector:
             settled=self._now - batch.created_at >= plan.backend.query_interval,
             overdue=attempt.has_waited(timing.record_grace(plan.backend), self._now),
             releases=releases_left(plan.retries, attempt.retries_spent),
-            can_be_cut_short=can_be_cut_short,
-            checks_success=can_be_cut_short and timing.is_worth_checking(plan, evidence),
+            success_check=self._success_check(evidence),
             bears_limit=is_blocked(status) and self._limits.bears(batch, status, since),
         )
+
+    def _success_check(self, evidence: NodeEvidence) -> SuccessCheck:
+        if not self._context.backend.can_cut_short:
+            return SuccessCheck.NONE
+        if timing.is_worth_checking(self._run.plan, evidence):
+            return SuccessCheck.AWAITED
+        return SuccessCheck.IF_KNOWN
 
     def _act(
         self, action: Action, batch: Batch, attempt: LiveAttempt, status: SchedulerStatus

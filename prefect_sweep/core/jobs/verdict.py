@@ -101,6 +101,14 @@ class NodeEvidence:
         return None
 
 
+class SuccessCheck(Enum):
+    """How a recorded success is checked against the scheduler, which may have cut the job short."""
+
+    NONE = auto()  # its scheduler cannot stop a part of a job
+    IF_KNOWN = auto()  # a memory kill overrules it, if the scheduler has already reported one
+    AWAITED = auto()  # likewise, and the success waits until the scheduler has let go of the job
+
+
 @dataclass(frozen=True)
 class StoredAttempt:
     """What the store and the clock say about an attempt that has not ended."""
@@ -112,8 +120,7 @@ class StoredAttempt:
     settled: bool  # whether a submit that was under way has had time to land
     overdue: bool  # whether the grace period for late files has passed
     releases: int = 0  # how many holds the retry policy would still forgive
-    can_be_cut_short: bool = False  # whether its scheduler can stop a part of it
-    checks_success: bool = False  # whether a success must wait for the scheduler's word
+    success_check: SuccessCheck = SuccessCheck.NONE
     bears_limit: bool = False  # whether a limit that keeps it from starting still has time to pass
 
 
@@ -171,7 +178,8 @@ def _judge_success(
     ending = status.outcome if status.presence is Presence.ENDED else None
     if evidence.memory_kill:
         return replace(evidence.memory_kill, exit_code=0)
-    if ending and ending.cause is Cause.OUT_OF_MEMORY and stored.can_be_cut_short:
+    is_checked = stored.success_check is not SuccessCheck.NONE
+    if is_checked and ending and ending.cause is Cause.OUT_OF_MEMORY:
         return replace(ending, exit_code=0)
     # A job that was preempted and had no step to stop has simply finished in its grace time.
     was_requeued = max(evidence.restarts, status.restarts) > stored.restart
@@ -179,7 +187,7 @@ def _judge_success(
         return _CUT_SHORT
     if ending and evidence.signalled_step:
         return replace(ending, exit_code=0)
-    if not stored.checks_success or status.presence in GONE:
+    if stored.success_check is not SuccessCheck.AWAITED or status.presence in GONE:
         return success
     if was_requeued and status.presence is Presence.ACTIVE:
         return success  # what the scheduler has now is a copy, which will find this record

@@ -16,6 +16,7 @@ from prefect_sweep.core.jobs.verdict import (
     Presence,
     SchedulerStatus,
     StoredAttempt,
+    SuccessCheck,
     judge,
 )
 
@@ -129,6 +130,20 @@ def test_the_verdict(stored, evidence, status, expected):
 def test_a_record_of_success_is_final():
     for stored, status in product(STORED, [*STATUSES, replace(QUEUED, restarts=1)]):
         assert judge(stored, SUCCEEDED, status) == SUCCESS
+
+
+@pytest.mark.parametrize(
+    ("check", "while_it_runs", "after_a_memory_kill"),
+    [
+        (SuccessCheck.NONE, State.SUCCEEDED, State.SUCCEEDED),
+        (SuccessCheck.IF_KNOWN, State.SUCCEEDED, State.FAILED),
+        (SuccessCheck.AWAITED, State.SUBMITTED, State.FAILED),
+    ],
+)
+def test_a_success_is_checked_only_as_far_as_asked(check, while_it_runs, after_a_memory_kill):
+    stored = replace(ACCEPTED, success_check=check)
+    assert judge(stored, SUCCEEDED, RUNNING).state is while_it_runs
+    assert judge(stored, SUCCEEDED, replace(ENDED, outcome=NO_MEMORY)).state is after_a_memory_kill
 
 
 def test_nothing_else_is_a_success():
