@@ -16,7 +16,7 @@ since a new driver gets the same state by reading the log from its start.
 A log is not tidy. Its last event may be half written, a writer that died may have left half an
 event in the middle, and events can come twice or out of order. So only whole events are read, and
 one that is a repeat, or does not fit the job's phase, moves nothing. For events that never come,
-backend.py checks with the schedd.
+monitor.py checks with the schedd.
 
 A site may have *late materialisation* as its default. The schedd then keeps a cluster as a
 `Factory`, which puts only a few jobs in the queue at a time, in order. The others are in neither

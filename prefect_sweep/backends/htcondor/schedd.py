@@ -1,4 +1,4 @@
-"""Asks a schedd about our jobs, and tells it to remove or release them.
+"""Asks a schedd about itself, its pool and our jobs, and tells it to remove or release jobs.
 
 A batch is found there by the attribute `SweepToken`, and never by its name, which is the sweep's
 and only for people to read. A site's transform or the job itself may change that attribute too. So
@@ -6,10 +6,12 @@ a batch whose id is known is also found by that, if the path of its event log ho
 path keeps an id that a new schedd has given out again from hitting another job.
 """
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from prefect_sweep.backends.base import Unreachable
 from prefect_sweep.backends.batch import Batch, MemberKey, Members
 from prefect_sweep.backends.environment import Environment
 from prefect_sweep.backends.htcondor import refusals, replies
@@ -36,6 +38,29 @@ class Schedd:
         if reply.status != 0:
             raise refusals.of_command(program, reply)
         return reply
+
+    def read_name(self) -> str:
+        """Returns the name that the schedd gives itself."""
+        totals = self.ask("condor_q", "-totals").stdout
+        if not (name := re.search(r"^-- Schedd: (\S+) :", totals, re.MULTILINE)):
+            raise Unreachable("`condor_q -totals` did not name its schedd; set `backend.schedd`")
+        return name[1]
+
+    def read_collector(self) -> str:
+        """Returns the pool's collector. A site may list several, in any order, so it sorts them."""
+        said = self.ask("condor_config_val", "COLLECTOR_HOST").stdout
+        return min(said.replace(",", " ").split(), default="")
+
+    def read_owner(self) -> str:
+        """Returns the user's name, without characters that would end a ClassAd string."""
+        said = self.ask("condor_config_val", "USERNAME").stdout
+        return re.sub(r'["\\]', "", said.strip().rpartition("\n")[2])
+
+    def has_several_machines(self) -> bool:
+        """Asks two small questions, since a full listing can have a hundred thousand slots."""
+        query = ("condor_status", "-limit", "1", "-af", "Machine", "-constraint")
+        one = re.sub(r"[^\w.-]", "", self.ask(*query, "true").stdout)
+        return bool(self.ask(*query, f'Machine != "{one}"').stdout.strip())
 
     def jobs(self, members: Members) -> dict[MemberKey, Job]:
         """Returns the jobs of these batches that are in the queue."""
@@ -78,6 +103,14 @@ class Schedd:
 
     def _run(self, program: str, *arguments: str) -> Reply:
         return self.transport.run([program, *self.naming, *arguments], self.environment)
+
+
+def by_schedd(members: Members) -> dict[str | None, Members]:
+    """Groups members by the name of the schedd that has their batch."""
+    grouped: dict[str | None, dict[Batch, Mapping[int, str | None]]] = defaultdict(dict)
+    for batch in members:
+        grouped[batch.cluster][batch] = members[batch]
+    return dict(grouped)
 
 
 def classad_list(numbers: Collection[int]) -> str:

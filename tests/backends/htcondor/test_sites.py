@@ -124,6 +124,13 @@ def test_a_failed_analysis_or_look_at_a_log_is_said(user):
     user.finish(process)
 
 
+def test_the_logs_of_an_idle_job_are_not_waited_for(user):
+    never = CONDOR | {"requirements": "MY.Go =?= true"}
+    user.sweep("run", user.spec(command="true", backend=never), "--detach")
+    user.shim("condor_tail", "echo it would wait until the job starts >&2; exit 1")
+    assert "would wait" not in user.sweep("logs", "s", 1).stderr
+
+
 def test_only_a_plain_condor_rm_is_a_cancel_and_each_reason_is_kept(user):
     user.sweep("run", user.spec(command="true", repeats=2, retries=0, backend=PARKED), "--detach")
     first, second = user.native_ids()
