@@ -5,6 +5,7 @@ appended to, and has no closing blocks. A kill may leave half a member at its en
 there, and the next writer cuts it off; its log is still on disk, since files go only afterwards.
 """
 
+import fcntl
 import io
 import os
 import tarfile
@@ -29,6 +30,9 @@ def add(logs: Sequence[Path]) -> None:
     """Appends logs, which must all belong in one archive. It leaves out what cannot be read."""
     path = _archive_of(logs[0])
     with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as archive:
+        # A driver and each call that concludes the run may all be here at once.
+        with suppress(OSError):  # Lustre can be mounted without locks
+            fcntl.flock(archive, fcntl.LOCK_EX)
         archive.truncate(archive.seek(_read_index(archive).end))
         for log in logs:
             try:

@@ -3,6 +3,7 @@
 import os
 import signal
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -100,6 +101,16 @@ def test_half_a_member_at_the_end_of_an_archive_loses_no_log(tmp_path):
     log_archive.add(logs[1:])
     for log in logs:
         assert b"".join(log_archive.read_from(log, 3)) == log.read_bytes()[3:]
+
+
+def test_writers_that_archive_at_the_same_time_lose_no_log(tmp_path):
+    logs = [tmp_path / f"{job}/attempt-1/stdout.log" for job in range(200)]
+    for log in logs:
+        log.parent.mkdir(parents=True)
+        log.write_text(f"{log}\n")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(log_archive.add, [logs[start::4] for start in range(4)]))
+    assert [log_archive.read_end(log, 1000) for log in logs] == [f"{log}\n" for log in logs]
 
 
 def test_a_success_whose_metric_was_not_found_keeps_its_files_for_a_mended_pattern(user):
