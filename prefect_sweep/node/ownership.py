@@ -70,11 +70,17 @@ def _remove_all_but(root: Path, names: list[str]) -> None:
 
 
 def _run_removal(command: list[str], paths: Sequence[str], cwd: Path | None = None) -> None:
-    """Runs a command that deletes at or under `paths`. If it fails, it gets a second try."""
-    if _run(command, cwd).returncode:
-        _run(["chmod", "-R", "u+rwX", "--", *paths], cwd)  # jobs can leave read-only directories
-        if (done := _run(command, cwd)).returncode:
-            raise OSError(done.stderr.strip()[-300:])
+    """Runs a command that deletes at or under `paths`, which start at `cwd`.
+
+    Jobs can leave read-only directories, so after a failure it makes those writable and tries once
+    more. `chmod -R` follows a link that is one of its arguments, so it is given none.
+    """
+    if _run(command, cwd).returncode == 0:
+        return
+    if not_links := [path for path in paths if not os.path.islink(Path(cwd or "", path))]:
+        _run(["chmod", "-R", "u+rwX", "--", *not_links], cwd)
+    if (done := _run(command, cwd)).returncode:
+        raise OSError(done.stderr.strip()[-300:])
 
 
 def remove_inside(root: Path, trees: Sequence[str], if_empty: Sequence[str]) -> None:

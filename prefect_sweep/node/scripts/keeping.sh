@@ -32,13 +32,24 @@ find_unwanted() {
     done
 }
 
-remove_trees() { rm -rf -- "$@" 2>/dev/null || { chmod -R u+rwX "$@" && rm -rf -- "$@"; }; }
+# Jobs can leave read-only directories. `chmod -R` would follow a link that is one of its arguments.
+remove_trees() {
+    local path
+    rm -rf -- "$@" 2>/dev/null && return
+    for path; do
+        if [[ -d $path && ! -L $path ]]; then chmod -R u+rwX "$path"; fi
+    done
+    rm -rf -- "$@"
+}
 
 # Leaves an attempt its logs, a function's value, and the wanted files of `work`. If any of the
 # job's own files go, a mark tells the driver, which would otherwise take them for never written.
 trim() (
     local wanted unwanted=()
     cd "$attempt/$WORK" || return
+    # A wanted link must outlast its target, so it becomes a copy, as a link among the outputs does.
+    outputs=("${keep_globs[@]}")
+    pack_for_travel
     if list_wanted; then find_unwanted .; fi
     if ((${#unwanted[@]})); then printf '%s\0' "${keep_globs[@]}" >"$attempt/$TRIMMED" || return; fi
     in_parts remove_trees "$attempt/$SCRIPT" "$job/$CHECKPOINT" "${unwanted[@]}"
