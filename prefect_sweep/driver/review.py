@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -193,21 +192,17 @@ def _add_repeats_or_finish(store: Store, run_id: int, revision: int) -> None:
                 return  # the next review adds what is still wanted
             revision = runs.revise(connection, run_id)
             merge.add_repeats(connection, run_id, part)
-    jobs = count(sum(each.jobs for each in proposal.repeats), "more job")
-    points = count(len(proposal.repeats), "point")
-    logger.bind(sweep=run.name).info(f"{jobs} for {points}, {proposal.reason}")
+    logger.bind(sweep=run.name).info("{}", proposal.describe_repeats())
 
 
 def _ask_strategy(connection: Connection, run: Run) -> Proposal | None:
-    """The proposal names points by their ids in the store. A cancelled run gets none."""
+    """Returns the first strategy's proposal that has jobs. A cancelled run gets none."""
     judge = partial(history.judge, connection, run) if run.takes_second_look else None
     strategies = strategies_of(run.plan, judge)
     if not (strategies and run.adapts) or views.counts(connection, run.id)[State.CANCELLED]:
         return None
     points = measurements.compared(connection, run)
-    ids = list(points)
     for strategy in strategies:
         if proposal := strategy.propose(list(points.values())):
-            by_id = [each._replace(point=ids[each.point]) for each in proposal.repeats]
-            return replace(proposal, repeats=by_id)
+            return proposal.with_point_ids(list(points))
     return None

@@ -8,9 +8,9 @@
 """
 
 import time
-from dataclasses import replace
 
 from loguru import logger
+from sqlalchemy import Connection
 
 from prefect_sweep.core.errors import SpecIssue, SweepError
 from prefect_sweep.core.jobs.lifecycle import Stop
@@ -28,7 +28,7 @@ from prefect_sweep.store.runs import Run
 
 
 def advance_search(store: Store, run_id: int, revision: int) -> None:
-    """Does those three things, unless the run has changed since `revision`."""
+    """Takes the three steps at the top of this file, unless the run is past `revision`."""
     with store.read() as connection:
         run = runs.get(connection, run_id)
         search = run.plan.search
@@ -45,20 +45,18 @@ def advance_search(store: Store, run_id: int, revision: int) -> None:
         try:
             allowance = budget.allowance(search, spent)
             proposal = searches.propose(run.plan, maker.others, list(tried.values()), allowance)
-            points = _made(run, maker, proposal) if proposal else []
+            points = _make_points(run, maker, proposal) if proposal else []
         except SpecIssue as issue:
             raise SweepError(
                 f"{'.'.join(map(str, issue.location))}: {issue}. Mend that, or leave such points "
                 "out with `exclude`, and run the spec again; the search goes on from here."
             ) from None
     if proposal:
-        ids = list(tried)
-        by_id = [each._replace(point=ids[each.point]) for each in proposal.repeats]
-        proposal = replace(proposal, repeats=by_id)
+        proposal = proposal.with_point_ids(list(tried))
     _commit(store, run, search, proposal, points)
 
 
-def _made(run: Run, maker: SearchPoints, proposal: Proposal) -> list[Point]:
+def _make_points(run: Run, maker: SearchPoints, proposal: Proposal) -> list[Point]:
     """Makes the new points, and saves the inputs that they have to themselves."""
     points = []
     for values, cap in proposal.points:
@@ -73,7 +71,7 @@ def _made(run: Run, maker: SearchPoints, proposal: Proposal) -> list[Point]:
 def _commit(
     store: Store, run: Run, search: Search, proposal: Proposal | None, points: list[Point]
 ) -> None:
-    log = logger.bind(sweep=run.name)
+    """Stores the proposal, admits waiting jobs, and ends the search if it is over."""
     with store.write() as connection:
         if runs.revision(connection, run.id) != run.revision:
             return
@@ -82,26 +80,35 @@ def _commit(
             merge.add_proposed(connection, run.id, points, run.plan.first_repeats)
             if proposal.repeats:
                 merge.add_repeats(connection, run.id, proposal.repeats)
-        line = spending.waiting_jobs(connection, run.id)
-        numbers = [number for number, _ in line]
-        spent = spending.of_search(connection, run.id, [each for _, each in line], time.time())
-        going = budget.admitted(search, spent)
-        job_changes.unpark(connection, run.id, numbers[:going])
-        job_changes.park(connection, run.id, numbers[going:])
-        is_stuck = bool(line) and not going and not spent.live
-        is_cut_short = is_stuck or (bool(spent.live) and budget.is_out_of_time(search, spent))
-        if is_cut_short:
-            # They never had their chance, and so are no part of the results.
-            unfinished = views.unstopped_numbers(connection, run.id)
-            merge.drop_jobs(connection, run.id, unfinished)
-            job_changes.stop(connection, run.id, unfinished, Stop.CANCEL)
-        if is_cut_short or not (proposal or line or spent.live):
+        spent = _admit_waiting_jobs(connection, run, search)
+        has_jobs = bool(spent.waiting or spent.live)
+        is_used_up = budget.is_used_up(search, spent)
+        left_out = _leave_out_unfinished(connection, run) if is_used_up else 0
+        if is_used_up or not (proposal or has_jobs):
             runs.change(connection, run.id, adapts=False)
         # New points may have finished jobs from before an edit, and then the next step is due now.
-        if not proposal or line or spent.live:
+        if has_jobs or not proposal:
             runs.change(connection, run.id, reviewed=runs.revision(connection, run.id))
-    if is_cut_short and unfinished:
-        log.warning("its budget is spent, so {} left out", count(len(unfinished), "job"))
+    log = logger.bind(sweep=run.name)
+    if left_out:
+        log.warning("its budget is spent, so {} left out", count(left_out, "job"))
     elif proposal and proposal.repeats:
-        jobs = count(sum(each.jobs for each in proposal.repeats), "more job")
-        log.info("{} for {}, {}", jobs, count(len(proposal.repeats), "point"), proposal.reason)
+        log.info("{}", proposal.describe_repeats())
+
+
+def _admit_waiting_jobs(connection: Connection, run: Run, search: Search) -> budget.Spending:
+    """Unparks the waiting jobs that may start, and parks the rest. Returns what that went by."""
+    waiting = dict(spending.waiting_jobs(connection, run.id))
+    spent = spending.of_search(connection, run.id, list(waiting.values()), time.time())
+    numbers, admitted = list(waiting), budget.admitted(search, spent)
+    job_changes.unpark(connection, run.id, numbers[:admitted])
+    job_changes.park(connection, run.id, numbers[admitted:])
+    return spent
+
+
+def _leave_out_unfinished(connection: Connection, run: Run) -> int:
+    """Cancels the unfinished jobs, which are then no part of the results. Returns their number."""
+    unfinished = views.unstopped_numbers(connection, run.id)
+    merge.drop_jobs(connection, run.id, unfinished)
+    job_changes.stop(connection, run.id, unfinished, Stop.CANCEL)
+    return len(unfinished)

@@ -2,7 +2,8 @@
 
 A job's cost is known only when it has ended. So a job may start only if the budget would hold even
 if it, and every job that is live, ran to its time limit. Jobs that may not start yet wait in line.
-Choosing points needs something else, a guess at how many more jobs there will be, and that goes by
+
+The schedule also needs to know how many more jobs there will be. `allowance` estimates that from
 what jobs have taken so far.
 """
 
@@ -55,27 +56,45 @@ def admitted(search: Search, spending: Spending) -> int:
     return min(room, len(spending.waiting))
 
 
-def is_out_of_time(search: Search, spending: Spending) -> bool:
-    """Whether live jobs must be stopped, as can happen when they have queued for long."""
-    return bool(search.budget.seconds and spending.seconds >= search.budget.seconds)
+def is_used_up(search: Search, spending: Spending) -> bool:
+    """Whether the budget ends the search although it has unfinished jobs.
+
+    Live jobs are stopped when the time is over, as can happen when they have queued for long. With
+    none live, the budget is used up if it does not allow even the first waiting job.
+    """
+    if spending.live:
+        return bool(search.budget.seconds and spending.seconds >= search.budget.seconds)
+    return bool(spending.waiting) and admitted(search, spending) == 0
 
 
 def allowance(search: Search, spending: Spending) -> Allowance:
     """Estimates how many more jobs the budget will bear, beyond those that are made already."""
-    budget, largest = search.budget, spending.largest
-    pending = len(spending.live) + len(spending.waiting)
+    budget = search.budget
     jobs = math.inf
     if budget.core_hours:
-        at_limit = core_hours_at_limit(largest) or 0
-        typical = spending.core_hours / spending.ended if spending.core_hours else at_limit
-        spare = budget.core_hours - spending.core_hours - at_limit
-        jobs = min(jobs, 1 + _CAUTION * spare / typical - pending)
+        jobs = min(jobs, _jobs_within_core_hours(budget.core_hours, spending))
     if budget.seconds:
-        limit = largest.time or 0
-        # Until a job has ended, nothing says that they take less than their limit.
-        wave = spending.seconds / spending.ended * search.at_once if spending.ended else limit
-        wave = min(wave, spending.seconds) if spending.ended else wave
-        spare = budget.seconds - spending.seconds - limit
-        waves = 1 + _CAUTION * spare / max(wave, 1e-3)
-        jobs = min(jobs, max(waves - _LAST_WAVES, waves / 2) * search.at_once - pending)
-    return Allowance(jobs, is_open=_fits(search, spending, spending.core_hours, largest))
+        jobs = min(jobs, _jobs_within_time(budget.seconds, search.at_once, spending))
+    pending = len(spending.live) + len(spending.waiting)
+    is_open = _fits(search, spending, spending.core_hours, spending.largest)
+    return Allowance(jobs - pending, is_open)
+
+
+def _jobs_within_core_hours(core_hours: float, spending: Spending) -> float:
+    """Estimates how many jobs fit into the core-hours left. The last needs room for its limit."""
+    at_limit = core_hours_at_limit(spending.largest) or 0
+    typical = spending.core_hours / spending.ended if spending.core_hours else at_limit
+    spare = core_hours - spending.core_hours - at_limit
+    return 1 + _CAUTION * spare / typical
+
+
+def _jobs_within_time(seconds: float, at_once: int, spending: Spending) -> float:
+    """Estimates how many jobs fit into the time left. A wave is `at_once` jobs side by side."""
+    limit = spending.largest.time or 0
+    if spending.ended:
+        wave_seconds = min(spending.seconds / spending.ended * at_once, spending.seconds)
+    else:  # nothing says yet that jobs take less than their limit
+        wave_seconds = limit
+    spare = seconds - spending.seconds - limit
+    waves = 1 + _CAUTION * spare / max(wave_seconds, 1e-3)
+    return max(waves - _LAST_WAVES, waves / 2) * at_once

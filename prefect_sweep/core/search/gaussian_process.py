@@ -75,7 +75,10 @@ def _misfit(points: Array, values: Array, settings: Settings) -> tuple[float, Ar
 
 
 def _level(inverse: Array, values: Array) -> float:
-    """The function's mean. A cluster of points counts as one, or a search would flatter it."""
+    """Estimates the function's mean, in which points that lie close together count as one.
+
+    A search measures mostly good regions, so the plain mean of its values would be too good.
+    """
     shares = inverse.sum(axis=0)
     return float(shares @ values / shares.sum())
 
@@ -131,7 +134,7 @@ class GaussianProcess:
         return self._level + kernel @ self._pull, variances
 
     def predict_from_others(self) -> tuple[Array, Array]:
-        """Returns the mean and the variance at each known point, as if its own value were not."""
+        """Returns the mean and the variance at each known point, predicted from all the others."""
         precisions = (self._whiten**2).sum(axis=0)
         variances = np.maximum(1 / precisions - self._noises, 1e-12)
         return self._values - self._pull / precisions, variances

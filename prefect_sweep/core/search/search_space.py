@@ -18,15 +18,16 @@ from prefect_sweep.core.values import Parameters, Value, alike, show, to_number
 _DIGITS = 4  # a continuous range has about 10 to this power values
 
 
-class Scale(Protocol):
+class ParameterScale(Protocol):
     """One parameter's values, each at a level or a share."""
 
     dimension: Dimension
 
-    def value(self, place: float) -> Value: ...
+    def value(self, place: float) -> Value:
+        """Returns the value at a level's index or, in a continuous range, at a share of it."""
 
     def place(self, value: Value) -> int | float | None:
-        """Returns None for a value that the parameter does not have."""
+        """Returns a value's level or share, or None if the parameter does not have the value."""
 
     def examples(self) -> list[Value]:
         """Returns all its values or, of many, the two ends."""
@@ -110,25 +111,24 @@ class _Continuous:
 
     def place(self, value: Value) -> float | None:
         number = to_number(show(value))
-        if number is None or not min(self._start, self._end) <= number <= max(
-            self._start, self._end
-        ):
+        low, high = sorted([self._start, self._end])
+        if number is None or not low <= number <= high:
             return None
         way = math.log(number / self._start) if self._is_logarithmic else number - self._start
-        return way / self._width + 0.0
+        return way / self._width + 0.0  # the sum turns -0.0 into 0.0
 
     def examples(self) -> list[Value]:
         return [self.value(0), self.value(1)]
 
 
-def _scale(choices: Choices) -> Scale:
+def _scale(choices: Choices) -> ParameterScale:
     if isinstance(choices, Range):
         return _Spaced(choices) if choices.is_spaced else _Continuous(choices)
     return _Listed(choices if isinstance(choices, list) else list(choices.values()))
 
 
-def scales_of(search: Search) -> dict[str, Scale]:
-    """Raises SpecIssue for a parameter that cannot be searched."""
+def scales_of(search: Search) -> dict[str, ParameterScale]:
+    """Returns each searched parameter's scale. Raises SpecIssue if one cannot be searched."""
     scales = {}
     for name, parameter in search.parameters.items():
         try:
@@ -196,7 +196,10 @@ class SearchSpace:
         return self._positions[key]
 
     def _places(self, values: Parameters) -> Position | None:
-        """A flag that is off and one that is inactive are the same point, and both are None."""
+        """Returns the position of these values, or None if one is outside its parameter's range.
+
+        A conditional flag that is off equals one that is inactive, so both get the place None.
+        """
         places = []
         for name, scale in self._scales.items():
             is_inactive = name in self._conditions and values[name] == INACTIVE

@@ -99,6 +99,7 @@ class OneSearch:
         )
 
     def cost(self, sample: float) -> float:
+        """Returns a sample as a `Trial` has it: on the search's scale, and lower is better."""
         value = math.log(sample) if self.scale is Scale.LOGARITHMIC else sample
         return -value if self._plan.higher_is_better else value
 
@@ -125,7 +126,11 @@ class OneSearch:
         )
 
     def _bound_the_capped(self) -> None:
-        """A capped trial took at least `cap` times as long as the leader, and has not failed."""
+        """Gives each trial that `cap` has stopped a bound on its cost, in place of a failure.
+
+        It took at least `cap` times as long as the leader. Where another metric is compared, it
+        counts as the worst of the others.
+        """
         costs = [fmean(trial.costs) for trial in self.trials if trial.can_win]
         for trial, configuration in zip(self.trials, self.configurations, strict=True):
             if costs and any(point.capped for point in configuration.points.values()):
@@ -165,9 +170,8 @@ class OneSearch:
         for step in steps:
             if isinstance(step, Explore):
                 values = self.space.values(step.position)
-                new += [
-                    NewPoint({**c, **values}, caps.get(key_of(plain(c)))) for c in self.space.cases
-                ]
+                for case in self.space.cases:
+                    new.append(NewPoint({**case, **values}, caps.get(key_of(plain(case)))))
                 continue
             purpose = Purpose.CONFIRMATION if step.confirms else Purpose.SAMPLE
             jobs = step.rounds * self._plan.first_repeats
@@ -201,17 +205,21 @@ def propose(
 ) -> Proposal | None:
     """Returns the jobs to add now, if any. `MoreRepeats` name points by their index in `points`."""
     assert plan.search
+    if not allowance.is_open:
+        return None
     searches = [OneSearch(plan, space, points) for space in spaces_of(plan, others)]
     going = [each for each in searches if not (each.is_confirming or each.has_lost_its_baseline)]
     new: list[NewPoint] = []
     repeats: list[MoreRepeats] = []
-    for each in going if allowance.is_open else ():
-        # An estimate may run out early. For as long as jobs may start, there is a confirmation.
+    for each in going:
+        # The estimate may be too low, so while jobs may start, a confirmation is always allowed.
         to_confirm = (fewest_rounds(each.baseline is not None) - 2) * each.round
         left = max(allowance.jobs / len(going), to_confirm)
         if budget := plan.search.budget.jobs:
             share, rest = divmod(budget, len(searches))
-            left = min(left, share + (searches.index(each) < rest) - each.jobs)
+            if searches.index(each) < rest:  # the first searches get one job more
+                share += 1
+            left = min(left, share - each.jobs)
         proposal = each.propose(left, math.ceil(plan.search.at_once / len(going)))
         new += proposal.points
         repeats += proposal.repeats

@@ -4,16 +4,17 @@ A strategy is a pure function of what has been measured. It keeps no state, so a
 killed and started again gets the same proposal, and commits it once (`driver/review.py`).
 
 A `Strategy` is asked once all jobs have ended. A search (`searches.py`) makes the same kind of
-`Proposal`, but is asked whenever one has, and so must also be told of the jobs that go on.
+`Proposal`, but is asked whenever one job has ended. So it is also told of the unfinished jobs.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from prefect_sweep.core.analysis.groups import Measured
 from prefect_sweep.core.values import Parameters
+from prefect_sweep.core.wording import count
 
 
 class Purpose(Enum):
@@ -46,6 +47,16 @@ class Proposal:
     repeats: Sequence[MoreRepeats]
     reason: str  # ends a line in the log, as in "12 more jobs for 4 points, for more precision"
     points: Sequence[NewPoint] = ()
+
+    def with_point_ids(self, ids: Sequence[int]) -> "Proposal":
+        """Returns it with each repeat's point named by its id in the store, not by its index."""
+        repeats = [each._replace(point=ids[each.point]) for each in self.repeats]
+        return replace(self, repeats=repeats)
+
+    def describe_repeats(self) -> str:
+        """Returns the line that announces its repeats in the log."""
+        jobs = count(sum(each.jobs for each in self.repeats), "more job")
+        return f"{jobs} for {count(len(self.repeats), 'point')}, {self.reason}"
 
 
 class Strategy(Protocol):
