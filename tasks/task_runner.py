@@ -27,7 +27,7 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.utilities.annotations import quote
 from prefect.utilities.collections import StopVisiting, visit_collection
 
-from prefect_sweep.api.call_queue import CallQueue, Ending
+from prefect_sweep.api.call_queue import CallQueue, Shutdown
 from prefect_sweep.settings import read_settings
 from prefect_sweep.tasks._cancelling import CHECK_EVERY, cancel_was_requested
 from prefect_sweep.tasks._lineage import waiting_flow_runs
@@ -37,7 +37,7 @@ from prefect_sweep.tasks._remote_task import remote_copy
 
 # In seconds. Prefect's engine brings the calls of a `.map` one by one, so a lull has to be long.
 _LULL = 0.4
-_PARTING = 5  # for engines to record that their jobs are cancelled
+_CANCEL_GRACE = 5  # for engines to record that their jobs are cancelled
 # Without these, Prefect on a node would find an API in a shared home, or start a server there.
 _NO_API = {
     "PREFECT_API_URL": "",
@@ -148,7 +148,7 @@ class _Engines:
         self._pace = Pace(self)
         self._running: set[asyncio.Task[None]] = set()
         self._closing = asyncio.Event()
-        self._ending: Ending | None = None  # set once the tasks are not to be waited for
+        self._shutdown: Shutdown | None = None  # set once the tasks are not to be waited for
         self._loop: Future[asyncio.AbstractEventLoop] = Future()
         self._closed = threading.Event()
 
@@ -164,12 +164,12 @@ class _Engines:
         """Waits for the task runs, as Prefect's own runners do, unless the flow is stopped."""
         try:
             if kind is not None and not issubclass(kind, Exception):
-                self._stop(Ending.CANCELLED if self._is_given_up() else Ending.INTERRUPTED)
+                self._stop(Shutdown.CANCELLED if self._is_given_up() else Shutdown.INTERRUPTED)
             elif self._running and self._is_given_up():
-                self._stop(Ending.CANCELLED)
+                self._stop(Shutdown.CANCELLED)
             self._close()
         except BaseException:  # such as Ctrl-C during that wait
-            self._stop(Ending.CANCELLED if self._is_given_up() else Ending.INTERRUPTED)
+            self._stop(Shutdown.CANCELLED if self._is_given_up() else Shutdown.INTERRUPTED)
             self._close()
             raise
 
@@ -177,7 +177,7 @@ class _Engines:
         with suppress(RuntimeError):  # the loop has ended already
             self._loop.result().call_soon_threadsafe(self._closing.set)
         self._closed.wait()
-        self._queue.close(self._ending or Ending.NORMAL)
+        self._queue.close(self._shutdown or Shutdown.NORMAL)
 
     def _is_given_up(self) -> bool:
         """Whether the flow run is out of time, or it or one above it is cancelled.
@@ -193,13 +193,13 @@ class _Engines:
             return state is not None and state.name in ("Cancelling", "Cancelled", "TimedOut")
         return False
 
-    def _stop(self, ending: Ending) -> None:
+    def _stop(self, shutdown: Shutdown) -> None:
         """Cancels or leaves the jobs, and ends the task runs."""
-        self._ending, self.failed = ending, True
-        if ending is Ending.CANCELLED:
-            self._queue.close(ending)
+        self._shutdown, self.failed = shutdown, True
+        if shutdown is Shutdown.CANCELLED:
+            self._queue.close(shutdown)
         with suppress(RuntimeError):  # the loop has ended already
-            pause = _PARTING if ending is Ending.CANCELLED else 0
+            pause = _CANCEL_GRACE if shutdown is Shutdown.CANCELLED else 0
             loop = self._loop.result()
             loop.call_soon_threadsafe(loop.call_later, pause, self._cancel_coroutines)
 
@@ -220,18 +220,18 @@ class _Engines:
         # A client belongs to its event loop, and making one for each task would be slow.
         async with AsyncClientContext() as self._client:
             self._loop.set_result(asyncio.get_running_loop())
-            checking = asyncio.create_task(self._heed_cancel())
+            checking = asyncio.create_task(self._watch_for_cancel())
             await self._closing.wait()
             while self._running:
                 await asyncio.wait(self._running)
             checking.cancel()
 
-    async def _heed_cancel(self) -> None:
+    async def _watch_for_cancel(self) -> None:
         """For a flow run that no worker supervises, nothing else would notice a cancel."""
-        while not self._ending:
+        while not self._shutdown:
             await asyncio.sleep(CHECK_EVERY)
-            if len(self._running) > 0 and await asyncio.to_thread(self._is_given_up):
-                await asyncio.to_thread(self._stop, Ending.CANCELLED)
+            if self._running and await asyncio.to_thread(self._is_given_up):
+                await asyncio.to_thread(self._stop, Shutdown.CANCELLED)
 
     def submit(
         self,
@@ -264,7 +264,7 @@ class _Engines:
             await _wait_for_upstream(arguments["parameters"], arguments["wait_for"])
             async with self._room:
                 await self._pace.wait(START, END)
-                if self._ending:
+                if self._shutdown:
                     return
                 remote = remote_copy(task, self._queue, self._pace)
                 state = await run_task_async(remote, task_run_id, return_type="state", **arguments)

@@ -44,8 +44,8 @@ _LONGEST_GATHERING = 5.0
 _LEAST_BETWEEN_BATCHES = 1.0  # on a cluster, whose scheduler is called once for each
 
 
-class Ending(Enum):
-    """How a queue is closed."""
+class Shutdown(Enum):
+    """How a queue is closed, from the gentlest way to the harshest."""
 
     NORMAL = auto()  # it waits for its calls, and the next of its name starts anew
     FAILED = auto()  # it waits for them, and the next picks them up
@@ -53,12 +53,12 @@ class Ending(Enum):
     CANCELLED = auto()  # it cancels them, running or not
 
     @staticmethod
-    def after(error: type[BaseException] | None) -> "Ending":
-        """The ending for a block or a program that has raised this, if anything."""
+    def after(error: type[BaseException] | None) -> "Shutdown":
+        """The shutdown for a block or a program that has raised this, if anything."""
         if error is None:
-            return Ending.NORMAL
-        is_own_doing = issubclass(error, Exception | SystemExit | GeneratorExit)
-        return Ending.FAILED if is_own_doing else Ending.INTERRUPTED
+            return Shutdown.NORMAL
+        is_failure = issubclass(error, Exception | SystemExit | GeneratorExit)
+        return Shutdown.FAILED if is_failure else Shutdown.INTERRUPTED
 
 
 class CallQueue:
@@ -101,7 +101,7 @@ class CallQueue:
         self._cancelled: list[CallFuture] = []
         self._occurrences: Counter[str] = Counter()
         self._first_arrival = self._latest_arrival = 0.0
-        self._ending: Ending | None = None
+        self._shutdown: Shutdown | None = None
         self._error: BaseException | None = None
 
     def submit(
@@ -149,11 +149,11 @@ class CallQueue:
 
     @property
     def is_cancelled(self) -> bool:
-        return self._ending is Ending.CANCELLED
+        return self._shutdown is Shutdown.CANCELLED
 
     def check_open(self) -> None:
         """Raises RuntimeError after `close`, and SweepError after an error that ended all calls."""
-        if self._ending:
+        if self._shutdown:
             raise RuntimeError("cannot schedule new futures after shutdown")
         if self._error:
             raise SweepError(f"{self._plan.name} takes no more calls: {self._error}")
@@ -165,28 +165,30 @@ class CallQueue:
         for future in futures:
             future.cancel()
 
-    def close(self, ending: Ending, wait: bool = True) -> None:
-        """Takes no more calls. A later, harsher ending replaces an earlier one."""
-        if ending is Ending.INTERRUPTED and not self._has_name:
-            ending = Ending.CANCELLED  # nobody could pick them up
+    def close(self, shutdown: Shutdown, wait: bool = True) -> None:
+        """Takes no more calls. A later, harsher shutdown replaces an earlier one."""
+        if shutdown is Shutdown.INTERRUPTED and not self._has_name:
+            shutdown = Shutdown.CANCELLED  # nobody could pick them up
         with self._lock:
-            if self._ending is None or ending.value > self._ending.value:
-                self._ending = ending
+            if self._shutdown is None or shutdown.value > self._shutdown.value:
+                self._shutdown = shutdown
         if wait and self._thread and self._thread is not threading.current_thread():
             self._closed.wait()
 
     def close_after(self, error: type[BaseException] | None) -> None:
         """Closes it for a block that has raised this, if anything. Ctrl-C cuts the wait short."""
         try:
-            self.close(Ending.after(error))
+            self.close(Shutdown.after(error))
         except KeyboardInterrupt:
-            self.close(Ending.INTERRUPTED)
+            self.close(Shutdown.INTERRUPTED)
             raise
 
     def _close_at_exit(self, error: type[BaseException] | None) -> None:
-        self.close_after(None if self._ending else error)
+        self.close_after(None if self._shutdown else error)
 
     def _sharing_pieces(self, pickled: Pickled) -> Pickled:
+        """Returns the call with the queue's own copy of each piece, to hold equal ones once."""
+
         def shared(pieces: list[Piece]) -> list[Piece]:
             return [self._pieces.setdefault(piece.digest, piece) for piece in pieces]
 
@@ -198,6 +200,7 @@ class CallQueue:
                 self._cancelled.append(future)
 
     def _serve(self) -> None:
+        """The queue's thread. However it ends, it fails the futures that have no outcome yet."""
         error: BaseException = SweepError(f"{self._plan.name} was closed before this call ended")
         opening = partial(open_call_run, self._store, self._plan, secret_value, self._flow_runs)
         try:
@@ -219,25 +222,26 @@ class CallQueue:
     def _work(self, run: CallRun) -> None:
         """Serves the calls until the queue is closed, and then ends their run."""
         while True:
-            ending = self._ending  # read first, since no call is added after it is set
-            if ending in (Ending.INTERRUPTED, Ending.CANCELLED):
+            shutdown = self._shutdown  # read first, since no call is added after it is set
+            if shutdown in (Shutdown.INTERRUPTED, Shutdown.CANCELLED):
                 break
-            if ending and not (self._new or self._awaited):
+            if shutdown and not (self._new or self._awaited):
                 break
             with suppress(StoreUnavailable):  # the driver decides how long to bear with that
                 self._store_new(run)
                 self._stop_cancelled(run)
                 self._complete(run)
             time.sleep(_TICK)
-        if ending is Ending.INTERRUPTED:
+        if shutdown is Shutdown.INTERRUPTED:
             self._stop_cancelled(run)
             run.leave()
             return
-        run.finish(resumable=ending is Ending.FAILED and self._has_name)
+        run.finish(resumable=shutdown is Shutdown.FAILED and self._has_name)
         self._complete(run)
 
     def _is_gathering(self, now: float) -> bool:
-        if self._ending:
+        """Whether the new calls wait for more, so that they reach the scheduler together."""
+        if self._shutdown:
             return False
         if not self._plan.backend.is_attached and now < self._stored_at + _LEAST_BETWEEN_BATCHES:
             return True
@@ -262,11 +266,12 @@ class CallQueue:
     def _stop_cancelled(self, run: CallRun) -> None:
         with self._lock:
             cancelled = self._cancelled[:]
-        if jobs := [future.job for future in cancelled if future.job in self._awaited]:
-            run.cancel([job for job in jobs if job])
+        jobs = [future.job for future in cancelled if future.job and future.job in self._awaited]
+        if jobs:
+            run.cancel(jobs)
         with self._lock:
             del self._cancelled[: len(cancelled)]
-            for job in filter(None, jobs):
+            for job in jobs:
                 self._awaited.pop(job, None)
 
     def _complete(self, run: CallRun) -> None:

@@ -1,4 +1,4 @@
-"""`SweepExecutor`."""
+"""`SweepExecutor`, which adapts a `CallQueue` to the interface of `concurrent.futures`."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
 
 from prefect_sweep.api.call_future import CallFuture
-from prefect_sweep.api.call_queue import CallQueue, Ending
+from prefect_sweep.api.call_queue import CallQueue, Shutdown
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.spec.objects import function_name
 from prefect_sweep.planning.pickling import pickle_object
@@ -46,7 +46,7 @@ class SweepExecutor(Executor):
         self._queue = CallQueue(backend, name, store, keys)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """Pickles the call now, and returns its future. If it cannot be pickled, that fails."""
+        """Pickles the call now, and returns its future, which holds any error in pickling."""
         self._queue.check_open()
         try:
             pickled = pickle_object(partial(fn, *args, **kwargs), function_name(fn) or "")
@@ -84,10 +84,10 @@ class SweepExecutor(Executor):
         )
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Takes no more calls. Whatever `wait` says, the program does not end before they have."""
+        """Takes no more calls. Even with `wait=False`, the program waits for them at its exit."""
         if cancel_futures:
             self._queue.cancel_pending()
-        self._queue.close(Ending.NORMAL, wait)
+        self._queue.close(Shutdown.NORMAL, wait)
 
     def __exit__(
         self,

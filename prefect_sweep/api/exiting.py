@@ -1,4 +1,4 @@
-"""Lets background work put its affairs in order when the program ends."""
+"""Runs hooks when the program ends, while they can still start and wait for threads."""
 
 import concurrent.futures.thread  # noqa: F401 - its own hook must come first, so as to run last
 import os

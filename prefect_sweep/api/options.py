@@ -1,4 +1,4 @@
-"""`job_options`."""
+"""`job_options`, which gives some calls of an executor or a task runner their own resources."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -38,7 +38,7 @@ from prefect_sweep.store.runs import Run
 # long the end of the program waits for them to be submitted.
 _TICK = 0.2
 _LONGEST_ENQUEUE = 5.0
-_LONGEST_PARTING = 30.0
+_LONGEST_EXIT = 30.0
 
 
 def start_sweep(
@@ -94,8 +94,8 @@ class SweepHandle:
         self._result: Future[SweepResult] = Future()
         self._result.set_running_or_notify_cancel()  # so that a cancelled `await` leaves it alone
         self._is_cancelled = False
-        self._is_leaving = False
-        exiting.call_at_exit(self._leave)
+        self._is_exiting = False
+        exiting.call_at_exit(self._stop_at_exit)
         threading.Thread(target=self._work, name="prefect-sweep-handle", daemon=True).start()
 
     def result(self, timeout: float | None = None) -> SweepResult:
@@ -142,16 +142,16 @@ class SweepHandle:
     def _cancel(self, run: Run) -> None:
         cancel_calls(self._store, [FlowRunLink(run.id, run.call, None)], secret_value)
 
-    def _leave(self, _error: object) -> None:
-        self._is_leaving = True
-        wait([self._result], _LONGEST_PARTING)
+    def _stop_at_exit(self, _error: object) -> None:
+        self._is_exiting = True
+        wait([self._result], _LONGEST_EXIT)
 
     def _work(self) -> None:
         try:
             with logging_to_python(self.name), Caller() as caller:
                 result = self._run_to_its_end(caller)
         except BaseException as error:
-            if not isinstance(error, SweepFailed) and not self._is_leaving:
+            if not isinstance(error, SweepFailed) and not self._is_exiting:
                 with logging_to_python(self.name):  # nobody may ever ask for the result
                     logger.bind(sweep=self.name).error("{}", error)
             if not self._run.done():
@@ -159,7 +159,7 @@ class SweepHandle:
             self._result.set_exception(error)
         else:
             self._result.set_result(result)
-        exiting.forget(self._leave)
+        exiting.forget(self._stop_at_exit)
 
     def _run_to_its_end(self, caller: Caller) -> SweepResult:
         store = self._store
@@ -171,7 +171,7 @@ class SweepHandle:
             while not wait([watch.finished], _TICK).done:
                 self._bar.update(watch.counts)
                 has_taken_a_step = any(watch.counts[state] for state in UNFINISHED)
-                if self._is_leaving and has_taken_a_step:
+                if self._is_exiting and has_taken_a_step:
                     watch.interrupt()
                     raise SweepError(f"the program ended at {describe_states(watch.counts)}")
             watch.finished.result()
