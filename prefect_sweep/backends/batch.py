@@ -151,3 +151,11 @@ MemberKey = tuple[str, int]  # a batch's token, and the index of one of its memb
 Assignments = Sequence[Sequence[AssignedJob]]
 # For each batch, the members in question, with the scheduler's ids where they are known.
 Members = Mapping[Batch, Mapping[int, str | None]]
+
+
+def by_cluster(members: Members, default: str | None = None) -> Mapping[str | None, Members]:
+    """Groups members by the scheduler that has their batch, or by `default` if that names none."""
+    grouped: dict[str | None, dict[Batch, Mapping[int, str | None]]] = {}
+    for batch, native_ids in members.items():
+        grouped.setdefault(batch.cluster or default, {})[batch] = native_ids
+    return grouped

@@ -79,7 +79,7 @@ class LogReader:
         return self._offsets.get(log.path, 0)
 
     def _take(self, log: Log, data: bytes) -> tuple[Log, bytes]:
-        """Moves the log's offset past `data`, and returns the two as `news` yields them."""
+        """Moves the log's offset past `data`, and returns the two as `read_new` yields them."""
         self._offsets[log.path] = self._offset(log) + len(data)
         return log, data
 

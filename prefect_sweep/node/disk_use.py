@@ -1,7 +1,8 @@
 """Measures what a run's directory takes on disk, as `du` does: a file with many names counts once.
 
 A run can have a million job directories. With a deadline, only as many of them are visited as there
-is time for, chosen at random, and the others are taken to be like those. So it is with batches.
+is time for, chosen at random, and the others are taken to be like those. The directories of
+batches are sampled in the same way.
 """
 
 import math

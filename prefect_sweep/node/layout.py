@@ -23,9 +23,8 @@ CHECKPOINT, ATTEMPT = "checkpoint", "attempt-"
 # In an attempt's directory.
 WORK, STDOUT, STDERR, STEPS = "work", "stdout.log", "stderr.log", "steps.log"
 SCRIPT, WARMUP, SUMS = "script.sh", "warmup", "inputs.sums"
-COMMANDING = (
-    "commanding"  # with a cap: there from the start of the command, and empty until its end
-)
+# With a search's cap: made empty when the command starts, and written to when it ends.
+COMMANDING = "commanding"
 RETURNED, VALUE = "returned.json", "returned.pickle"  # by a function: its metrics, and all of it
 ELSEWHERE = "elsewhere.txt"  # the files of `work` that were too large to come back
 TRIMMED = "trimmed"  # there if `keep` has removed files from `work`; lists the globs it spared

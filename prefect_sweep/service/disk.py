@@ -48,7 +48,10 @@ class _Record:
 
 
 def own_directories(store: Store, run: Run) -> tuple[list[str], list[str]]:
-    """The run's directories here that carry our mark, and those behind SSH. None is borrowed."""
+    """Returns the run's directories here that carry our mark, and those behind SSH.
+
+    It leaves out those that belong to the home which this one was copied from.
+    """
     with store.read() as connection:
         used = views.directories(connection, run.id)
     here = {*used, run.directory, run.discarded or run.directory} - set(run.borrowed)
@@ -57,13 +60,15 @@ def own_directories(store: Store, run: Run) -> tuple[list[str], list[str]]:
 
 
 def measure(roots: Sequence[str], seconds: float = math.inf) -> DiskUse:
+    """Measures these directories together, in about this many seconds."""
     return sum((disk_use.measure(root, seconds / len(roots)) for root in roots), DiskUse())
 
 
 def record(store: Store, run: Run) -> None:
     """Measures a run that has finished, and stores that.
 
-    The cluster is asked only if its files have just come from there, and so it is in reach.
+    A cluster behind SSH is asked only if this process has fetched files from it, which shows that
+    it can be reached.
     """
     before = _Record.of(run)
     if before and before.revision == run.revision:

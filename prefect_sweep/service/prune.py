@@ -97,7 +97,7 @@ def prune(store: Store, chosen: Prunable, files_only: bool, pruned: Collection[i
     `pruned` has the ids of the runs that have gone before it.
     """
     run = chosen.run
-    if run.discarded:  # by a prune that was killed; the column has room for only one
+    if run.discarded:  # a killed prune has left it, and `_move_out` would overwrite its name
         _empty(store, run, [run.discarded])
     # Listed before the move, since any directory that comes after it may be in use.
     roots, remote = disk.own_directories(store, run)
@@ -160,7 +160,10 @@ def _measured(store: Store, run: Run) -> Prunable:
 
 
 def _move_out(connection: Connection, run: Run) -> None:
-    """Gives the run a new directory. If no batch names its old one, `discarded` remembers that."""
+    """Gives the run a new, empty directory.
+
+    Old directories are found through their batches. One without any is noted in `runs.discarded`.
+    """
     name = ownership.new_name(run.number)
     directory = Path(run.directory).with_name(name)
     with writing_to(directory.parent):

@@ -24,7 +24,7 @@ from prefect_sweep.backends.base import (
     TooLarge,
     Unreachable,
 )
-from prefect_sweep.backends.batch import Assignments, Batch, Member, Members
+from prefect_sweep.backends.batch import Assignments, Batch, Member, Members, by_cluster
 from prefect_sweep.backends.environment import (
     Address,
     Environment,
@@ -36,7 +36,7 @@ from prefect_sweep.backends.environment import (
 from prefect_sweep.backends.htcondor import refusals, replies, submit_file
 from prefect_sweep.backends.htcondor.config import HTCondorConfig
 from prefect_sweep.backends.htcondor.monitor import JobMonitor
-from prefect_sweep.backends.htcondor.schedd import Schedd, by_schedd, classad_list
+from prefect_sweep.backends.htcondor.schedd import Schedd, classad_list
 from prefect_sweep.backends.transport.commands import AskedOnce, Transport, in_parts
 from prefect_sweep.backends.transport.routes import transport_to
 from prefect_sweep.core.errors import SweepError
@@ -192,7 +192,7 @@ class HTCondor(Backend):
     def _act(self, program: str, members: Members, condition: str) -> None:
         """Runs `Schedd.act` on each schedd, so that one that fails does not shield the others."""
         errors = []
-        for name, batches in by_schedd(members).items():
+        for name, batches in by_cluster(members).items():
             try:
                 self._schedd(name).act(program, batches, condition)
             except Unreachable as error:

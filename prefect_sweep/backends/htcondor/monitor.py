@@ -19,10 +19,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from prefect_sweep.backends.base import Observation, Unreachable
-from prefect_sweep.backends.batch import Batch, MemberKey, Members
+from prefect_sweep.backends.batch import Batch, MemberKey, Members, by_cluster
 from prefect_sweep.backends.htcondor import events, replies
 from prefect_sweep.backends.htcondor.events import OVER, EventLog, Factory, Job, Phase
-from prefect_sweep.backends.htcondor.schedd import Schedd, by_schedd
+from prefect_sweep.backends.htcondor.schedd import Schedd
 from prefect_sweep.backends.transport.commands import in_parts
 from prefect_sweep.core.errors import SweepError
 from prefect_sweep.core.jobs.verdict import NOT_ASKED
@@ -125,7 +125,7 @@ class JobMonitor:
         unqueued = {key[0] for key, job in so_far.items() if not (job and job.is_materialised)}
         factories: dict[str, Factory] = {}
         queued: dict[MemberKey, Job] = {}
-        for name, batches in by_schedd(members).items():
+        for name, batches in by_cluster(members).items():
             schedd = self._schedd(name)
             factories |= schedd.factories(
                 {batch: batches[batch] for batch in batches if batch.token in unqueued}
@@ -153,7 +153,7 @@ class JobMonitor:
             for batch in members
             if batch.token in self._unmatched
         }
-        for schedd, batches in by_schedd(members).items():
+        for schedd, batches in by_cluster(members).items():
             idle = {}
             for batch in batches:
                 logged = self._logs[batch.token].jobs.values()

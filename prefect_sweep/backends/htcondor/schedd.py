@@ -7,7 +7,7 @@ path keeps an id that a new schedd has given out again from hitting another job.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -103,14 +103,6 @@ class Schedd:
 
     def _run(self, program: str, *arguments: str) -> Reply:
         return self.transport.run([program, *self.naming, *arguments], self.environment)
-
-
-def by_schedd(members: Members) -> dict[str | None, Members]:
-    """Groups members by the name of the schedd that has their batch."""
-    grouped: dict[str | None, dict[Batch, Mapping[int, str | None]]] = defaultdict(dict)
-    for batch in members:
-        grouped[batch.cluster][batch] = members[batch]
-    return dict(grouped)
 
 
 def classad_list(numbers: Collection[int]) -> str:

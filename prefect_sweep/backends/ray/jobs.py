@@ -282,13 +282,12 @@ class JobLogs(Workspace):
 
     def fence(self, claims: Sequence[FenceRequest]) -> list[bool]:
         """Fences members here, after taking at Ray the ids of submits that may yet arrive."""
-        closed = [not claim.unseen or self._close(claim.batch.token) for claim in claims]
         fenced = []
-        for claim, is_closed in zip(claims, closed, strict=True):
-            if is_closed:
-                fenced += super().fence([claim])
-            else:
+        for claim in claims:
+            if claim.unseen and not self._close(claim.batch.token):
                 fenced.append(False)
+            else:
+                fenced += super().fence([claim])
         return fenced
 
     def _close(self, token: str) -> bool:

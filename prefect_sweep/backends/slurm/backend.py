@@ -9,7 +9,6 @@ been preempted.
 """
 
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +17,7 @@ from functools import cache
 from loguru import logger
 
 from prefect_sweep.backends.base import Backend, Fact, Observation, Receipt, Unreachable
-from prefect_sweep.backends.batch import Batch, Member, MemberKey, Members
+from prefect_sweep.backends.batch import Batch, Member, MemberKey, Members, by_cluster
 from prefect_sweep.backends.environment import (
     Address,
     Environment,
@@ -126,12 +125,6 @@ class Slurm(Backend):
             return Receipt([job], cluster)
         return Receipt([f"{job}_{member}" for member in range(batch.size)], cluster)
 
-    def _by_cluster(self, members: Members) -> dict[str | None, Members]:
-        clusters: dict[str | None, dict[Batch, Mapping[int, str | None]]] = defaultdict(dict)
-        for batch in members:
-            clusters[batch.cluster or self._cluster][batch] = members[batch]
-        return dict(clusters)
-
     def _queue(self, cluster: str | None) -> list[replies.Row]:
         # Asking by user, not by id, is immune to ids that were purged or reused.
         listing = ("--me", "--all", "--array", "--states=all", "--noheader")
@@ -141,7 +134,8 @@ class Slurm(Backend):
     def observe(self, members: Members) -> Observation:
         observation = Observation()
         # With no members, the user's other jobs may still have to be counted.
-        for cluster, batches in (self._by_cluster(members) or {self._cluster: {}}).items():
+        clusters = by_cluster(members, self._cluster) or {self._cluster: {}}
+        for cluster, batches in clusters.items():
             self._observe_cluster(cluster, batches, observation)
         return observation
 
@@ -213,7 +207,7 @@ class Slurm(Backend):
 
     def cancel(self, members: Members) -> None:
         """Cancels by ids that the queue has just shown to be ours, whatever their names are now."""
-        for cluster, batches in self._by_cluster(members).items():
+        for cluster, batches in by_cluster(members, self._cluster).items():
             is_whole = {batch.token: len(batches[batch]) == batch.size for batch in batches}
             ids = {
                 row.job if is_whole[token] else row.native_id(member)
