@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from prefect_sweep.node import log_archive
-from tests.harness import SLURM, wait_until
+from tests.harness import RAY, SLURM, wait_until
 
 MESSY = (
     "mkdir -p out/deep tmp; echo x > tmp/junk; echo x > out/junk; echo kept > out/deep/a.dat\n"
@@ -175,6 +175,19 @@ def test_a_job_runs_in_scratch_and_what_is_kept_comes_back(user, backend, keep):
     assert files_in(first["directory"]) == (everything if keep == "all" else everything[::2])
     assert first["metrics"]["size"] == 7
     assert not os.listdir(f"{user.env['FAST']}/s")
+
+
+@pytest.mark.full
+@pytest.mark.ray
+def test_on_ray_a_functions_value_comes_back_with_scratch_and_keep(user):
+    keys = f"scratch=True, keep='outputs', backend={RAY!r}"
+    source = (
+        "from prefect_sweep import Sweep, start_sweep\n"
+        f"sweep = Sweep(name='s', function=lambda: open('junk', 'w').write('abc'), {keys})\n"
+        "print(start_sweep(sweep).result().points[0].jobs[0].value)"
+    )
+    assert user.call(*user.script(source)).stdout == "3\n"
+    assert files_in(user.jobs()[0]["directory"]) == []
 
 
 def test_files_come_back_from_scratch_after_a_time_limit(user):
