@@ -29,8 +29,8 @@ from prefect_sweep.service import cancel
 from prefect_sweep.service.caller import Caller, lent_or_new
 from prefect_sweep.service.conclude import conclude
 from prefect_sweep.service.enqueue import enqueue_sweep
-from prefect_sweep.store import Store, job_changes, runs
-from prefect_sweep.store.job_changes import FlowRunLink
+from prefect_sweep.store import Store, flow_run_links, runs
+from prefect_sweep.store.flow_run_links import FlowRunLink
 from prefect_sweep.store.runs import Run
 from prefect_sweep.tasks._artifacts import ProgressArtifact
 from prefect_sweep.tasks._cancelling import CHECK_EVERY, cancel_was_requested
@@ -141,7 +141,7 @@ def _run(
 def _latest_run_has_mark(store: Store, sweep: str, mark: str) -> bool:
     with store.read() as connection:
         latest = runs.latest(connection, runs.current_owner(), sweep)
-        marked = {link.run_id for link in job_changes.links_of_flow_run(connection, mark)}
+        marked = {link.run_id for link in flow_run_links.of_flow_run(connection, mark)}
     return latest is not None and latest.id in marked
 
 

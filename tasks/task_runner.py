@@ -230,7 +230,7 @@ class _Engines:
         """For a flow run that no worker supervises, nothing else would notice a cancel."""
         while not self._shutdown:
             await asyncio.sleep(CHECK_EVERY)
-            if self._running and await asyncio.to_thread(self._is_given_up):
+            if len(self._running) > 0 and await asyncio.to_thread(self._is_given_up):
                 await asyncio.to_thread(self._stop, Shutdown.CANCELLED)
 
     def submit(

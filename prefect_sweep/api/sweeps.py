@@ -31,7 +31,7 @@ from prefect_sweep.service.cancel import cancel_calls
 from prefect_sweep.service.conclude import conclude
 from prefect_sweep.service.enqueue import enqueue_sweep
 from prefect_sweep.store import Store, calls, runs
-from prefect_sweep.store.job_changes import FlowRunLink
+from prefect_sweep.store.flow_run_links import FlowRunLink
 from prefect_sweep.store.runs import Run
 
 # In seconds: how often the bar moves, how long `status` waits for the jobs to be stored, and how

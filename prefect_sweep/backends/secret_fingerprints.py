@@ -24,13 +24,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from prefect_sweep.backends.batch import Batch
 from prefect_sweep.backends.environment import SecretSource
 from prefect_sweep.core.errors import SweepError
-from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.masking import Mask, number_of
 from prefect_sweep.core.spec.fields import Secret
 from prefect_sweep.core.stored_plan import StoredPlan
+from prefect_sweep.node.layout import batch_directory
 from prefect_sweep.node.untrusted import read_end
 from prefect_sweep.settings import read_settings
 
@@ -104,7 +103,7 @@ class Masks:
 
     def _read(self, root: str, token: str) -> Mask:
         """Builds a batch's mask from its note. The mask is sure if all noted values can be read."""
-        directory = Batch(token, root, Request(), 0, 0).directory
+        directory = batch_directory(root, token)
         try:
             note = _Note.model_validate_json(read_end(directory / NOTE, directory, 2**20))
         except FileNotFoundError:

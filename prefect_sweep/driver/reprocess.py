@@ -23,15 +23,14 @@ from prefect_sweep.store import Store, job_changes, queue, results, runs
 from prefect_sweep.store.results import Success
 from prefect_sweep.store.runs import Run
 
+_AT_ONCE = 200
+_GONE = failure(Cause.MISSING_OUTPUT, "its files are gone, or lack one of `outputs`", 0)
+
 
 def read_again(run: Run, success: Success, secrets: SecretSource) -> Metrics:
     """Reads the metrics of a job that succeeded earlier, from the files that it left."""
     mask = Masks(run.plan, secrets).of(success.root, success.token, success.worker)
     return read_metrics(run.plan, success.own_recipe, success.directory, mask)
-
-
-_AT_ONCE = 200
-_GONE = failure(Cause.MISSING_OUTPUT, "its files are gone, or lack one of `outputs`", 0)
 
 
 def reprocess(

@@ -50,7 +50,8 @@ def with_searched_values(spec: Sweep, others: Mapping[str, list[Value]]) -> Swee
         first_case = {name: listed[0] for name, listed in others.items()}
         baseline = _whole_baseline(search, spec.baseline, SearchSpace(search, [], [first_case]))
         for name, value in baseline.items():
-            values[name] += [] if value in values[name] else [value]
+            if value not in values[name]:
+                values[name].append(value)
     return spec.model_copy(update={"parameters": {**others, **values}, "baseline": baseline})
 
 

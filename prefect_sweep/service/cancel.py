@@ -24,9 +24,19 @@ from prefect_sweep.driver.live import Live, read_live
 from prefect_sweep.driver.watch import Watch
 from prefect_sweep.service import hosts
 from prefect_sweep.service.conclude import conclude
-from prefect_sweep.store import Store, calls, holders, job_changes, leases, runs, views, workers
+from prefect_sweep.store import (
+    Store,
+    calls,
+    flow_run_links,
+    holders,
+    job_changes,
+    leases,
+    runs,
+    views,
+    workers,
+)
 from prefect_sweep.store.faults import StoreUnavailable
-from prefect_sweep.store.job_changes import FlowRunLink
+from prefect_sweep.store.flow_run_links import FlowRunLink
 from prefect_sweep.store.parts import parts
 from prefect_sweep.store.runs import Run
 
@@ -42,7 +52,7 @@ def cancel_flow_run(store: Store, flow_run_id: str, secrets: SecretSource) -> in
     """Cancels the jobs that a Prefect flow run waits for, in all its runs. Returns how many."""
     by_run: dict[int, list[FlowRunLink]] = {}
     with store.read() as connection:
-        for link in job_changes.links_of_flow_run(connection, flow_run_id):
+        for link in flow_run_links.of_flow_run(connection, flow_run_id):
             by_run.setdefault(link.run_id, []).append(link)
     with ThreadPoolExecutor(max(1, len(by_run))) as threads:
         return sum(threads.map(lambda links: cancel_calls(store, links, secrets), by_run.values()))
@@ -73,7 +83,7 @@ def cancel_task_run(store: Store, task_run_id: str, secrets: SecretSource) -> in
     the other tasks of a flow go on, and may be adding their jobs at this moment.
     """
     with store.read() as connection:
-        links = job_changes.links_of_flow_run(connection, task_run_id)
+        links = flow_run_links.of_flow_run(connection, task_run_id)
         if not links:
             return 0
         latest = max(links, key=lambda link: link.call_id or 0)  # each try has made a call

@@ -48,7 +48,7 @@ from prefect_sweep.service import advance, hosts, surroundings
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.merge import Merge, effects_on
 from prefect_sweep.service.run_choice import RunChoice
-from prefect_sweep.store import Store, calls, holders, job_changes, leases, runs
+from prefect_sweep.store import Store, calls, flow_run_links, holders, leases, runs
 from prefect_sweep.store.calls import Call
 from prefect_sweep.store.runs import Run, RunSettings
 
@@ -215,7 +215,7 @@ class CallOpener:
                 opened = self._add_call(connection, draft)
                 if opened is None:
                     return None
-                job_changes.link_flow_runs(connection, flow_runs, opened.run.id, opened.run.call)
+                flow_run_links.add(connection, flow_runs, opened.run.id, opened.run.call)
             committed = True
             return opened
         finally:

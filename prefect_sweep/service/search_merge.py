@@ -51,7 +51,7 @@ def continuation(connection: Connection, plan: Plan, run: Run) -> Continuation:
         first = [point for point in first if maker.case_of(point.parameters) not in going]
     spent = sum(len(tried[point_id].jobs) for point_id in kept)
     needed = spent + len(first) * plan.spec.first_repeats
-    if first and needed > (search.budget.jobs or needed):
+    if first and search.budget.jobs and needed > search.budget.jobs:
         raise UsageError(
             f"{plan.name} has spent {count(spent, 'job')} of its budget, and this edit needs "
             "more. Raise `search.budget`, or start anew with --fresh."
@@ -90,7 +90,7 @@ def _asks_anew(old: StoredPlan, new: StoredPlan, spent: int, cases: int) -> bool
         return True
     if (old.search.budget, old.search.parameters) == (new.search.budget, new.search.parameters):
         return False
-    # With too little to go on, it would lose the confirmation that it has and get no other.
+    # With too few jobs left, reopening would discard its confirmation and not pay for another.
     fewest = fewest_rounds(bool(new.baseline)) * cases * new.first_repeats
     return not new.search.budget.jobs or new.search.budget.jobs - spent >= fewest
 
@@ -103,7 +103,7 @@ def _to_requeue(connection: Connection, run: Run, plan: StoredPlan, kept: list[T
     failed = set(views.numbers_where(connection, run.id, jobs.c.state == State.FAILED))
     has_success = any(point.measured.samples for point in kept)
     for point in kept:
-        is_baseline = bool(plan.baseline) and (plan.baseline or {}).items() <= point.values.items()
+        is_baseline = plan.baseline and plan.baseline.items() <= point.values.items()
         if is_baseline or not has_success:
             numbers += failed.intersection(point.jobs)
     return numbers

@@ -26,7 +26,7 @@ from prefect_sweep.store.runs import Run
 from prefect_sweep.store.tables import attempts, batches, jobs, points
 from prefect_sweep.store.views import LATEST_ATTEMPT, jobs_of
 
-Runs = dict[Version, list[Measured]]
+ResultsByVersion = dict[Version, list[Measured]]
 _SUCCESSES = (
     select(*batches.c["git_commit", "git_dirty"], *attempts.c["software_id", "cpu_model"])
     .add_columns(func.count(), func.min(batches.c.created_at), func.max(attempts.c.ended_at))
@@ -136,7 +136,7 @@ def origin(connection: Connection, version: StoredVersion) -> Origin:
     return Origin(commit, succeeded, min(starts, default=run.created_at), finished_at, dict(facts))
 
 
-def earlier_results(connection: Connection, run: Run, with_edits: bool) -> Runs:
+def earlier_results(connection: Connection, run: Run, with_edits: bool) -> ResultsByVersion:
     """The last versions before a run that have any sample, at its target, and its `reference`."""
     plan = run.plan
     others = [
@@ -164,7 +164,7 @@ def earlier_results(connection: Connection, run: Run, with_edits: bool) -> Runs:
 
 
 def against(
-    run: Run, earlier: Runs, measured: Sequence[Measured], threshold: float
+    run: Run, earlier: ResultsByVersion, measured: Sequence[Measured], threshold: float
 ) -> list[Change]:
     """Compares a run's points with its `earlier_results`, or only with its `reference`."""
     from prefect_sweep.core.analysis.regressions import against_history

@@ -1,11 +1,9 @@
 """Changes that users ask for: stopping jobs, queueing them again, and reading their files again.
 
-Jobs are named by their numbers, and `numbers=None` stands for all jobs of the run. The links from
-Prefect's flow runs to calls are here too, since a cancel finds its jobs through them.
+Jobs are named by their numbers, and `numbers=None` stands for all jobs of the run.
 """
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
 
 from loguru import logger
 from sqlalchemy import (
@@ -15,7 +13,6 @@ from sqlalchemy import (
     case,
     delete,
     exists,
-    insert,
     select,
     true,
     update,
@@ -24,7 +21,7 @@ from sqlalchemy import (
 from prefect_sweep.core.jobs.lifecycle import AT_SCHEDULER, ENDED, UNFINISHED, State, Stop
 from prefect_sweep.store import runs
 from prefect_sweep.store.queue import moving_to
-from prefect_sweep.store.tables import attempts, call_jobs, flow_runs, jobs, points, workers
+from prefect_sweep.store.tables import attempts, call_jobs, jobs, points, workers
 
 # Databases bound the number of values in one statement.
 _CHUNK = 5000
@@ -176,26 +173,3 @@ def let_go(connection: Connection, run_id: int, attempt_ids: Collection[int]) ->
         update(attempts).where(unended).values(state=State.CANCELLED, message=message)
     )
     connection.execute(update(attempts).where(chosen).values(live=False))
-
-
-class FlowRunLink(NamedTuple):
-    """A call that a Prefect flow run waits for."""
-
-    run_id: int
-    call_id: int | None
-    job: int | None  # a link from before calls were recorded names one job, or none for all
-
-
-def link_flow_runs(
-    connection: Connection, flow_run_ids: Iterable[str], run_id: int, call_id: int | None
-) -> None:
-    """Records that these flow runs wait for a call, so that cancelling one finds its jobs."""
-    row = {"run_id": run_id, "call_id": call_id}
-    for flow_run_id in flow_run_ids:
-        connection.execute(insert(flow_runs), {"flow_run_id": flow_run_id, **row})
-
-
-def links_of_flow_run(connection: Connection, flow_run_id: str) -> list[FlowRunLink]:
-    query = select(*flow_runs.c["run_id", "call_id", "job_number"])
-    rows = connection.execute(query.where(flow_runs.c.flow_run_id == flow_run_id))
-    return [FlowRunLink(run_id=row.run_id, call_id=row.call_id, job=row.job_number) for row in rows]

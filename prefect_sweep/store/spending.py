@@ -91,7 +91,7 @@ def of_search(
     requests = [*map(Request.decode, {text for _, text, _, _ in rows}), *waiting]
     return Spending(
         core_hours=core_hours(connection, run_id, now, is_current, has_ended),
-        seconds=_time_going([*spans, (now, now)]),
+        seconds=_elapsed_seconds([*spans, (now, now)]),
         ended=len(rows) - len(live),
         live=live,
         waiting=waiting,
@@ -99,7 +99,7 @@ def of_search(
     )
 
 
-def _time_going(spans: Sequence[tuple[float, float]]) -> float:
+def _elapsed_seconds(spans: Sequence[tuple[float, float]]) -> float:
     """The seconds from the first start to the last end, less pauses. `spans` are in order."""
     total, reached = 0.0, spans[0][0]
     for start, end in spans:
