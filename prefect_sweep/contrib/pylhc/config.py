@@ -74,6 +74,13 @@ def _text(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
+def _without_comment(text: str) -> str:
+    """A plain value without a `#` comment after it. In a command, that would swallow the rest."""
+    value = re.split(r"\s#", text, maxsplit=1)[0]
+    is_plain = "\n" not in text and "'" not in value and '"' not in value
+    return value.rstrip() if is_plain else text
+
+
 _READERS: Mapping[str, Callable[[str], object]] = {
     **dict.fromkeys(["replace_dict", "script_arguments", "htc_arguments"], _mapping),
     **dict.fromkeys(["run_local", "dryrun", "resume_jobs", "append_jobs"], _switch),
@@ -96,6 +103,13 @@ def _value(parser: configparser.ConfigParser, section: str, name: str) -> str:
         return parser.get(section, name, raw=True).replace("%%", "%")
 
 
+def _stated(name: str, text: str) -> str:
+    """An option's text without its comment, or "" for Python's `None`."""
+    if name != "mask":  # a mask is shell text, in which `#` has its own rules
+        text = _without_comment(text)
+    return "" if _text(text) == "None" else text
+
+
 def read(path: Path, section: str | None) -> tuple[Options, list[str]]:
     """Reads a config file. Returns its options, and the keys that job_submitter does not have."""
     parser = configparser.ConfigParser()
@@ -110,12 +124,13 @@ def read(path: Path, section: str | None) -> tuple[Options, list[str]]:
     if (section and not parser.has_section(section)) or (not section and len(sections) > 1):
         raise UsageError(f"{path}: choose a section with --section: {', '.join(sections)}")
     section = section or next(iter(sections), "DEFAULT")
-    given = {name: _value(parser, section, name) for name, _ in parser.items(section, raw=True)}
+    given = {
+        name: _stated(name, _value(parser, section, name))
+        for name, _ in parser.items(section, raw=True)
+    }
     known = {option.name for option in fields(Options)}
     values = {}
     for name, value in given.items():
-        if _text(value) == "None":  # Python's word for an option that is not set
-            value = ""
         if name in known and (value or name == "executable"):
             try:
                 values[name] = _read_option(name, value)

@@ -13,6 +13,8 @@ GROUPED = {mark: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+") for
 ERROR = re.compile(r"#[¡¿]?[^\W\da-z][^\Wa-z]*([/. ][^\Wa-z]+)? ?[!?]|#N/?[ADVB]|Err:\d{3}|#{4,}")
 # What R, pandas, NumPy and spreadsheets write for a value that is missing.
 MISSING = frozenset({"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "#N/A"})
+# A negative number as accountants write it, as in (1.5) and 1.5-.
+ACCOUNTING = re.compile(r"\([0-9][0-9.,]*\)|[0-9][0-9.,]*-")
 
 _GROUPED_FRACTION = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+\.[0-9]+")
 # A number with Fortran's exponent, as in 1.5d-3.

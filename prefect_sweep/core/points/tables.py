@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from prefect_sweep.core.errors import suggest
 from prefect_sweep.core.points.table_cells import (
+    ACCOUNTING,
     ERROR,
     GROUPED,
     MISSING,
@@ -34,6 +35,9 @@ def read(text: str, table: Table, most: int) -> tuple[list[str], list[tuple[Valu
     Raises BadTable for a fault, and TooManyRows if there are more than `most` rows.
     """
     text = re.sub(r"\r\n?", "\n", text.translate(_INVISIBLE))
+    if text.lstrip().startswith("```"):
+        line = text.count("\n", 0, text.index("```")) + 1
+        raise BadTable(line, "has Markdown's ``` line; remove it and the one at the end")
     layout = Layout(text, table.columns.values(), table.header)
     if layout.has_more_rows_than(most):
         raise TooManyRows
@@ -155,6 +159,8 @@ def _column(name: str, cells: Collection[tuple[int, str]], table: Table) -> list
                 f"has the spreadsheet's error `{cell}` in the column `{name}`; "
                 "correct that cell, and save the table again",
             )
+    if table.decimal != ".":
+        _refuse_accounting([(number, cell) for number, cell in cells if cell not in gaps])
     if is_optional:
         return ["" if cell in gaps else cell for _, cell in cells]
     if first_gap := next(((number, cell) for number, cell in cells if cell in gaps), None):
@@ -162,6 +168,21 @@ def _column(name: str, cells: Collection[tuple[int, str]], table: Table) -> list
         if filled and _is_numeric_column(filled):
             raise _gap(name, *first_gap)
     return [cell for _, cell in cells]
+
+
+def _refuse_accounting(cells: Collection[tuple[int, str]]) -> None:
+    """Refuses `(1.5)` and `1.5-` among numbers. A program might read the latter as positive."""
+    negative = {number: cell for number, cell in cells if ACCOUNTING.fullmatch(cell)}
+    if not negative:
+        return
+    others = [cell for number, cell in cells if number not in negative]
+    if others and _is_numeric_column(others):
+        line = min(negative)
+        raise BadTable(
+            line,
+            f"`{negative[line]}` looks like a negative number; put a minus before it or, to take "
+            'it as it stands, write table: {path: ..., decimal: "."}',
+        )
 
 
 def _gap(name: str, line: int, cell: str) -> BadTable:
@@ -179,7 +200,8 @@ def _is_numeric_column(column: list[str]) -> bool:
 def _ambiguous(line: int, cell: str) -> BadTable:
     return BadTable(
         line,
-        f"`{cell}` can be read in two ways. If the table has decimal commas, write "
+        f"`{cell}` can be read in two ways. Remove any marks between thousands. "
+        "If the table has decimal commas, write "
         'table: {path: ..., decimal: ","}; to take it as it stands, write decimal: "."',
     )
 

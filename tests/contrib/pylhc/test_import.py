@@ -153,7 +153,7 @@ def test_results_as_tfs_keep_numbers_and_text(user):
 
 
 def test_a_failed_job_shows_in_the_table_and_in_its_log_and_is_not_taken_for_finished(user):
-    options = dict.fromkeys(["executable", "jobid_mask", "script_arguments", "ssh"], "None")
+    options = dict.fromkeys(["executable", "jobid_mask", "script_arguments", "ssh"], "None  # no")
     options["mask"] = "touch Outputdata/result.txt; echo out; echo err >&2; exit %%(N)s"
     options["replace_dict"] = "{'N': [0, 3]}"
     user.sweep("import", config(user, "study", **options))
