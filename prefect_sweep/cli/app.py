@@ -30,6 +30,7 @@ _COMMANDS = {
     "history": "history:history",
     "report": "report:report",
     "logs": "logs:logs",
+    "shell": "shell:shell",
     "cancel": "cancel:cancel",
     "retry": "retry:retry",
     "advance": "advance:advance",

@@ -58,14 +58,19 @@ def version() -> str:
     return _digest("".join(for_jobs().values()))
 
 
+def stage_parts() -> dict[str, str]:
+    """The text of each part of stages.sh, by its name."""
+    _, *pieces = re.split(r"(?m)^## (\w+)\n", source("stages.sh"))
+    return dict(zip(pieces[::2], pieces[1::2], strict=True))
+
+
 def _parts() -> str:
     """Assigns each part of stages.sh to a variable, and `MARK` the prefix of the names in them."""
-    text = source("stages.sh")
-    mark = f"_sweep_{_digest(text)}_"
-    _, *pieces = re.split(r"(?m)^## (\w+)\n", text.replace("_sweep_", mark))
+    mark = f"_sweep_{_digest(source('stages.sh'))}_"
     lines = [f"MARK={mark}"]
-    for name, part in zip(pieces[::2], pieces[1::2], strict=True):
-        lines.append(f"PART_{name}={shlex.quote(_without_comments(part).strip())}")
+    for name, part in stage_parts().items():
+        text = _without_comments(part.replace("_sweep_", mark)).strip()
+        lines.append(f"PART_{name}={shlex.quote(text)}")
     return "\n".join(lines)
 
 

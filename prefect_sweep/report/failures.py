@@ -7,15 +7,12 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from prefect_sweep.core.jobs.lifecycle import Cause, State
-from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.results import JobResult
-from prefect_sweep.core.units import format_duration, format_size
 from prefect_sweep.core.values import label, plain
 from prefect_sweep.core.wording import command, count, one_line
+from prefect_sweep.report.advice import Remedy, Rerun, next_step, remedy_for
 from prefect_sweep.store import runs, searches, views
 from prefect_sweep.store.runs import Run
-
-_NOT_A_PROGRAM = (126, 127)  # the shell's statuses for "cannot execute" and "not found"
 
 
 class Problem(NamedTuple):
@@ -66,45 +63,52 @@ def summary(connection: Connection, run: Run) -> list[str]:
 def problems(connection: Connection, run: Run) -> list[Problem]:
     """Returns a problem for each cause of failure, the commonest first.
 
+    A cause comes more than once if its jobs need different remedies, as a crash and a kill do.
     After those comes one for each message that jobs have although they succeeded.
     """
-    by_cause: dict[str, list[JobResult]] = defaultdict(list)
+    by_cause: dict[tuple[str, Remedy], list[JobResult]] = defaultdict(list)
     for job in views.list_jobs(
         connection, run.id, states=[State.FAILED, State.CANCELLED], call=run.pinned_call
     ):
         if job.cause is not Cause.CAPPED:
-            by_cause[job.cause or job.state].append(job)
+            by_cause[job.cause or job.state, remedy_for(job.cause, job.exit_code)].append(job)
     is_latest = runs.find(connection, run.owner, run.name).id == run.id
     found = []
-    for cause, jobs in sorted(by_cause.items(), key=lambda group: -len(group[1])):
+    for (cause, remedy), jobs in sorted(by_cause.items(), key=lambda group: -len(group[1])):
         heading = f"{cause}  {count(len(jobs), 'job')}{_in_common(run, jobs)}"
-        found.append(Problem(heading, _details(connection, run, cause, jobs, is_latest)))
+        found.append(Problem(heading, _details(connection, run, jobs, remedy, is_latest)))
     for message, number in views.messages(connection, run.id, [State.SUCCEEDED], run.pinned_call):
         found.append(Problem(f"{count(number, 'job')} succeeded with {message}", []))
     return found
 
 
 def _details(
-    connection: Connection, run: Run, cause: str, jobs: Sequence[JobResult], is_latest: bool
+    connection: Connection, run: Run, jobs: Sequence[JobResult], remedy: Remedy, is_latest: bool
 ) -> list[str]:
     """Returns the jobs' commonest messages, the end of the first one's log, and what to run next.
 
-    `is_latest` says whether this is the sweep's latest run, for which alone a retry is suggested.
+    `is_latest` says whether this is the sweep's latest run, which alone can be tried again.
     """
     lines = []
     for message, number in Counter(job.message for job in jobs if job.message).most_common(3):
         lines.append(f"{message} ({number})" if number < len(jobs) else message)
-    attempts = views.attempts_of(connection, run.id, jobs[0].id)
-    last = attempts[-1] if attempts and cause != State.CANCELLED else None
+    job = jobs[0]
+    has_failed = job.state is State.FAILED
+    attempts = views.attempts_of(connection, run.id, job.id)
+    last = attempts[-1] if attempts and has_failed else None
     if last and last.log_tail:
         lines += [f"| {line}" for line in last.log_tail.splitlines()[-6:]]
-    if last and cause != Cause.REJECTED:
-        run_option = () if is_latest else ("--run", run.number)
-        lines.append(f"See the log:  {command('logs', run.name, jobs[0].id, *run_option)}")
-    is_normal = run.plan.search and cause != State.CANCELLED and not _is_baseline(run, jobs[0])
+    if remedy.hint:
+        lines.append(remedy.hint)
+    names_job = [run.name, job.id] if is_latest else [run.name, job.id, "--run", run.number]
+    if last and job.cause is not Cause.REJECTED:
+        lines.append(f"See the log:  {command('logs', *names_job)}")
+    if last and remedy.needs_shell:
+        lines.append(f"Debug it:     {command('shell', *names_job)}")
+    is_normal = run.plan.search and has_failed and not _is_baseline(run, job)
     if is_latest and not is_normal:
-        again = _next_command(run, jobs[0], last.request if last else None)
-        lines.append(f"Try again:    {again}")
+        rerun = Rerun(run.name, run.arguments, run.plan.resources, bool(run.pinned_call))
+        lines.append(f"Try again:    {next_step(remedy, rerun, last.request if last else None)}")
     return lines
 
 
@@ -125,35 +129,3 @@ def _in_common(run: Run, jobs: Sequence[JobResult]) -> str:
         return ""
     values = one_line(label(shared))
     return f", all with {values}" if len(jobs) > 1 else f", with {values}"
-
-
-def _next_command(run: Run, job: JobResult, request: Request | None) -> str:
-    """Returns the command that tries a job again, with twice the memory or time if that ran out.
-
-    It repeats the run's own options: without them it would be another sweep, or go elsewhere.
-    """
-    arguments = run.arguments
-    cause = job.cause
-    if arguments and request and cause == Cause.OUT_OF_MEMORY:
-        memory = format_size(2 * request.memory) if request.memory else "4GB"
-        return command("run", *_setting(arguments, "resources.memory", memory))
-    if arguments and request and cause == Cause.TIME_LIMIT:
-        time = format_duration(2 * request.time) if request.time else "1d"
-        return command("run", *_setting(arguments, "resources.time", time))
-    cannot_start = cause == Cause.EXIT_CODE and job.exit_code in _NOT_A_PROGRAM
-    if arguments and (cannot_start or cause in (Cause.REJECTED, Cause.BUILD)):
-        return f"mend the spec, then {command('run', *arguments)}"
-    if run.pinned_call:  # `retry` is about the jobs of the latest call
-        return command("run", *arguments) if arguments else "repeat the call"
-    return command("retry", run.name)
-
-
-def _setting(arguments: Sequence[str], key: str, value: str) -> list[str]:
-    """Returns the arguments of `run` with `--set key=value` last, and no other setting of the key.
-
-    The arguments are the spec's path, followed by pairs of an option and its value.
-    """
-    spec, *options = arguments
-    pairs = zip(options[::2], options[1::2], strict=True)
-    kept = [word for pair in pairs if not pair[1].startswith(f"{key}=") for word in pair]
-    return [spec, *kept, "--set", f"{key}={value}"]

@@ -251,6 +251,12 @@ def attempts_of(connection: Connection, run_id: int, job: int) -> list[Attempt]:
     return [_attempt(row) for row in connection.execute(query)]
 
 
+def recipe_of(connection: Connection, run_id: int, job: int) -> str:
+    """The stored recipe of the point that the job with this number belongs to."""
+    query = select(points.c.recipe).join_from(jobs, points)
+    return str(connection.scalar(query.where(jobs.c.run_id == run_id, jobs.c.number == job)))
+
+
 def _attempt(row: Any) -> Attempt:
     return Attempt(
         number=row.number,

@@ -134,6 +134,8 @@ def test_a_job_runs_in_its_container(user, backend, image):
     for job in user.jobs():
         assert job["exit_code"] == job["parameters"]["code"]
         assert Path(job["directory"], "out").read_text() == "inside\ngiven\nset\n"
+    again = user.sweep("shell", "s", 1, input="rm out; sweep_command; cat out")
+    assert again.stdout == "inside\ngiven\nset\n"
 
 
 @pytest.mark.full

@@ -119,6 +119,10 @@ class RayConfig(BackendConfig, RaySettings):
         return True
 
     @property
+    def nodes_are_elsewhere(self) -> bool:
+        return True
+
+    @property
     def node_environment(self) -> str | None:
         return json.dumps(self.runtime_env, sort_keys=True) if self.runtime_env else None
 

@@ -1,5 +1,6 @@
 """Slurm's keys in a spec, and its traits."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import (
@@ -9,6 +10,7 @@ from pydantic import (
 )
 
 from prefect_sweep.backends.slurm.options import by_long_names
+from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.spec.backend import LoginNodeConfig, PackingSettings
 from prefect_sweep.core.spec.fields import Text, short_form
 
@@ -53,6 +55,11 @@ class SlurmConfig(LoginNodeConfig, SlurmSettings):
     @property
     def counts_other_jobs(self) -> bool:
         return bool(self.max_jobs and self.count_all_jobs)
+
+    def job_variables(self, request: Request, work: Path) -> dict[str, str]:
+        asked = {"SLURM_CPUS_PER_TASK": request.cpus, "SLURM_NTASKS": request.tasks}
+        variables = {name: str(number) for name, number in asked.items() if number}
+        return variables | {"SLURM_SUBMIT_DIR": str(work)}
 
     def option_templates(self) -> dict[str, str]:
         named = {"partition": self.partition, "account": self.account, "qos": self.qos}

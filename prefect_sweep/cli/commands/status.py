@@ -12,7 +12,7 @@ from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State
 from prefect_sweep.core.results import JobResult, job_label
 from prefect_sweep.core.units import format_bytes, format_duration
 from prefect_sweep.core.wording import command, core_hours, count, describe_states, one_line
-from prefect_sweep.report import export
+from prefect_sweep.report import export, failures
 from prefect_sweep.report.origin import origin_json
 from prefect_sweep.report.provenance import spec_as_written
 from prefect_sweep.report.status import Status, read_status
@@ -179,6 +179,15 @@ def _show_sweep(
     if most and more:
         terminal.errors.print(f"... and {more:,} more; choose with --state, or use --json")
     _print_notes(run, summary)
+    if summary.counts[State.FAILED] and not run.has_jobs_left:
+        _print_failures(store, run)
+
+
+def _print_failures(store: Store, run: Run) -> None:
+    """Prints what the end of `run` does, which nobody has seen of a detached sweep."""
+    if run.is_readable and run.owner == runs.current_owner():  # the commands are for the owner
+        with store.read() as connection:
+            terminal.errors.print("\n".join(failures.summary(connection, run)))
 
 
 def _spent(run: Run, summary: Status) -> str:

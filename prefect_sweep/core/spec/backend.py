@@ -191,6 +191,11 @@ class BackendConfig(Section, BackendSettings):
         return False
 
     @property
+    def nodes_are_elsewhere(self) -> bool:
+        """Whether jobs run at a site that need not have this machine's programs and paths."""
+        return ssh_of(self) is not None
+
+    @property
     def counts_other_jobs(self) -> bool:
         """Whether the user's jobs that are not ours count towards `max_jobs`."""
         return False
@@ -217,6 +222,10 @@ class BackendConfig(Section, BackendSettings):
     def render_option(self, name: str, template: str, parameters: Parameters) -> str:
         """Fills in the placeholders of one option. Raises ValueError for a value it cannot take."""
         return render_text(template, parameters)
+
+    def job_variables(self, request: Request, work: Path) -> dict[str, str]:
+        """The scheduler's variables that scripts rely on, for a shell that stands in for a job."""
+        return {}
 
     def complete_request(self, request: Request, container: str | None, priority: int) -> Request:
         """Adds what only this scheduler is asked for. Raises SpecIssue for what it cannot give."""
