@@ -103,7 +103,7 @@ class JobTexts:
         inputs = {entry.name.name: entry for entry in [*self._shared, *own] if not entry.url}
         files: dict[Path, tuple[Location, str]] = {}
         for location, text in self.shell.items():
-            for word in dict.fromkeys(_FILE_NAME.findall(text)):
+            for word in dict.fromkeys(_FILE_NAME.findall(without_comments(text))):
                 entry = inputs.get(word.rpartition("/")[2])
                 with suppress(OSError):  # a word can be too long for a file's name
                     path = entry.source if entry else self._base / word
@@ -119,6 +119,11 @@ class JobTexts:
             with suppress(ValueError):  # making the point will report it
                 return self._own.as_written(next(self._space.points({})))[0]
         return []
+
+
+def without_comments(script: str) -> str:
+    """Shell text without its comments, in which the name of a file means nothing."""
+    return re.sub(r"(?m)(?:^|[ \t])#.*", "", script)
 
 
 def _start_of(path: Path) -> str:

@@ -17,7 +17,7 @@ from prefect_sweep.files import input_files
 from prefect_sweep.planning.own_inputs import OwnInputs
 from prefect_sweep.planning.search_plan import continuous_integers, without_search
 from prefect_sweep.planning.warnings.batch_scripts import batch_scripts
-from prefect_sweep.planning.warnings.job_texts import JobTexts
+from prefect_sweep.planning.warnings.job_texts import JobTexts, without_comments
 from prefect_sweep.planning.warnings.joined_flags import joined_flags
 from prefect_sweep.planning.warnings.unused_parameters import unused_parameters
 
@@ -135,10 +135,11 @@ def _forgotten_inputs(
     linked = {entry.name for entry in entries if entry.link}
     made = {*spec.outputs, *(metric.file for metric in spec.metrics.values())}
     warnings = []
-    for key, script in scripts.items():
+    for key, written in scripts.items():
+        script = without_comments(written or "")
         # A name after `>` or `-o` is a file that the job writes itself.
-        made |= set(re.findall(r"(?:>|-o)\s*(?:\./)?([\w./+-]+)", script or ""))
-        for word in dict.fromkeys(re.findall(r"(?<![\w$~/.}+-])[\w.][\w./+-]*", script or "")):
+        made |= set(re.findall(r"(?:>|-o)\s*(?:\./)?([\w./+-]+)", script))
+        for word in dict.fromkeys(re.findall(r"(?<![\w$~/.}+-])[\w.][\w./+-]*", script)):
             name = Path(word)
             present = name in given or str(name) in made or linked & set(name.parents)
             with suppress(OSError):
