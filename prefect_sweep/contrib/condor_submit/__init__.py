@@ -1,0 +1,1 @@
+"""Imports an HTCondor submit file as a spec."""

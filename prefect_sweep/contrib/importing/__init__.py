@@ -1,0 +1,1 @@
+"""What the importers of sbatch scripts and of HTCondor submit files share."""

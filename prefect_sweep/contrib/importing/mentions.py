@@ -1,0 +1,83 @@
+"""Finds the words of a script that may be paths. Nothing is run, so all of it is a guess.
+
+A word becomes a glob: a variable whose value is not known turns into `*`, and the array's index
+into `INDEX`. Most words are no paths at all. `job_files.py` keeps those that name something.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+INDEX = "\0"
+
+_SUBMIT_DIRECTORY = re.compile(r"\$\(pwd\)|`pwd`")
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=?][^{}]*)?\}|\$\{[^{}]*\}|\$\(\([^()]*\)\)")
+_ASSIGNMENT = re.compile(r"""\s*(export\s+)?(\w+)=("[^"`(]*"|'[^']*'|[^\s"'`(;]*)\s*""")
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|(?:^|\s)#.*""")
+_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|[^\s"'\\;|&<>()`])+|>""")
+_SEPARATORS = re.compile(r"""[\s"'=,;:|&<>()\[\]{}`@]+""")
+# The word after one of these is something that the script makes.
+_BEFORE_OUTPUT = re.compile(r">|-o|--?out[\w-]*|tee|touch|mkdir")
+_STRING = re.compile(r"""("[^"\n]*"|'[^'\n]*')""")
+_FORMAT_FIELD = re.compile(r"\{[^{}]*\}|%[0-9.]*[sdif]|\$\w+")
+_WRITING_CALL = re.compile(r"(save\w*|to_\w+|makedirs|mkdir|write\.\w+)\(\s*f?\Z")
+_WRITING_MODE = re.compile(r"""\s*,\s*(mode\s*=\s*)?["'][wax]b?["']""")
+_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+\.?(\w+)|import[ \t]+([\w., ]+))", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Mention:
+    pattern: str
+    is_written: bool = False
+
+
+def in_shell(text: str) -> Iterator[Mention]:
+    """The mentions in a shell script. It suits a makefile, a config or a list of files too."""
+    variables = {"SLURM_SUBMIT_DIR": ".", "PWD": ".", "SLURM_ARRAY_TASK_ID": INDEX}
+    used = {match[1] or match[2] for match in _VARIABLE.finditer(text)}
+    for written in text.splitlines():
+        line = _COMMENT.sub(lambda match: match[1] or "", written)
+        line = _SUBMIT_DIRECTORY.sub(".", line)
+        line = _VARIABLE.sub(lambda match: variables.get(match[1] or match[2], "*"), line)
+        if assigned := _ASSIGNMENT.fullmatch(line):
+            exported, name, value = assigned.groups()
+            is_clear = name not in variables and len(value) < 1000
+            variables[name] = value.strip("\"'") if is_clear else "*"
+            if is_clear and name in used and not exported:
+                continue  # its uses tell whether it is read or written
+        yield from _in_command(_WORD.findall(line))
+
+
+def _in_command(words: list[str]) -> Iterator[Mention]:
+    before = ""
+    for quoted in words:
+        word = re.sub(r"""\\(.)|["']""", r"\1", quoted)
+        is_written = bool(_BEFORE_OUTPUT.fullmatch(before) or re.match(r"--?out[\w-]*=", word))
+        for part in dict.fromkeys([word, *_SEPARATORS.split(word)]):
+            yield Mention(part, is_written)
+        if before == "-m":
+            yield from _module(word)
+        if word == "make":
+            yield from map(Mention, ("Makefile", "makefile"))
+        if not (before in ("mkdir", "tee") and word.startswith("-")):
+            before = word
+
+
+def in_program(text: str) -> Iterator[Mention]:
+    """The mentions in Python, R, C and the like: their strings, and the modules they import."""
+    for match in _STRING.finditer(text):
+        string = _FORMAT_FIELD.sub("*", match[0][1:-1])
+        before = text[max(0, match.start() - 40) : match.start()]
+        is_written = bool(_WRITING_CALL.search(before) or _WRITING_MODE.match(text, match.end()))
+        yield Mention(string, is_written)
+        for word in _SEPARATORS.split(string):
+            if "." in word or "/" in word:
+                yield Mention(word, is_written)
+    for package, modules in _IMPORT.findall(text):
+        for module in (package or modules).split(","):
+            yield from _module(module)
+
+
+def _module(name: str) -> Iterator[Mention]:
+    if top := re.search(r"\w+", name):
+        yield from map(Mention, (top[0], f"{top[0]}.py"))

@@ -1,0 +1,1 @@
+"""Imports an sbatch script as a spec."""
