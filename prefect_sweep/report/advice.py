@@ -11,8 +11,6 @@ from typing import Literal, NamedTuple
 
 from prefect_sweep.core.jobs.lifecycle import Cause
 from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.core.placeholders.render import has_placeholder
-from prefect_sweep.core.spec.resources import Resources
 from prefect_sweep.core.units import format_duration, format_size
 from prefect_sweep.core.wording import command
 
@@ -31,7 +29,6 @@ class Rerun(NamedTuple):
 
     sweep: str
     arguments: Sequence[str]  # those of `run`; empty if it was started from Python
-    resources: Resources
     is_pinned: bool = False  # whether a later call has asked for other jobs
 
 
@@ -93,8 +90,8 @@ def remedy_for(cause: Cause | None, exit_code: int | None) -> Remedy:
     return _BY_CAUSE[cause]
 
 
-def next_step(remedy: Remedy, rerun: Rerun, request: Request | None) -> str:
-    """Says how to try the job again. `request` is what its last attempt asked for.
+def next_step(remedy: Remedy, rerun: Rerun, requests: Sequence[Request]) -> str:
+    """Says how to try the jobs again. `requests` are what their last attempts asked for.
 
     A command repeats the run's own options, without which it would run another sweep.
     """
@@ -108,18 +105,18 @@ def next_step(remedy: Remedy, rerun: Rerun, request: Request | None) -> str:
     if not remedy.more:
         return f"mend {remedy.mend}, then {again}"
     key = f"resources.{remedy.more}"
-    if not request or has_placeholder(getattr(rerun.resources, remedy.more)):
-        return f"raise `{key}`, then {again}"  # one amount would not suit all points
-    amount = _doubled(request, remedy.more)
+    amount = _doubled(requests, remedy.more)
     if rerun.arguments and not appends:
         return command("run", *_with_setting(rerun.arguments, key, amount))
     return f"set `{key}` to {amount}, then {again}"
 
 
-def _doubled(request: Request, resource: str) -> str:
+def _doubled(requests: Sequence[Request], resource: str) -> str:
+    """Twice the most that any of the jobs asked for, or a guess if they left it to the site."""
+    most = max((getattr(request, resource) or 0 for request in requests), default=0)
     if resource == "memory":
-        return format_size(2 * request.memory) if request.memory else "4GB"
-    return format_duration(2 * request.time) if request.time else "1d"
+        return format_size(2 * most) if most else "4GB"
+    return format_duration(2 * most) if most else "1d"
 
 
 def _with_setting(arguments: Sequence[str], key: str, value: str) -> list[str]:

@@ -107,8 +107,10 @@ def _details(
         lines.append(f"Debug it:     {command('shell', *names_job)}")
     is_normal = run.plan.search and has_failed and not _is_baseline(run, job)
     if is_latest and not is_normal:
-        rerun = Rerun(run.name, run.arguments, run.plan.resources, bool(run.pinned_call))
-        lines.append(f"Try again:    {next_step(remedy, rerun, last.request if last else None)}")
+        rerun = Rerun(run.name, run.arguments, bool(run.pinned_call))
+        numbers = [each.id for each in jobs] if remedy.more else []
+        requests = views.last_requests(connection, run.id, numbers)
+        lines.append(f"Try again:    {next_step(remedy, rerun, requests)}")
     return lines
 
 

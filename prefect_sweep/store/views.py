@@ -251,6 +251,18 @@ def attempts_of(connection: Connection, run_id: int, job: int) -> list[Attempt]:
     return [_attempt(row) for row in connection.execute(query)]
 
 
+def last_requests(connection: Connection, run_id: int, numbers: Collection[int]) -> list[Request]:
+    """The different requests of these jobs' latest attempts."""
+    joined = jobs.join(attempts, LATEST_ATTEMPT).join(batches, batches.c.id == attempts.c.batch_id)
+    query = select(batches.c.request).select_from(joined).distinct()
+    texts = {
+        text
+        for chosen in selections(run_id, numbers)
+        for text in connection.scalars(query.where(chosen))
+    }
+    return [Request.decode(text) for text in texts]
+
+
 def recipe_of(connection: Connection, run_id: int, job: int) -> str:
     """The stored recipe of the point that the job with this number belongs to."""
     query = select(points.c.recipe).join_from(jobs, points)

@@ -4,15 +4,14 @@ import pytest
 
 from prefect_sweep.core.jobs.lifecycle import Cause
 from prefect_sweep.core.jobs.request import Request
-from prefect_sweep.core.spec.resources import Resources
 from prefect_sweep.report.advice import Rerun, next_step, remedy_for
 
 RETRY, RUN = "prefect-sweep retry s", "prefect-sweep run s.yaml"
 
 
-def advice(cause, exit_code=None, arguments=("s.yaml",), **resources):
-    rerun = Rerun("s", arguments, Resources(**resources))
-    return next_step(remedy_for(cause, exit_code), rerun, Request(memory=1024, time=60))
+def advice(cause, exit_code=None, arguments=("s.yaml",)):
+    requests = [Request(memory=512, time=60), Request(memory=1024, time=30)]
+    return next_step(remedy_for(cause, exit_code), Rerun("s", arguments), requests)
 
 
 @pytest.mark.parametrize("arguments", [["s.yaml"], [], ["s.yaml", "--append"]])
@@ -42,10 +41,6 @@ def test_the_next_step_follows_from_the_cause_and_the_status(cause, exit_code, s
 def test_a_call_from_python_is_told_what_to_ask_for():
     step = advice(Cause.OUT_OF_MEMORY, arguments=[])
     assert step == "set `resources.memory` to 2GB, then repeat the call"
-
-
-def test_a_request_that_differs_by_point_is_not_replaced_by_one_amount():
-    assert advice(Cause.OUT_OF_MEMORY, memory="{{ n }}GB").startswith("raise `resources.memory`")
 
 
 def test_a_sweep_that_is_appended_to_is_never_told_a_run_that_would_drop_its_points():
