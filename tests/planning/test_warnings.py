@@ -115,6 +115,7 @@ def test_a_mistake_gets_one_warning_with_its_fix(warnings, spec, said):
         JOINED + "command: gcc {{ flags.split() }}",
         JOINED + "command: gcc $F\nenv: {F: '{{ flags }}'}",
         "parameters: {f: [-O0, [-DNDEBUG, -O3], --title=My plot, -1 -2, a b]}\ncommand: x {{ f }}",
+        "command: echo 'use sbatch job.sbatch'; cp job.sbatch kept\ninputs: job.sbatch",
         "command: sh plain.sh\ninputs: plain.sh",
         "command: which sbatch; sbatch --version; echo sbatch x; grep '#SBATCH -' y # sbatch",
     ],

@@ -24,6 +24,8 @@ _MOST_FILES = 20
 _FIRST_BYTES = 2**16
 
 _FILE_NAME = re.compile(r"[\w./+-]+")
+# A script may name itself in a message on its usage, or keep a copy of itself with its results.
+_RUNS_NO_FILE = re.compile(r"(?<![\w./-])(echo|printf|cp) [^\n;&|`(]*")
 
 
 class JobTexts:
@@ -103,7 +105,9 @@ class JobTexts:
         inputs = {entry.name.name: entry for entry in [*self._shared, *own] if not entry.url}
         files: dict[Path, tuple[Location, str]] = {}
         for location, text in self.shell.items():
-            for word in dict.fromkeys(_FILE_NAME.findall(without_comments(text))):
+            for word in dict.fromkeys(
+                _FILE_NAME.findall(_RUNS_NO_FILE.sub("", without_comments(text)))
+            ):
                 entry = inputs.get(word.rpartition("/")[2])
                 with suppress(OSError):  # a word can be too long for a file's name
                     path = entry.source if entry else self._base / word
