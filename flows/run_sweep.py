@@ -72,6 +72,7 @@ def run_sweep(
     overrides: list[str] | None = None,
     fresh: bool = False,
     store: str | None = None,
+    append: bool = False,
 ) -> SweepResult:
     """Runs the jobs of a sweep that are missing, then stores its results and speedups.
 
@@ -83,6 +84,8 @@ def run_sweep(
         fresh: Start a new run, in which every job runs again. Set this on a schedule.
             A retry of the flow run goes on with that run.
         store: The name of a Sweep Store block, in place of the store in the settings.
+        append: Add the spec's points to those that the sweep has. Nothing is dropped or retried,
+            and only the new jobs get the spec's priority. The result has the spec's points alone.
     """
     try:
         specs = listed(spec)
@@ -98,6 +101,7 @@ def run_sweep(
                 overrides or (),
                 store=open_store,
                 answered=caller.runs,
+                append=append,
             )
             for index, plan in enumerate(plans):
                 fresh_mark = f"{id_across_retries() or uuid4()}/{index}" if fresh else None

@@ -26,6 +26,7 @@ from prefect_sweep.report.changes import alert
 from prefect_sweep.report.failures import summary
 from prefect_sweep.report.full_result import read_full_result
 from prefect_sweep.report.status import Status, read_status
+from prefect_sweep.service.appending import check_call
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.cancel import cancel_calls
 from prefect_sweep.service.conclude import conclude
@@ -47,6 +48,7 @@ def start_sweep(
     overrides: Sequence[str] | None = None,
     fresh: bool = False,
     store: str | None = None,
+    append: bool = False,
 ) -> "SweepHandle":
     """Starts the jobs of a sweep that are missing, and returns at once. It needs no Prefect server.
 
@@ -62,7 +64,15 @@ def start_sweep(
         ```
     """
     spare_default_sink()
-    plan = load(spec, backend_block, backend, overrides or (), store=partial(store_named, store))
+    plan = load(
+        spec,
+        backend_block,
+        backend,
+        overrides or (),
+        store=partial(store_named, store),
+        append=append,
+    )
+    check_call(plan, fresh)
     next(plan.points())  # most mistakes in placeholders show in any point
     return SweepHandle(plan, store_named(store), fresh)
 

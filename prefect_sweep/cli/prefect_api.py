@@ -127,7 +127,12 @@ def find_trouble() -> Trouble | None:
 
 
 def run_flow(
-    spec: Path, backend: str | None, overrides: Sequence[str], fresh: bool, store: str | None
+    spec: Path,
+    backend: str | None,
+    overrides: Sequence[str],
+    fresh: bool,
+    store: str | None,
+    append: bool,
 ) -> bool:
     """Runs the `run_sweep` flow. Returns whether it saw the sweep to its end, good or bad.
 
@@ -140,7 +145,7 @@ def run_flow(
 
     try:
         with _our_retries():
-            run_sweep(str(spec), backend, list(overrides), fresh, store)
+            run_sweep(str(spec), backend, list(overrides), fresh, store, append)
     except (SweepFailed, CancelledRun):
         return True
     except SweepError:

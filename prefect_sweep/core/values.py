@@ -236,6 +236,11 @@ def _computable_item(value: str) -> object:
     return _Decimal(number)._with_text(value)
 
 
+def values_key(parameters: Parameters) -> frozenset[tuple[str, Value]]:
+    """A point's values as the key of a dictionary. The order of the names does not matter."""
+    return frozenset(parameters.items())
+
+
 def decode_parameters(text: str) -> Parameters:
     """Reads a point's parameters from the JSON in the store."""
     return {name: to_value(value) for name, value in json.loads(text).items()}

@@ -151,27 +151,31 @@ def next_jobs(
     most: int | None,
     largest_batch: int,
     most_live: int = MOST_LIVE,
+    gap: int | None = None,
 ) -> list[WaitingJob]:
     """The waiting jobs that are to go next.
 
     If only `most` slots are free, those are the first in line, whatever they ask for. With no
     limit the order matters less than full batches, so they are the first and those like it.
+
+    `gap` chooses among the jobs with this `priority_gap`.
     """
     if most is None:
-        waiting = queue.waiting_jobs(connection, run.id, now, 1)
+        waiting = queue.waiting_jobs(connection, run.id, now, 1, gap)
     else:
         # More than a batch holds, since not all of them will have the same request.
-        waiting = queue.waiting_jobs(connection, run.id, now, min(most, largest_batch * 2 + 100))
+        enough = min(most, largest_batch * 2 + 100)
+        waiting = queue.waiting_jobs(connection, run.id, now, enough, gap)
     if not waiting:
         return []
     batch_size = min(most or largest_batch, largest_batch)
     if queue.count_live(connection, run.id) + batch_size > most_live:
         return []
     if most is None:
-        waiting = queue.waiting_jobs(connection, run.id, now, largest_batch, waiting[0].request)
+        waiting = queue.waiting_like(connection, run.id, now, largest_batch, waiting[0])
     if run.plan.compares_points and len(waiting) > 1:
         # One request's later repeats must not overtake another's, or drift would favour it.
-        other = queue.first_repeat_unlike(connection, run.id, now, waiting[0].request)
+        other = queue.first_repeat_unlike(connection, run.id, now, waiting[0])
         if other is not None:
             return [job for job in waiting if job.repeat <= other]
     return waiting

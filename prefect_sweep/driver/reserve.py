@@ -83,10 +83,9 @@ def _choose(
     if free is not None:
         free -= turn.other_jobs + sum(slots.count_slots(connection, run.id) for run in at_target)
     loads = _loads(connection, at_target) if site.cores else []
-    for run in at_target:
-        if not _competes(run, turn, free is not None, now):
-            continue
-        wish = _wish_of(connection, run, turn, free, now)
+    competing = [run for run in at_target if _competes(run, turn, free is not None, now)]
+    for run, gap in _in_line(connection, competing):
+        wish = _wish_of(connection, run, gap, turn, free, now)
         requests = wish.requests
         devices = admit(requests, loads, site, run.backend.stated_slots)
         if devices and run.id in turn.epochs:
@@ -97,6 +96,18 @@ def _choose(
         if free is not None:
             free -= len(devices)
     return None
+
+
+def _in_line(connection: Connection, competing: Sequence[Run]) -> list[tuple[Run, int]]:
+    """Each run with each `priority_gap` among its waiting jobs, by priority and then age.
+
+    So a run whose appended jobs have other priorities stands in line once for each of those.
+    """
+    line = []
+    for run in competing:
+        gaps = queue.priority_gaps(connection, run.id) if run.appended else []
+        line += [(run, gap) for gap in {0, *gaps}]
+    return sorted(line, key=lambda place: (place[1] - place[0].priority, place[0].id))
 
 
 def _competes(run: Run, turn: Turn, is_capped: bool, now: float) -> bool:
@@ -110,17 +121,20 @@ def _competes(run: Run, turn: Turn, is_capped: bool, now: float) -> bool:
     return is_capped
 
 
-def _wish_of(connection: Connection, run: Run, turn: Turn, free: int | None, now: float) -> _Wish:
+def _wish_of(
+    connection: Connection, run: Run, gap: int, turn: Turn, free: int | None, now: float
+) -> _Wish:
+    """What a run would submit with its priority minus `gap`. Workers have the run's own."""
     site = turn.site
     most = _most_slots(connection, run, site, free, now)
     if most is not None and most <= 0:
         return _Wish()
-    may_have_workers = run.id not in turn.no_more_workers
+    may_have_workers = gap == 0 and run.id not in turn.no_more_workers
     if may_have_workers and (demand := packs.worker_demand(connection, run, most, site.max_batch)):
         return _Wish(workers=demand)
     if workers_of(run.backend):  # its jobs go only by way of packs
         return _Wish()
-    return _Wish(jobs=intents.next_jobs(connection, run, now, most, site.max_batch))
+    return _Wish(jobs=intents.next_jobs(connection, run, now, most, site.max_batch, gap=gap))
 
 
 def _begin(

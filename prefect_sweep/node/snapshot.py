@@ -86,6 +86,14 @@ def copy_all_of(old_root: str, new_root: str | Path) -> None:
         shutil.copytree(inputs, new_inputs, copy_function=copy, dirs_exist_ok=True)
 
 
+def fingerprints(root: str, name: str) -> dict[str, str] | None:
+    """The fingerprint of each file and directory of a snapshot, or None if its manifest is gone."""
+    manifest = _read_manifest(layout.inputs_directory(root, name))
+    if manifest is None:
+        return None
+    return {file: expected.fingerprint for file, expected in manifest.items()}
+
+
 def large_files(directory: Path) -> dict[str, str]:
     """Returns the name in `shared` of each large file of a snapshot, by its own name."""
     names = {}

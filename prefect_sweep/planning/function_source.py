@@ -45,6 +45,14 @@ def installed_digest(function: str) -> str | None:
     return None
 
 
+def installed_hash(function: object, base: Path) -> dict[str, str]:
+    """`installed_digest` by the module's name for a message, unless it lies beside the spec."""
+    if not isinstance(function, str) or beside(function, base):
+        return {}
+    digest = installed_digest(function)
+    return {f"the module `{function.partition(':')[0]}`": digest} if digest else {}
+
+
 def installed_file(function: str) -> Path | None:
     """The file that this Python would import the function's module from, if there is one."""
     top, *rest = function.partition(":")[0].split(".")

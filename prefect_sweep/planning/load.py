@@ -8,14 +8,16 @@ from pathlib import Path
 from prefect_sweep.backends.environment import capture
 from prefect_sweep.core.errors import SpecIssue
 from prefect_sweep.core.placeholders.render import render_text
+from prefect_sweep.core.points.expansion import Point
 from prefect_sweep.core.points.space import Axis, Space, axes_of
 from prefect_sweep.core.points.tables import TooManyRows
 from prefect_sweep.core.spec.backend import SSH, BackendConfig, to_ssh
 from prefect_sweep.core.spec.derived import baseline_values
 from prefect_sweep.core.spec.sweep import LONGEST_NAME, JobFolders, Sweep
+from prefect_sweep.core.values import values_key
 from prefect_sweep.core.wording import printable
 from prefect_sweep.files import input_files
-from prefect_sweep.planning import own_code
+from prefect_sweep.planning import function_source, own_code
 from prefect_sweep.planning.axes import matched_files, read_table
 from prefect_sweep.planning.default_name import name_after_content
 from prefect_sweep.planning.follows import FollowedSweep
@@ -25,6 +27,7 @@ from prefect_sweep.planning.pickled_calls import SweepPickles
 from prefect_sweep.planning.plan import Plan, slug, too_many_jobs
 from prefect_sweep.planning.read_spec import BlockSource, Spec, read_spec
 from prefect_sweep.planning.search_plan import search_points, with_searched_values, without_search
+from prefect_sweep.planning.stored_baselines import stored_baselines
 from prefect_sweep.planning.warnings.spec import input_warnings, unused_slots
 from prefect_sweep.settings import read_settings
 from prefect_sweep.store import Store, open_store
@@ -41,6 +44,7 @@ def load(
     store: Callable[[], Store] = open_store,
     answered: Sequence[Run] = (),
     further_values: Mapping[str, object] | None = None,
+    append: bool = False,
 ) -> Plan:
     """Reads and checks a spec, and finds all that it names: files, blocks and earlier sweeps.
 
@@ -51,6 +55,7 @@ def load(
     `answered` holds the runs that the same caller has just waited for. If the sweep follows one of
     those, it gets that caller's own points, whatever other calls have asked for meanwhile.
     `further_values` are those that `Plan.one_point` will be given, if they may be objects.
+    `append` is as `--append`; the store is then also opened to find a baseline.
     """
     spec, document, file = read_spec(source, blocks, backend, overrides)
     path = file.path if file else None
@@ -89,7 +94,12 @@ def load(
             spec.objects.by_label.update(handed_on)
             pickles = SweepPickles(spec)
         space = Space(without_search(spec), axes, settings.max_sweep_size)
-        written, spec = spec, _resolved(spec, space)
+        written = spec
+        baselines: list[Point] = []
+        if append and spec.baseline:
+            baseline, baselines = stored_baselines(store(), name, spec, axes)
+            spec = spec.model_copy(update={"baseline": baseline or spec.baseline})
+        spec = _resolved(spec, space, completes_baseline=not baselines)
 
         # What their jobs are given.
         entries = paths.inputs(spec, skip)
@@ -105,6 +115,15 @@ def load(
         if inputs := input_files.digest(entries):
             staging = replace(staging, file_counts={inputs: input_files.count_files(entries)})
         environment = capture(spec.pass_env)
+        code_hashes = {
+            **(code.hashes if code else {}),
+            **needed.hashes,
+            **pickles.part_hashes,
+            **own.template_hashes(),
+            **function_source.installed_hash(spec.function, base),
+        }
+    # An appended point's baseline need not be among the new values, if the run has it.
+    warned_of = spec.model_copy(update={"baseline": None}) if baselines else spec
     plan = Plan(
         spec=spec,
         name=name,
@@ -118,7 +137,7 @@ def load(
         entries=entries,
         inputs=inputs,
         environment=environment,
-        warnings=warnings + input_warnings(spec, written, document, base, entries, own, space),
+        warnings=warnings + input_warnings(warned_of, written, document, base, entries, own, space),
         arguments=_arguments(path, backend, overrides),
         space=space,
         own_inputs=own.of,
@@ -126,6 +145,9 @@ def load(
         same_python=same_python,
         written=skip,
         conditional=space.conditional,
+        code_hashes=code_hashes,
+        appends=append,
+        stored_baselines={values_key(point.parameters): point for point in baselines},
         followed_run=earlier.run_id if earlier else None,
     )
     return _with_search_points(plan, own) if spec.search else plan
@@ -151,6 +173,7 @@ def load_in_turn(
     offline: bool = False,
     store: Callable[[], Store],
     answered: Sequence[Run],
+    append: bool = False,
 ) -> Iterator[Plan]:
     """Yields a plan for each spec, loading it only when the caller asks for it.
 
@@ -161,7 +184,14 @@ def load_in_turn(
         read_spec(later, blocks, backend, overrides)
     for source in sources:
         yield load(
-            source, blocks, backend, overrides, offline=offline, store=store, answered=answered
+            source,
+            blocks,
+            backend,
+            overrides,
+            offline=offline,
+            store=store,
+            answered=answered,
+            append=append,
         )
 
 
@@ -210,7 +240,7 @@ def _table_axes(spec: Sweep, base: Path, others: Sequence[Axis]) -> list[Axis]:
         raise too_many_jobs("too many") from None
 
 
-def _resolved(spec: Sweep, space: Space) -> Sweep:
+def _resolved(spec: Sweep, space: Space, completes_baseline: bool) -> Sweep:
     """The spec as a run keeps it: every parameter has a plain list of values, from any source.
 
     The checks that need those values are made here, and a baseline that names part of a row is
@@ -228,7 +258,11 @@ def _resolved(spec: Sweep, space: Space) -> Sweep:
             render_text(spec.job_folders.id, {name: listed[0] for name, listed in values.items()})
         except ValueError as error:
             raise SpecIssue(str(error), ("job_folders", "id")) from None
-    if not spec.search and (rest := space.rest_of_row(baseline_values(spec))):
+    if (
+        completes_baseline
+        and not spec.search
+        and (rest := space.rest_of_row(baseline_values(spec)))
+    ):
         return spec.model_copy(update={"baseline": {**(spec.baseline or {}), **rest}})
     return spec
 

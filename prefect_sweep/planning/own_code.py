@@ -42,6 +42,7 @@ class OwnCode:
     digest: str
     changed_at: float  # the latest time of change among them
     module_changed_at: float
+    hashes: dict[str, str]  # of each file, by its name for a message
 
 
 def find(
@@ -69,14 +70,19 @@ def find(
     if not (others := sorted(files.keys() - digested_elsewhere)):
         return None
     latest = max(files[name].stat().st_mtime for name in others)
-    return OwnCode(_digest({name: files[name] for name in others}), latest, module.stat().st_mtime)
+    digest, hashes = _digest({name: files[name] for name in others})
+    return OwnCode(digest, latest, module.stat().st_mtime, hashes)
 
 
-def _digest(files: Mapping[str, Path]) -> str:
+def _digest(files: Mapping[str, Path]) -> tuple[str, dict[str, str]]:
+    """The digest of all the files, and a short hash of each by its name for a message."""
     whole = hashlib.sha256()
+    hashes = {}
     for name in sorted(files):
-        whole.update(os.fsencode(f"{name}\0{fingerprint(InputFile(Path(name), files[name]))}\0"))
-    return whole.hexdigest()[:16]
+        content = fingerprint(InputFile(Path(name), files[name]))
+        whole.update(os.fsencode(f"{name}\0{content}\0"))
+        hashes[f"the function's file `{name}`"] = content[:12]
+    return whole.hexdigest()[:16], hashes
 
 
 class NeededCode(NamedTuple):
@@ -84,6 +90,7 @@ class NeededCode(NamedTuple):
 
     shipped: list[InputFile]  # those that a node would not find, and so gets as inputs
     digest: str | None  # of the others
+    hashes: dict[str, str]  # of each of those, by its name for a message
 
     def added_to(self, inputs: list[InputFile]) -> list[InputFile]:
         """These inputs, and the shipped files that are not among them."""
@@ -118,7 +125,8 @@ def needed_by_pickles(
     top = package_of(function)
     if top in modules and top not in {*tops.values(), *sys.stdlib_module_names, "prefect_sweep"}:
         files |= search.files_of(top, search.locations(top))
-    return NeededCode(shipped, _digest(files) if files else None)
+    digest, hashes = _digest(files)
+    return NeededCode(shipped, digest if files else None, hashes)
 
 
 def package_of(function: object) -> str:

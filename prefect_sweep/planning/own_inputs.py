@@ -17,7 +17,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from prefect_sweep.core.errors import SpecIssue
-from prefect_sweep.core.placeholders.render import render_percent, render_text
+from prefect_sweep.core.placeholders.render import has_placeholder, render_percent, render_text
 from prefect_sweep.core.points.expansion import Staging
 from prefect_sweep.core.spec.sweep import Input, Sweep
 from prefect_sweep.core.values import Parameters, Value, label
@@ -74,6 +74,16 @@ class OwnInputs:
             return replace(entry, content=entry.source.read_bytes())
 
         return self._find(parameters, note), templates
+
+    def template_hashes(self) -> dict[str, str]:
+        """A short hash of each template whose path is the same for all points."""
+        hashes = {}
+        for index, item in self._inputs.items():
+            if item.template and not has_placeholder(item.path):
+                as_named = item.model_copy(update={"name": None})
+                for entry in self._paths.find({index: as_named}, self._skip):
+                    hashes[f"the template `{entry.name}`"] = input_files.fingerprint(entry)[:12]
+        return hashes
 
     def _find(
         self, parameters: Parameters, fill: Callable[[InputFile, Template], InputFile]

@@ -25,6 +25,7 @@ from prefect_sweep.core.values import Parameters, Value, show
 from prefect_sweep.node import script_files
 from prefect_sweep.node.pickles import PickleFiles, Piece
 from prefect_sweep.node.scripts.call import COMPANION
+from prefect_sweep.planning.function_parts import WHOLE, part_hashes
 from prefect_sweep.planning.pickling import Pickled, pickle_object
 from prefect_sweep.settings import read_settings
 
@@ -104,8 +105,10 @@ class SweepPickles:
     def __init__(self, spec: Sweep) -> None:
         """Raises SpecIssue for one that cannot be pickled."""
         self.function = None
+        self.part_hashes: dict[str, str] = {}
         if callable(spec.function):
             self.function = _pickled(spec.function, spec.function_name or "", "function")
+            self.part_hashes = part_hashes(spec.function) | {WHOLE: self.function.fingerprint}
         self._values: dict[tuple[str, Value], Pickled] = {
             (name, label): _pickled(item, f"{name}={show(label)}", "parameters", name)
             for name, known in spec.objects.by_label.items()

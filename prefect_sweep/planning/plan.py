@@ -16,7 +16,7 @@ from prefect_sweep.core.spec.document import Document
 from prefect_sweep.core.spec.drawn import INACTIVE
 from prefect_sweep.core.spec.sweep import Sweep
 from prefect_sweep.core.stored_plan import StoredPlan
-from prefect_sweep.core.values import Parameters, to_value
+from prefect_sweep.core.values import Parameters, Value, to_value, values_key
 from prefect_sweep.files import input_files
 from prefect_sweep.files.writing import make_private
 from prefect_sweep.node import layout, snapshot
@@ -53,6 +53,11 @@ class Plan:
     same_python: bool  # whether jobs use the Python that runs this
     written: list[Path]  # the directories that we write, which no input may take in
     conditional: list[str]  # those with a `when` in a `sample`, or `optional` in a table
+    # A short hash of each part of the function and of each template, by its name for a message.
+    code_hashes: dict[str, str]
+    appends: bool  # whether its points join those of the run, and do not replace them
+    # For an append: the run's baselines, by their `values_key`. Their files may be gone by now.
+    stored_baselines: dict[frozenset[tuple[str, Value]], Point]
     followed_run: int | None = None  # the id of the run that `follows` names
     search_points: SearchPoints | None = None  # then `space` has only the other parameters
 
@@ -82,6 +87,22 @@ class Plan:
             self.spec, self.backend, parameters, self.inputs, self.passed, staging, request
         )
 
+    def _gone_baseline(self, parameters: Parameters) -> Point | None:
+        """The run's baseline with these values, if the spec can no longer find its files."""
+        if not self.stored_baselines or values_key(parameters) not in self.stored_baselines:
+            return None
+        try:
+            self.own_inputs(parameters)
+        except SpecIssue:
+            return self.stored_baselines[values_key(parameters)]
+        return None
+
+    def own_entries(self, parameters: Parameters) -> list[input_files.InputFile]:
+        """The inputs that one point has besides the shared ones, also in a search."""
+        if self.search_points:
+            return self.search_points.point(parameters)[1]
+        return self.own_inputs(parameters)
+
     def _inactive(self, parameters: Parameters) -> list[str]:
         return [name for name in self.conditional if parameters[name] == INACTIVE]
 
@@ -102,9 +123,9 @@ class Plan:
         if self.inputs:
             snapshot.save(self.entries, layout.inputs_directory(directory, self.inputs))
         for point in points:
-            if own := point.recipe.own_inputs:
-                searching, values = self.search_points, point.parameters
-                entries = searching.point(values)[1] if searching else self.own_inputs(values)
+            own = point.recipe.own_inputs
+            if own and not self._gone_baseline(point.parameters):
+                entries = self.own_entries(point.parameters)
                 snapshot.save(entries, layout.inputs_directory(directory, own))
 
     def remote_of(self, directory: Path) -> str | None:
@@ -127,6 +148,9 @@ class Plan:
             varies = request_varies(self.spec, self.backend)
             shared_request = None
             for parameters in self.space.points(baseline_values(self.spec)):
+                if stored := self._gone_baseline(parameters):
+                    yield stored
+                    continue
                 point = self._grid_point(parameters, shared_request)
                 if not varies:
                     shared_request = point.request

@@ -30,6 +30,7 @@ class Rerun(NamedTuple):
     sweep: str
     arguments: Sequence[str]  # those of `run`; empty if it was started from Python
     is_pinned: bool = False  # whether a later call has asked for other jobs
+    is_appended: bool = False  # whether the run has points that its latest spec may not list
 
 
 _RETRY = Remedy()
@@ -95,7 +96,7 @@ def next_step(remedy: Remedy, rerun: Rerun, requests: Sequence[Request]) -> str:
 
     A command repeats the run's own options, without which it would run another sweep.
     """
-    appends = "--append" in rerun.arguments
+    appends = rerun.is_appended
     again = command("run", *rerun.arguments) if rerun.arguments else "repeat the call"
     if not (remedy.mend or remedy.more):
         # `retry` is about the jobs of the latest call.
@@ -106,7 +107,10 @@ def next_step(remedy: Remedy, rerun: Rerun, requests: Sequence[Request]) -> str:
         return f"mend {remedy.mend}, then {again}"
     key = f"resources.{remedy.more}"
     amount = _doubled(requests, remedy.more)
-    if rerun.arguments and not appends:
+    if appends:
+        retry = command("retry", rerun.sweep)
+        return f"append the failed points again with `{key}` set to {amount}, then {retry}"
+    if rerun.arguments:
         return command("run", *_with_setting(rerun.arguments, key, amount))
     return f"set `{key}` to {amount}, then {again}"
 

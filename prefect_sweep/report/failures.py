@@ -107,7 +107,7 @@ def _details(
         lines.append(f"Debug it:     {command('shell', *names_job)}")
     is_normal = run.plan.search and has_failed and not _is_baseline(run, job)
     if is_latest and not is_normal:
-        rerun = Rerun(run.name, run.arguments, bool(run.pinned_call))
+        rerun = Rerun(run.name, run.arguments, bool(run.pinned_call), bool(run.appended))
         numbers = [each.id for each in jobs] if remedy.more else []
         requests = views.last_requests(connection, run.id, numbers)
         lines.append(f"Try again:    {next_step(remedy, rerun, requests)}")

@@ -13,6 +13,7 @@ from prefect_sweep.core.wording import count
 from prefect_sweep.driver.reprocess import reprocess
 from prefect_sweep.planning.most_cost import describe_cost
 from prefect_sweep.planning.plan import Plan
+from prefect_sweep.service.appending import check_call
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.grid import expanded
 from prefect_sweep.service.merge import Tally
@@ -46,6 +47,7 @@ def enqueue_sweep(
     once, as a detached one is. `fresh` starts a new run. `flow_runs` are the ids of the Prefect
     flow runs whose cancelling should cancel these jobs.
     """
+    check_call(plan, fresh)
     log = logger.bind(sweep=plan.name)
     with expanded(plan) as grid:
         for warning in plan.warnings:
@@ -56,16 +58,19 @@ def enqueue_sweep(
             with opener.turn(calling, grid.with_own_inputs, flow_runs) as opened:
                 if plan.search_points:
                     tally = opened.merge.add_search(opened.effects)
+                elif plan.appends:
+                    tally = opened.merge.append_grid(grid, opened.effects, opened.is_new)
                 else:
                     tally = opened.merge.add_grid(grid, opened.effects)
     tally.requeued += reprocess(store, opened.run.id, secrets, requeue=True)
     with store.read() as connection:
         run = replace(runs.get(connection, opened.run.id), call=opened.run.call if caller else None)
-    if tally.known and plan.spec.destination not in (None, opened.run.plan.destination):
+    has_new_destination = plan.spec.destination not in (None, opened.run.plan.destination)
+    if tally.known and has_new_destination and not plan.appends:
         log.warning(
             "only jobs that start from now on copy to the new `destination`; --fresh runs all"
         )
-    log.info("run {} on {}: {}", run.number, run.target_label, _describe(tally))
+    log.info("run {} on {}: {}", run.number, run.target_label, _describe(tally, plan.appends))
     log.info(describe_cost(plan, grid.requests))
     why = why_built_again(plan.spec, plan.backend.transfers_files, grid.has_own_inputs)
     if why and tally.added:
@@ -98,10 +103,11 @@ def enqueue_job(
         return Enqueued(run, job, views.first_attempt(connection, run.id, job))
 
 
-def _describe(tally: Tally) -> str:
+def _describe(tally: Tally, appends: bool) -> str:
     phrases = [count(tally.added, "new job")]
     if tally.requeued:
         phrases.append(f"{tally.requeued} to try again")
     if tally.known > tally.requeued:
-        phrases.append(f"{tally.known - tally.requeued} from before")
+        earlier = "skipped as there already" if appends else "from before"
+        phrases.append(f"{tally.known - tally.requeued} {earlier}")
     return ", ".join(phrases)

@@ -9,6 +9,8 @@ way, the run stays marked as incomplete, and the next call does all of it again:
 3. Drop the jobs that the call does not ask for from the results.
 4. Add the missing jobs, and bring back any that were dropped earlier.
 5. Cancel the dropped jobs that no other call is entitled to.
+
+An appending call leaves out steps 3 and 5.
 """
 
 import time
@@ -21,6 +23,7 @@ from loguru import logger
 from sqlalchemy import Connection
 
 from prefect_sweep.core.errors import SpecError, SweepError
+from prefect_sweep.core.jobs.appending import joined
 from prefect_sweep.core.jobs.calls import (
     CallSpec,
     CallState,
@@ -35,10 +38,18 @@ from prefect_sweep.core.wording import count
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import snapshot
 from prefect_sweep.planning.plan import Plan
+from prefect_sweep.service.appending import check_points, why_priority_is_late
 from prefect_sweep.service.caller import forget
 from prefect_sweep.service.grid import Grid
 from prefect_sweep.service.old_digests import upgrade_digests
+from prefect_sweep.service.priority import set_priority
 from prefect_sweep.service.search_merge import continuation
+from prefect_sweep.service.what_changed import (
+    Comparison,
+    compare_points,
+    dropping_note,
+    why_run_again,
+)
 from prefect_sweep.store import Store, calls, holders, job_changes, merge, runs, searches, views
 from prefect_sweep.store.calls import Call
 from prefect_sweep.store.parts import PART_SIZE, parts
@@ -81,7 +92,7 @@ def effects_on(
 
 
 class Merge:
-    """One call's changes to its run, which it makes with `add_grid` or `add_job`."""
+    """One call's changes to its run, which it makes with one of the public methods."""
 
     def __init__(
         self, store: Store, plan: Plan, run: Run, call_spec: CallSpec, settings: RunSettings
@@ -105,9 +116,11 @@ class Merge:
         spec = self._plan.spec
         run_id = self._before.id
         self._apply_effects(effects)
+        upgrade_digests(self._store, run_id, self._plan, self._writing)
+        comparison = self._say_what_changed(grid.digests, grid.encoded())
         with self._writing() as connection:
             runs.change(connection, run_id, **self._settings, incomplete=True, adapts=True)
-        upgrade_digests(self._store, run_id, self._plan, self._writing)
+        self._end_appending()
         dropped = self._drop_others(grid.digests, None if spec.adaptive else spec.first_repeats)
         tally = self._add(grid.encoded(), range(1, spec.first_repeats + 1))
         # Picking up a run that is under way must not repeat its failures, or undo a cancel.
@@ -116,12 +129,49 @@ class Merge:
                 with self._writing() as connection:
                     tally.requeued += job_changes.requeue(connection, run_id, numbers, UNSUCCESSFUL)
         if self._reads_anew or self._before.incomplete:
-            for numbers in self._current_jobs(set(State) - {State.WAITING, *UNSUCCESSFUL}):
-                with self._writing() as connection:
-                    job_changes.mark_unread(connection, run_id, numbers)
-        self._cancel_unwanted(dropped)
+            self._mark_all_unread()
+        cancelled = self._cancel_unwanted(dropped)
+        if comparison.unasked and (cancelled or self._before.appended):
+            self._log.warning(dropping_note(comparison))
         with self._writing() as connection:
             runs.change(connection, run_id, incomplete=False, adapts=True)
+        return tally
+
+    def append_grid(self, grid: Grid, effects: Mapping[Call, Effect], is_new_run: bool) -> Tally:
+        """Adds the jobs of a sweep to the run's current ones, and lists them for the call.
+
+        Raises UsageError, before any change, if the points do not fit those of the run.
+        """
+        run = self._before
+        upgrade_digests(self._store, run.id, self._plan, self._writing)
+        with self._store.read() as connection:
+            warning = None if is_new_run else check_points(connection, run, self._plan, grid)
+            note = why_priority_is_late(connection, run, self._plan)
+        if warning:
+            self._log.warning(warning)
+        if note:
+            self._log.info(note)
+        self._apply_effects(effects)
+        settings = self._settings.copy()
+        settings["spec"] = joined(run.plan, self._plan.stored).encode()
+        with self._writing() as connection:
+            runs.change(connection, run.id, **settings, incomplete=True, appended=True)
+        tally = Tally()
+        repeats = range(1, self._plan.spec.first_repeats + 1)
+        for some_points in parts(grid.encoded(), max(1, PART_SIZE // len(repeats))):
+            for some_repeats in parts(repeats):
+                with self._writing() as connection:
+                    self._append_part(connection, some_points, some_repeats, tally)
+        if run.incomplete and not is_new_run:
+            self._mark_all_unread()  # that call may have changed how files are read
+            self._log.warning(
+                "an earlier call was interrupted while it added its jobs; "
+                "if it had other points than this one, repeat it"
+            )
+        with self._writing() as connection:
+            runs.change(connection, run.id, incomplete=False)
+            if self._plan.spec.match_baseline:  # so that a job with wrong output is retried
+                runs.change(connection, run.id, adapts=True)
         return tally
 
     def add_search(self, effects: Mapping[Call, Effect]) -> Tally:
@@ -130,6 +180,7 @@ class Merge:
         assert maker
         with self._store.read() as connection:
             going_on = continuation(connection, self._plan, self._before)
+        self._say_what_changed({point.digest for point in going_on.kept})
         directory = Path(self._settings["directory"])
         with writing_to(directory):  # any of them may yet be repeated
             self._plan.save_inputs(going_on.kept, directory)
@@ -140,6 +191,7 @@ class Merge:
             )
             if going_on.reopens:
                 searches.reopen(connection, run_id)
+        self._end_appending()
         wanted = {point.digest for point in (*going_on.kept, *going_on.first)}
         dropped = self._drop_others(wanted, None)
         tally = Tally()
@@ -176,7 +228,11 @@ class Merge:
             # An edit of such a file shows in nothing but the point's digest.
             with self._store.read() as connection:
                 edited = merge.has_twin(connection, run_id, point)
-        dropped = self._drop_others(self._render_again(), None) if edited else 0
+        dropped = 0
+        if edited:
+            unchanged = self._render_again()
+            self._say_what_changed(unchanged)
+            dropped = self._drop_others(unchanged, None)
         with self._writing() as connection:
             runs.change(connection, run_id, **self._settings)
             merged = self._add_part(connection, [point.encode()], [repeat], None, Tally())
@@ -220,6 +276,19 @@ class Merge:
         """The numbers of the current jobs in these states, in parts for one transaction each."""
         with self._store.read() as connection:
             return parts(views.current_numbers(connection, self._before.id, states))
+
+    def _end_appending(self) -> None:
+        """Gives all jobs the spec's priority, since one spec describes the whole run again."""
+        if self._before.appended:
+            set_priority(self._store, self._before.id, self._plan.spec.priority)
+            with self._writing() as connection:
+                runs.change(connection, self._before.id, appended=False)
+
+    def _mark_all_unread(self) -> None:
+        """Has the files of all current jobs read again, now or once they have succeeded."""
+        for numbers in self._current_jobs(set(State) - {State.WAITING, *UNSUCCESSFUL}):
+            with self._writing() as connection:
+                job_changes.mark_unread(connection, self._before.id, numbers)
 
     def _apply_effects(self, effects: Mapping[Call, Effect]) -> None:
         """Does to each other call what its effect says, before the run's jobs change."""
@@ -300,6 +369,42 @@ class Merge:
         tally.known += len(merged.known)
         return merged
 
+    def _append_part(
+        self,
+        connection: Connection,
+        points: Sequence[EncodedPoint],
+        repeats: Sequence[int],
+        tally: Tally,
+    ) -> None:
+        """Adds the missing jobs of some points, with the spec's priority, and counts in `tally`.
+
+        A job that an edit had dropped comes back, and counts as new if that edit cancelled it.
+        """
+        run = runs.get(connection, self._before.id)  # its priority may have been set by hand
+        merged = merge.add_missing(connection, run.id, points, repeats, None, appending=True)
+        staying = set(merged.known) - set(merged.revived)
+        joining = set(merged.wanted) - staying
+        gap = run.priority - self._plan.spec.priority
+        job_changes.set_priority_gap(connection, run.id, joining, gap)
+        job_changes.unpark(connection, run.id, merged.known)
+        job_changes.mark_unread(connection, run.id, merged.revived)
+        back = job_changes.requeue(connection, run.id, merged.revived, [State.CANCELLED])
+        assert self._before.call
+        calls.list_for(connection, self._before.call, run.id, merged.wanted)
+        tally.added += merged.added + back
+        tally.known += len(merged.known) - back
+
+    def _say_what_changed(
+        self, digests: Collection[str], points: Iterable[EncodedPoint] | None = None
+    ) -> Comparison:
+        """Logs why the plan's points replace jobs of the run. Call it before the run changes."""
+        with self._store.read() as connection:
+            comparison = compare_points(connection, self._before, self._plan, digests, points)
+            why = why_run_again(connection, self._before, self._plan, comparison)
+        if why:
+            self._log.warning(why)
+        return comparison
+
     def _drop_others(self, keep: Collection[str], repeats: int | None) -> int:
         """Drops other points, and further repeats, from the results. Returns how many jobs."""
         with self._store.read() as connection:
@@ -313,10 +418,11 @@ class Merge:
                 merge.drop_points(connection, part, now)
         return len(numbers)
 
-    def _cancel_unwanted(self, dropped: int) -> None:
+    def _cancel_unwanted(self, dropped: int) -> int:
         """Cancels the unfinished jobs that are neither current nor owed to another call.
 
-        A superseded call that loses jobs by this gets an error. `dropped` is only for the log.
+        Returns how many. A superseded call that loses jobs by this gets an error. `dropped` is only
+        for the log.
         """
         run_id = self._before.id
         with self._store.read() as connection:
@@ -349,6 +455,7 @@ class Merge:
             if unwanted:
                 note += f"; the {len(unwanted)} unfinished are cancelled"
             self._log.warning(note)
+        return len(unwanted)
 
     def _without_inputs(self, recipes: Mapping[int, str]) -> set[int]:
         """The jobs among these whose inputs were deleted with their clone of a repository.

@@ -79,7 +79,7 @@ class _Draft:
     number: int  # of the run that the call goes to
     directory: Path
     is_new_directory: bool
-    has_other_calls: bool  # whose jobs go on, and still need their inputs
+    keeps_other_jobs: bool  # of other calls, which go on and still need their inputs
     schedd: str | None
 
 
@@ -110,6 +110,7 @@ class CallOpener:
             file_digest=plan.file.digest if plan.file else None,
             points_digest=points_digest,
             surroundings=surroundings.digest_of(plan, secrets_of(plan.stored, secrets)),
+            appends=plan.appends,
         )
         self._variables = surroundings.inherited_variables(plan)
         self._backend = _prepare_backend(plan, secrets)
@@ -226,11 +227,12 @@ class CallOpener:
         """Chooses the call's run and that run's directory."""
         plan = self._plan
         continued = None
-        has_other_calls = False
+        keeps_other_jobs = False
         with self._store.read() as connection:
             if latest and self._choice.continues(connection, latest):
                 continued = latest
-                has_other_calls = Effect.PROTECT in self._effects(connection, latest).values()
+                effects = self._effects(connection, latest).values()
+                keeps_other_jobs = plan.appends or Effect.PROTECT in effects
         if continued:
             number = continued.number
         elif latest:
@@ -258,7 +260,7 @@ class CallOpener:
             number=number,
             directory=directory,
             is_new_directory=is_new_directory,
-            has_other_calls=has_other_calls,
+            keeps_other_jobs=keeps_other_jobs,
             schedd=schedd,
         )
 
@@ -280,7 +282,7 @@ class CallOpener:
             plan.make_home()
             ownership.create(draft.directory)
             if run := draft.continued:
-                if draft.has_other_calls and draft.is_new_directory:
+                if draft.keeps_other_jobs and draft.is_new_directory:
                     snapshot.copy_all_of(run.directory, draft.directory)
                 for root in {run.directory, str(draft.directory)}:
                     remember_before_edit(run.plan, root)
@@ -354,9 +356,10 @@ class CallOpener:
             cluster=cluster,
             git_commit=self._commit.id if self._commit else None,
             git_dirty=self._commit.dirty if self._commit else None,
+            code=json.dumps(plan.code_hashes),
         )
         # A priority set by hand stands until the spec's own changes.
-        if run is None or run.plan.priority != plan.spec.priority:
+        if run is None or (run.plan.priority != plan.spec.priority and not plan.appends):
             settings["priority"] = plan.spec.priority
         return settings
 

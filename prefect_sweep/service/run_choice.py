@@ -7,7 +7,8 @@ It continues that run, and so keeps its results, unless one of these holds:
   same name, and not an edit.
 - The user asked for a fresh run.
 
-A new run cannot start while the latest is unfinished.
+A new run cannot start while the latest is unfinished. An appending call never starts one after the
+first. Its spec may come from any file, and it is refused if it does not fit the latest run.
 """
 
 import time
@@ -16,6 +17,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from prefect_sweep.core.errors import UsageError
+from prefect_sweep.core.jobs.appending import why_not_appendable_to
 from prefect_sweep.core.wording import command
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service import hosts
@@ -42,9 +44,17 @@ class RunChoice:
     def continues(self, connection: Connection, run: Run) -> bool:
         """Whether the call continues this run.
 
-        Raises UsageError if it needs a new run, and this one is unfinished.
+        Raises UsageError if it needs a new run and this one is unfinished, or if it cannot append.
         """
         reason = self.reason_for_new_run(connection, run)
+        if self.plan.appends and (
+            why := reason or why_not_appendable_to(run.plan, self.plan.stored)
+        ):
+            raise UsageError(
+                f"cannot append to {run.name}, since {why}. Nothing was added. Undo that, or give "
+                "the sweep another `name`. Without --append, `run` drops every point that the spec "
+                "does not list."
+            )
         if reason and run.unfinished:
             raise UsageError(
                 f"{run.name} needs a new run, since {reason}; but run {run.number} has unfinished "
@@ -58,6 +68,8 @@ class RunChoice:
         known_clusters = {run.cluster, self.cluster} - {None}
         if run.target != self.target or len(known_clusters) > 1:
             return f"run {run.number} was on another target, {run.target_label}"
+        if self.plan.appends:
+            return None
         if not self._has_same_source(connection, run) and differs_from_run(self.plan, run):
             return f"run {run.number} had another spec, from {run.spec_path or 'Python'}"
         if self.fresh:

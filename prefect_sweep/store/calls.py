@@ -2,7 +2,8 @@
 
 Nearly always a run has one call, whose jobs are simply the run's current jobs. Only when another
 call is about to change those is the first one **pinned**: its jobs are listed in `call_jobs`, and
-from then on it reads the run through that list and through its own spec.
+from then on it reads the run through that list and through its own spec. A call that asks for only
+a part of the current jobs, as an appending one does, is pinned from the start.
 """
 
 import json
@@ -115,7 +116,8 @@ def add(
         "points_digest": call_spec.points_digest,
         "surroundings": call_spec.surroundings,
         "variables": json.dumps(variables),
-        "pinned": call_spec.points_digest is None,  # `run_job` lists its one job itself
+        # `run_job` and an appending call list their own jobs.
+        "pinned": call_spec.points_digest is None or call_spec.appends,
     }
     return add_row(connection, calls, row)
 

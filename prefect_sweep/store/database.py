@@ -197,6 +197,12 @@ def open_store(url: str | None = None) -> Store:
         return _stores[address]
 
 
+def has_default_store() -> bool:
+    """Whether the settings name a store, or the home has one. Opening it would make one."""
+    settings = read_settings()
+    return bool(settings.store_url) or (settings.home / "store.db").exists()
+
+
 def _open(address: URL | Path, home: Path, timeout: float) -> Store:
     """Connects, upgrades the tables, and mends the stored paths if the home has moved."""
     path = None

@@ -115,6 +115,15 @@ def refresh_requests(connection: Connection, run_id: int, numbers: Collection[in
         connection.execute(unfinished.values(request=_SPEC_REQUEST))
 
 
+def set_priority_gap(
+    connection: Connection, run_id: int, numbers: Collection[int], gap: int
+) -> None:
+    """Gives these jobs the run's priority minus `gap`."""
+    for chosen in selections(run_id, numbers):
+        others = update(jobs).where(chosen, jobs.c.priority_gap != gap)
+        connection.execute(others.values(priority_gap=gap))
+
+
 def park(connection: Connection, run_id: int, numbers: Collection[int]) -> None:
     """Keeps another call's driver from starting these jobs, which nobody waits for any more."""
     for chosen in selections(run_id, numbers):

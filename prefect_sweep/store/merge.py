@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
-from prefect_sweep.core.jobs.lifecycle import UNFINISHED, State, Stop
+from prefect_sweep.core.jobs.lifecycle import UNFINISHED, UNSUCCESSFUL, State, Stop
 from prefect_sweep.core.points.expansion import EncodedPoint, Point
 from prefect_sweep.core.search.strategy import MoreRepeats, Purpose
 from prefect_sweep.core.values import Parameters, decode_parameters
@@ -59,13 +59,33 @@ def has_points(connection: Connection, run_id: int) -> bool:
     return connection.scalar(select(points.c.id).filter_by(run_id=run_id).limit(1)) is not None
 
 
-def current_points(connection: Connection, run_id: int) -> Iterator[StoredPoint]:
-    """The points that have not been dropped, in expansion order."""
+def current_points(
+    connection: Connection, run_id: int, without: Collection[str] = ()
+) -> Iterator[StoredPoint]:
+    """The points that have not been dropped, in expansion order, but for the digests `without`."""
     query = select(*points.c["id", "digest", "parameters"]).where(
         points.c.run_id == run_id, points.c.position.is_not(None)
     )
     for point_id, digest, text in connection.execute(query.order_by(points.c.position)):
-        yield StoredPoint(id=point_id, digest=digest, parameters=decode_parameters(text))
+        if digest not in without:
+            yield StoredPoint(id=point_id, digest=digest, parameters=decode_parameters(text))
+
+
+def digests(connection: Connection, run_id: int) -> dict[str, bool]:
+    """The digests of all the run's points, each with whether the point is current."""
+    query = select(points.c.digest, points.c.position).where(points.c.run_id == run_id)
+    return {digest: position is not None for digest, position in connection.execute(query)}
+
+
+def encoded_point(connection: Connection, point_id: int) -> EncodedPoint:
+    query = select(*points.c[EncodedPoint._fields]).where(points.c.id == point_id)
+    return EncodedPoint._make(connection.execute(query).one())
+
+
+def count_successes(connection: Connection, run_id: int, point_ids: Collection[int]) -> int:
+    """How many current jobs of these points have succeeded."""
+    query = select(jobs.c.point_id).filter_by(run_id=run_id, current=True, state=State.SUCCEEDED)
+    return sum(point_id in point_ids for point_id in connection.scalars(query))
 
 
 def has_twin(connection: Connection, run_id: int, point: Point) -> bool:
@@ -105,16 +125,17 @@ def add_missing(
     repeats: Collection[int],
     first_position: int | None,
     other_calls: Collection[int] = (),
+    appending: bool = False,
 ) -> Merged:
     """Makes sure that each wanted point has a current job for each of these repeats.
 
     The points take the positions from `first_position` on. Without one, current points keep theirs
     and the others go last. A point that one of `other_calls` still waits for keeps the request that
-    it has.
+    it has. With `appending`, so does every current point but one whose jobs are for `retry` to run.
     """
     merged = Merged()
     number = last_number(connection, run_id)
-    put = _put_points(connection, run_id, wanted, first_position, other_calls)
+    put = _put_points(connection, run_id, wanted, first_position, other_calls, appending)
     query = select(*jobs.c["point_id", "repeat", "number", "current", "second_look"])
     in_range = jobs.c.repeat.between(min(repeats, default=0), max(repeats, default=0))
     rows = connection.execute(query.where(jobs.c.point_id.in_(put.known), in_range)).all()
@@ -200,6 +221,7 @@ def _put_points(
     chunk: Sequence[EncodedPoint],
     start: int | None,
     other_calls: Collection[int],
+    appending: bool = False,
 ) -> _PutPoints:
     """Inserts the points that are new and updates the others. `start` is the first position."""
     reorder = start is not None
@@ -212,6 +234,7 @@ def _put_points(
     ids = {digest: row.id for digest, row in stored.items()}
     known = list(ids.values())
     awaited = _awaited(connection, known, other_calls)
+    for_retry = _for_retry(connection, known) if appending else set()
     new = {}
     edits: list[dict[str, Any]] = []
     altered = set()
@@ -219,6 +242,8 @@ def _put_points(
         row = stored.get(point.digest)
         if row is None:
             new[position] = point
+            continue
+        if appending and row.position is not None and row.id not in for_retry:
             continue
         values = {
             "position": position if reorder or row.position is None else row.position,
@@ -257,6 +282,14 @@ def _awaited(connection: Connection, point_ids: Sequence[int], calls: Collection
     query = select(jobs.c.point_id, call_jobs.c.call_id).join_from(jobs, call_jobs)
     query = query.where(jobs.c.point_id.in_(point_ids), jobs.c.state.in_(UNFINISHED))
     return {point_id for point_id, call in connection.execute(query) if call in calls}
+
+
+def _for_retry(connection: Connection, point_ids: Sequence[int]) -> set[int]:
+    """Those of the points whose jobs have all ended, and not all with success."""
+    query = select(jobs.c.point_id, jobs.c.state).where(jobs.c.point_id.in_(point_ids))
+    rows = connection.execute(query).all()
+    unsuccessful = {point_id for point_id, state in rows if state in UNSUCCESSFUL}
+    return unsuccessful - {point_id for point_id, state in rows if state in UNFINISHED}
 
 
 def unwanted(

@@ -70,6 +70,7 @@ class WaitingJob(NamedTuple):
     repeat: int
     attempts: int
     request: str
+    priority_gap: int
     recipe: str
 
 
@@ -151,7 +152,8 @@ _LATEST_SPANS = (
     .order_by(attempts.c.id.desc())
     .limit(bindparam("most"))
 )
-# Every point's first repeat goes before any second one, so that drift hits all points alike.
+# Within one priority, every point's first repeat goes before any second one, so that drift hits all
+# points alike.
 _WAITING = (
     select(*(jobs.c[name] for name in WaitingJob._fields[:-1]), points.c.recipe)
     .join_from(jobs, points)
@@ -160,11 +162,12 @@ _WAITING = (
         jobs.c.state == State.WAITING,
         jobs.c.not_before <= bindparam("now"),
     )
-    .order_by(jobs.c.repeat, jobs.c.number)
+    .order_by(jobs.c.priority_gap, jobs.c.repeat, jobs.c.number)
     .limit(bindparam("most"))
 )
-_WAITING_ALIKE = _WAITING.where(jobs.c.request == bindparam("like"))
-_WAITING_UNLIKE = _WAITING.where(jobs.c.request != bindparam("like"))
+_WAITING_AT_GAP = _WAITING.where(jobs.c.priority_gap == bindparam("gap"))
+_WAITING_ALIKE = _WAITING_AT_GAP.where(jobs.c.request == bindparam("like"))
+_WAITING_UNLIKE = _WAITING_AT_GAP.where(jobs.c.request != bindparam("like"))
 _OF_POINT = select(jobs.c.id).join_from(jobs, points).where(jobs.c.id == bindparam("job"))
 _RECIPE = _OF_POINT.with_only_columns(points.c.recipe, jobs.c.repeat)
 _HISTORY = _OF_POINT.with_only_columns(
@@ -220,19 +223,41 @@ def count_pending(connection: Connection, run_id: int) -> int:
 
 
 def waiting_jobs(
-    connection: Connection, run_id: int, now: float, most: int, like: str | None = None
+    connection: Connection, run_id: int, now: float, most: int, gap: int | None = None
 ) -> list[WaitingJob]:
-    """The next jobs to go or, with `like`, the next that make this request."""
-    query = _WAITING if like is None else _WAITING_ALIKE
-    rows = connection.execute(query, {"run": run_id, "now": now, "most": most, "like": like})
+    """The next jobs to go or, with `gap`, the next that have this `priority_gap`."""
+    query = _WAITING if gap is None else _WAITING_AT_GAP
+    rows = connection.execute(query, {"run": run_id, "now": now, "most": most, "gap": gap})
     return [WaitingJob._make(row) for row in rows]
 
 
+def waiting_like(
+    connection: Connection, run_id: int, now: float, most: int, job: WaitingJob
+) -> list[WaitingJob]:
+    """The next jobs to go among those with this job's request and priority."""
+    values = {"run": run_id, "now": now, "most": most, "like": job.request, "gap": job.priority_gap}
+    return [WaitingJob._make(row) for row in connection.execute(_WAITING_ALIKE, values)]
+
+
+def priority_gaps(connection: Connection, run_id: int) -> list[int]:
+    """The distinct values of `priority_gap` among a run's waiting jobs, the smallest first.
+
+    Each takes one look into the index, where DISTINCT would read every waiting job.
+    """
+    smallest = select(func.min(jobs.c.priority_gap)).filter_by(run_id=run_id, state=State.WAITING)
+    gaps = []
+    gap = connection.scalar(smallest)
+    while gap is not None:
+        gaps.append(gap)
+        gap = connection.scalar(smallest.where(jobs.c.priority_gap > gap))
+    return gaps
+
+
 def first_repeat_unlike(
-    connection: Connection, run_id: int, now: float, request: str
+    connection: Connection, run_id: int, now: float, job: WaitingJob
 ) -> int | None:
-    """The repeat of the next waiting job that makes another request."""
-    values = {"run": run_id, "now": now, "most": 1, "like": request}
+    """The repeat of the next waiting job that has this job's priority, and another request."""
+    values = {"run": run_id, "now": now, "most": 1, "like": job.request, "gap": job.priority_gap}
     row = connection.execute(_WAITING_UNLIKE, values).first()
     return row.repeat if row else None
 

@@ -74,6 +74,8 @@ class RunValues(TypedDict, total=False):
     followed_run: int | None
     disk: str | None
     discarded: str | None
+    appended: bool
+    code: str
 
 
 class RunSettings(TypedDict):
@@ -92,6 +94,7 @@ class RunSettings(TypedDict):
     git_commit: str | None
     git_dirty: bool | None
     followed_run: int | None
+    code: str
     priority: NotRequired[int]  # left out to keep one that the user has set by hand
 
 
@@ -139,6 +142,7 @@ class Run:
     followed_run: int | None
     disk: str | None
     discarded: str | None
+    appended: bool | None
     has_jobs_left: bool  # jobs that are waiting or at a scheduler
     has_live_attempts: bool  # or workers
     has_unread_jobs: bool  # successes whose files must be read again, after an edit of the spec
@@ -312,6 +316,12 @@ def get_if_present(connection: Connection, run_id: int) -> Run | None:
 def revision(connection: Connection, run_id: int) -> int | None:
     """The run's present revision, or None if it has been deleted."""
     return connection.execute(_REVISION, {"run": run_id}).scalar()
+
+
+def code_hashes(connection: Connection, run_id: int) -> dict[str, str] | None:
+    """The `Plan.code_hashes` of the run's latest call. An earlier release has stored none."""
+    text = connection.scalar(select(runs.c.code).where(runs.c.id == run_id))
+    return json.loads(text) if text else None
 
 
 def latest(connection: Connection, owner: str, name: str) -> Run | None:

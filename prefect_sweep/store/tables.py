@@ -103,6 +103,10 @@ runs = Table(
     Column("followed_run", Integer),  # the id of the run that it follows, which `prune` then keeps
     Column("disk", Text),  # JSON: what its directories took when it last finished
     Column("discarded", PathText),  # a directory that no batch names, and `prune` is to remove
+    Column("appended", Boolean),  # whether it has more points than its latest spec may list
+    # JSON: a short hash of each part of the latest call's function and of each template, by which
+    # the next call names what has changed.
+    Column("code", Text),
     UniqueConstraint("owner", "name", "number", name="runs_by_name"),
     Index("runs_open", "owner", "finished_at"),
     sqlite_autoincrement=True,
@@ -150,9 +154,11 @@ jobs = Table(
     Column("confirms", Boolean),  # whether it is a fresh sample for a winner that was chosen before
     Column("unread", Boolean),  # true if its files must be read again once it has succeeded
     Column("second_look", Boolean),  # whether it only tests a suspected regression
+    # Its priority is the run's minus this. Only an appended job has a priority of its own.
+    Column("priority_gap", Integer, nullable=False, default=0, server_default="0"),
     UniqueConstraint("point_id", "repeat", name="jobs_by_point"),
     UniqueConstraint("run_id", "number", name="jobs_by_number"),
-    Index("jobs_by_state", "run_id", "state", "repeat", "number"),
+    Index("jobs_by_state", "run_id", "state", "priority_gap", "repeat", "number"),
     Index("jobs_by_revision", "run_id", "revision"),
     # On PostgreSQL it has the same condition; naming that here would import its dialect.
     Index("jobs_unread", "run_id", "state", sqlite_where=text("unread IS NOT NULL")),

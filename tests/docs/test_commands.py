@@ -74,7 +74,7 @@ def test_the_readme_and_its_report(user, stencil):
 @pytest.mark.slurm
 @pytest.mark.postgres
 def test_the_queue(user, postgres_url):
-    detached, shared = blocks("docs/guides/queue.md", "sh")
+    detached, _, shared = blocks("docs/guides/queue.md", "sh")
     user.env["PREFECT_SWEEP_STORE_URL"] = postgres_url
     user.spec("big", command=user.count, parameters={"n": [1, 2]}, backend=SLURM)
     assert "big" in shell(user, detached).stdout
@@ -83,6 +83,17 @@ def test_the_queue(user, postgres_url):
     ours = {"postgresql://user:password@host/sweeps": postgres_url, "alice": getpass.getuser()}
     assert "wall_time" in shell(user, shared, ours | {"pip": "# pip", "stencil": "big"}).stdout
     assert user.executions() == {1: 1, 2: 1}
+
+
+@pytest.mark.slurm
+@pytest.mark.full
+def test_feeding_the_queue(user):
+    (user.directory / "grid.yaml").write_text(*blocks("docs/guides/queue.md", "yaml"))
+    (user.directory / "incoming").mkdir()
+    for day, command in enumerate(blocks("docs/guides/queue.md", "sh")[1].splitlines()):
+        (user.directory / f"incoming/{day}.dat").touch()
+        assert "1 new job" in shell(user, command).stderr
+    wait_until(lambda: user.sweep("advance") and user.states() == ["succeeded"] * 2)
 
 
 @pytest.mark.slurm

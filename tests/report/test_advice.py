@@ -9,14 +9,18 @@ from prefect_sweep.report.advice import Rerun, next_step, remedy_for
 RETRY, RUN = "prefect-sweep retry s", "prefect-sweep run s.yaml"
 
 
-def advice(cause, exit_code=None, arguments=("s.yaml",)):
+def advice(cause, exit_code=None, arguments=("s.yaml",), appended=False):
     requests = [Request(memory=512, time=60), Request(memory=1024, time=30)]
-    return next_step(remedy_for(cause, exit_code), Rerun("s", arguments), requests)
+    return next_step(
+        remedy_for(cause, exit_code), Rerun("s", arguments, is_appended=appended), requests
+    )
 
 
-@pytest.mark.parametrize("arguments", [["s.yaml"], [], ["s.yaml", "--append"]])
-def test_retry_is_suggested_only_for_faults_outside_the_job(arguments):
-    retried = {cause for cause in Cause if advice(cause, 1, arguments) == RETRY}
+@pytest.mark.parametrize(
+    ("arguments", "appended"), [(["s.yaml"], False), ([], False), (["s.yaml"], True)]
+)
+def test_retry_is_suggested_only_for_faults_outside_the_job(arguments, appended):
+    retried = {cause for cause in Cause if advice(cause, 1, arguments, appended) == RETRY}
     assert retried == {Cause.NODE_FAILURE, Cause.PREEMPTED, Cause.LOST, Cause.SIGNAL}
 
 
@@ -45,7 +49,7 @@ def test_a_call_from_python_is_told_what_to_ask_for():
 
 def test_a_sweep_that_is_appended_to_is_never_told_a_run_that_would_drop_its_points():
     for cause in Cause:
-        assert RUN not in advice(cause, 1, ["s.yaml", "--append"])
+        assert RUN not in advice(cause, 1, appended=True)
 
 
 def test_a_crash_and_a_stop_get_their_own_advice_after_the_run_and_in_its_status(user):

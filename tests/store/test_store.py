@@ -66,6 +66,7 @@ def test_every_column_is_read_into_the_field_of_its_name(store, run, table, read
     fields = {name.removesuffix("_json"): value for name, value in fields.items()}
     fields.setdefault("spec", fields.get("plan"))
     fields["search"] = None  # which is large, and read only by `searches.templates`
+    fields["code"] = "{}"  # likewise, by `runs.code_hashes`
     assert {column.key: fields[column.key] for column in table.c} == row._asdict()
 
 

@@ -6,7 +6,7 @@ from cyclopts import Parameter, validators
 from loguru import logger
 
 from prefect_sweep.cli.options import DEFAULTS, Common, find_run
-from prefect_sweep.store import runs
+from prefect_sweep.service.priority import set_priority
 
 
 def priority(
@@ -24,6 +24,5 @@ def priority(
     """
     store = common.start()
     run = find_run(store, sweep)
-    with store.write() as connection:
-        runs.change(connection, run.id, priority=n)
+    set_priority(store, run.id, n)
     logger.bind(sweep=sweep).info("its priority is now {}", n)

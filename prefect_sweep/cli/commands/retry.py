@@ -50,7 +50,7 @@ def retry(
             log.info("read the kept files again; {} had lost theirs", count(queued, "job"))
         else:
             log.info("{} to try again", count(retry_jobs(store, found, numbers), "job"))
-            if found.arguments:
+            if found.arguments and not found.appended:
                 log.info(
                     "to use an edited spec or input, run: {}", command("run", *found.arguments)
                 )

@@ -20,9 +20,13 @@ from prefect_sweep.core.wording import count
 from prefect_sweep.planning.load import load_in_turn
 from prefect_sweep.planning.most_cost import describe_cost
 from prefect_sweep.planning.plan import Plan
+from prefect_sweep.service.appending import check_call
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.dry_run import write_batches
 from prefect_sweep.service.enqueue import enqueue_sweep
+from prefect_sweep.service.preview import preview
+from prefect_sweep.store.database import has_default_store
+from prefect_sweep.store.faults import StoreUnavailable
 
 _MOST_BATCHES = 20
 
@@ -36,6 +40,7 @@ def run(
     dry_run: bool = False,
     detach: bool = False,
     fresh: bool = False,
+    append: bool = False,
     common: Common = DEFAULTS,
 ) -> int:
     """Run the jobs of a sweep that are missing, and show its results.
@@ -48,6 +53,8 @@ def run(
         dry_run: Write and show the submit files, and submit nothing.
         detach: Submit what fits and return. `advance` does the rest.
         fresh: Start a new run, in which every job runs again.
+        append: Add the spec's points to those that the sweep has. Nothing is dropped or retried,
+            and only the new jobs get the spec's priority.
     """
     common.start_logging()
     with Caller() as caller:
@@ -59,12 +66,17 @@ def run(
             offline=dry_run,
             store=common.open,
             answered=caller.runs,
+            append=append,
         )
         for path, plan in zip((spec, *more), plans, strict=True):
             flow = partial(
-                prefect_api.run_flow, path, backend, overrides or (), fresh, common.store
+                prefect_api.run_flow, path, backend, overrides or (), fresh, common.store, append
             )
-            status = _dry_run(plan) if dry_run else _run(plan, caller, flow, detach, fresh, common)
+            check_call(plan, fresh)
+            if dry_run:
+                status = _dry_run(plan, fresh, common)
+            else:
+                status = _run(plan, caller, flow, detach, fresh, common)
             if status:
                 return status
     return 0
@@ -93,7 +105,7 @@ def _run(
     return print_summary(store, found) if finished else wait_or_detach(store, found, detach)
 
 
-def _dry_run(plan: Plan) -> int:
+def _dry_run(plan: Plan, fresh: bool, common: Common) -> int:
     """Writes the sweep's batches, and prints the submit file and first job of the first few."""
     batches = write_batches(plan, secret_value)
     for batch in batches[:_MOST_BATCHES]:
@@ -114,4 +126,9 @@ def _dry_run(plan: Plan) -> int:
     logger.bind(sweep=plan.name).info(describe_cost(plan, requests))
     for warning in plan.warnings:  # last, where the files have not scrolled them away
         logger.warning(warning)
+    if common.store or has_default_store():
+        try:
+            preview(common.open(), plan, fresh)
+        except StoreUnavailable as error:
+            logger.warning("cannot tell what would run again: {}", error)
     return 0

@@ -14,6 +14,9 @@ changes them, it decides about each call that is there already:
 | Any other that is alive | `PROTECT` |
 | Has left, from another checkout, with jobs on a cluster | `PROTECT` |
 | Has left otherwise | `FORGET` |
+
+An **appending** call adds its jobs to the current ones and takes none away. So it never shares or
+supersedes: it protects every live call, or waits for one that needs other settings.
 """
 
 from dataclasses import dataclass
@@ -53,12 +56,16 @@ class CallSpec:
     # A digest of what a run keeps of its surroundings: PATH and the like, the work directory and
     # the values of the secrets. Whichever process drives the run submits every job with those.
     surroundings: str
+    appends: bool = False  # it matters only for a new call, and so is not stored
 
 
 def effect_on_live_call(new: CallSpec, other: CallSpec, state: CallState) -> Effect:
     """What a new call means for another whose process is still there; see the table above."""
     if state is CallState.ENQUEUEING:
         return Effect.WAIT
+    if new.appends:
+        goes_on = state is CallState.ANSWERED or _can_append_beside(new, other)
+        return Effect.PROTECT if goes_on else Effect.WAIT
     edited = (
         new.file is not None and new.file == other.file and new.file_digest != other.file_digest
     )
@@ -99,6 +106,17 @@ def _can_run_together(one: CallSpec, other: CallSpec) -> bool:
     if one.points_digest is None and other.points_digest is None:
         return True
     return not (_needs_whole_run(one.plan) or _needs_whole_run(other.plan))
+
+
+def _can_append_beside(new: CallSpec, other: CallSpec) -> bool:
+    """Whether the other call's driver can run appended jobs too.
+
+    `core/jobs/appending.py` has seen to it that the settings of the run stay as they are.
+    """
+    # `retry` has no surroundings of its own, and runs whatever the run holds.
+    if other.surroundings not in ("", new.surroundings) or new.plan.retries != other.plan.retries:
+        return False
+    return not new.plan.backend.ends_with_driver
 
 
 def _run_settings(plan: StoredPlan) -> object:

@@ -167,7 +167,7 @@ def _pays_locally(connection: Connection, run: Run, now: float) -> bool:
     if queue.count_live(connection, run.id) > LARGEST_PACK:
         return False
     [first] = queue.waiting_jobs(connection, run.id, now, 1)
-    return len(queue.waiting_jobs(connection, run.id, now, _MANY_JOBS, first.request)) == _MANY_JOBS
+    return len(queue.waiting_like(connection, run.id, now, _MANY_JOBS, first)) == _MANY_JOBS
 
 
 def worker_demand(

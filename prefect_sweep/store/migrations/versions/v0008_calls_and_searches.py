@@ -1,4 +1,4 @@
-"""Calls that are to be picked up, what a search makes its points from, and files to drop."""
+"""Calls to pick up, what a search makes its points from, files to drop, and appended jobs."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -24,3 +24,11 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("followed_run", sa.Integer()))
     op.add_column("runs", sa.Column("disk", sa.Text()))
     op.add_column("runs", sa.Column("discarded", sa.Text()))
+    op.add_column("runs", sa.Column("appended", sa.Boolean()))
+    op.add_column("runs", sa.Column("code", sa.Text()))
+    gap = sa.Column("priority_gap", sa.Integer(), nullable=False, server_default="0")
+    op.add_column("jobs", gap)
+    op.drop_index("jobs_by_state", "jobs")
+    op.create_index(
+        "jobs_by_state", "jobs", ["run_id", "state", "priority_gap", "repeat", "number"]
+    )

@@ -1,0 +1,50 @@
+"""Says what a call would do to its sweep's latest run, for a dry run. It changes nothing."""
+
+from loguru import logger
+from sqlalchemy import Connection
+
+from prefect_sweep.backends.connect import target_of
+from prefect_sweep.core.wording import count
+from prefect_sweep.planning.plan import Plan
+from prefect_sweep.service.appending import check_points
+from prefect_sweep.service.grid import Grid, expanded
+from prefect_sweep.service.run_choice import RunChoice
+from prefect_sweep.service.what_changed import compare_points, dropping_note, why_run_again
+from prefect_sweep.store import Store, merge, runs
+from prefect_sweep.store.runs import Run
+
+
+def preview(store: Store, plan: Plan, fresh: bool) -> None:
+    """Logs what would be added, repeated and dropped. Raises UsageError for a refused append."""
+    log = logger.bind(sweep=plan.name)
+    choice = RunChoice(plan, fresh, target_of(plan.backend), cluster=None)
+    with store.read() as connection:
+        run = runs.latest(connection, runs.current_owner(), plan.name)
+        if run is None or not run.is_readable or choice.must_move_here(run):
+            return
+        if plan.appends:
+            choice.continues(connection, run)
+        elif reason := choice.reason_for_new_run(connection, run):
+            log.info("it would start run {}, since {}", run.number + 1, reason)
+            return
+    with expanded(plan) as grid, store.read() as connection:
+        for warning in _warnings(connection, run, plan, grid):
+            log.warning("without --dry-run: {}", warning)
+        current = {digest for digest, is_in in merge.digests(connection, run.id).items() if is_in}
+    if not plan.search_points:
+        new = count(len(grid.digests - current), "new point")
+        known = len(grid.digests & current)
+        log.info("run {} would get {}; {:,} would be from before", run.number, new, known)
+
+
+def _warnings(connection: Connection, run: Run, plan: Plan, grid: Grid) -> list[str]:
+    if plan.appends:
+        return list(filter(None, [check_points(connection, run, plan, grid)]))
+    points = None if plan.search_points else grid.encoded()
+    comparison = compare_points(connection, run, plan, grid.digests, points)
+    warnings = []
+    if why := why_run_again(connection, run, plan, comparison):
+        warnings.append(why)
+    if comparison.unasked and not plan.search_points:
+        warnings.append(dropping_note(comparison))
+    return warnings
