@@ -7,14 +7,11 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 # The testbed's packages and Python's are installed side by side.
 MAKEFLAGS += --jobs=2
 
-.PHONY: demo test test-full test-old-slurm test-newest bench lint shellcheck format servers
+.PHONY: demo test test-full test-old-slurm test-newest bench pictures reference lint shellcheck \
+	format servers
 
-# The demo keeps to a directory of its own, and to Prefect's temporary server.
-demo: $(VENV)/installed
-	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
-	env -u PREFECT_API_URL -u PREFECT_PROFILE -u PREFECT_SWEEP_STORE_URL \
-		PREFECT_HOME="$$scratch" PREFECT_SWEEP_HOME="$$scratch" \
-		PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS=120 $(VENV)/bin/python examples/demo.py
+demo: $(VENV)/installed-for-demo
+	@scripts/demo "$(CURDIR)/demo-report.html"
 
 test: lint servers
 	tests/run -m "not full" $(ARGS)
@@ -33,6 +30,13 @@ test-newest: $(VENV)/installed
 bench: $(VENV)/installed
 	benchmarks/run $(ARGS)
 
+# Makes the manual's pictures and the README's outputs anew. It times jobs, so keep the machine idle.
+pictures: $(VENV)/installed
+	$(VENV)/bin/python -m scripts.pictures $(ARGS)
+
+reference: $(VENV)/installed
+	$(VENV)/bin/python -m scripts.python_reference
+
 # After shellcheck, since only one apt can run at a time.
 servers: shellcheck
 	tests/run --install
@@ -50,8 +54,13 @@ format: $(VENV)/installed
 	$(VENV)/bin/ruff check --fix .
 	$(VENV)/bin/ruff format .
 
+# The demo needs no development tools, and Python compiles only the modules that it imports.
+$(VENV)/installed-for-demo: pyproject.toml
+	@echo "Installing prefect-sweep into $(VENV)"
+	@scripts/install "$(PYTHON)" $(VENV) --editable .
+	@touch $@
+
+# Everything is compiled now, since the testbed's users cannot write bytecode later.
 $(VENV)/installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
-	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --editable ".[dev]"
-	touch $@
+	scripts/install "$(PYTHON)" $(VENV) --compile-bytecode --editable ".[dev]"
+	touch $@ $(VENV)/installed-for-demo

@@ -3,6 +3,7 @@
 import importlib
 import sys
 import sysconfig
+import time
 from pathlib import Path
 
 MODULES = {"gzip": "gzip", "bzip2": "bz2", "xz": "lzma"}
@@ -26,9 +27,12 @@ def collect(archive: str) -> None:
 def compress(archive: str, tool: str, level: str) -> None:
     strength = {"preset" if tool == "xz" else "compresslevel": int(level)}
     options = strength | ({"mtime": 0} if tool == "gzip" else {})
-    packed = importlib.import_module(MODULES[tool]).compress(Path(archive).read_bytes(), **options)
+    module, data = importlib.import_module(MODULES[tool]), Path(archive).read_bytes()
+    began = time.perf_counter()
+    packed = module.compress(data, **options)
+    seconds = time.perf_counter() - began
     Path(f"{archive}.packed").write_bytes(packed)
-    print(f"compressed to {len(packed)} bytes")
+    print(f"compressed to {len(packed)} bytes in {seconds:.6f} s")
 
 
 def verify(archive: str, tool: str) -> None:

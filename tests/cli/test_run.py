@@ -16,15 +16,15 @@ def test_the_compression_example(user):
     done = user.sweep("run", ROOT / "examples/compression/compression.yaml", "--set", "repeats=2")
     points = {tuple(p["parameters"].values()): p for p in user.results("compression")}
     size = {key: point["metrics"]["size"]["mean"] for key, point in points.items()}
-    assert size["xz", 9] < size["gzip", 9] < size["gzip", 1]
+    assert size["xz", 6] < size["gzip", 6] < size["gzip", 1]
     assert points["gzip", 6]["speedup"] == {"value": 1, "low": 1, "high": 1}
     assert all(
         p["speedup"]["low"] <= p["speedup"]["value"] <= p["speedup"]["high"]
         for p in points.values()
     )
-    assert len(user.query("SELECT * FROM speedups")) == 9
+    assert len(user.query("SELECT * FROM speedups")) == 6
     assert "95% interval" in done.stdout
-    assert "18 of 18 jobs succeeded" in done.stderr
+    assert "12 of 12 jobs succeeded" in done.stderr
     assert done.stderr.count("prefect server start") == 1
 
 

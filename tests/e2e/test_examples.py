@@ -11,13 +11,11 @@ import yaml
 from tests.harness import BIN, ROOT, User
 from tests.manual import blocks
 
-SMALLER = {"compression": ["--set", "parameters.level=[1, 6]"], "stencil": []}
-
 
 def outcome(user, name, backend):
     spec = ROOT / "examples" / name / f"{name}.yaml"
     # The corpus is Python's own library, so every job must find the same Python.
-    changes = ["--set", "repeats=1", "--set", f"setup=PATH={BIN}:$PATH", *SMALLER[name]]
+    changes = ["--set", "repeats=1", "--set", f"setup=PATH={BIN}:$PATH"]
     user.sweep(
         "run",
         spec,
