@@ -16,9 +16,10 @@ from prefect_sweep.tasks._logs import forwarding_logs
 
 @flow(name="advance-queue")
 def advance_queue(store: str | None = None) -> list[SweepResult]:
-    """Takes one step for each of your unfinished cluster sweeps: observe, retry and submit.
+    """Moves each of your unfinished cluster sweeps on by one step. Run it on a schedule.
 
-    It writes and returns the results of the sweeps that have ended.
+    A step collects the jobs that have ended, retries failures and submits waiting jobs. The flow
+    stores and returns the results of the sweeps that have ended.
 
     Args:
         store: The name of a Sweep Store block, in place of the store in the settings.

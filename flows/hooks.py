@@ -15,8 +15,8 @@ from prefect_sweep.service.cancel import cancel_flow_run
 def cancel_jobs(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
     """A hook that cancels the jobs that a flow run, or a flow inside it, has enqueued.
 
-    It may run in another process, so it finds them in the store: the one whose block the flow's
-    `store` parameter names, or else the one in the settings.
+    It looks the jobs up in the store, since Prefect may run it in another process. If your flow has
+    a parameter called `store`, that names the store's block. Otherwise the settings name the store.
 
     Example:
         ```python

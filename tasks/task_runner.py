@@ -47,11 +47,14 @@ _NO_API = {
 
 
 class SweepTaskRunner(TaskRunner[PrefectConcurrentFuture[Any]]):
-    """A task runner that runs each submitted task's function in a job.
+    """A Prefect task runner that runs each submitted task's function as a job.
+
+    Retries, caching and hooks stay with the flow, so the nodes need neither Prefect nor its API.
 
     Args:
         backend: Where the jobs run: a type, a mapping, a block or a block's `type/name`.
-        name: With a name, a flow run picks up the jobs of an earlier one that was killed.
+        name: The name of the sweep that holds the jobs. If an earlier flow run with this name was
+            killed, a task that is submitted again reuses its job.
         store: The name of a `SweepStore` block, in place of the store in the settings.
         keys: Further keys of a spec, such as `resources`, `setup`, `inputs` or `retries`.
 

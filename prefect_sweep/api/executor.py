@@ -18,11 +18,12 @@ T = TypeVar("T")
 
 
 class SweepExecutor(Executor):
-    """A `concurrent.futures.Executor` that makes each call in a job of its own.
+    """A `concurrent.futures.Executor` that runs each call as a job.
 
     Args:
         backend: Where the jobs run: a type, a mapping, a block or a block's `type/name`.
-        name: With a name, it picks up the calls of an earlier executor that did not end normally.
+        name: The name of the sweep that holds the jobs. If an earlier executor of this name was
+            killed or ended with an error, a call that is made again reuses its job.
         store: The name of a `SweepStore` block, in place of the store in the settings.
         keys: Further keys of a spec, such as `resources`, `setup`, `inputs` or `retries`.
 
@@ -46,7 +47,10 @@ class SweepExecutor(Executor):
         self._queue = CallQueue(backend, name, store, keys)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """Pickles the call now, and returns its future, which holds any error in pickling."""
+        """Submits the call as a job, and returns its future.
+
+        The call is pickled at once. If that is not possible, the future holds the error.
+        """
         self._queue.check_open()
         try:
             pickled = pickle_object(partial(fn, *args, **kwargs), function_name(fn) or "")
@@ -64,7 +68,11 @@ class SweepExecutor(Executor):
         chunksize: int = 1,
         **later_keywords: Any,
     ) -> Iterator[T]:
-        """As in `concurrent.futures`. One job makes `chunksize` calls, which suits short ones."""
+        """Calls `fn` on each item, and yields the results in order.
+
+        Each job makes `chunksize` calls. Raise it for calls of under a second, since every job
+        starts a Python of its own.
+        """
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
         if chunksize == 1:
@@ -84,7 +92,7 @@ class SweepExecutor(Executor):
         )
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Takes no more calls. Even with `wait=False`, the program waits for them at its exit."""
+        """Refuses further calls. Even without `wait`, the program waits for its jobs at exit."""
         if cancel_futures:
             self._queue.cancel_pending()
         self._queue.close(Shutdown.NORMAL, wait)

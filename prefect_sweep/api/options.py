@@ -17,7 +17,9 @@ _resources: ContextVar[Mapping[str, Any]] = ContextVar("resources", default=Mapp
 def job_options(*, resources: Mapping[str, Any]) -> Iterator[None]:
     """Sets the resources of the tasks and calls that are submitted inside the block.
 
-    They are laid over those of the task runner or executor, and of any block around this one.
+    Args:
+        resources: Keys of a spec's `resources`. Each replaces the same key of the task runner, the
+            executor or an outer block. Their other keys still apply.
 
     Example:
         ```python

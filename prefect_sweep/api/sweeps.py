@@ -52,7 +52,15 @@ def start_sweep(
 ) -> "SweepHandle":
     """Starts the jobs of a sweep that are missing, and returns at once. It needs no Prefect server.
 
-    The arguments are those of `run_sweep`. A mistake in the spec raises SpecError here.
+    Args:
+        spec: A `Sweep`, a mapping with the same keys, or the path of a YAML file.
+        backend: Replaces the spec's backend: a type, a mapping, a block or a block's `type/name`.
+        overrides: Changes to the spec, each like `resources.memory=4GB`.
+        fresh: Start a new run, in which every job runs again.
+        store: The name of a `SweepStore` block, in place of the store in the settings.
+
+    Raises:
+        SpecError: The spec has a mistake.
 
     Example:
         ```python
@@ -84,6 +92,13 @@ def load_result(sweep: str, run: int | None = None, store: str | None = None) ->
         sweep: The sweep's name.
         run: The number of one of its runs. The default is the latest.
         store: The name of a `SweepStore` block, in place of the store in the settings.
+
+    Example:
+        ```python
+        from prefect_sweep import load_result
+
+        print(load_result("squares").to_frame(per="job"))
+        ```
     """
     spare_default_sink()
     with store_named(store).read() as connection:
@@ -91,9 +106,9 @@ def load_result(sweep: str, run: int | None = None, store: str | None = None) ->
 
 
 class SweepHandle:
-    """A sweep that a thread of this process keeps going. `start_sweep` makes it.
+    """A sweep that `start_sweep` has started. A thread of this process drives it.
 
-    Ctrl-C or a notebook's Stop button ends only the wait, which can be taken up again.
+    Ctrl-C or a notebook's Stop button ends only the wait. Call `result` again to go on waiting.
     """
 
     def __init__(self, plan: Plan, store: Store, fresh: bool) -> None:
@@ -141,7 +156,7 @@ class SweepHandle:
             return read_status(connection, run, time.time())
 
     def cancel(self) -> None:
-        """Cancels the jobs that have not ended, and waits until their scheduler has let go."""
+        """Cancels the jobs that have not ended, and waits until they have stopped."""
         self._is_cancelled = True
         if wait([self._run], _LONGEST_ENQUEUE).done and not self.done():
             self._cancel(self._run.result())

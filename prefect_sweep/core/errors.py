@@ -8,7 +8,7 @@ Location = tuple[str | int, ...]
 
 
 class SweepError(Exception):
-    """An operation failed for a reason that the user can act on."""
+    """The base class of our errors. Its message says what went wrong and what to do next."""
 
 
 class UsageError(SweepError):

@@ -38,7 +38,28 @@ _PRECEDENCE = (
 
 @dataclass(frozen=True)
 class JobResult:
-    """One repeat of one point. `directory` holds the files of its latest attempt."""
+    """One job, which is one repeat of one point. What is not known is None.
+
+    Attributes:
+        id: The job's number in its run, as `prefect-sweep logs` takes it.
+        parameters: Its value for each parameter. A Python object appears as its label.
+        repeat: Which repeat of its point it is, from 1.
+        state: One of waiting, submitted, running, held, succeeded, failed and cancelled.
+        cause: Why it did not succeed, such as `out_of_memory`.
+        exit_code: The exit status of its latest attempt.
+        message: What went wrong, in words.
+        attempts: How many times it has been tried.
+        native_id: The scheduler's own id for its latest attempt.
+        directory: The directory that holds the files of its latest attempt.
+        metrics: Each metric's value.
+        host: The name of its node.
+        cpu_model: The processor of its node.
+        kernel: The release of the node's operating system.
+        modules: The environment modules that were loaded after `setup`.
+        record: The output of each of the spec's `record` commands.
+        commit: The git commit of the spec's checkout when the job was submitted.
+        dirty: Whether that checkout had changes that were not committed.
+    """
 
     id: int
     parameters: dict[str, Plain]
@@ -53,17 +74,19 @@ class JobResult:
     metrics: dict[str, float] = field(default_factory=dict)
     host: str | None = None
     cpu_model: str | None = None
-    kernel: str | None = None  # the release of the node's operating system
-    modules: list[str] | None = None  # the environment modules that were loaded after `setup`
-    record: dict[str, str] | None = None  # the output of each `record` command
-    commit: str | None = None  # of the spec's checkout when the job was submitted
-    dirty: bool | None = None  # whether that checkout had changes that were not committed
+    kernel: str | None = None
+    modules: list[str] | None = None
+    record: dict[str, str] | None = None
+    commit: str | None = None
+    dirty: bool | None = None
 
     @cached_property
     def value(self) -> Any:
         """What the job's function returned. It is unpickled from the job's files at its first use.
 
-        Raises JobFailed unless the job has succeeded, and SweepError if the value cannot be had.
+        Raises:
+            JobFailed: The job has not succeeded.
+            SweepError: The value cannot be read, for example because it was too large.
         """
         from prefect_sweep.node.returned import load_value
 
@@ -95,15 +118,28 @@ class PointDetails(NamedTuple):
 
 @dataclass(frozen=True)
 class PointResult:
-    """One point, summarised over those of its jobs that succeeded."""
+    """One point, summarised over those of its jobs that succeeded.
+
+    Attributes:
+        parameters: Its value for each parameter. A Python object appears as its label.
+        state: The first of running, held, submitted, waiting, failed, cancelled and succeeded that
+            any of its jobs is in.
+        metrics: For each metric, the `mean`, standard deviation `sd` and number `n` of `samples`.
+        speedup: How many times better it is than its baseline, as a `value` with a 95% interval
+            from `low` to `high`. A single sample gives no interval.
+        efficiency: How well it scales, if a parameter counts threads or nodes. 1 is ideal.
+        rank: `best` for a winner, `tied` for a point that cannot be told apart from the winner,
+            and otherwise None.
+        difference: Its mean minus the baseline's. This replaces `speedup` when a measurement is
+            zero or negative.
+    """
 
     parameters: dict[str, Plain]
     state: State
     metrics: dict[str, Summary]
     speedup: Speedup | None = None
-    efficiency: float | None = None  # for a count of threads or nodes: 1 is ideal
+    efficiency: float | None = None
     rank: Rank | None = None
-    # Its mean less the baseline's, where a value of zero or less rules ratios out.
     difference: Estimate | None = None
 
     def attach(self, details: PointDetails) -> None:
@@ -122,7 +158,7 @@ class PointResult:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """Its values as the function got them, which `parameters` has only as labels."""
+        """The objects that the function was called with. `parameters` has only their labels."""
         return self._arguments(only_small=False)
 
     def _arguments(self, only_small: bool) -> dict[str, Any]:
@@ -154,26 +190,44 @@ class Overall:
 
 @dataclass(frozen=True)
 class Winner:
-    """The best of the points that share a baseline, whose other parameters are `within`.
+    """The best of the points that share a baseline. In a suite, it is the best configuration.
 
-    In a suite it is the best configuration, and `parameters` leaves out those that name a case.
+    Attributes:
+        within: The values that all those points share, of the parameters that the baseline omits.
+        parameters: The winner's values. In a suite, those that name a case are left out.
+        ties: The parameters of the points that cannot be told apart from the winner.
+        level: The geometric mean of the compared metric, with its 95% interval. It is the
+            arithmetic mean when a measurement is zero or negative.
+        speedup: How many times better it is than the baseline, with its 95% interval.
+        confirmed: Whether fresh samples confirmed the win, or None if none were taken. When there
+            are fresh samples, `level` and `speedup` come from them alone.
+        difference: Its mean minus the baseline's, as in `PointResult`.
     """
 
     within: dict[str, Plain]
     parameters: dict[str, Plain]
-    ties: list[dict[str, Plain]]  # the points that cannot be told apart from it
-    # The geometric mean of what is compared or, where a value is zero or less, the arithmetic one.
+    ties: list[dict[str, Plain]]
     level: Estimate | None
     speedup: Speedup | None
-    # Whether fresh samples bore the win out, or None if there are none. If there are, `level` and
-    # `speedup` come from them alone.
     confirmed: bool | None
-    difference: Estimate | None = None  # as in `PointResult`
+    difference: Estimate | None = None
 
 
 @dataclass(frozen=True)
 class SweepResult:
-    """One run of a sweep, with its points in expansion order."""
+    """What one run of a sweep has found. A notebook shows it as a table and a chart.
+
+    Attributes:
+        name: The sweep's name.
+        run: The run's number, from 1.
+        counts: The number of jobs in each state.
+        points: Its points, in the order in which the spec gives them.
+        winners: The best point for each baseline.
+        warnings: The reasons to doubt the figures, which the command line prints as cautions.
+        overall: For a suite, each configuration's result over all cases.
+        regressions: The points that have become worse than in earlier runs.
+        answered: For a search, whether it has ended with an answer. Otherwise it is None.
+    """
 
     name: str
     run: int
@@ -183,9 +237,8 @@ class SweepResult:
     warnings: list[str] = field(default_factory=list, repr=False)
     # Results that Prefect has pickled may lack the fields from here on, so each has a default that
     # the class itself holds.
-    overall: Sequence[Overall] = field(default=(), repr=False)  # only for a suite
-    regressions: Sequence[Change] = field(default=(), repr=False)  # against earlier runs
-    # Only for a search, some of whose points may fail: whether it has ended with an answer.
+    overall: Sequence[Overall] = field(default=(), repr=False)
+    regressions: Sequence[Change] = field(default=(), repr=False)
     answered: bool | None = field(default=None, repr=False)
 
     def attach(self, plan_json: str) -> None:
@@ -193,7 +246,7 @@ class SweepResult:
 
     @property
     def best(self) -> PointResult | None:
-        """The winning point. It is None if there is none, or one for each baseline or case."""
+        """The winning point, or None. With several baselines or a suite, use `winners`."""
         best = [point for point in self.points if point.rank == "best"]
         return best[0] if len(best) == len(self.winners) == 1 and not self.overall else None
 
@@ -205,7 +258,12 @@ class SweepResult:
         return render(StoredPlan.decode(plan_json), self) if plan_json else None
 
     def to_frame(self, per: Literal["point", "job"] | None = None) -> "pandas.DataFrame":
-        """A row `per` point or job, in typed columns. Without `per`, the rows of the CSV export."""
+        """Returns the results as a pandas frame.
+
+        Args:
+            per: Whether a row is a `point` or a `job`. The columns then keep their types. Without
+                it, the frame has the rows and columns of the CSV export.
+        """
         import pandas
 
         from prefect_sweep.core import frames
@@ -229,7 +287,7 @@ class SweepResult:
 
 
 class JobFailed(SweepError):
-    """A job failed or was cancelled. `job` says how."""
+    """A job failed or was cancelled. The attribute `job` is its `JobResult`, with the cause."""
 
     def __init__(self, message: str, job: JobResult) -> None:
         super().__init__(message)
@@ -240,7 +298,10 @@ class JobFailed(SweepError):
 
 
 class SweepFailed(SweepError):
-    """Some jobs did not succeed, or a regression failed the run. `result` holds what was found."""
+    """Some jobs did not succeed, or a regression failed the run.
+
+    The attribute `result` is the `SweepResult`, with all that the other jobs found.
+    """
 
     def __init__(self, message: str, result: SweepResult) -> None:
         super().__init__(message)
