@@ -30,7 +30,7 @@ test-newest: $(VENV)/installed
 bench: $(VENV)/installed
 	benchmarks/run $(ARGS)
 
-# Makes the manual's pictures and the README's outputs anew. It times jobs, so keep the machine idle.
+# Makes the manual's pictures and printed outputs anew. It times jobs, so keep the machine idle.
 pictures: $(VENV)/installed
 	$(VENV)/bin/python -m scripts.pictures $(ARGS)
 
@@ -60,7 +60,9 @@ $(VENV)/installed-for-demo: pyproject.toml
 	@scripts/install "$(PYTHON)" $(VENV) --editable .
 	@touch $@
 
-# Everything is compiled now, since the testbed's users cannot write bytecode later.
+# Everything is compiled now, since the testbed's users cannot write bytecode later. A few packages
+# ship files that do not compile.
 $(VENV)/installed: pyproject.toml
-	scripts/install "$(PYTHON)" $(VENV) --compile-bytecode --editable ".[dev]"
+	scripts/install "$(PYTHON)" $(VENV) --editable ".[dev]"
+	$(VENV)/bin/python -W ignore -m compileall -qq -j 0 $(VENV)/lib || true
 	touch $@ $(VENV)/installed-for-demo

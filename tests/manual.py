@@ -11,6 +11,14 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+def save_files(page, directory):
+    """Saves each block that follows a file's name and a colon, as that file."""
+    for name, text in re.findall(
+        r"`([\w.]+)`:\n\n```\w+\n(.*?)```", (ROOT / page).read_text(), re.S
+    ):
+        (directory / name).write_text(text)
+
+
 def adapted(text, changes):
     """An example, with the testbed in place of the site that it imagines."""
     for theirs, ours in changes.items():

@@ -8,7 +8,7 @@ build: python3 squeeze.py collect corpus.tar
 command: python3 squeeze.py compress corpus.tar {{ tool }} {{ level }}
 outputs: [corpus.tar.packed]
 validate: python3 squeeze.py verify corpus.tar {{ tool }}
-resources: {time: 2m}
+resources: {time: 1m}
 metrics:
   time: {regex: 'in (\S+) s', unit: s}
   size: {regex: 'to (\d+) bytes', unit: bytes}

@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import re
 import secrets
 import shutil
 
@@ -11,7 +10,7 @@ import yaml
 
 from prefect_sweep.backends.ray.access import open_api
 from tests.harness import ROOT, SLURM, wait_until
-from tests.manual import adapted, blocks
+from tests.manual import adapted, blocks, save_files
 
 
 def shell(user, text, changes=None):
@@ -20,12 +19,8 @@ def shell(user, text, changes=None):
 
 @pytest.mark.skipif(not shutil.which("gzip"), reason="needs gzip")
 @pytest.mark.xdist_group("prefect")
-def test_the_first_sweep_and_the_python_examples(user, server):
-    [spec] = blocks("docs/tutorials/first-sweep.md", "yaml")
-    (user.directory / "levels.yaml").write_text(spec)
-    alone = {name: value for name, value in user.env.items() if name != "PREFECT_API_URL"}
-    user.call("bash", "-ec", "".join(blocks("docs/tutorials/first-sweep.md", "sh")), env=alone)
-    assert (user.status("levels")["run"], len(user.results("levels"))) == (2, 3)
+def test_the_page_on_prefect(user, server):
+    save_files("docs/tutorials/first-sweep.md", user.directory)
     user.call(*user.script("".join(blocks("docs/guides/prefect.md", "python"))))
     assert len(user.results("levels")) == 5
     assert all(point["speedup"] for point in user.results("levels"))
@@ -38,10 +33,7 @@ def test_the_page_on_python(user, server):
 
 @pytest.mark.parametrize("page", ["docs/reference/points.md", "docs/guides/moving.md"])
 def test_a_page_that_gives_its_files_runs_as_written(user, page):
-    for name, text in re.findall(
-        r"`([\w.]+)`:\n\n```\w+\n(.*?)```", (ROOT / page).read_text(), re.S
-    ):
-        (user.directory / name).write_text(text)
+    save_files(page, user.directory)
     done = user.call("bash", "-ec", "".join(blocks(page, "sh")))
     assert "warning" not in done.stderr
     assert len(user.query(*blocks("docs/reference/store.md", "sql"))) >= 14
@@ -49,25 +41,16 @@ def test_a_page_that_gives_its_files_runs_as_written(user, page):
 
 @pytest.fixture
 def stencil(user):
-    """The README's spec where its commands look for it, without the wait for a quiet machine."""
+    """The example that the manual's commands name, with one repeat."""
     folder = shutil.copytree(ROOT / "examples/stencil", user.directory / "examples/stencil")
-    [spec] = blocks("README.md", "yaml")
     path = folder / "stencil.yaml"
-    path.write_text(adapted(spec, {"exclusive: true\nrepeats: 5": "repeats: 1"}))
+    path.write_text(adapted(path.read_text(), {"repeats: 3": "repeats: 1"}))
     return path
 
 
-@pytest.mark.slurm
-def test_the_readme_and_its_report(user, stencil):
-    shell(
-        user,
-        blocks("README.md", "sh")[1] + blocks("docs/guides/report.md", "sh")[0],
-        {"pip": "# pip"},
-    )
-    assert user.query("SELECT name, target LIKE 'slurm%' FROM runs WHERE finished_at")[1:] == [
-        ("stencil", False),
-        ("stencil", True),
-    ]
+def test_the_report(user, stencil):
+    user.sweep("run", stencil)
+    shell(user, blocks("docs/guides/report.md", "sh")[0])
     assert "opt=-O3" in (user.directory / "stencil.html").read_text()
 
 

@@ -33,6 +33,19 @@ def test_links_lead_somewhere():
                 assert anchor in [h.lower().replace(" ", "-") for h in headings], (page, anchor)
 
 
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / target for target in re.findall(r"\]\((.*?)\)", index.read_text())}
+    assert set(PAGES) - listed == {ROOT / "README.md", index}
+
+
+def test_every_picture_is_shown_and_is_made_by_the_script():
+    manual = "".join(page.read_text() for page in PAGES)
+    made = re.findall(r'"([\w-]+\.png)"', (ROOT / "scripts/pictures.py").read_text())
+    assert {path.name for path in (ROOT / "docs/pictures").iterdir()} == set(made)
+    assert set(re.findall(r"pictures/([\w.-]+)\)", manual)) == set(made)
+
+
 def test_the_files_that_the_pages_for_contributors_name_exist():
     for page in ("architecture", "adding-a-backend", "contributing"):
         names = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / f"docs/internals/{page}.md").read_text())
