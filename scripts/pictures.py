@@ -2,7 +2,7 @@
 
     python -m scripts.pictures [readme] [tutorials] [report] [flow-run]
 
-It needs gcc and Chromium. The examples time their jobs, so run it on an idle machine.
+It needs gcc, xz and Chromium. The examples time their jobs, so run it on an idle machine.
 """
 
 import os
