@@ -36,7 +36,7 @@ _LEFT_OUT = {
     ),
 }
 # Any other name that the file uses as a macro is taken for one of the user's own.
-_ALWAYS_COMMANDS = re.compile(r"\+.*|request_.*|require.*|accounting_group.*|rank|x509userproxy")
+_ALWAYS_COMMANDS = re.compile(r"\+.*|request_.*|require.*|accounting_group.*|rank")
 _TIME_LIMITS = ("allowed_execute_duration", "+maxruntime")
 _UNIVERSES = ("vanilla", "container", "docker", "local", "scheduler")
 
@@ -144,6 +144,7 @@ class _Import:
             "container_image": self._container,
             "docker_image": self._container,
             "when_to_transfer_output": self._when_to_transfer,
+            "x509userproxy": self._proxy,
         }
         is_macro = command in self._file.macro_names and not _ALWAYS_COMMANDS.fullmatch(command)
         if command in _LEFT_OUT:
@@ -199,8 +200,7 @@ class _Import:
         if is_text:
             inside = self._template(command, values, lambda text: text[1:-1])
             template = f'"{inside}"'
-        elif values[1:] and not all(re.fullmatch(r"[\w@%+:./-]*", text) for text in values):
-            # The backend lets only a word into an expression.
+        elif values[1:] and not self._differs_by_words(command, values):
             self._leave_out(command, "differs from job to job, so all get the first one's.")
             template = literal(values[0])
         else:
@@ -212,6 +212,11 @@ class _Import:
             "backend.requirements" if name == "requirements" else f"backend.options.{name}",
             template,
         )
+
+    def _differs_by_words(self, command: str, values: list[str]) -> bool:
+        """The backend lets a placeholder put only a word into an expression."""
+        differences = self._parameters.differences(lambda job: job.value(command) or values[0])
+        return all(re.fullmatch(r"[\w@%+:./-]*", text) for text in differences)
 
     def _universe(self, command: str, value: str) -> None:
         if value.lower() not in _UNIVERSES:
@@ -232,6 +237,10 @@ class _Import:
         if command == "docker_image":
             value = f"docker://{value}"
         self._draft.put("container", value if is_url(value) else str(self._directory / value))
+
+    def _proxy(self, command: str, value: str) -> None:
+        path = os.path.join(self._jobs[0].initial_directory, value)
+        self._draft.put(f"backend.options.{command}", literal(path))
 
     def _when_to_transfer(self, command: str, value: str) -> None:
         if value.upper() != "ON_EXIT":

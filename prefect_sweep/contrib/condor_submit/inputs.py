@@ -15,6 +15,7 @@ from prefect_sweep.contrib.condor_submit.parameters import Parameters
 from prefect_sweep.contrib.importing.draft import Draft
 from prefect_sweep.contrib.importing.job_files import JobFiles, is_large
 from prefect_sweep.core.spec.sweep import is_url
+from prefect_sweep.core.wording import count
 
 _SCRIPTS = (".py", ".sh", ".R", ".jl", ".pl")
 
@@ -47,7 +48,7 @@ def add_inputs(draft: Draft, parameters: Parameters, imported: Path, spec: Path)
         found.add_to(draft, spec)
     sources = dict.fromkeys(file.source for job in jobs for file in job.transfers)
     if missing := [path for path in sources if not is_url(path) and not os.path.exists(path)]:
-        others = f", nor do {len(missing) - 1:,} other inputs" if missing[1:] else ""
+        others = f", like {count(len(missing) - 1, 'other input')}" if missing[1:] else ""
         draft.note(missing[0], f"does not exist{others}. `run` will ask for it.")
 
 

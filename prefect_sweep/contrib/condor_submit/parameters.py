@@ -50,17 +50,31 @@ class Parameters:
         `name` is for a new parameter, if it takes one. `text` writes what is not a placeholder.
         """
         values = tuple(piece(job) for job in self.jobs)
-        with suppress(UsageError, LookupError):  # a mark is no number, and is always one word
-            parts = _MARK.split(piece(self._model))
-            pairs = zip(self.jobs, values, strict=True)
-            if all(self._filled(parts, job) == value for job, value in pairs):
-                self._earlier[values] = parts
-                return self._joined(parts, text)
+        if parts := self._as_written(piece, values):
+            self._earlier[values] = parts
+            return self._joined(parts, text)
         if len(set(values)) == 1:
             return text(values[0])
         if values in self._earlier:
             return self._joined(self._earlier[values], text)
         return self.placeholder(name, values)
+
+    def differences(self, piece: Callable[[Job], str]) -> set[str]:
+        """All that the placeholders in a piece's template would stand for."""
+        values = tuple(piece(job) for job in self.jobs)
+        if parts := self._as_written(piece, values):
+            names = [self._variables[part] for part in parts if part in self._variables]
+            return {job.variables[name] for job in self.jobs for name in names}
+        return set(values)
+
+    def _as_written(self, piece: Callable[[Job], str], values: Sequence[str]) -> list[str] | None:
+        """The model job's piece, split into texts and marks, if that gives all jobs' values."""
+        with suppress(UsageError, LookupError):  # a mark is no number, and is always one word
+            parts = _MARK.split(piece(self._model))
+            pairs = zip(self.jobs, values, strict=True)
+            if all(self._filled(parts, job) == value for job, value in pairs):
+                return parts
+        return None
 
     def _joined(self, parts: list[str], text: Callable[[str], str]) -> str:
         return "".join(self._written(part, text) for part in parts if part)

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import shlex
+from contextlib import suppress
 from functools import partial
 
 from prefect_sweep.contrib.condor_submit.jobs import Job
@@ -39,9 +40,19 @@ def add_command(draft: Draft, parameters: Parameters) -> None:
         for index in range(shared):
             name = _argument_name(jobs[0].arguments, index)
             words.append(parameters.template(name, partial(_argument, index), in_shell) or "''")
+    if _mentions_scratch(jobs[0]):
+        # HTCondor starts a job there, but ours have their files in a directory below it.
+        draft.add("setup", "export _CONDOR_SCRATCH_DIR=$PWD")
     if any(job.stdin for job in jobs):
         words += ["<", parameters.template("input", _stdin, in_shell)]
     draft.put("command", " ".join(words))
+
+
+def _mentions_scratch(job: Job) -> bool:
+    if job.executable and os.path.isfile(job.executable.source):
+        with suppress(OSError), open(job.executable.source, "rb") as file:
+            return b"_CONDOR_SCRATCH_DIR" in file.read(2**20)
+    return False
 
 
 def _argument(index: int, job: Job) -> str:

@@ -94,6 +94,11 @@ class SubmitFile:
     def _obey(self, line: str, lines: Iterator[tuple[int, str]], place: str) -> None:
         if "\N{NO-BREAK SPACE}" in line:
             raise ValueError("has a no-break space, as pasted text can; retype the spaces")
+        if re.search(r"\s#\s", line):
+            text = "HTCondor has no comments at the end of a line, so the `#` and the rest count."
+            if not _ASSIGNMENT.fullmatch(line):
+                raise ValueError(text)
+            self._draft.note(excerpt(line), text)
         if assignment := _ASSIGNMENT.fullmatch(line):
             name, is_block, value = assignment.groups()
             self._define(name, " ".join(_until(f"@{value}", lines)) if is_block else value)

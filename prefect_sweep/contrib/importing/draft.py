@@ -30,9 +30,7 @@ class Draft:
     notes: list[str] = field(default_factory=list)
 
     def note(self, subject: str, text: str) -> None:
-        note = one_line(f"{subject}: {text}")
-        if note not in self.notes:
-            self.notes.append(note)
+        self.notes.append(one_line(f"{subject}: {text}"))
 
     def put(self, key: str, value: object) -> None:
         """Sets a key such as `resources.time`."""
@@ -47,7 +45,9 @@ class Draft:
         self.spec.setdefault(key, []).append(item)
 
     def in_order(self) -> "Draft":
-        return Draft({key: self.spec[key] for key in _KEYS if key in self.spec}, self.notes)
+        """The same draft with its keys in the usual order, and with no note twice."""
+        spec = {key: self.spec[key] for key in _KEYS if key in self.spec}
+        return Draft(spec, list(dict.fromkeys(self.notes)))
 
     def text(self) -> str:
         """The spec as YAML, below its notes as comments."""

@@ -195,11 +195,14 @@ def _by_directory(needed: dict[str, list[str]]) -> dict[str, list[str]]:
 
 
 def _without_nested(needed: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Leaves out what lies in a directory that is needed as a whole."""
+    """Leaves out what a glob matches too, or what lies in a directory that is needed whole."""
+    for_all = {pattern: paths for pattern, paths in needed.items() if INDEX not in pattern}
+    whole = {path for paths in for_all.values() for path in paths}
+    matched = {path for pattern, paths in for_all.items() for path in paths if path != pattern}
     return {
         pattern: paths
         for pattern, paths in needed.items()
-        if needed.keys().isdisjoint(map(str, Path(pattern).parents))
+        if pattern not in matched and whole.isdisjoint(map(str, Path(pattern).parents))
     }
 
 

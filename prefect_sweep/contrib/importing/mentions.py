@@ -11,7 +11,10 @@ from dataclasses import dataclass
 INDEX = "\0"
 
 _SUBMIT_DIRECTORY = re.compile(r"\$\(pwd\)|`pwd`")
-_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=?][^{}]*)?\}|\$\{[^{}]*\}|\$\(\([^()]*\)\)")
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=]([^{}$]*))?\}|\$\{[^{}]*\}|\$\(\([^()]*\)\)")
+_SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
+# The shell's other wildcards, its lists in braces, and the fields of printf.
+_WILDCARD = re.compile(r"\?|\[[\w!^-]+\]|\{[\w.,-]+\}|%[0-9.]*[sdif]")
 _ASSIGNMENT = re.compile(r"""\s*(export\s+)?(\w+)=("[^"`(]*"|'[^']*'|[^\s"'`(;]*)\s*""")
 _COMMENT = re.compile(r"""("[^"]*"|'[^']*')|(?:^|\s)#.*""")
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|[^\s"'\\;|&<>()`])+|>""")
@@ -38,14 +41,20 @@ def in_shell(text: str) -> Iterator[Mention]:
     for written in text.splitlines():
         line = _COMMENT.sub(lambda match: match[1] or "", written)
         line = _SUBMIT_DIRECTORY.sub(".", line)
-        line = _VARIABLE.sub(lambda match: variables.get(match[1] or match[2], "*"), line)
+        line = _VARIABLE.sub(lambda match: _value(match, variables), line)
         if assigned := _ASSIGNMENT.fullmatch(line):
             exported, name, value = assigned.groups()
             is_clear = name not in variables and len(value) < 1000
             variables[name] = value.strip("\"'") if is_clear else "*"
             if is_clear and name in used and not exported:
                 continue  # its uses tell whether it is read or written
-        yield from _in_command(_WORD.findall(line))
+        # A substitution is a part of the word around it, and also a command with words of its own.
+        for reading in dict.fromkeys([_SUBSTITUTION.sub("*", line), line]):
+            yield from _in_command(_WORD.findall(reading))
+
+
+def _value(variable: re.Match[str], known: dict[str, str]) -> str:
+    return known.get(variable[1] or variable[2]) or variable[3] or "*"
 
 
 def _in_command(words: list[str]) -> Iterator[Mention]:
@@ -53,7 +62,7 @@ def _in_command(words: list[str]) -> Iterator[Mention]:
     for quoted in words:
         word = re.sub(r"""\\(.)|["']""", r"\1", quoted)
         is_written = bool(_BEFORE_OUTPUT.fullmatch(before) or re.match(r"--?out[\w-]*=", word))
-        for part in dict.fromkeys([word, *_SEPARATORS.split(word)]):
+        for part in dict.fromkeys([word, *_SEPARATORS.split(_WILDCARD.sub("*", word))]):
             yield Mention(part, is_written)
         if before == "-m":
             yield from _module(word)

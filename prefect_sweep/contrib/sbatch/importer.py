@@ -216,7 +216,7 @@ class _Import:
         body = self._script.body
         if not self._script.interpreter:
             self.draft.note("#!", "the script names no interpreter, so bash runs it.")
-        outside_functions = re.sub(r"(?s)'[^']*'|\(\)\s*\{.*?\}(?=\s)", "", body)
+        outside_functions = re.sub(r"(?s)'[^']*'|\(\)\s*\{.*?(\}(?=\s)|\Z)", "", body)
         if is_shell(self._interpreter) and re.search(r"\$\{?[1-9@]", outside_functions):
             self.draft.note(
                 "$1, $2, ...",

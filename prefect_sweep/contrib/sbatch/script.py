@@ -50,7 +50,7 @@ def split(text: str, path: Path) -> Script:
             body.append(line)
             in_header = in_header and line.strip()[:1] in ("", "#")
             quoted_until = _end_of_quotation(line, quoted_until)
-    script.body = re.sub(r"\A\s*\n|(?<=\n)\s*\Z", "", "\n".join(body) + "\n")
+    script.body = "\n".join(body).strip("\n") + "\n"
     if in_header:
         raise UsageError(f"{path} has no command to run")
     return script

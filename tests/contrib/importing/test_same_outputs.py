@@ -30,6 +30,7 @@ WITH_SRUN = f"""#!/bin/sh
 echo $SLURM_JOB_NAME $SLURM_ARRAY_TASK_MIN $SLURM_ARRAY_TASK_MAX $SLURM_ARRAY_TASK_STEP
 """
 SHOW = """#!/bin/sh
+cd "$_CONDOR_SCRATCH_DIR"
 printf '[%s]' "$@" "$GREETING"
 cat ./*.txt
 """

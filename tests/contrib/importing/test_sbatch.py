@@ -181,6 +181,22 @@ def test_the_files_that_the_script_names_are_inputs_and_so_are_theirs(script, wr
     assert spec.plan.warnings == []
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "cat d/in_00?.txt",
+        "cat d/in_{001..002}.txt",
+        "cat d/in_$(printf %03d $N).txt",
+        'name=$(printf "d/in_%03d.txt" $N)',
+        "files=(d/in_[0-9]*)",
+        'cat "${FIRST:-d/in_001.txt}" "$PWD"/d/in_002.txt',
+    ],
+)
+def test_files_are_found_however_the_shell_spells_them(script, write, body):
+    write(["d/in_001.txt", "d/in_002.txt", "d/other.txt"])
+    assert script(body=body).files() == ["d/in_001.txt", "d/in_002.txt"]
+
+
 def test_large_files_and_environments_are_linked(script, write):
     write(["big/genome", "venv/pyvenv.cfg", "venv/bin/python"])
     os.truncate("big/genome", 2**30)

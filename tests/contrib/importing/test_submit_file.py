@@ -172,6 +172,13 @@ def test_a_request_that_differs_from_job_to_job_keeps_its_unit(submit):
     assert sizes == ["512MB", "2GB"]
 
 
+def test_an_expression_differs_from_job_to_job_only_by_words(submit):
+    spec = submit('requirements = Machine == "$(m)"', "queue m in (a.org, b.org)")
+    assert spec.data["backend"]["requirements"] == 'Machine == "{{ m }}"'
+    spec = submit("rank = Memory > 1", "queue", "rank = Disk > 1", "queue")
+    assert "rank = Memory > 1: differs from job to job" in spec.notes
+
+
 def test_all_that_is_left_out_is_named(submit):
     left_out = ["output = o.$(Process)", "Error = e", "log = l", "on_exit_remove = ExitCode == 0"]
     left_out += ['transfer_output_remaps = "a = b"', "when_to_transfer_output = ON_EXIT_OR_EVICT"]
@@ -189,6 +196,7 @@ def test_all_that_is_left_out_is_named(submit):
         ("", "queues no job"),
         ("queue f matching *.none", "queues no job"),
         ("request_cpus 2\nqueue", ":2: `request_cpus 2` is neither"),
+        ("queue 2  # two", ":2: HTCondor has no comments at the end of a line"),
         ("queue many", ":2: write `queue N`"),
         ("queue $(N)", r":2: \$\(N\) is not set"),
         ("queue 1000000000", ":2: `import` takes at most 100,000 jobs"),
