@@ -1,1 +1,1 @@
-"""What the importers of sbatch scripts and of HTCondor submit files share."""
+"""What the importers of scripts, submit files and configs share."""

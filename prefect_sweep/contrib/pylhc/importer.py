@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from prefect_sweep.backends.htcondor.options import option_name
+from prefect_sweep.contrib.importing.draft import literal
 from prefect_sweep.contrib.pylhc.config import Options
 from prefect_sweep.core.errors import UsageError
 from prefect_sweep.core.placeholders.render import PERCENT
@@ -113,19 +114,19 @@ class Import:
                 suffix = f".{suffix}"
             script = Path(file.stem).stem + suffix
             spec["inputs"] = [{"path": self._from_spec(file), "template": "percent", "as": script}]
-            main = _literal(shlex.quote(f"./{script}"))
+            main = literal(shlex.quote(f"./{script}"))
             if not program and not os.access(file, os.X_OK):
                 self.notes.append(
                     f"executable: there is none, so the mask itself is run; `chmod +x {file}`."
                 )
         else:
             main = self._placeholders(options.mask, in_shell=True)
-        arguments = (_literal(f"{key} {value}") for key, value in options.script_arguments.items())
-        spec["setup"] = [_literal(f"mkdir -p {shlex.quote(output)}")]
-        spec["command"] = " ".join(word for word in (_literal(program), main, *arguments) if word)
+        arguments = (literal(f"{key} {value}") for key, value in options.script_arguments.items())
+        spec["setup"] = [literal(f"mkdir -p {shlex.quote(output)}")]
+        spec["command"] = " ".join(word for word in (literal(program), main, *arguments) if word)
         folder = glob.escape(output)
         outputs = [folder, *(f"{folder}/{pattern}" for pattern in options.check_files)]
-        spec["outputs"] = [_literal(pattern) for pattern in outputs]
+        spec["outputs"] = [literal(pattern) for pattern in outputs]
         if destination := options.output_destination:
             spec["destination"] = (
                 destination if "://" in destination else os.path.abspath(destination)
@@ -147,7 +148,7 @@ class Import:
         position = 0
         for match in PERCENT.finditer(text):
             name, form = match.groups()
-            parts.append(_literal(text[position : match.start()]))
+            parts.append(literal(text[position : match.start()]))
             position = match.end()
             if not name:
                 parts.append("%")
@@ -164,7 +165,7 @@ class Import:
             if pasted:
                 expression += " | raw"
             parts.append("{{ " + expression + " }}")
-        return "".join([*parts, _literal(text[position:])])
+        return "".join([*parts, literal(text[position:])])
 
     def _finished(self) -> list[dict[str, str]]:
         """The points that job_submitter has done already, and would not do again."""
@@ -212,7 +213,7 @@ class Import:
                 option_name(key)
                 if "$(" in str(value):
                     raise ValueError("HTCondor's macros are not expanded; use a placeholder")
-                native[key] = _literal(str(value))
+                native[key] = literal(str(value))
             except ValueError as error:
                 self.notes.append(f"htc_arguments: `{name}` is left out: {error}.")
         backend = {"type": "htcondor", "flavour": self._options.jobflavour}
@@ -226,8 +227,3 @@ class Import:
 def _matching_value(cell: object, values: list[str]) -> str:
     """The value that a cell of Jobs.tfs stands for. Raises StopIteration if there is none."""
     return next(value for value in values if job_folders.key_of(value) == job_folders.key_of(cell))
-
-
-def _literal(text: str) -> str:
-    """Protects text whose braces would start a placeholder, alone or with what follows it."""
-    return f"{{% raw %}}{text}{{% endraw %}}" if re.search(r"\{[{%]|\{\Z", text) else text
