@@ -58,8 +58,6 @@ def enqueue_sweep(
             with opener.turn(calling, grid.with_own_inputs, flow_runs) as opened:
                 if plan.search_points:
                     tally = opened.merge.add_search(opened.effects)
-                elif plan.appends:
-                    tally = opened.merge.append_grid(grid, opened.effects, opened.is_new)
                 else:
                     tally = opened.merge.add_grid(grid, opened.effects)
     tally.requeued += reprocess(store, opened.run.id, secrets, requeue=True)

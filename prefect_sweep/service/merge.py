@@ -10,7 +10,7 @@ way, the run stays marked as incomplete, and the next call does all of it again:
 4. Add the missing jobs, and bring back any that were dropped earlier.
 5. Cancel the dropped jobs that no other call is entitled to.
 
-An appending call leaves out steps 3 and 5.
+An appending call leaves out steps 3 and 5 (`appending.py`).
 """
 
 import time
@@ -23,7 +23,6 @@ from loguru import logger
 from sqlalchemy import Connection
 
 from prefect_sweep.core.errors import SpecError, SweepError
-from prefect_sweep.core.jobs.appending import joined
 from prefect_sweep.core.jobs.calls import (
     CallSpec,
     CallState,
@@ -38,7 +37,6 @@ from prefect_sweep.core.wording import count
 from prefect_sweep.files.writing import writing_to
 from prefect_sweep.node import snapshot
 from prefect_sweep.planning.plan import Plan
-from prefect_sweep.service.appending import check_points, why_priority_is_late
 from prefect_sweep.service.caller import forget
 from prefect_sweep.service.grid import Grid
 from prefect_sweep.service.old_digests import upgrade_digests
@@ -135,43 +133,6 @@ class Merge:
             self._log.warning(dropping_note(comparison))
         with self._writing() as connection:
             runs.change(connection, run_id, incomplete=False, adapts=True)
-        return tally
-
-    def append_grid(self, grid: Grid, effects: Mapping[Call, Effect], is_new_run: bool) -> Tally:
-        """Adds the jobs of a sweep to the run's current ones, and lists them for the call.
-
-        Raises UsageError, before any change, if the points do not fit those of the run.
-        """
-        run = self._before
-        upgrade_digests(self._store, run.id, self._plan, self._writing)
-        with self._store.read() as connection:
-            warning = None if is_new_run else check_points(connection, run, self._plan, grid)
-            note = why_priority_is_late(connection, run, self._plan)
-        if warning:
-            self._log.warning(warning)
-        if note:
-            self._log.info(note)
-        self._apply_effects(effects)
-        settings = self._settings.copy()
-        settings["spec"] = joined(run.plan, self._plan.stored).encode()
-        with self._writing() as connection:
-            runs.change(connection, run.id, **settings, incomplete=True, appended=True)
-        tally = Tally()
-        repeats = range(1, self._plan.spec.first_repeats + 1)
-        for some_points in parts(grid.encoded(), max(1, PART_SIZE // len(repeats))):
-            for some_repeats in parts(repeats):
-                with self._writing() as connection:
-                    self._append_part(connection, some_points, some_repeats, tally)
-        if run.incomplete and not is_new_run:
-            self._mark_all_unread()  # that call may have changed how files are read
-            self._log.warning(
-                "an earlier call was interrupted while it added its jobs; "
-                "if it had other points than this one, repeat it"
-            )
-        with self._writing() as connection:
-            runs.change(connection, run.id, incomplete=False)
-            if self._plan.spec.match_baseline:  # so that a job with wrong output is retried
-                runs.change(connection, run.id, adapts=True)
         return tally
 
     def add_search(self, effects: Mapping[Call, Effect]) -> Tally:
@@ -368,31 +329,6 @@ class Merge:
         tally.added += merged.added
         tally.known += len(merged.known)
         return merged
-
-    def _append_part(
-        self,
-        connection: Connection,
-        points: Sequence[EncodedPoint],
-        repeats: Sequence[int],
-        tally: Tally,
-    ) -> None:
-        """Adds the missing jobs of some points, with the spec's priority, and counts in `tally`.
-
-        A job that an edit had dropped comes back, and counts as new if that edit cancelled it.
-        """
-        run = runs.get(connection, self._before.id)  # its priority may have been set by hand
-        merged = merge.add_missing(connection, run.id, points, repeats, None, appending=True)
-        staying = set(merged.known) - set(merged.revived)
-        joining = set(merged.wanted) - staying
-        gap = run.priority - self._plan.spec.priority
-        job_changes.set_priority_gap(connection, run.id, joining, gap)
-        job_changes.unpark(connection, run.id, merged.known)
-        job_changes.mark_unread(connection, run.id, merged.revived)
-        back = job_changes.requeue(connection, run.id, merged.revived, [State.CANCELLED])
-        assert self._before.call
-        calls.list_for(connection, self._before.call, run.id, merged.wanted)
-        tally.added += merged.added + back
-        tally.known += len(merged.known) - back
 
     def _say_what_changed(
         self, digests: Collection[str], points: Iterable[EncodedPoint] | None = None

@@ -17,6 +17,7 @@ from sqlalchemy import Connection
 from prefect_sweep.core.errors import SpecError
 from prefect_sweep.core.points.expansion import Point, digest_without_package
 from prefect_sweep.core.wording import count
+from prefect_sweep.planning.own_code import OwnCode
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.store import Store, merge
 from prefect_sweep.store.parts import parts
@@ -35,17 +36,14 @@ def upgrade_digests(
         return
     with store.read() as connection:
         old_points = merge.points_without_package(connection, run_id)
-    edited_alone = code.changed_at > code.module_changed_at + _SAME_INSTALLATION
     unsure = 0
     for part in parts(old_points):
         kept = {}
         for old in part:
-            point = _same_point_today(plan, old)
+            point = _point_that_counts(plan, old)
             if point is None:
                 continue
-            if old.first_submitted is not None and code.changed_at > old.first_submitted:
-                if edited_alone:
-                    continue
+            if _is_older_than(code, old):
                 unsure += 1
             kept[old.id] = point
         with writing() as connection:
@@ -59,8 +57,25 @@ def upgrade_digests(
         )
 
 
-def _same_point_today(plan: Plan, old: merge.WithoutPackage) -> Point | None:
-    """The plan's point for the same parameters, if nothing but its package may have changed."""
+def digests_to_upgrade(connection: Connection, run_id: int, plan: Plan) -> dict[str, str]:
+    """Today's digest by the stored one, for each point that `upgrade_digests` would change."""
+    old_points = merge.points_without_package(connection, run_id) if plan.own_code else []
+    pairs = ((old, _point_that_counts(plan, old)) for old in old_points)
+    return {old.digest: point.digest for old, point in pairs if point}
+
+
+def _is_older_than(code: OwnCode, old: merge.WithoutPackage) -> bool:
+    """Whether the package was written after the point's first job was submitted."""
+    return old.first_submitted is not None and code.changed_at > old.first_submitted
+
+
+def _point_that_counts(plan: Plan, old: merge.WithoutPackage) -> Point | None:
+    """The plan's point for the same parameters, unless it or its package was edited since."""
+    code = plan.own_code
+    assert code
+    edited_alone = code.changed_at > code.module_changed_at + _SAME_INSTALLATION
+    if edited_alone and _is_older_than(code, old):
+        return None
     try:
         point = plan.point(old.parameters)
     except SpecError:

@@ -45,6 +45,7 @@ from prefect_sweep.node import ownership, snapshot
 from prefect_sweep.planning.plan import Plan, slug
 from prefect_sweep.planning.spec_file import commit_of
 from prefect_sweep.service import advance, hosts, surroundings
+from prefect_sweep.service.appending import AppendingMerge
 from prefect_sweep.service.caller import Caller
 from prefect_sweep.service.merge import Merge, effects_on
 from prefect_sweep.service.run_choice import RunChoice
@@ -310,7 +311,8 @@ class CallOpener:
         arguments = settings["arguments"]
         call_id = calls.add(connection, run.id, self._call_spec, arguments, self._variables, now)
         run = replace(run, call=call_id)
-        merge = Merge(self._store, self._plan, run, self._call_spec, settings)
+        kind = AppendingMerge if self._plan.appends else Merge
+        merge = kind(self._store, self._plan, run, self._call_spec, settings)
         return OpenedCall(run, is_new=draft.continued is None, effects=effects, merge=merge)
 
     def _add_run(

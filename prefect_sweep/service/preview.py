@@ -7,9 +7,15 @@ from prefect_sweep.backends.connect import target_of
 from prefect_sweep.core.wording import count
 from prefect_sweep.planning.plan import Plan
 from prefect_sweep.service.appending import check_points
-from prefect_sweep.service.grid import Grid, expanded
+from prefect_sweep.service.grid import expanded
+from prefect_sweep.service.old_digests import digests_to_upgrade
 from prefect_sweep.service.run_choice import RunChoice
-from prefect_sweep.service.what_changed import compare_points, dropping_note, why_run_again
+from prefect_sweep.service.what_changed import (
+    Comparison,
+    compare_points,
+    dropping_note,
+    why_run_again,
+)
 from prefect_sweep.store import Store, merge, runs
 from prefect_sweep.store.runs import Run
 
@@ -28,23 +34,24 @@ def preview(store: Store, plan: Plan, fresh: bool) -> None:
             log.info("it would start run {}, since {}", run.number + 1, reason)
             return
     with expanded(plan) as grid, store.read() as connection:
-        for warning in _warnings(connection, run, plan, grid):
+        upgraded = digests_to_upgrade(connection, run.id, plan)
+        asked = grid.digests | {old for old, today in upgraded.items() if today in grid.digests}
+        points = None if plan.search_points else grid.encoded()
+        comparison = compare_points(connection, run, plan, asked, points)
+        for warning in _warnings(connection, run, plan, comparison):
             log.warning("without --dry-run: {}", warning)
-        current = {digest for digest, is_in in merge.digests(connection, run.id).items() if is_in}
+        stored = merge.digests(connection, run.id)
     if not plan.search_points:
-        new = count(len(grid.digests - current), "new point")
-        known = len(grid.digests & current)
+        known = sum(stored.get(digest, False) for digest in asked)
+        new = count(len(grid.digests) - known, "new point")
         log.info("run {} would get {}; {:,} would be from before", run.number, new, known)
 
 
-def _warnings(connection: Connection, run: Run, plan: Plan, grid: Grid) -> list[str]:
-    if plan.appends:
-        return list(filter(None, [check_points(connection, run, plan, grid)]))
-    points = None if plan.search_points else grid.encoded()
-    comparison = compare_points(connection, run, plan, grid.digests, points)
+def _warnings(connection: Connection, run: Run, plan: Plan, comparison: Comparison) -> list[str]:
+    explain = check_points if plan.appends else why_run_again
     warnings = []
-    if why := why_run_again(connection, run, plan, comparison):
+    if why := explain(connection, run, plan, comparison):
         warnings.append(why)
-    if comparison.unasked and not plan.search_points:
+    if comparison.unasked and not (plan.appends or plan.search_points):
         warnings.append(dropping_note(comparison))
     return warnings

@@ -233,7 +233,7 @@ def test_an_append_that_dies_half_way_is_finished_by_repeating_it(user, monkeypa
         return add_missing(connection, run_id, points, *more, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr("prefect_sweep.service.merge.PART_SIZE", 1)
+        patch.setattr("prefect_sweep.service.appending.PART_SIZE", 1)
         patch.setattr(merge, "add_missing", die_at_the_third)
         enqueue(user, parameters={"x": [2, 3]})
     assert user.query("SELECT incomplete FROM runs") == [(1,)]

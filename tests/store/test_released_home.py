@@ -131,6 +131,7 @@ def test_a_released_function_runs_again_when_its_package_has_changed(user, relea
     package, spec = install_package(user)
     released("-m", "prefect_sweep", "run", spec)
     if changed == "after the upgrade":
+        assert "0 new points; 2 would be" in user.sweep("run", spec, "--dry-run").stderr
         assert " 0 new jobs" in user.sweep("run", spec).stderr
     else:  # files that are written together count as one installation
         wait_until(lambda: time.time() > (package / "train.py").stat().st_mtime + 3)
