@@ -58,6 +58,7 @@ def start_sweep(
         overrides: Changes to the spec, each like `resources.memory=4GB`.
         fresh: Start a new run, in which every job runs again.
         store: The name of a `SweepStore` block, in place of the store in the settings.
+        append: Add the spec's points to those that the sweep has, as in `run_sweep`.
 
     Raises:
         SpecError: The spec has a mistake.
