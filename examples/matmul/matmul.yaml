@@ -21,8 +21,8 @@ build: >
   gcc {{ opt }} {{ native }} {{ fast }} {{ unroll }}
   {% if unroll %} --param max-unroll-times={{ times }} {% endif %}
   -DROWS={{ rows }} -DINNER={{ inner }} -DCOLUMNS={{ columns }} -fopenmp matmul.c -o matmul
-command: ./matmul
-env: {OMP_NUM_THREADS: "{{ threads }}", OMP_WAIT_POLICY: passive}
+command: OMP_NUM_THREADS={{ threads }} ./matmul
+env: {OMP_WAIT_POLICY: passive}
 resources: {cpus: "{{ threads }}", memory: 500MB, time: 5m}
 metrics:
   seconds: 'seconds: (\S+)'

@@ -56,6 +56,5 @@ def describe_states(counts: Mapping[State, int]) -> str:
 
 def core_hours(amount: float) -> str:
     """An amount of core-hours, with three digits or else as a whole number."""
-    return (
-        f"{amount:,.0f} core-hours" if amount >= 100 else f"{float(f'{amount:.3g}'):g} core-hours"
-    )
+    number = f"{amount:,.0f}" if amount >= 100 else f"{float(f'{amount:.3g}'):g}"
+    return "1 core-hour" if number == "1" else f"{number} core-hours"

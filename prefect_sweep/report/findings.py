@@ -69,7 +69,7 @@ def answer(plan: StoredPlan, result: SweepResult) -> list[str]:
 
 def _direction(plan: StoredPlan) -> str:
     metric = one_line(plan.compare)
-    text = f"The {'highest' if plan.higher_is_better else 'lowest'} {metric} wins"
+    text = f"The {'highest' if plan.higher_is_better else 'lowest'} value of {metric} wins"
     if plan.across:
         text += f", on average over every {' and '.join(plan.across)}"
     if not may_want_highest(plan):

@@ -283,7 +283,10 @@ def merit_columns(plan: StoredPlan, rows: Sequence[PointResult | Overall]) -> li
 def fresh_samples_note(result: SweepResult) -> list[str]:
     """Returns a sentence for the caption if a leader was measured again, or else none."""
     if any(winner.confirmed is not None for winner in result.winners):
-        return ["A leader that was measured again is compared by its fresh samples alone."]
+        return [
+            "A leader that was measured again is compared by its fresh samples alone.",
+            "The others are compared by the samples that they and the baseline had before.",
+        ]
     return []
 
 

@@ -191,7 +191,7 @@ def _fill(root: Path, folder: Path, job: FirstRepeat) -> None:
 
 def _log_names(run: Run, job: FirstRepeat) -> dict[str, list[str]]:
     """The names that job_submitter gives a job's logs, each with those of ours that it joins."""
-    if run.backend.type == "local":
+    if run.is_local:
         return {"log.tmp": [layout.STEPS, layout.STDOUT, layout.STDERR]}
     stem = f"{run.backend.type}.{_safe(job.native_id or job.number)}"
     return {f"{stem}.out": [layout.STDOUT], f"{stem}.err": [layout.STEPS, layout.STDERR]}

@@ -24,7 +24,7 @@ from tests.harness import ROOT
 
 # Before adding to these, look in https://sqlite.org/changes.html that 3.26 has it.
 FUNCTIONS = {"coalesce", "count", "max", "min", "nullif", "sum"}
-MIGRATION_STEPS = {"add_column", "create_index", "create_table"}
+MIGRATION_STEPS = {"add_column", "create_index", "create_table", "drop_index"}
 
 
 @pytest.fixture

@@ -49,7 +49,8 @@ class Dashboard:
             verify = _tls(self._verify) if scheme == "https" else False
             self._clients[scheme] = httpx.Client(verify=verify, timeout=self.timeout)
             # httpx keeps connections open for the next request, and never closes them by itself.
-            weakref.finalize(self, self._clients[scheme].close)
+            closing_it = weakref.finalize(self, self._clients[scheme].close)
+            closing_it.atexit = False  # jobs are still being deleted while the process exits
         return self._clients[scheme]
 
     @contextmanager

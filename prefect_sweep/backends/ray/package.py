@@ -33,8 +33,9 @@ _JOB_FILE = "job"  # in a package
 # Ray hands a job's whole runtime environment to its worker as one argument, for which Linux allows
 # 128 KiB. With more, the worker crashes, and the job stays pending.
 _LARGEST_RUNTIME_ENV = 110_000
-_JOB_FILE, _EXPORTS = "SWEEP_JOB_FILE", "SWEEP_EXPORTS"
-CARRIERS = (_JOB_FILE, _EXPORTS)  # the variables that carry a job's text and its secrets
+# The variables that carry a job's text and its secrets.
+_JOB_VARIABLE, _EXPORTS_VARIABLE = "SWEEP_JOB_FILE", "SWEEP_EXPORTS"
+CARRIERS = (_JOB_VARIABLE, _EXPORTS_VARIABLE)
 _LARGEST_IN_VARIABLE = 32_000
 
 
@@ -109,13 +110,13 @@ def job_file_variables(batch: Batch, member: int, ticket: Ticket) -> dict[str, s
     """Returns the variable that carries a member's job file, unless its package does."""
     if ticket.job_file:
         return {}
-    return {_JOB_FILE: _encoded(workspace.job_file(batch, member).read_bytes())}
+    return {_JOB_VARIABLE: _encoded(workspace.job_file(batch, member).read_bytes())}
 
 
 def given_variables(ticket: Ticket, given: Mapping[str, str]) -> dict[str, str]:
     """Returns the variables that carry `pass_env` and the secrets to ray.sh."""
     secret = {"SWEEP_HAS_SECRETS": "yes"} if given.keys() - ticket.plain_variables else {}
-    return secret | {_EXPORTS: _encoded(os.fsencode(export_lines(given)))}
+    return secret | {_EXPORTS_VARIABLE: _encoded(os.fsencode(export_lines(given)))}
 
 
 def _encoded(value: bytes) -> str:

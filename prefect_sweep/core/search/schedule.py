@@ -4,7 +4,7 @@
 |---|---|---|
 | Explore | The rest | Fills each free place with a new trial (`proposals.py`, `draws.py`) |
 | Race | A tenth, at most 100 | Measures the leaders again, in a few waves (`race.py`) |
-| Confirm | 4% for each side, 2 to 20 | Takes fresh samples of the winner and the baseline |
+| Confirm | 4% for each side, 3 to 20 | Takes fresh samples of the winner and the baseline |
 
 No phase is stored. It follows from the rounds that are left, so a driver that was killed, or a
 budget that has changed, needs no special care. A race that is decided early gives its rounds back

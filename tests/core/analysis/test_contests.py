@@ -102,7 +102,7 @@ def test_a_difference_is_said_with_its_interval_and_the_direction():
     points = rivals(a=[-3, -2, -1], b=[4, 5, 6])
     assert said(spec_of(points, "reward", "higher", baseline=BASE), points) == [
         "Best: x=b, a difference of 7 (95% interval 4.733 to 9.267) from the baseline.",
-        "The highest reward wins.",
+        "The highest value of reward wins.",
     ]
 
 
