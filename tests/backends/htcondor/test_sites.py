@@ -129,6 +129,7 @@ def test_the_logs_of_an_idle_job_are_not_waited_for(user):
     user.sweep("run", user.spec(command="true", backend=never), "--detach")
     user.shim("condor_tail", "echo it would wait until the job starts >&2; exit 1")
     assert "would wait" not in user.sweep("logs", "s", 1).stderr
+    user.sweep("cancel", "s")
 
 
 def test_only_a_plain_condor_rm_is_a_cancel_and_each_reason_is_kept(user):
