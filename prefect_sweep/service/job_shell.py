@@ -8,6 +8,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -30,7 +31,7 @@ from prefect_sweep.service.job_copy import JobCopy, copy_job, set_aside_own_file
 from prefect_sweep.store import Store, views
 from prefect_sweep.store.runs import Run
 
-_STARTUP, _READY = "shell.sh", "ready"  # beside the copy's `work`
+_STARTUP, _READY, _TEMPORARY = "shell.sh", "ready", "tmp"  # beside the copy's `work`
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class JobShell:
         attempt = self.attempt.directory if self.attempt else None
         try:
             copy = copy_job(self.root, attempt, self.recipe, directory)
+            (directory / _TEMPORARY).mkdir()
             if self.recipe.setup:
                 (directory / "setup.sh").write_bytes(
                     os.fsencode("\n".join(self.recipe.setup) + "\n")
@@ -112,6 +114,19 @@ class JobShell:
                 lacking[name] = str(error)
         return found, lacking
 
+    def stand_ins(self, copy: JobCopy) -> dict[str, str]:
+        """Values for the scheduler's variables that the job's text uses, and that are unset here.
+
+        Without one, the usual `rm -rf /scratch/$SLURM_JOB_ID` would remove all of /scratch. The
+        others stay unset, since `srun` and `mpirun` take a job's id for a sign of an allocation.
+        """
+        recipe = self.recipe
+        stages = [*recipe.setup, recipe.build, recipe.command, recipe.validate]
+        used = set(re.findall(r"\$\{?(\w+)", "\n".join(filter(None, stages))))
+        unset = used - {*os.environ, *recipe.env}
+        values = self.run.backend.stand_ins(copy.directory / _TEMPORARY)
+        return {name: value for name, value in values.items() if name in unset}
+
     def open(self, copy: JobCopy, secrets: dict[str, str], with_setup: bool) -> tuple[int, bool]:
         """Runs the shell to its end. Returns its status, and whether it got past `setup`."""
         environment = restore(self.run.environment) | secrets
@@ -135,6 +150,7 @@ class JobShell:
         recipe, job, attempt = self.recipe, self.job, self.attempt
         variables = {
             **inherited,
+            **self.stand_ins(copy),
             **(self.run.backend.job_variables(attempt.request, copy.work) if attempt else {}),
             "SWEEP_JOB_ID": job.id,
             "SWEEP_REPEAT": job.repeat,

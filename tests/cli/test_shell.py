@@ -148,3 +148,15 @@ def test_slurms_directory_of_submission_is_the_copy(user):
     assert (
         shell(user, '[ "$SLURM_SUBMIT_DIR" = "$PWD" ] && echo $SLURM_CPUS_PER_TASK').stdout == "2\n"
     )
+
+
+@pytest.mark.full
+@pytest.mark.slurm
+def test_a_setup_that_removes_the_jobs_own_scratch_removes_no_other(user):
+    other = user.directory / "scratch/other"
+    other.mkdir(parents=True)
+    setup = f"own={other.parent}/$SLURM_JOB_ID; mkdir -p $own; trap 'rm -rf $own' EXIT"
+    user.sweep("run", user.spec(setup=setup, command="true", backend=SLURM))
+    done = shell(user, "true")
+    assert list(other.parent.glob("*")) == [other]
+    assert "$SLURM_JOB_ID is 0 here" in done.stderr

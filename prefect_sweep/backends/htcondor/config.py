@@ -1,6 +1,7 @@
 """HTCondor's keys in a spec, and its traits."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 from pydantic import (
@@ -82,6 +83,9 @@ class HTCondorConfig(LoginNodeConfig, HTCondorSettings):
     @property
     def site_time_limit(self) -> int | None:
         return FLAVOURS[self.flavour] if self.flavour else None
+
+    def stand_ins(self, temporary: Path) -> dict[str, str]:
+        return dict.fromkeys(["_CONDOR_SCRATCH_DIR", "TMPDIR", "TEMP", "TMP"], str(temporary))
 
     def option_templates(self) -> dict[str, str]:
         requirements = (self.requirements, self.options.get("requirements"))

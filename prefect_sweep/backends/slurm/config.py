@@ -61,6 +61,11 @@ class SlurmConfig(LoginNodeConfig, SlurmSettings):
         variables = {name: str(number) for name, number in asked.items() if number}
         return variables | {"SLURM_SUBMIT_DIR": str(work)}
 
+    def stand_ins(self, temporary: Path) -> dict[str, str]:
+        # No job has the id 0. Sites set SLURM_TMPDIR, and Slurm itself sets TMPDIR.
+        ids = dict.fromkeys(["SLURM_JOB_ID", "SLURM_JOBID", "SLURM_ARRAY_JOB_ID"], "0")
+        return ids | dict.fromkeys(["TMPDIR", "SLURM_TMPDIR"], str(temporary))
+
     def option_templates(self) -> dict[str, str]:
         named = {"partition": self.partition, "account": self.account, "qos": self.qos}
         return self.options | {name: value for name, value in named.items() if value}

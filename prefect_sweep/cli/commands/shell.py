@@ -55,6 +55,8 @@ def shell(
         _say(_introduction(job_shell, copy, is_kept=directory is not None))
         notes = [*_notes_on_files(job_shell, copy), *_notes_on_machine(job_shell)]
         notes += [f"${name} is not set, since {why}." for name, why in lacking.items()]
+        for name, value in job_shell.stand_ins(copy).items():
+            notes.append(f"${name} is {value} here, since this shell is not in an allocation.")
         _say([f"note: {note}" for note in notes], "yellow")
         status, is_set_up = job_shell.open(copy, secrets, with_setup=job_shell.can_set_up)
         if not is_set_up and job_shell.recipe.setup and status not in _ENDED_BY_USER:

@@ -227,6 +227,13 @@ class BackendConfig(Section, BackendSettings):
         """The scheduler's variables that scripts rely on, for a shell that stands in for a job."""
         return {}
 
+    def stand_ins(self, temporary: Path) -> dict[str, str]:
+        """Harmless values for the variables from which the scheduler's jobs make their own paths.
+
+        They too are for such a shell, and `temporary` is an empty directory of its own.
+        """
+        return {}
+
     def complete_request(self, request: Request, container: str | None, priority: int) -> Request:
         """Adds what only this scheduler is asked for. Raises SpecIssue for what it cannot give."""
         return request
