@@ -1,6 +1,7 @@
 """A worker that runs out of jobs stays for as long as the driver has promised it more."""
 
 import subprocess
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -18,17 +19,16 @@ from tests.node.on_node import BARE, node_bash, recipe
 FILES = Workspace()
 
 
-def write_pack(root, number, more):
-    pack = Pack(f"jobs-{number}", str(root), Request(), 1, number, pool="pool")
+def write_pack(root, number, more, request=None):
+    pack = Pack(f"jobs-{number}", str(root), request or Request(), 1, number, pool="pool")
     FILES.write(pack, [Member(number, 1, 1, recipe())], Limits(), {layout.MORE: ""} if more else {})
     return pack
 
 
-@pytest.fixture
-def waiting(tmp_path):
-    """A worker's batch and process, once it has run one pack and has paused for the next."""
-    pack = write_pack(tmp_path, 1, more=True)
-    workers = replace(WorkerBatch.like(pack), token="workers")
+@contextmanager
+def paused_worker(tmp_path, pack, request):
+    """A worker's batch and process, once it has been through a pack and has paused for the next."""
+    workers = replace(WorkerBatch.like(pack), token="workers", request=request)
     texts = worker_files(Slurm(None, {}, None), SlurmConfig(), workers, [[]], lambda _: Limits())
     FILES.write(workers, [], Limits(), texts)
     sleep = tmp_path / "sleep"
@@ -39,6 +39,12 @@ def waiting(tmp_path):
         wait_until(lambda: (tmp_path / "paused").exists() or process.poll() is not None)
         assert process.poll() is None
         yield workers, process
+
+
+@pytest.fixture
+def waiting(tmp_path):
+    with paused_worker(tmp_path, write_pack(tmp_path, 1, more=True), Request()) as worker:
+        yield worker
 
 
 def test_a_worker_runs_the_promised_pack_and_leaves_no_notice(tmp_path, waiting):
@@ -55,3 +61,13 @@ def test_a_waiting_worker_leaves_when_it_is_fenced(tmp_path, waiting):
     assert process.wait(100) == 0
     # One that had waited in vain would have withdrawn the promise.
     assert len(list((tmp_path / layout.POOLS / "pool").iterdir())) == 1
+
+
+def test_a_worker_that_has_waited_leaves_a_job_for_which_it_has_no_time(tmp_path):
+    taken = write_pack(tmp_path, 1, more=True)
+    (taken.directory / f"0.0.{layout.TAKEN}").write_text("another")
+    with paused_worker(tmp_path, taken, Request(time=1000)) as (workers, process):
+        long = write_pack(tmp_path, 2, more=False, request=Request(time=1000))
+        assert process.wait(100) == 0
+    assert not (long.directory / f"0.0.{layout.TAKEN}").exists()
+    assert "stopped=limit" in (workers.directory / f"0.0.{layout.EXIT}").read_text()

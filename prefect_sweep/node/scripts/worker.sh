@@ -101,6 +101,7 @@ await_pack() {
         rmdir "$promise" 2>/dev/null
         return 1
     fi
+    job_began=$SECONDS # from now on, even its first job must fit in the time that is left
     sleep 0.5
     return 0
 }
