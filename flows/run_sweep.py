@@ -5,12 +5,14 @@ from functools import partial
 from typing import Annotated, Any, cast
 from uuid import uuid4
 
+from loguru import logger
 from prefect import flow
 from prefect.states import Cancelled, Failed
 from pydantic import WithJsonSchema
 
 from prefect_sweep.blocks.lookup import backend_block, secret_value, store_named
-from prefect_sweep.core.errors import SweepError, UsageError
+from prefect_sweep.core.errors import NothingToAppend, SweepError, UsageError
+from prefect_sweep.core.jobs.lifecycle import State
 from prefect_sweep.core.results import SweepFailed, SweepResult
 from prefect_sweep.driver.watch import Abandoned, Watch
 from prefect_sweep.flows import _temporary_server
@@ -104,6 +106,9 @@ def run_sweep(
                 append=append,
             )
             for index, plan in enumerate(plans):
+                if isinstance(plan, NothingToAppend):
+                    ending: object = _empty_result(plan)
+                    continue
                 fresh_mark = f"{id_across_retries() or uuid4()}/{index}" if fresh else None
                 ending = _run(plan, caller, open_store(), fresh_mark, name)
                 if not isinstance(ending, SweepResult):
@@ -140,6 +145,13 @@ def _run(
     if result.regressions and run.plan.on_regression == "fail":
         raise SweepFailed("\n".join(alert(run.plan, result)), result)
     return result
+
+
+def _empty_result(nothing: NothingToAppend) -> SweepResult:
+    """Logs that an append has no points, and returns a result without any."""
+    with forwarding_logs(nothing.sweep):
+        logger.bind(sweep=nothing.sweep).warning(str(nothing))
+    return SweepResult(nothing.sweep, nothing.run, dict.fromkeys(State, 0), points=[])
 
 
 def _latest_run_has_mark(store: Store, sweep: str, mark: str) -> bool:

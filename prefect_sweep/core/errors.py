@@ -19,6 +19,15 @@ class SpecError(UsageError):
     """The spec has a mistake. It is raised before anything is submitted."""
 
 
+class NothingToAppend(SpecError):
+    """The glob of an appending call matches no file, as on a day without new ones."""
+
+    def __init__(self, message: str, sweep: str = "", run: int = 0) -> None:
+        super().__init__(message)
+        self.sweep = sweep
+        self.run = run
+
+
 class SpecIssue(ValueError):
     """One fault in a spec, before its file and line are known."""
 

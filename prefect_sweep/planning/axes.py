@@ -1,5 +1,7 @@
 """The sources of points that lie in files: tables and globs."""
 
+import glob
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -34,6 +36,16 @@ def matched_files(spec: Sweep, base: Path, skip: Collection[Path]) -> dict[str, 
         except (ValueError, OSError) as error:
             raise SpecIssue(str(error), ("parameters", name)) from None
     return found
+
+
+def is_empty_glob(text: str, base: Path) -> bool:
+    """Whether a glob matches nothing, although the folder that it starts in can be read."""
+    pattern = os.path.expanduser(os.path.expandvars(text))
+    if not glob.has_magic(pattern) or "$" in pattern:  # a variable that is not set stays as it is
+        return False
+    folder = base / next(part for part in Path(pattern).parents if not glob.has_magic(str(part)))
+    can_be_read = os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK)
+    return can_be_read and not glob.glob(pattern, root_dir=base, recursive=True)
 
 
 def _natural_order(path: Path) -> list[str | int]:

@@ -6,19 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from prefect_sweep.backends.environment import capture
-from prefect_sweep.core.errors import SpecIssue
+from prefect_sweep.core.errors import NothingToAppend, SpecIssue
 from prefect_sweep.core.placeholders.render import render_text
 from prefect_sweep.core.points.expansion import Point
 from prefect_sweep.core.points.space import Axis, Space, axes_of
 from prefect_sweep.core.points.tables import TooManyRows
 from prefect_sweep.core.spec.backend import SSH, BackendConfig, to_ssh
 from prefect_sweep.core.spec.derived import baseline_values
+from prefect_sweep.core.spec.series import Files
 from prefect_sweep.core.spec.sweep import LONGEST_NAME, JobFolders, Sweep
-from prefect_sweep.core.values import values_key
+from prefect_sweep.core.values import Value, values_key
 from prefect_sweep.core.wording import printable
 from prefect_sweep.files import input_files
 from prefect_sweep.planning import function_source, own_code
-from prefect_sweep.planning.axes import matched_files, read_table
+from prefect_sweep.planning.axes import is_empty_glob, matched_files, read_table
 from prefect_sweep.planning.default_name import name_after_content
 from prefect_sweep.planning.follows import FollowedSweep
 from prefect_sweep.planning.own_inputs import OwnInputs
@@ -30,7 +31,7 @@ from prefect_sweep.planning.search_plan import search_points, with_searched_valu
 from prefect_sweep.planning.stored_baselines import stored_baselines
 from prefect_sweep.planning.warnings.spec import input_warnings, unused_slots
 from prefect_sweep.settings import read_settings
-from prefect_sweep.store import Store, open_store
+from prefect_sweep.store import Store, open_store, runs
 from prefect_sweep.store.runs import Run
 
 
@@ -80,7 +81,7 @@ def load(
             skip.append(Path(spec.job_folders.directory))
 
         # The points.
-        files = matched_files(spec, base, skip)
+        files = _matched_files(spec, base, skip, name, store if append else None)
         axes = axes_of(without_search(spec), {name: list(found) for name, found in files.items()})
         axes = [*_table_axes(spec, base, axes), *axes]
         earlier = None
@@ -153,6 +154,27 @@ def load(
     return _with_search_points(plan, own) if spec.search else plan
 
 
+def _matched_files(
+    spec: Sweep, base: Path, skip: Sequence[Path], name: str, store: Callable[[], Store] | None
+) -> dict[str, dict[Value, Path]]:
+    """The files of each parameter that is a glob. Only an appending call gives the `store`."""
+    try:
+        return matched_files(spec, base, skip)
+    except SpecIssue as issue:
+        if store:
+            _check_for_empty_day(spec.parameters[str(issue.location[1])], base, name, store())
+        raise
+
+
+def _check_for_empty_day(series: object, base: Path, name: str, store: Store) -> None:
+    """Raises NothingToAppend if a glob is empty. On a sweep's first call, that may be a typo."""
+    with store.read() as connection:
+        run = runs.latest(connection, runs.current_owner(), name)
+    if run and isinstance(series, Files) and is_empty_glob(series.files, base):
+        message = f"`{printable(series.files)}` matches no file, so there is nothing to append"
+        raise NothingToAppend(message, name, run.number) from None
+
+
 def _with_search_points(plan: Plan, own: OwnInputs) -> Plan:
     with plan.document.locating():
         if not plan.space.is_allowed:
@@ -174,25 +196,28 @@ def load_in_turn(
     store: Callable[[], Store],
     answered: Sequence[Run],
     append: bool = False,
-) -> Iterator[Plan]:
+) -> Iterator[Plan | NothingToAppend]:
     """Yields a plan for each spec, loading it only when the caller asks for it.
 
     A spec may follow those before it, so the caller runs each plan and adds its run to `answered`
-    before it takes the next.
+    before it takes the next. A spec with nothing to append does not hold up the others.
     """
     for later in sources[1:]:  # so that a typo in the last does not wait for the first to run
         read_spec(later, blocks, backend, overrides)
     for source in sources:
-        yield load(
-            source,
-            blocks,
-            backend,
-            overrides,
-            offline=offline,
-            store=store,
-            answered=answered,
-            append=append,
-        )
+        try:
+            yield load(
+                source,
+                blocks,
+                backend,
+                overrides,
+                offline=offline,
+                store=store,
+                answered=answered,
+                append=append,
+            )
+        except NothingToAppend as nothing:
+            yield nothing
 
 
 def _code_of_named_function(

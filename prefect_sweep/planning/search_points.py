@@ -58,7 +58,8 @@ class SearchPoints:
     def point(self, values: Parameters, cap: float | None = None) -> tuple[Point, list[InputFile]]:
         """Returns the point with these values, and its own inputs. Raises SpecIssue."""
         plan, case = self.plan, self.case_of(values)
-        assert case
+        if case is None:
+            raise SpecIssue(f"no search has {label(values)}", ("parameters",))
         assert plan.search
         try:
             own = [rendered(e, case.templates.get(str(e.name), False), values) for e in case.inputs]

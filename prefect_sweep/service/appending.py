@@ -97,6 +97,8 @@ class AppendingMerge(Merge):
         back = job_changes.requeue(connection, run.id, merged.revived, [State.CANCELLED])
         assert self._before.call
         calls.list_for(connection, self._before.call, run.id, merged.wanted)
+        if merged.added or back:
+            runs.change(connection, run.id, appended_revision=run.revision)
         tally.added += merged.added + back
         tally.known += len(merged.known) - back
 

@@ -243,7 +243,7 @@ class Merge:
         if self._before.appended:
             set_priority(self._store, self._before.id, self._plan.spec.priority)
             with self._writing() as connection:
-                runs.change(connection, self._before.id, appended=False)
+                runs.change(connection, self._before.id, appended=False, appended_revision=None)
 
     def _mark_all_unread(self) -> None:
         """Has the files of all current jobs read again, now or once they have succeeded."""

@@ -31,7 +31,16 @@ from prefect_sweep.core.points.expansion import Recipe
 from prefect_sweep.core.provenance import Commit
 from prefect_sweep.store.columns import AttemptColumns, JobColumns, job_columns, outcome_columns
 from prefect_sweep.store.rows import add_row
-from prefect_sweep.store.tables import attempts, batches, jobs, points, regions, samples, workers
+from prefect_sweep.store.tables import (
+    attempts,
+    batches,
+    jobs,
+    points,
+    regions,
+    runs,
+    samples,
+    workers,
+)
 
 
 class LiveAttempt(NamedTuple):
@@ -143,8 +152,12 @@ _COUNT_LIVE = select(func.count()).where(
     attempts.c.run_id == bindparam("run"), attempts.c.live == true()
 )
 _COUNT_PENDING = _COUNT_LIVE.where(attempts.c.state == State.SUBMITTED)
+_APPENDED_REVISION = select(runs.c.appended_revision).where(runs.c.id == bindparam("run"))
 _COUNT_FAILED = select(func.count()).where(
-    jobs.c.run_id == bindparam("run"), jobs.c.state == State.FAILED, jobs.c.current
+    jobs.c.run_id == bindparam("run"),
+    jobs.c.state == State.FAILED,
+    jobs.c.current,
+    jobs.c.revision >= func.coalesce(_APPENDED_REVISION.scalar_subquery(), 0),
 )
 _LATEST_SPANS = (
     select(attempts.c.command_end - attempts.c.started_at)
@@ -204,6 +217,10 @@ def batch(connection: Connection, batch_id: int) -> StoredBatch:
 
 
 def count_failed(connection: Connection, run_id: int) -> int:
+    """The failures that count towards `max_failures`: those since an append last added a job.
+
+    A run that is fed day by day would otherwise reach any limit in the end, and stay there.
+    """
     return int(connection.execute(_COUNT_FAILED, {"run": run_id}).scalar_one())
 
 

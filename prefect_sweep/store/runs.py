@@ -75,6 +75,7 @@ class RunValues(TypedDict, total=False):
     disk: str | None
     discarded: str | None
     appended: bool
+    appended_revision: int | None
     code: str
 
 
@@ -143,6 +144,7 @@ class Run:
     disk: str | None
     discarded: str | None
     appended: bool | None
+    appended_revision: int | None
     has_jobs_left: bool  # jobs that are waiting or at a scheduler
     has_live_attempts: bool  # or workers
     has_unread_jobs: bool  # successes whose files must be read again, after an edit of the spec

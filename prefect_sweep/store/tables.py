@@ -104,6 +104,7 @@ runs = Table(
     Column("disk", Text),  # JSON: what its directories took when it last finished
     Column("discarded", PathText),  # a directory that no batch names, and `prune` is to remove
     Column("appended", Boolean),  # whether it has more points than its latest spec may list
+    Column("appended_revision", Integer),  # its revision when an append last added a job
     # JSON: a short hash of each part of the latest call's function and of each template, by which
     # the next call names what has changed.
     Column("code", Text),

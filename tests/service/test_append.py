@@ -223,6 +223,41 @@ def test_a_failed_point_takes_new_resources_for_its_retry_and_a_waiting_one_does
     assert [json.loads(text).get("memory") for (text,) in requests] == [64, None]
 
 
+def test_max_failures_counts_from_the_latest_append(user):
+    keys = {"command": "[ {{ x }} -gt 9 ]", "max_failures": 2, "backend": {"slots": 1}}
+    for listed in ([1], [2, 10, 3, 11]):
+        user.sweep("run", user.spec(parameters={"x": listed}, **keys), "--append", expect=1)
+    assert user.states() == ["failed", "failed", "succeeded", "failed", "cancelled"]
+
+
+def test_a_day_without_files_appends_nothing_and_a_wrong_folder_is_an_error(user):
+    keys = {"parameters": {"f": {"files": "in/*"}}, "command": "cat {{ f }}"}
+    todays_files(user)
+    user.sweep("run", user.spec(**keys), "--append", expect=2)  # it has no run yet
+    todays_files(user, a="a")
+    enqueue(user, **keys)
+    todays_files(user)
+    spec, other = user.spec(**keys), user.spec("t", command=user.count)
+    assert "`in/*` matches no file" in user.sweep("run", spec, other, "--append").stderr
+    assert user.states() == ["waiting", "succeeded"]
+    user.sweep("run", spec, expect=2)
+    (user.directory / "in").rmdir()
+    user.sweep("run", spec, "--append", expect=2)
+
+
+@pytest.mark.full
+def test_the_flow_gives_an_empty_result_on_a_day_without_files(user):
+    todays_files(user, a="a")
+    enqueue(user, parameters={"f": {"files": "in/*"}})
+    todays_files(user)
+    script = """
+from prefect_sweep.flows import run_sweep
+result = run_sweep("s.yaml", append=True)
+print(result.name, result.succeeded, result.points, len(result.to_frame()))
+"""
+    assert user.call(*user.script(script)).stdout == "s True [] 0\n"
+
+
 def test_an_append_that_dies_half_way_is_finished_by_repeating_it(user, monkeypatch):
     enqueue(user, parameters={"x": [1]})
     add_missing = merge.add_missing

@@ -59,6 +59,12 @@ def test_the_file_inside_a_directory_is_named_before_anything_runs_and_in_a_dry_
     assert said.index(why) < said.index("2 new jobs")
 
 
+def test_a_dry_run_needs_no_working_store(user):
+    write(user, {"home/store.db": "This is no database. " * 100})
+    said = user.sweep("run", user.spec(command="true"), "--dry-run").stderr
+    assert "cannot tell what would run again" in said
+
+
 @pytest.mark.parametrize(
     ("edit", "named"),
     [
@@ -80,6 +86,15 @@ def test_an_edit_of_a_search_is_named(enqueue):
     keys = {"search": {"parameters": {"y": [1, 2, 3]}, "budget": {"jobs": 30}}}
     enqueue(command="true {{ y }}", **keys)
     assert "since `command` has changed\n" in enqueue(command="echo {{ y }}", **keys)
+
+
+def test_a_search_can_lose_a_value_of_its_other_parameters(enqueue):
+    keys = {"search": {"parameters": {"y": [1, 2, 3]}, "budget": {"jobs": 60}}}
+    keys["command"] = "true {{ x }} {{ y }}"
+    enqueue(parameters={"x": [1, 2]}, **keys)
+    said = enqueue(parameters={"x": [1]}, **keys)
+    assert "no longer count" in said
+    assert "replaced" not in said
 
 
 def test_a_variable_is_named_without_its_values(enqueue, monkeypatch):

@@ -15,6 +15,7 @@ from prefect_sweep.cli import prefect_api, terminal
 from prefect_sweep.cli.options import DEFAULTS, Common
 from prefect_sweep.cli.summary import print_summary
 from prefect_sweep.cli.waiting import check_detach, wait_or_detach
+from prefect_sweep.core.errors import NothingToAppend, SweepError, UsageError
 from prefect_sweep.core.jobs.request import Request
 from prefect_sweep.core.wording import count
 from prefect_sweep.planning.load import load_in_turn
@@ -26,7 +27,6 @@ from prefect_sweep.service.dry_run import write_batches
 from prefect_sweep.service.enqueue import enqueue_sweep
 from prefect_sweep.service.preview import preview
 from prefect_sweep.store.database import has_default_store
-from prefect_sweep.store.faults import StoreUnavailable
 
 _MOST_BATCHES = 20
 
@@ -69,6 +69,9 @@ def run(
             append=append,
         )
         for path, plan in zip((spec, *more), plans, strict=True):
+            if isinstance(plan, NothingToAppend):
+                logger.bind(sweep=plan.sweep).warning(str(plan))
+                continue
             flow = partial(
                 prefect_api.run_flow, path, backend, overrides or (), fresh, common.store, append
             )
@@ -129,6 +132,8 @@ def _dry_run(plan: Plan, fresh: bool, common: Common) -> int:
     if common.store or has_default_store():
         try:
             preview(common.open(), plan, fresh)
-        except StoreUnavailable as error:
+        except UsageError:  # an append would be refused
+            raise
+        except SweepError as error:  # the submit files need no store
             logger.warning("cannot tell what would run again: {}", error)
     return 0

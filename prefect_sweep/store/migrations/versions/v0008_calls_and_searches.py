@@ -25,6 +25,7 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("disk", sa.Text()))
     op.add_column("runs", sa.Column("discarded", sa.Text()))
     op.add_column("runs", sa.Column("appended", sa.Boolean()))
+    op.add_column("runs", sa.Column("appended_revision", sa.Integer()))
     op.add_column("runs", sa.Column("code", sa.Text()))
     gap = sa.Column("priority_gap", sa.Integer(), nullable=False, server_default="0")
     op.add_column("jobs", gap)
