@@ -108,6 +108,7 @@ def refresh_outputs(session: Session, page: Path) -> None:
     def with_new_output(match: re.Match[str]) -> str:
         output = session.run(match["commands"], QUIETLY)
         output = output.replace(session.env["PREFECT_SWEEP_HOME"], "~/.prefect-sweep")
+        output = output.replace(str(session.directory), "~")
         return f"```sh\n{match['commands']}```\n\n```text\n{output}```"
 
     page.write_text(COMMANDS_AND_OUTPUT.sub(with_new_output, text))
