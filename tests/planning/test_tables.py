@@ -137,3 +137,29 @@ def test_a_function_gets_none_for_a_gap_and_a_condition_does_not_hold_for_it(use
     table = {"path": "t.csv", "optional": ["width"]}
     user.sweep("run", user.spec(table=table, function="m:f", exclude=["width > 50"]))
     assert [job["metrics"]["gap"] for job in user.jobs("s")] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "mark"), [("a,b\n0.5,1\n2,NA\n", "."), ("a;b\n0,5;1\n2;NA\n", ",")]
+)
+def test_the_advice_for_na_among_numbers_gives_the_points_of_earlier_releases(rows, content, mark):
+    with pytest.raises(SpecError, match=f'finished jobs.*decimal: "{mark}"'):
+        rows(content)
+    assert rows(content, decimal=mark) == [("0.5", "1"), ("2", "NA")]
+
+
+@pytest.mark.parametrize(
+    ("rule", "kept"),
+    [
+        ("width < 50", "ac"),
+        ("width * 2 >= 60", "a"),
+        ('width == ""', "bc"),
+        ({"width": ""}, "bc"),
+        ({"width": [30, 90]}, "a"),
+    ],
+)
+def test_exclude_on_a_column_with_gaps(tmp_path, rule, kept):
+    (tmp_path / "t.csv").write_text("name,width\na,\nb,30.0\nc,90.0\n")
+    table = {"path": tmp_path / "t.csv", "optional": ["width"]}
+    plan = load({"command": "x", "table": table, "exclude": [rule]}, None)
+    assert "".join(point.parameters["name"] for point in plan.points()) == kept

@@ -58,9 +58,10 @@ def read(text: str, table: Table, most: int) -> tuple[list[str], list[tuple[Valu
     }
     line_numbers = [line.number for line in lines]
     known_mark = "." if layout.is_tfs else table.decimal
-    mark = known_mark or _decimal_mark(cells, line_numbers, layout.delimiter)
+    mark = known_mark or _decimal_mark(_with_empty_gaps(cells), line_numbers, layout.delimiter)
     converted: list[Sequence[Value]] = []
     for name, column in cells.items():
+        _refuse_gaps(name, column, line_numbers, mark, table)
         column = _with_decimal_points(column, line_numbers, mark, bool(table.decimal))
         is_optional = name in table.optional
         converted.append([cell or INACTIVE for cell in column] if is_optional else column)
@@ -148,10 +149,10 @@ def _cell(line: Line, index: int, heading: Line) -> str:
 def _column(name: str, cells: Collection[tuple[int, str]], table: Table) -> list[str]:
     """A column's cells, given with their lines, with "" for each gap in an `optional` one.
 
-    Refuses a spreadsheet's errors, and a gap in any other column of numbers.
+    Refuses a spreadsheet's errors.
     """
     is_optional = name in table.optional
-    gaps = {"", *MISSING} if is_optional or table.decimal != "." else {""}
+    gaps = {"", *MISSING}
     for number, cell in cells:
         if ERROR.fullmatch(cell) and not (is_optional and cell in gaps):
             raise BadTable(
@@ -163,10 +164,6 @@ def _column(name: str, cells: Collection[tuple[int, str]], table: Table) -> list
         _refuse_accounting([(number, cell) for number, cell in cells if cell not in gaps])
     if is_optional:
         return ["" if cell in gaps else cell for _, cell in cells]
-    if first_gap := next(((number, cell) for number, cell in cells if cell in gaps), None):
-        filled = [cell for _, cell in cells if cell not in gaps]
-        if filled and _is_numeric_column(filled):
-            raise _gap(name, *first_gap)
     return [cell for _, cell in cells]
 
 
@@ -185,11 +182,34 @@ def _refuse_accounting(cells: Collection[tuple[int, str]]) -> None:
         )
 
 
-def _gap(name: str, line: int, cell: str) -> BadTable:
+def _with_empty_gaps(cells: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """The columns with "" for each word such as `NA`."""
+    return {
+        name: ["" if cell in MISSING else cell for cell in column] for name, column in cells.items()
+    }
+
+
+def _refuse_gaps(
+    name: str, column: list[str], line_numbers: list[int], mark: str, table: Table
+) -> None:
+    """Refuses a gap among numbers. If the spec states `decimal`, `NA` and the like are text.
+
+    Release 0.1 passed those on, so the advice names the mark that gives the same points.
+    """
+    if name in table.optional:
+        return
+    gaps = {""} if table.decimal else {"", *MISSING}
+    filled = [cell for cell in column if cell not in gaps]
+    if len(filled) in (0, len(column)) or not _is_numeric_column(filled):
+        return
+    line, cell = next(pair for pair in zip(line_numbers, column, strict=True) if pair[1] in gaps)
     advice = f"Fill it in or, to allow gaps there, write table: {{path: ..., optional: [{name}]}}"
     if cell:
-        advice += f'; to pass `{cell}` on as it stands, write decimal: "."'
-    return BadTable(line, f"has no number in the column `{name}`. {advice}")
+        advice += (
+            f". To pass `{cell}` on as it stands, and keep the finished jobs that got it, write "
+            f'table: {{path: ..., decimal: "{mark}"}}'
+        )
+    raise BadTable(line, f"has no number in the column `{name}`. {advice}")
 
 
 def _is_numeric_column(column: list[str]) -> bool:
