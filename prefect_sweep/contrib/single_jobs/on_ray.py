@@ -36,6 +36,11 @@ from prefect_sweep.driver.pacing import Outage
 from prefect_sweep.store import Store, runs
 
 _PAUSE = 1.0
+# Tokens of Hugging Face, GitHub, GitLab, Slack and model providers, HTTP's logins and private keys.
+_TOKEN = re.compile(
+    r"\b(hf_|gh[opsu]_|github_pat_|glpat-|xox[abp]-|sk-|Bearer |Basic )[\w.-]{0,60}[^\W_]{16}"
+    r"|PRIVATE KEY-----"
+)
 
 
 def status_of(api: JobsApi, job: RayJob) -> JobStatus:
@@ -71,8 +76,10 @@ def _masked(item: object) -> object:
         return [_masked(part) for part in item]
     if not isinstance(item, str):
         return item
-    # A container's options set variables, as in `--env=HF_TOKEN=...`.
     hidden = hide_in_urls(item)
+    if _TOKEN.search(hidden):
+        return HIDDEN
+    # A container's options set variables, as in `--env=HF_TOKEN=...`.
     for assignment in re.finditer(r"(?<![\w-])([\w-]+)=(?!\*\*\*)", hidden):
         if is_credential_name(assignment[1]):
             return hidden[: assignment.end()] + HIDDEN

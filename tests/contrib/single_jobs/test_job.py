@@ -169,3 +169,14 @@ def test_secrets_in_a_runtime_environment_are_masked():
 
     job = RayJob("j", "RUNNING", runtime_env=environment("hunter2"))
     assert status_of(SimpleNamespace(address="http://head"), job).runtime_env == environment("***")
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["hf_" + "a1" * 17, "ghp_" + "a1" * 18, "sk-" + "a1" * 20, "Bearer a1b2c3d4e5f6a1b2c3d4"],
+)
+def test_a_token_of_a_known_form_is_masked_under_any_name(value):
+    variables = {"HUB": value, "MODEL": "sk-learn-random-forest-baseline-2"}
+    job = RayJob("j", "RUNNING", runtime_env={"env_vars": variables})
+    shown = status_of(SimpleNamespace(address="http://head"), job).runtime_env
+    assert shown == {"env_vars": variables | {"HUB": "***"}}
