@@ -255,7 +255,11 @@ class _Import:
         if not pattern:
             return
         is_plain = not re.search(r"[/$~]", pattern) and not spec.match(pattern)
-        if name in parameters and is_plain and not others and spec.parent == self._directory:
+        # With one match, text that is derived from it would pass for the same in all jobs. And a
+        # spec's glob gives a directory without HTCondor's slash.
+        matches = parameters.get(name, [])
+        are_files = len(matches) > 1 and not any(match.endswith("/") for match in matches)
+        if are_files and is_plain and not others and spec.parent == self._directory:
             parameters[name] = {"files": pattern}
         else:
             self._draft.note(pattern, "the spec lists what it matches now, and no later files.")

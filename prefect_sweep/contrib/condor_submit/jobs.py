@@ -86,6 +86,12 @@ class Job:
                 return None
         elif not self.is_on("transfer_executable", True) and not os.path.exists(path):
             return None
+        # On a shared disk it runs where it lies, and finds the modules beside it.
+        runs_in_place = self.transfer_mode == "NO" or (
+            self.transfer_mode == "IF_NEEDED" and not self.listed("transfer_input_files")
+        )
+        if runs_in_place and Path(path).is_relative_to(self.initial_directory):
+            return Transfer(path, os.path.relpath(path, self.initial_directory))
         return Transfer(path, os.path.basename(path))
 
     @property

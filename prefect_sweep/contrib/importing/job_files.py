@@ -68,9 +68,11 @@ class JobFiles:
         if pattern.partition("/")[0] == "..":
             if paths:
                 self._outside.append(pattern)
+            else:  # the script may have changed to a directory below the root
+                self.search([Mention(pattern.removeprefix("../"), is_written)])
         elif is_written or not paths:
             self._keep_directory(pattern)
-            if any((self.root / path).is_file() for path in paths):
+            if not all(_is_empty_directory(self.root / path) for path in paths):
                 self._written.append(pattern)
         elif environment := self._environment_of(paths[0]):
             self.needed[environment] = [environment]
@@ -176,6 +178,12 @@ def _could_be_path(pattern: str) -> bool:
     if "*" in pattern and "." not in pattern.removeprefix("./") and "/" not in pattern:
         return bool(re.search(r"\w{3}", pattern))
     return bool(re.search(rf"[^\W_]|{INDEX}/", pattern))
+
+
+def _is_empty_directory(path: Path) -> bool:
+    with suppress(OSError):
+        return not os.listdir(path)
+    return False
 
 
 def _is_program(path: Path) -> bool:

@@ -133,6 +133,9 @@ class _Import:
         self._array = values.array(value)
         self.draft.put("parameters.task", as_series([str(n) for n in self._array.indices]))
         self.draft.put("env.SLURM_ARRAY_TASK_ID", _TASK)
+        # Any program may split its work by these, and Slurm's would describe a batch of ours.
+        for name, number in self._array.variables.items():
+            self.draft.put(f"env.{name}", number)
         if limit := self._array.limit:
             self.draft.put("backend.max_jobs", limit)
             self.draft.note(
@@ -186,13 +189,9 @@ class _Import:
 
     def _add_variables(self, text: str) -> None:
         """Sets those of Slurm's variables that the text uses, and that would differ in a sweep."""
-        known: dict[str, object] = {}
-        if self._array:
-            known |= self._array.variables
-        known["SLURM_JOB_NAME"] = literal(self.draft.spec.get("name", self._path.name))
-        for name, value in known.items():
-            if name in text:
-                self.draft.put(f"env.{name}", value)
+        if "SLURM_JOB_NAME" in text:
+            name = self.draft.spec.get("name", self._path.name)
+            self.draft.put("env.SLURM_JOB_NAME", literal(name))
         if "SLURM_SUBMIT_DIR" in text:
             # Off Slurm it would be unset, and `cd $SLURM_SUBMIT_DIR` would go home.
             self.draft.add("setup", "export SLURM_SUBMIT_DIR=$PWD")
@@ -206,6 +205,7 @@ class _Import:
                 "job to Slurm. Use SLURM_JOB_ID for that.",
             )
         if "SLURM_ARRAY_TASK_ID" in text and not self._array:
+            self.draft.add("setup", "unset SLURM_ARRAY_TASK_ID")  # our own batch is an array
             self.draft.note(
                 "SLURM_ARRAY_TASK_ID",
                 "is used, but the script has no --array. If you give that on sbatch's command "

@@ -43,17 +43,17 @@ def mebibytes(text: str) -> int:
 @dataclass(frozen=True)
 class Array:
     indices: list[int]  # sorted, and each once
+    step: int  # the first one that is written, which is what Slurm reports
     limit: int  # on the tasks that run at once, or 0
 
     @property
     def variables(self) -> dict[str, int]:
         """What Slurm tells each task about the whole array."""
-        first, last = self.indices[0], self.indices[-1]
         return {
             "SLURM_ARRAY_TASK_COUNT": len(self.indices),
-            "SLURM_ARRAY_TASK_MIN": first,
-            "SLURM_ARRAY_TASK_MAX": last,
-            "SLURM_ARRAY_TASK_STEP": self.indices[1] - first if last > first else 1,
+            "SLURM_ARRAY_TASK_MIN": self.indices[0],
+            "SLURM_ARRAY_TASK_MAX": self.indices[-1],
+            "SLURM_ARRAY_TASK_STEP": self.step,
         }
 
 
@@ -72,4 +72,5 @@ def array(text: str) -> Array:
     most = read_settings().max_sweep_size
     if sum(map(len, ranges)) > most:
         raise ValueError(f"has more than {most:,} tasks, which is the limit of a sweep")
-    return Array(sorted(set().union(*ranges)), int(whole[2] or 0))
+    step = re.search(":([0-9]+)", whole[1])
+    return Array(sorted(set().union(*ranges)), int(step[1]) if step else 1, int(whole[2] or 0))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from prefect_sweep.planning.load import load
 from tests.harness import ROOT, wait_until
 from tests.manual import blocks
 
@@ -73,8 +74,9 @@ def project(user):
 
 
 def outputs_of_sweep(user, *arguments, name="s"):
-    done = user.sweep("run", f"{name}.yaml", *arguments)
-    assert "warning" not in done.stderr
+    # A real run may also warn of a scheduler that is slow to answer.
+    assert load(user.directory / f"{name}.yaml", None).warnings == []
+    user.sweep("run", f"{name}.yaml", *arguments)
     logs = (Path(job["directory"]).with_name("stdout.log") for job in user.jobs(name))
     return [log.read_text() for log in logs]
 

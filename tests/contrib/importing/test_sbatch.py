@@ -71,18 +71,30 @@ def test_what_resources_cannot_hold_is_passed_on_to_sbatch(script):
 
 
 @pytest.mark.parametrize(
-    ("array", "tasks", "limit"),
-    [("0-3", [0, 1, 2, 3], None), ("2-9:3%2", [2, 5, 8], 2), ("20,1-7:3,4", [1, 4, 7, 20], None)],
+    ("array", "tasks", "step", "limit"),
+    [
+        ("0-3", [0, 1, 2, 3], 1, None),
+        ("2,5,8", [2, 5, 8], 1, None),
+        ("2-9:3%2", [2, 5, 8], 3, 2),
+        ("20,1-7:3,4", [1, 4, 7, 20], 3, None),
+    ],
 )
-def test_an_array_becomes_a_parameter(script, array, tasks, limit):
-    spec = script(f"-a {array}", body="echo $SLURM_ARRAY_TASK_COUNT $SLURM_ARRAY_TASK_MAX")
+def test_an_array_becomes_a_parameter(script, array, tasks, step, limit):
+    spec = script(f"-a {array}", body="/opt/reads-the-variables")
     assert spec.points == [{"task": str(task)} for task in tasks]
     assert spec.plan.backend.max_jobs == limit
     assert spec.data["env"] == {
         "SLURM_ARRAY_TASK_ID": "{{ task }}",
         "SLURM_ARRAY_TASK_COUNT": str(len(tasks)),
+        "SLURM_ARRAY_TASK_MIN": str(tasks[0]),
         "SLURM_ARRAY_TASK_MAX": str(tasks[-1]),
+        "SLURM_ARRAY_TASK_STEP": str(step),
     }
+
+
+def test_a_script_without_an_array_does_not_get_the_index_in_ours(script):
+    spec = script(body="echo ${SLURM_ARRAY_TASK_ID:-1}")
+    assert spec.data["setup"] == ["unset SLURM_ARRAY_TASK_ID"]
 
 
 def test_exported_variables_and_signals_get_keys_of_their_own(script, monkeypatch):
@@ -104,7 +116,7 @@ def test_all_that_is_left_out_is_named_in_the_spec_and_on_the_terminal(script, c
     for subject in [*left_out, *lines, "$1, $2, ...", "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"]:
         assert f"{subject.strip()}: " in spec.notes
         assert f"note: {subject.strip()}: " in said
-    assert spec.data.keys() == {"backend", "command"}
+    assert spec.data.keys() == {"backend", "setup", "command"}
     assert spec.data["backend"] == {"type": "slurm"}
     assert "#" not in spec.data["command"]
     assert spec.plan.warnings == []
@@ -190,11 +202,33 @@ def test_the_files_that_the_script_names_are_inputs_and_so_are_theirs(script, wr
         'name=$(printf "d/in_%03d.txt" $N)',
         "files=(d/in_[0-9]*)",
         'cat "${FIRST:-d/in_001.txt}" "$PWD"/d/in_002.txt',
+        "cat d/in_${NAMES[${SLURM_ARRAY_TASK_ID}]}.txt",
+        "if true; then\n  IN=d/in_001.txt\nelse\n  IN=d/in_002.txt\nfi\ncat $IN",
+        "i=1\nwhile cat d/in_00$i.txt; do\n  i=$((i + 1))\ndone",
+        "show() { cat $IN; }\nIN=d/in_00?.txt\nshow",
+        "TOP=${SLURM_SUBMIT_DIR:-$PWD}\ncat $TOP/d/in_*",
+        "mkdir run; cd run; cat ../d/in_*",
     ],
 )
 def test_files_are_found_however_the_shell_spells_them(script, write, body):
     write(["d/in_001.txt", "d/in_002.txt", "d/other.txt"])
     assert script(body=body).files() == ["d/in_001.txt", "d/in_002.txt"]
+
+
+@pytest.mark.parametrize(
+    ("body", "files"),
+    [('matlab -batch "fit(3)"', ["fit.m", "model.m"]), ("java Fit", ["Fit$1.class", "Fit.class"])],
+)
+def test_code_that_is_named_without_its_extension_is_found(script, write, body, files):
+    write([*files, "other.txt"])
+    assert script(body=body).files() == files
+
+
+def test_a_directory_that_arrives_without_its_files_is_named(script, write):
+    write(["data/a.csv", "logs/"])
+    spec = script(body="mkdir -p data logs\ntrain --data data")
+    assert "data: is not among the `inputs`" in spec.notes
+    assert "logs:" not in spec.notes
 
 
 def test_large_files_and_environments_are_linked(script, write):

@@ -79,6 +79,18 @@ def test_variables_become_parameters_under_their_own_names(submit):
     assert spec.data["parameters"] == {"f": {"files": "*.dat"}}
 
 
+def test_a_matched_directory_keeps_its_slash(submit, write):
+    write(["run1/", "run2/"])
+    spec = submit("arguments = $(d)in.txt", "queue d matching run*")
+    assert spec.printed() == ["run1/in.txt|", "run2/in.txt|"]
+
+
+def test_a_later_match_does_not_get_the_text_of_the_only_one_so_far(submit):
+    spec = submit("arguments = $(f) $Fn(f).out", "queue f matching a*.dat")
+    assert spec.data["parameters"] == {"f": ["a.dat"]}
+    assert "a*.dat: the spec lists what it matches now" in spec.notes
+
+
 def test_jobs_that_are_alike_all_run(submit):
     assert submit("output = out.$(Process)", "queue 5").data["repeats"] == "5"
     assert submit("arguments = $(x)", "queue x in (a, a, b)").printed() == ["a|", "a|", "b|"]
@@ -131,6 +143,14 @@ def test_on_a_shared_disk_the_files_that_the_executable_names_are_inputs(submit,
     spec = submit("executable = run.sh", "should_transfer_files = NO", "queue")
     assert spec.files() == ["d/f.txt", "run.sh"]
     assert spec.plan.backend.shared_filesystem
+
+
+def test_on_a_shared_disk_the_executable_stays_beside_its_modules(submit, write):
+    write({"src/fit.py": "import model", "src/model.py": ""})
+    spec = submit("executable = src/fit.py", "queue")
+    assert (spec.data["command"], spec.files()) == ("./src/fit.py", ["src/fit.py", "src/model.py"])
+    spec = submit("executable = src/fit.py", "should_transfer_files = YES", "queue")
+    assert (spec.data["command"], spec.files()) == ("./fit.py", ["fit.py"])
 
 
 def test_on_a_shared_disk_a_script_brings_its_modules_and_large_files_are_linked(submit, write):
