@@ -14,10 +14,6 @@ from pathlib import Path
 from prefect_sweep.core.errors import SpecIssue, did_you_mean
 from prefect_sweep.core.spec.sweep import Input
 
-# These exist only while a file is open in Vim, Emacs, LibreOffice or Microsoft Office. A backup
-# `NAME~` is not among them: it changes only with its file, and stored digests include it.
-_EDITORS_FILE = re.compile(r"\..+\.sw[m-p]|#.+#|\.~lock\..+#|~\$.+\.(xls|doc|ppt)[xm]?")
-
 
 @dataclass(frozen=True)
 class InputFile:
@@ -130,7 +126,6 @@ def matches(text: str, base: Path, skip: Collection[Path]) -> list[Path]:
     found = (
         Path(os.path.abspath(base / name))
         for name in sorted(glob.glob(pattern, root_dir=base, recursive=True))
-        if not _EDITORS_FILE.fullmatch(os.path.basename(name))
     )
     if kept := [match for match in found if set(ours).isdisjoint(match.parents)]:
         return kept
@@ -170,7 +165,7 @@ def _is_transient(path: Path) -> bool:
     """
     if path.name.startswith(".#"):
         return path.is_symlink() and not os.path.exists(path)
-    return path.name == "__pycache__" or bool(_EDITORS_FILE.fullmatch(path.name))
+    return path.name == "__pycache__"
 
 
 def links(entries: Sequence[InputFile]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Editors' own files and links that lead nowhere, in a directory that is an input."""
+"""Links that lead nowhere, in a directory that is an input."""
 
 import pytest
 
@@ -22,20 +22,6 @@ def test_an_editors_lock_link_changes_nothing(data):
     before = digests(data)
     (data / ".#a.txt").symlink_to("ada@host.4711:1700000000")
     assert digests(data) == before
-
-
-@pytest.mark.parametrize("name", [".a.txt.swp", "#a.txt#", ".~lock.a.txt#", "~$a.xlsx"])
-def test_an_open_editor_changes_nothing(data, name):
-    before = digests(data), digests(data / "*")
-    (data / name).write_text("unsaved")
-    assert (digests(data), digests(data / "*")) == before
-
-
-@pytest.mark.parametrize("name", ["a.txt~", "b.swp", "#1"])
-def test_a_file_that_outlasts_the_editor_is_an_input_as_in_earlier_releases(data, name):
-    before = digests(data)
-    (data / name).write_text("kept")
-    assert digests(data) != before
 
 
 @pytest.mark.parametrize("target", ["gone.txt", "b.txt"])
