@@ -181,7 +181,7 @@ def _with_search_points(plan: Plan, own: OwnInputs) -> Plan:
             raise too_many_jobs("too many")
         others = list(plan.space.points({}))
         points = search_points(
-            plan.stored, others, plan.staging, plan.inputs, plan.passed, own, plan.pickles
+            plan.stored, others, plan.staging_of, plan.inputs, plan.passed, own, plan.pickles
         )
     return replace(plan, search_points=points)
 

@@ -78,11 +78,15 @@ class Plan:
                 return self.search_points.point(parameters)[0]
             return self._grid_point(parameters)
 
-    def _grid_point(self, parameters: Parameters, request: Request | None = None) -> Point:
+    def staging_of(self, parameters: Parameters) -> Staging:
+        """The staging for these values of the parameters that are not searched."""
         staging = self.pickles.staged(self.staging, parameters)
-        staging = with_own_inputs(staging, self.own_inputs(parameters))
         if staging.manifest and (inactive := self._inactive(parameters)):
             staging = replace(staging, manifest=staging.manifest | {"inactive": inactive})
+        return staging
+
+    def _grid_point(self, parameters: Parameters, request: Request | None = None) -> Point:
+        staging = with_own_inputs(self.staging_of(parameters), self.own_inputs(parameters))
         return make_point(
             self.spec, self.backend, parameters, self.inputs, self.passed, staging, request
         )

@@ -1,6 +1,6 @@
 """Checks a spec's `search` before any job is made, and chooses the points that it starts with."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 
 from prefect_sweep.core.errors import SpecIssue, suggest
@@ -112,7 +112,7 @@ def _flag_value(flag: Flag, name: str, given: Value) -> Value:
 def search_points(
     plan: StoredPlan,
     others: Sequence[Parameters],
-    staging: Staging,
+    staging_of: Callable[[Parameters], Staging],
     inputs: str | None,
     passed: Mapping[str, str],
     own: OwnInputs,
@@ -120,7 +120,7 @@ def search_points(
 ) -> SearchPoints:
     """Gathers what the search's points are made from, given the points of the other parameters."""
     assert plan.search
-    cases = [Case(each, pickles.staged(staging, each), *own.as_written(each)) for each in others]
+    cases = [Case(each, staging_of(each), *own.as_written(each)) for each in others]
     objects = {}
     for name, parameter in plan.search.parameters.items():
         choices = drawn.choices_of(parameter)

@@ -71,6 +71,7 @@ class SearchPoints:
                 staging = _with_object(staging, self.objects[item])
         inactive = [n for n in conditions_of(plan.search.parameters) if values[n] == INACTIVE]
         if staging.manifest and inactive:
+            inactive = [*staging.manifest.get("inactive", ()), *inactive]
             staging = replace(staging, manifest=staging.manifest | {"inactive": inactive})
         point = make_point(plan, plan.backend, values, self.inputs, self.passed, staging)
         if cap:

@@ -163,3 +163,16 @@ def test_exclude_on_a_column_with_gaps(tmp_path, rule, kept):
     table = {"path": tmp_path / "t.csv", "optional": ["width"]}
     plan = load({"command": "x", "table": table, "exclude": [rule]}, None)
     assert "".join(point.parameters["name"] for point in plan.points()) == kept
+
+
+@pytest.mark.parametrize("exclude", [[], ["width > 50"], ["tile > width"]])
+def test_a_gap_is_inactive_in_a_search_too(tmp_path, exclude):
+    (tmp_path / "t.csv").write_text("name,width\na,\nb,8\n")
+    spec = {
+        "table": {"path": tmp_path / "t.csv", "optional": ["width"]},
+        "search": {"parameters": {"tile": [1, 2, 16]}, "budget": {"jobs": 100}},
+        "function": "json:dumps",
+        "exclude": exclude,
+    }
+    points = load(spec, None).points()
+    assert [point.recipe.manifest.get("inactive") for point in points] == [["width"], None]

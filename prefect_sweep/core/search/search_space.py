@@ -155,7 +155,9 @@ class SearchSpace:
         self._scales = scales_of(search)
         self.dimensions = [scale.dimension for scale in self._scales.values()]
         self._conditions = drawn.in_order_of_need(drawn.conditions_of(search.parameters))
-        self._exclusions = Exclusions(exclude, {*cases[0], *self._scales}, self._conditions)
+        # A case's own parameter may be inactive too, as in a table's column with gaps.
+        conditional = {*cases[0], *self._conditions}
+        self._exclusions = Exclusions(exclude, {*cases[0], *self._scales}, conditional)
         self._has_exclusions = bool(exclude)
         # The same candidates come up in one proposal after another.
         self._settled = lru_cache(maxsize=20_000)(self._settle)
