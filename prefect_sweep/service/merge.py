@@ -54,7 +54,7 @@ from prefect_sweep.store.parts import PART_SIZE, parts
 from prefect_sweep.store.runs import Run, RunSettings
 
 # A part of a new run can have this many times the usual number of jobs.
-_GROWTH = 20
+_GROWTH = 10
 
 
 @dataclass

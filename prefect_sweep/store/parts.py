@@ -12,7 +12,7 @@ PART_SIZE = 2000
 # In seconds. A process that waits for SQLite's lock tries again at least this often.
 _PAUSE = 0.03
 # In seconds. Parts that may grow do so while one takes less than this, and else shrink again.
-_QUICK = 0.7
+_QUICK = 0.4
 
 
 def parts(items: Iterable[T], size: int = PART_SIZE, growth: int = 1) -> Iterator[list[T]]:

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from prefect_sweep.core import units
@@ -87,8 +87,8 @@ class Recipe(Staging):
 
     def encode(self) -> str:
         """The JSON for the store. Leaving out empty fields halves the size of a large sweep."""
-        fields = vars(self).items()
-        return _to_json({name: value for name, value in fields if value or name in _NEEDED})
+        fields = vars(self)
+        return _to_json({name: fields[name] for name in fields if fields[name] or name in _NEEDED})
 
     @staticmethod
     def decode(text: str, repeat: int = 1) -> "Recipe":
@@ -132,7 +132,7 @@ class Recipe(Staging):
         return [*self.copied_snapshots, *self.pickles]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Point:
     """One value for each parameter, with what its jobs run and what they ask for.
 
@@ -343,15 +343,7 @@ def _path(template: str, parameters: Parameters, escape: Callable[[str], str] = 
 
 def _glob(template: str, parameters: Parameters) -> str:
     """Renders a pattern of `outputs`, in which a value's own `*`, `?` or `[` is no wildcard."""
-    if not has_placeholder(template):
-        return _fixed_path(template)
     return _path(template, parameters, _without_wildcards)
-
-
-@lru_cache(maxsize=256)
-def _fixed_path(text: str) -> str:
-    """Checks a path that is the same for all points, and so need not be checked for each."""
-    return _path(text, {})
 
 
 def _without_wildcards(text: str) -> str:
